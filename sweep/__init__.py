@@ -1,0 +1,1 @@
+"""Measure GPU kernels over a grid of parameters."""

@@ -1,0 +1,1 @@
+"""Ray: connecting, actors, deadlines and replacement."""

@@ -1,0 +1,1 @@
+"""Warmup, timers, stop rules, verification and statistics."""

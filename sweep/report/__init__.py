@@ -1,0 +1,1 @@
+"""The terminal table, the HTML page, best and compare."""

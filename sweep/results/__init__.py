@@ -1,0 +1,1 @@
+"""The schema, durable parts, merging and export."""

@@ -1,0 +1,97 @@
+"""The Arrow schema: fixed columns, typed axes and metrics, and the metadata that tells them apart."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from sweep.columns import COLUMNS, Row
+
+FORMAT_VERSION = 1
+VERSION_KEY = b"sweep.format_version"
+
+ARROW_TYPES = {
+    "text": pa.string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "texts": pa.list_(pa.string()),
+    "floats": pa.list_(pa.float64()),
+    "time": pa.timestamp("us", tz="UTC"),
+}
+
+
+def _note(table: pa.Table, name: str, absent: Any) -> Any:
+    text = (table.schema.metadata or {}).get(f"sweep.{name}".encode())
+    return absent if text is None else json.loads(text)
+
+
+def axis_names(table: pa.Table) -> list[str]:
+    return list(_note(table, "axes", []))
+
+
+def metric_names(table: pa.Table) -> list[str]:
+    axes = axis_names(table)
+    return [name for name in table.column_names if name not in COLUMNS and name not in axes]
+
+
+def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
+    """For each task, the default of each of its axes that has one."""
+    return dict(_note(table, "defaults", {}))
+
+
+def run_commands(table: pa.Table) -> dict[str, list[str]]:
+    """For each value of the `run` column, the commands that filled that run, oldest first."""
+    return dict(_note(table, "commands", {}))
+
+
+def annotate(table: pa.Table, **notes: Any) -> pa.Table:
+    """Stamp the format version, and store each note as JSON under `sweep.<name>`."""
+    metadata = {**(table.schema.metadata or {}), VERSION_KEY: str(FORMAT_VERSION).encode()}
+    metadata |= {f"sweep.{name}".encode(): json.dumps(note).encode() for name, note in notes.items()}
+    return table.replace_schema_metadata(metadata)
+
+
+def column_order(axes: Iterable[str], metrics: Iterable[str]) -> list[str]:
+    first, *rest = COLUMNS
+    return [first, *axes, *rest, *metrics]
+
+
+def common_kind(kinds: Iterable[str]) -> str:
+    """The kind that holds values of all these kinds."""
+    distinct = set(kinds)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return "float" if distinct == {"int", "float"} else "text"
+
+
+def as_text(value: object) -> str:
+    """One spelling for a value that shares a column with text: 4 and 4.0 are the same setting."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def to_array(values: Sequence[Any], kind: str) -> pa.Array:
+    """`values` as that kind, or as text when a float would round one of them."""
+    if kind == "float" and any(isinstance(value, int) and abs(value) > 2**53 for value in values):
+        kind = "text"
+    if kind == "text":
+        values = [value if value is None or isinstance(value, str) else as_text(value) for value in values]
+    return pa.array(values, ARROW_TYPES[kind])
+
+
+def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Table:
+    """Keys that are neither fixed columns nor axes are metrics, typed by their values."""
+    kinds = {**COLUMNS, **axis_kinds}
+    metrics = list(dict.fromkeys(name for row in rows for name in row if name not in kinds))
+    scalar_kinds = {bool: "bool", int: "int", float: "float", str: "text"}
+    arrays = {}
+    for name in column_order(axis_kinds, metrics):
+        values = [row.get(name) for row in rows]
+        if name in kinds:
+            arrays[name] = to_array(values, kinds[name])
+        elif seen := {scalar_kinds[type(value)] for value in values if value is not None}:
+            arrays[name] = to_array(values, common_kind(seen))
+    return annotate(pa.table(arrays), axes=list(axis_kinds))

@@ -1,0 +1,1 @@
+"""Finding, importing and bundling the files of a task."""

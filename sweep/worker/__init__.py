@@ -1,0 +1,1 @@
+"""What runs inside an actor: one point in, one row out."""
