@@ -1,0 +1,132 @@
+"""`sweep best`: choosing the axes, and its table and JSON."""
+
+import json
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sweep.errors import UsageError, suggest
+from sweep.report import describe, units
+from sweep.report.best import Ranking, rank
+from sweep.report.points import CONDITIONS, Point, Rows, by_task, distinct, group_by, pool
+from sweep.report.text import Column, Line, show, table_lines
+from sweep.results import schema
+from sweep.results.files import replacing
+
+JSON_VERSION = 1
+MARGINS = "next, default: how much longer the second fastest and the task's default take."
+
+log = logging.getLogger(__name__)
+
+
+def find_best(table: pa.Table, over: Sequence[str]) -> list[Ranking]:
+    rows = Rows(table)
+    axes = list(dict.fromkeys(_axis_named(word, rows.axes) for word in over))
+    defaults = schema.axis_defaults(table)
+    rankings = []
+    for task, points in by_task(pool(rows, across_runs=True)).items():
+        if own := [axis for axis in axes if distinct(points, axis) != [None]]:
+            rankings += rank(points, own, defaults.get(task, {}))
+        else:
+            log.warning("%s has none of those axes; leaving it out", units.setting(task))
+    return rankings
+
+
+def _axis_named(word: str, axes: list[str]) -> str:
+    matches = [word] if word in axes else [axis for axis in axes if axis.casefold() == word.casefold()]
+    if len(matches) != 1:
+        remedy = suggest(word, axes) if axes else "its tasks have no axes to choose among"
+        raise UsageError(f"the run has no axis '{units.printable(word)}'; {remedy}")
+    return matches[0]
+
+
+def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) -> list[Column]:
+    """For rankings of one task."""
+    leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
+    rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in leaders]
+    winners = [units.settings(r.winner.labels, r.over) if r.winner else "none is ok" for r in rankings]
+    return [
+        *describe.label_columns(leaders, rankings[0].group),
+        Column("best", winners),
+        Column("time", [units.seconds(point.time_s) for point in leaders], numeric=True),
+        Column("rate", rates, numeric=True),
+        Column("of peak", [units.share(point.pooled("peak_fraction")) for point in leaders], numeric=True),
+        Column("next", [units.change(r.ratio(r.runner_up)) for r in rankings], numeric=True),
+        Column("default", [_default_margin(ranking) for ranking in rankings], numeric=True),
+        Column("notes", [", ".join(_notes(ranking)) for ranking in rankings]),
+        Column("ties", [_ties(ranking, max_ties) for ranking in rankings]),
+    ]
+
+
+def _default_margin(ranking: Ranking) -> str:
+    if ranking.default is None:
+        return "not run"
+    if ranking.default is ranking.winner:
+        return "is best"
+    return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
+
+
+def _notes(ranking: Ranking) -> list[str]:
+    return [*ranking.caveats(), *(ranking.winner.warnings if ranking.winner else ())]
+
+
+def _ties(ranking: Ranking, limit: int | None) -> str:
+    shown = ranking.ties[:limit]
+    names = [units.settings(point.labels, ranking.over) for point in shown]
+    if len(ranking.ties) > len(shown):
+        names.append(f"{len(ranking.ties) - len(shown):,} more")
+    return "; ".join(names)
+
+
+def print_best(rankings: Sequence[Ranking]) -> None:
+    show(_lines(rankings))
+
+
+def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
+    for members in group_by(rankings, lambda ranking: ranking.points[0].task).values():
+        yield describe.heading([point for ranking in members for point in ranking.points]), "bold"
+        yield from table_lines(ranking_columns(members), ["" if r.winner else "red" for r in members])
+        yield "", ""
+    yield MARGINS, "dim"
+    if not any(ranking.ties for ranking in rankings):
+        yield "No setting ties with a winner within the noise.", "dim"
+
+
+def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
+    """Groups without an ok point are left out, so that a build never reads a setting that failed."""
+    winners = [_entry(ranking, ranking.winner) for ranking in rankings if ranking.winner]
+    with replacing(path) as file:
+        file.write(
+            json.dumps({"format_version": JSON_VERSION, "winners": winners}, indent=2).encode() + b"\n"
+        )
+
+
+def _entry(ranking: Ranking, winner: Point) -> dict[str, Any]:
+    others = [name for name in (*winner.rows.axes, *CONDITIONS) if name not in (*ranking.over, "device")]
+    return {
+        "task": winner.task,
+        "device": winner.first("device"),
+        "gpu_name": winner.first("gpu_name"),
+        "timer": winner.labels.get("timer"),
+        "source_hash": winner.labels.get("source_hash"),
+        "group": _values(winner, others),
+        "best": _values(winner, ranking.over),
+        "time_s": winner.time_s,
+        "bytes_per_second": winner.pooled("bytes_per_second"),
+        "peak_fraction": winner.pooled("peak_fraction"),
+        "next": _values(ranking.runner_up, ranking.over) if ranking.runner_up else None,
+        "next_ratio": ranking.ratio(ranking.runner_up),
+        "default_ratio": ranking.ratio(ranking.default),
+        "ties": [_values(point, ranking.over) for point in ranking.ties],
+        "notes": _notes(ranking),
+    }
+
+
+def _values(point: Point, names: Sequence[str]) -> dict[str, Any]:
+    """JSON has no infinity, so such a value becomes text."""
+    values = {name: point.labels[name] for name in names if name in point.labels}
+    return {n: str(v) if isinstance(v, float) and not math.isfinite(v) else v for n, v in values.items()}

@@ -1,0 +1,148 @@
+"""Choosing charts from the axes that vary."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from sweep.report import figures, units
+from sweep.report.points import Point, distinct, split
+from sweep.report.roles import BANDWIDTH, Measure, Roles, by_measure, changes_work, is_numeric, roles
+
+MAX_SERIES = 8
+MAX_BARS = 40
+MAX_HEAT_MAP_SIDE = 64
+# With more values than this, a numeric axis reads better as a line than as bars.
+MAX_BARS_FOR_A_NUMBER = 8
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    draw: Callable[[], figures.Figure]  # put off, since a huge run has more panels than the page shows
+
+
+@dataclass(frozen=True)
+class ChartGroup:
+    title: str
+    note: str
+    panels: list[Panel]
+
+
+def plan_charts(points: Sequence[Point]) -> list[ChartGroup]:
+    """For the points of one task on one card."""
+    groups = []
+    for measure, members in by_measure([point for point in points if point.ok]).items():
+        role = roles(members)
+        shared = [name for name in members[0].rows.axes if name not in role.varying]
+        scope = units.settings(
+            members[0].labels, [name for name in shared if len(distinct(points, name)) > 1]
+        )
+        for group in _groups(members, measure, role):
+            groups.append(
+                ChartGroup(f"{group.title}, {scope}" if scope else group.title, group.note, group.panels)
+            )
+    return groups
+
+
+def _groups(points: list[Point], measure: Measure, role: Roles) -> list[ChartGroup]:
+    knobs = sorted((a for a in role.tuning if is_numeric(points, a)), key=lambda a: -len(distinct(points, a)))
+    groups = []
+    if role.sizes:
+        groups.append(_lines(points, measure, role, role.sizes[0]))
+    if len(knobs) >= 2 and len(distinct(points, knobs[0])) <= MAX_HEAT_MAP_SIDE:
+        groups.append(_heat_maps(points, measure, role, [axis for axis in role.tuning if axis in knobs[:2]]))
+    if not groups and knobs and len(distinct(points, knobs[0])) > MAX_BARS_FOR_A_NUMBER:
+        groups.append(_lines(points, measure, role, knobs[0]))
+    return groups or [_bars(points, measure, role)]
+
+
+def _combinations(points: Sequence[Point], names: Sequence[str]) -> int:
+    return len({point.key(names) for point in points})
+
+
+def _panel(
+    points: list[Point], facets: Sequence[str], draw: Callable[[list[Point]], figures.Figure]
+) -> Panel:
+    return Panel(units.settings(points[0].labels, facets), partial(draw, points))
+
+
+def _direction(measure: Measure) -> str:
+    return "Higher is faster." if measure.is_rate else "Lower is faster."
+
+
+def _lines(points: list[Point], measure: Measure, role: Roles, along: str) -> ChartGroup:
+    others = [name for name in role.varying if name != along]
+    tuning = [name for name in role.tuning if name != along]
+    note = f"{_direction(measure)} Whiskers are the intervals."
+    in_bytes = measure is BANDWIDTH and _bytes_follow(points, along, role.varying)
+    if _combinations(points, tuning) > MAX_SERIES:
+        others = [name for name in others if name not in tuning]
+        points = [
+            min(group, key=lambda point: point.time_s or 0) for group in split(points, [*others, along])
+        ]
+        note += f" Each point is the fastest setting of {', '.join(map(units.title, tuning))}."
+    series: list[str] = []
+    # What a reader compares goes in one panel: settings, cards and runs first, then the fewest values.
+    for name in sorted(
+        others, key=lambda n: (n in points[0].rows.axes and n not in tuning, _combinations(points, [n]))
+    ):
+        if len(series) < 2 and _combinations(points, [*series, name]) <= MAX_SERIES:
+            series.append(name)
+    facets = [name for name in others if name not in series]
+    scale = figures.Scale.fitting(points, measure)
+    styles = figures.line_styles(points, series)
+    draw = partial(
+        figures.lines,
+        scale=scale,
+        along=along,
+        in_bytes=in_bytes,
+        series=series,
+        styles=styles,
+        names=role.varying,
+    )
+    panels = [_panel(members, facets, draw) for members in split(points, facets)]
+    return ChartGroup(f"{measure.name.capitalize()} against {units.title(along)}", note, panels)
+
+
+def _bytes_follow(points: list[Point], axis: str, varying: Sequence[str]) -> bool:
+    """Drawn against bytes, types of every width meet the L2's size at one place."""
+    lines = split(points, [name for name in varying if name != axis])
+    return changes_work(points, axis, varying) and all(
+        len({point.first("bytes_processed") for point in line}) == len(line) for line in lines
+    )
+
+
+def _heat_maps(points: list[Point], measure: Measure, role: Roles, axes: list[str]) -> ChartGroup:
+    facets = [name for name in role.varying if name not in axes]
+    largest_first = sorted(
+        split(points, facets), key=lambda group: [-size for size in group[0].key(role.sizes)]
+    )
+    draw = partial(figures.heat_map, measure=measure, across=axes[0], up=axes[1], names=role.varying)
+    return ChartGroup(
+        f"{measure.name.capitalize()} by {' and '.join(map(units.title, axes))}",
+        "Darker is faster, on each panel's own scale; the fastest is outlined. A blank cell has no time.",
+        [_panel(members, facets, draw) for members in largest_first],
+    )
+
+
+def _bars(points: list[Point], measure: Measure, role: Roles) -> ChartGroup:
+    compared = [name for name in role.varying if name in role.tuning or name not in points[0].rows.axes]
+    fitting = [name for name in compared or role.varying[::-1] if _combinations(points, [name]) <= MAX_SERIES]
+    series = fitting[:1] if len(role.varying) > 1 else []
+    categories = [name for name in role.varying if name not in series]
+    groups = split(points, categories)
+    per_panel = math.ceil(len(groups) / math.ceil(len(groups) * _combinations(points, series) / MAX_BARS))
+    scale = figures.Scale.fitting(points, measure)
+    styles = figures.line_styles(points, series)
+    draw = partial(
+        figures.bars, scale=scale, categories=categories, series=series, styles=styles, names=role.varying
+    )
+    panels = [
+        _panel([point for group in groups[start : start + per_panel] for point in group], [], draw)
+        for start in range(0, len(groups), per_panel)
+    ]
+    by = f" by {', '.join(map(units.title, role.varying))}" if role.varying else ""
+    return ChartGroup(
+        f"{measure.name.capitalize()}{by}", f"{_direction(measure)} Whiskers are the intervals.", panels
+    )

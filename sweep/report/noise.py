@@ -1,0 +1,83 @@
+"""How far a time can move between runs of the same code, and the interval of a ratio of two times.
+
+Everything is relative: variances are those of the time's logarithm.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+CONFIDENCE = 0.95
+DEFAULT_THRESHOLD = 0.02
+
+# Standard deviations between runs, which the samples of one measurement cannot show.
+DEVICE_NOISE = 0.002
+WALL_NOISE = 0.025
+SELF_TIMED_NOISE = 0.01
+CPU_NOISE = 0.05
+# Where the data lands in the caches moves a short kernel by a fixed time, up to a share of its own.
+SHORT_KERNEL_NOISE_S = 0.07e-6
+SHORT_KERNEL_NOISE_LIMIT = 0.02
+# A lone sample says nothing about its own precision.
+LONE_SAMPLE_NOISE = 0.1
+# The repeats of one run share a process and a card's state, so this part of the variance never averages out.
+SHARED_BY_REPEATS = 0.1
+
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True, slots=True)
+class Uncertainty:
+    """Of a pooled time. `observed` comes from the spread of the repeats; `assumed` is taken as known."""
+
+    assumed: float
+    observed: float = 0.0
+    repeats: int = 1
+
+
+def noise_floor(time_s: float, timer: str | None, on_cpu: bool) -> float:
+    if on_cpu:
+        return CPU_NOISE
+    if timer == "wall":
+        return WALL_NOISE
+    if timer == "self":
+        return SELF_TIMED_NOISE
+    return math.hypot(DEVICE_NOISE, min(SHORT_KERNEL_NOISE_S / time_s, SHORT_KERNEL_NOISE_LIMIT))
+
+
+def sampling_error(median_s: float, low_s: float | None, high_s: float | None, samples: int) -> float:
+    """The standard error of one measurement's median, read from its interval."""
+    if samples < 2 or low_s is None or high_s is None:
+        return LONE_SAMPLE_NOISE
+    # Under 6 samples the interval is their range, which holds the median less than 95% of the time.
+    tail = max(0.5**samples, 0.025)
+    return (high_s - low_s) / median_s / (2 * -_NORMAL.inv_cdf(tail))
+
+
+def uncertainty(medians_s: Sequence[float], sampling_errors: Sequence[float], floor: float) -> Uncertainty:
+    repeats = len(medians_s)
+    between_runs = floor**2 * (SHARED_BY_REPEATS + (1 - SHARED_BY_REPEATS) / repeats)
+    sampling = sum(error**2 for error in sampling_errors) / repeats**2
+    if repeats == 1:
+        return Uncertainty(between_runs + sampling)
+    logs = [math.log(median) for median in medians_s]
+    mean = sum(logs) / repeats
+    observed = sum((value - mean) ** 2 for value in logs) / (repeats - 1) / repeats
+    # The spread of the repeats includes their sampling error, so only its excess is added.
+    return Uncertainty(between_runs + sampling, max(observed - sampling, 0), repeats)
+
+
+def ratio_interval(ratio: float, a: Uncertainty, b: Uncertainty, comparisons: int) -> tuple[float, float]:
+    """Wide enough that all of `comparisons` such intervals hold together (Bonferroni, Welch)."""
+    variance = a.assumed + a.observed + b.assumed + b.observed
+    tail = (1 - CONFIDENCE) / 2 / comparisons
+    doubt = sum(side.observed**2 / (side.repeats - 1) for side in (a, b) if side.observed)
+    if doubt:
+        from scipy.special import stdtrit  # slow to load, and only repeats need it
+
+        quantile = -float(stdtrit(variance**2 / doubt, tail))
+    else:
+        quantile = -_NORMAL.inv_cdf(tail)
+    factor = math.exp(min(quantile * math.sqrt(variance), 100))
+    return ratio / factor, ratio * factor

@@ -1,0 +1,91 @@
+"""The table at the end of a run, and the notes under it."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from sweep.report import describe, units
+from sweep.report.points import Point, Rows, by_task, dimensions, distinct, pool
+from sweep.report.text import Column, Line, show, table_lines
+
+MAX_POINTS = 200
+MAX_PROBLEMS = 10
+MAX_METRICS = 4
+
+_LESSER_METRICS = ("cycles_stddev",)
+
+
+def print_results(table: pa.Table) -> None:
+    """A table for each task on standard output; warnings and failures on standard error."""
+    points = pool(Rows(table))
+    tasks = by_task(points)
+    several_runs = len(distinct(points, "run")) > 1
+    lines: list[Line] = []
+    for members in tasks.values():
+        lines += _task_lines(members, max(MAX_POINTS // len(tasks), 20), several_runs)
+    show([*lines, (describe.tally(points), "bold")])
+    show(_notes(points), sys.stderr)
+
+
+def _task_lines(points: list[Point], limit: int, several_runs: bool) -> Iterator[Line]:
+    names = dimensions(points)
+    if several_runs and "run" not in names:
+        names.append("run")
+    timers = {point.key(["timer_requested", "timer"]) for point in points if point.ok}
+    if "timer" not in names and len({used for _, used in timers}) > 1 and any(a != b for a, b in timers):
+        names.append("timer")
+    failures_first = sorted(points, key=lambda point: not point.failed)
+    kept = set(failures_first[:limit])
+    shown = [point for point in points if point in kept]
+    columns = [*describe.label_columns(shown, names), *_result_columns(shown), *_metric_columns(shown)]
+    columns.append(Column("warnings", [",".join(point.warnings) for point in shown]))
+    yield describe.heading(points), "bold"
+    yield from table_lines(columns, ["red" if p.failed else "" if p.ok else "dim" for p in shown])
+    if left_out := failures_first[limit:]:
+        yield f"Left out, and kept in results.arrow, {describe.tally(left_out)}", "dim"
+    if any(point.ok and len(point.indices) > 1 for point in shown):
+        yield (
+            "A time is the geometric mean of its repeats' medians, and the interval spans all of theirs.",
+            "dim",
+        )
+    yield "", ""
+
+
+def _result_columns(points: Sequence[Point]) -> Iterator[Column]:
+    yield Column("status", [point.status for point in points])
+    yield Column("verified", [("yes" if all(p.values("verified") or [0]) else "no") * p.ok for p in points])
+    if any(len(point.indices) > 1 for point in points):
+        yield Column("repeats", [str(len(point.indices)) for point in points], numeric=True)
+    rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in points]
+    yield Column("time", [units.seconds(point.time_s) for point in points], numeric=True)
+    yield Column("interval", [units.spread(p.time_s, *p.interval()) for p in points], numeric=True)
+    yield Column("rate", rates, numeric=True)
+    yield Column("of peak", [units.share(point.pooled("peak_fraction")) for point in points], numeric=True)
+
+
+def _metric_columns(points: Sequence[Point]) -> list[Column]:
+    """The first few that say something: `threads_used` does only where it is not `threads`."""
+    columns = []
+    for name in points[0].rows.metrics:
+        cells = [units.metric(point.pooled(name)) for point in points]
+        asked = [units.metric(point.labels.get(name.removesuffix("_used"))) for point in points]
+        if name not in _LESSER_METRICS and any(
+            cell not in ("", a) for cell, a in zip(cells, asked, strict=True)
+        ):
+            columns.append(Column(units.title(name), cells, numeric=True))
+    return columns[:MAX_METRICS]
+
+
+def _notes(points: Sequence[Point]) -> Iterator[Line]:
+    for code, amount, remedy in describe.warnings(points):
+        yield f"{code} ({units.count(amount, 'point')}): {remedy}", "yellow"
+    problems = describe.problems(points)
+    for problem in problems[:MAX_PROBLEMS]:
+        others = f" and {len(problem.points) - 1:,} more" if len(problem.points) > 1 else ""
+        style = "red" if problem.points[0].failed else "dim"
+        yield f"{problem.status}: {problem.example}{others}: {problem.reason}", style
+    if rest := [point for problem in problems[MAX_PROBLEMS:] for point in problem.points]:
+        yield f"For other reasons, given in the message column of results.arrow, {describe.tally(rest)}", ""
+    for notice in describe.mixed_sources(points):
+        yield notice, "yellow"

@@ -1,0 +1,78 @@
+"""Tables as aligned text and as Markdown. No cell is wrapped, cut or read as markup."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TextIO
+
+from rich.cells import cell_len
+
+from sweep.report.units import printable
+
+# Text and its rich style.
+Line = tuple[str, str]
+
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~#@$!:]|(?<![^\W_])_|_(?![^\W_])")
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: Sequence[str]
+    numeric: bool = False
+
+
+def filled(columns: Iterable[Column]) -> list[Column]:
+    return [column for column in columns if any(column.cells)]
+
+
+def table_lines(columns: Sequence[Column], styles: Sequence[str] = ()) -> list[Line]:
+    padded = []
+    for column in filled(columns):
+        cells = [printable(cell) for cell in (column.title, *column.cells)]
+        lengths = [cell_len(cell) for cell in cells]
+        width = max(lengths)
+        gaps = (" " * (width - length) for length in lengths)
+        pairs = zip(cells, gaps, strict=True)
+        padded.append([gap + cell if column.numeric else cell + gap for cell, gap in pairs])
+    heading, *body = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
+
+
+def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    lines = [(_encodable(printable(text), stream), style) for text, style in lines]
+    if stream.isatty():
+        from rich.console import Console  # only a terminal needs it
+        from rich.text import Text
+
+        console = Console(file=stream)
+        for text, style in lines:
+            console.print(Text(text, style), soft_wrap=True)
+    else:
+        stream.writelines(f"{text}\n" for text, _ in lines)
+    stream.flush()
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    if not "±".encode(encoding, "ignore"):
+        text = text.replace("±", "~")
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
+
+
+def markdown_table(columns: Sequence[Column]) -> Iterator[str]:
+    columns = filled(columns)
+    yield _markdown_row(markdown_text(column.title) for column in columns)
+    yield _markdown_row("--:" if column.numeric else "---" for column in columns)
+    for cells in zip(*(column.cells for column in columns), strict=True):
+        yield _markdown_row(map(markdown_text, cells))
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"

@@ -1,0 +1,149 @@
+"""Results for other tools: Parquet, CSV, and JSON in Google Benchmark's format."""
+
+import json
+import logging
+import math
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.errors import UsageError
+from sweep.results import schema
+from sweep.results.files import replacing
+
+# A spreadsheet runs a cell that starts like this as a formula, quoted or not.
+_FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
+# Each joins a benchmark's name only if, without it, different measurements would pass for repeats.
+_NAME_EXTRAS = (
+    "timer_requested",
+    "settings_variant",
+    "pinned_to",
+    "device",
+    "gpu_name",
+    "timer",
+    "source_hash",
+)
+_ENVIRONMENT = ("device", "gpu_name", "driver_version", "cuda_version", "cupy_version", "sweep_version")
+_COUNTERS = ("bytes_per_second", "items_per_second", "peak_fraction")
+
+log = logging.getLogger(__name__)
+
+
+def writer_for(path: Path) -> Callable[[pa.Table, BinaryIO], None]:
+    writers = {".parquet": _write_parquet, ".csv": _write_csv, ".json": _write_google_benchmark}
+    if path.suffix.lower() not in writers:
+        raise UsageError(f"cannot tell the format of {path}; end the name in .parquet, .csv or .json")
+    return writers[path.suffix.lower()]
+
+
+def export(table: pa.Table, path: Path) -> None:
+    write = writer_for(path)
+    with replacing(path) as file:
+        write(table, file)
+
+
+def _write_parquet(table: pa.Table, file: BinaryIO) -> None:
+    import pyarrow.parquet  # slow to load
+
+    pyarrow.parquet.write_table(table, file)
+
+
+def _write_csv(table: pa.Table, file: BinaryIO) -> None:
+    import pyarrow.csv
+
+    names = _defused(pa.array(table.column_names)).to_pylist()
+    pyarrow.csv.write_csv(pa.table([_csv_column(column) for column in table.columns], names), file)
+
+
+def _csv_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_list(column.type):
+        space = pa.scalar(" ", pa.large_string())
+        column = pc.binary_join(column.cast(pa.list_(pa.large_string())), space)
+    return _defused(column) if column.type in (pa.string(), pa.large_string()) else column
+
+
+def _defused(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(texts, _FORMULA_START, r"'\1", max_replacements=1)
+
+
+def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
+    """Only ok rows: that format's compare tool would read a failure's missing time as a gain."""
+    timed = table.drop_columns("samples_s").filter(pc.equal(table["status"], "ok"))
+    if not len(timed):
+        raise UsageError("no row is ok, and this JSON format holds only times; export .csv or .parquet")
+    if len(timed) < len(table):
+        log.warning(
+            "left out %d of %d rows, which are not ok; .csv and .parquet keep them",
+            len(table) - len(timed),
+            len(table),
+        )
+    document = {"context": _context(timed), "benchmarks": _benchmarks(timed)}
+    file.write(json.dumps(document, indent=1).encode() + b"\n")
+
+
+def _context(table: pa.Table) -> dict[str, Any]:
+    def listed(name: str) -> str:
+        return ", ".join(table[name].drop_null().unique().to_pylist())
+
+    started = pc.min(table["started_at"]).as_py()
+    return {
+        "date": started.isoformat(timespec="seconds") if started else "",
+        "host_name": listed("host"),
+        "executable": "sweep",
+        "json_schema_version": 1,
+        **{name: listed(name) for name in _ENVIRONMENT},
+    }
+
+
+def _names(table: pa.Table) -> list[str]:
+    """With every axis, varying or not, so that a point has one name in every run."""
+
+    def extended(names: list[str], column: str) -> list[str]:
+        # An escaped slash cannot make one point's name out of another's values.
+        texts = (v if v is None else schema.as_text(v).replace("/", r"\/") for v in table[column].to_pylist())
+        return [n if text is None else f"{n}/{column}:{text}" for n, text in zip(names, texts, strict=True)]
+
+    names: list[str] = table["task"].to_pylist()
+    for axis in sorted(schema.axis_names(table)):
+        names = extended(names, axis)
+    for column in _NAME_EXTRAS:
+        longer = extended(names, column)
+        variants = Counter(name for name, _ in set(zip(names, longer, strict=True)))
+        names = [long if variants[name] > 1 else name for name, long in zip(names, longer, strict=True)]
+    return names
+
+
+def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
+    names = _names(table)
+    repetitions = Counter(names)
+    family = {name: index for index, name in enumerate(repetitions)}
+    counters = [*_COUNTERS, *schema.metric_names(table)]
+    rows = table.select(["median_s", "iterations", *counters]).to_pylist()
+    written: Counter[str] = Counter()
+    benchmarks = []
+    for name, row in zip(names, rows, strict=True):
+        entry = {
+            "name": name,
+            "family_index": family[name],
+            "per_family_instance_index": 0,
+            "run_name": name,
+            "run_type": "iteration",
+            "repetitions": repetitions[name],
+            "repetition_index": written[name],
+            "threads": 1,
+            "iterations": row["iterations"],
+            # There is one clock, and the compare tool needs both fields.
+            "real_time": row["median_s"] * 1e9,
+            "cpu_time": row["median_s"] * 1e9,
+            "time_unit": "ns",
+        }
+        written[name] += 1
+        for counter in counters:
+            if type(row[counter]) in (int, float) and math.isfinite(row[counter]):
+                entry.setdefault(counter, row[counter])
+        benchmarks.append(entry)
+    return benchmarks

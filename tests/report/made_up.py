@@ -1,0 +1,155 @@
+"""Made-up rows, tables and run folders, some shaped like the built-in experiments."""
+
+import hashlib
+import itertools
+import random
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from sweep.columns import COLUMNS
+from sweep.results import schema
+from sweep.results.files import write_arrow
+
+PEAK = 4.8e12
+L2 = 60 * 2**20
+WIDTHS = {
+    "long": 8,
+    "ulong": 8,
+    "double": 8,
+    "int": 4,
+    "uint": 4,
+    "float": 4,
+    "short": 2,
+    "half": 2,
+    "int8": 1,
+}
+CPU = {"device": "cpu", "gpu_name": None, "timer": "wall", "peak_bytes_per_second": None, "l2_bytes": None}
+TRACEBACK = 'Traceback (most recent call last):\n  File "task.py", line 3, in run\nValueError: bad launch\n'
+
+
+def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, **values):
+    """Keywords that are not columns are axes. A status other than ok leaves out the times."""
+    axes = {name: value for name, value in values.items() if name not in COLUMNS}
+    made = {
+        "task": "demo",
+        "repeat": 0,
+        "status": "ok",
+        "warnings": [],
+        "timer_requested": "hot",
+        "device": "cuda",
+        "gpu_name": "Card A",
+        "peak_bytes_per_second": PEAK,
+        "l2_bytes": L2,
+        "host": "node1",
+        "driver_version": "580.1",
+        "sweep_version": "0.1.0",
+        "started_at": datetime(2026, 1, 2, 3, 4, tzinfo=UTC),
+        "source_hash": "aaaa",
+        "settings_hash": "bbbb",
+        "run": "first",
+    }
+    if values.get("status", "ok") == "ok":
+        low, high = time_s * (1 - spread * (samples > 1)), time_s * (1 + spread * (samples > 1))
+        made |= {"verified": True, "median_s": time_s, "mean_s": time_s, "min_s": low, "max_s": high}
+        made |= {"ci_low_s": low, "ci_high_s": high, "iterations": samples, "stop_reason": "precision"}
+        made["samples_s"] = [low + (high - low) * index / max(samples - 1, 1) for index in range(samples)]
+        made["timer"] = values.get("timer_requested", "hot")
+        for work in ("bytes", "items"):
+            if values.get(f"{work}_processed") and time_s:
+                made[f"{work}_per_second"] = values[f"{work}_processed"] / time_s
+        if "bytes_per_second" in made and values.get("device") != "cpu":
+            made["peak_fraction"] = made["bytes_per_second"] / PEAK
+    made |= values
+    identity = repr((made["task"], axes, made["timer_requested"], made.get("settings_variant")))
+    return (
+        made | (metrics or {}) | {"point_id": hashlib.sha1(identity.encode()).hexdigest()[:16], "axes": axes}
+    )
+
+
+def table(rows, defaults=None):
+    kinds = {bool: "bool", int: "int", float: "float", str: "text"}
+    seen = {}
+    for made in rows:
+        for name, value in made["axes"].items():
+            seen.setdefault(name, set()).update([kinds[type(value)]] if value is not None else [])
+    plain = [{name: value for name, value in made.items() if name != "axes"} for made in rows]
+    built = schema.rows_to_table(plain, {name: schema.common_kind(found) for name, found in seen.items()})
+    return schema.annotate(built, defaults=defaults or {})
+
+
+def write_run(folder, rows, defaults=None, command="python -m sweep -m n=1,2"):
+    (folder / "parts").mkdir(parents=True)
+    write_arrow(table(rows), folder / "parts" / "000000001.arrow")
+    plan = pa.table({"point_id": list(dict.fromkeys(made["point_id"] for made in rows))})
+    write_arrow(
+        schema.annotate(plan, defaults=defaults or {}, commands={"": [command]}), folder / "plan.arrow"
+    )
+    return folder
+
+
+def grid(**axes):
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def reduction(sizes=(1, 1024, 81920, 1000000, 4194304, 23445657, 177777777)):
+    rows = []
+    rng = random.Random(1)
+    for axes in grid(
+        op=["sum", "max", "dot"], dtype=["double", "uint", "ulong"], n=sizes, teams=[208, 10400]
+    ):
+        size = axes["n"] * WIDTHS[axes["dtype"]] * (2 if axes["op"] == "dot" else 1)
+        overhead, speed = (3e-6, 4.3e12) if axes["teams"] == 208 else (12e-6, 4.5e12)
+        time_s = (overhead + size / speed) * rng.uniform(1, 1.01)
+        work = {"bytes_processed": size, "items_processed": axes["n"]}
+        notes = {"warnings": ["cache_resident"] * (size < L2), "metrics": {"teams_used": axes["teams"]}}
+        rows.append(row(time_s, task="reduction", **axes, threads=512, **work, **notes))
+    for teams in (208, 10400):
+        axes = {"op": "pi", "dtype": "double", "n": 5 * 10**9, "teams": teams, "threads": 512}
+        rows.append(row(0.005 + 0.2 / teams, task="reduction", **axes, items_processed=axes["n"]))
+    return rows
+
+
+def transform():
+    rows = []
+    rng = random.Random(2)
+    dtypes = ["long", "int", "short", "int8", "double", "float", "half"]
+    for axes in grid(dtype=dtypes, threads=[64, 128, 256, 512, 1024], items_per_thread=[1, 2, 4, 8, 16]):
+        width = WIDTHS[axes["dtype"]]
+        speed = 4.25e12 * min(1, (axes["threads"] * axes["items_per_thread"] * width / 4096) ** 0.7)
+        size = 2**28 * width
+        rows.append(
+            row(size / speed * rng.uniform(1, 1.05), task="transform", **axes, n=2**27, bytes_processed=size)
+        )
+    return rows
+
+
+def writer():
+    shared = {"task": "writer", "total": 2**27, "bytes_processed": 2**27, "timer_requested": "wall"}
+    return [
+        row(
+            0.025 + 2**27 / axes["chunk"] * (2e-7 if axes["buffer"] else 7e-6),
+            spread=0.03,
+            **axes,
+            **shared,
+            peak_fraction=None,
+        )
+        for axes in grid(chunk=[256, 4096, 65536], buffer=[0, 2**23])
+    ]
+
+
+def latency():
+    rows = []
+    for index, axes in enumerate(grid(fn=["isalnum", "isalpha"], mode=["thread", "warp", "block"])):
+        cycles = 53.5 - 4 * index
+        metrics = {"cycles_mean": cycles, "cycles_min": 30, "cycles_max": 60, "cycles_stddev": 0.5}
+        rows.append(row(cycles / 1.98e9, task="latency", **axes, input="c", timer="self", metrics=metrics))
+    return rows
+
+
+def roundtrip():
+    points = grid(program=["add_two", "add_many"], impl=["separate", "tuned"])
+    return [
+        row(time_s, spread=0.02, task="roundtrip", **axes, timer_requested="wall", items_processed=1)
+        for time_s, axes in zip([43e-6, 14e-6, 358e-6, 16.5e-6], points, strict=True)
+    ]
