@@ -18,7 +18,7 @@ from sweep.results import schema
 from sweep.results.files import replacing
 
 JSON_VERSION = 1
-MARGINS = "next, default: how much longer the second fastest and the task's default take."
+MARGINS = "Next and default: how much longer the second fastest and the task's default take."
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
     """For rankings of one task."""
     leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
     rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in leaders]
-    winners = [units.settings(r.winner.labels, r.over) if r.winner else "none is ok" for r in rankings]
+    winners = [_choice(r.winner, r.over) if r.winner else "none is ok" for r in rankings]
     return [
         *describe.label_columns(leaders, rankings[0].group),
         Column("best", winners),
@@ -60,6 +60,11 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
         Column("notes", [", ".join(_notes(ranking)) for ranking in rankings]),
         Column("ties", [_ties(ranking, max_ties) for ranking in rankings]),
     ]
+
+
+def _choice(point: Point, over: Sequence[str]) -> str:
+    """Names every axis, even one that the task did not have when the point was measured."""
+    return units.settings(dict.fromkeys(over) | point.labels, over)
 
 
 def _default_margin(ranking: Ranking) -> str:
@@ -76,7 +81,7 @@ def _notes(ranking: Ranking) -> list[str]:
 
 def _ties(ranking: Ranking, limit: int | None) -> str:
     shown = ranking.ties[:limit]
-    names = [units.settings(point.labels, ranking.over) for point in shown]
+    names = [_choice(point, ranking.over) for point in shown]
     if len(ranking.ties) > len(shown):
         names.append(f"{len(ranking.ties) - len(shown):,} more")
     return "; ".join(names)

@@ -2,7 +2,7 @@
 "use strict";
 
 function drawFigure(element, figure) {
-  const axis = { automargin: true, gridcolor: "#eceef2", zerolinecolor: "#c9ced6", title: { standoff: 8 } };
+  const axis = { automargin: true, gridcolor: "#eceef2", zerolinecolor: "#c9ced6", ticklabelstandoff: 4, title: { standoff: 8 } };
   const template = {
     layout: {
       font: { family: "system-ui, sans-serif", size: 12, color: "#374151" },

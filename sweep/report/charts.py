@@ -40,7 +40,7 @@ def plan_charts(points: Sequence[Point]) -> list[ChartGroup]:
         )
         for group in _groups(members, measure, role):
             groups.append(
-                ChartGroup(f"{group.title}, {scope}" if scope else group.title, group.note, group.panels)
+                ChartGroup(f"{group.title} ({scope})" if scope else group.title, group.note, group.panels)
             )
     return groups
 

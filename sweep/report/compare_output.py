@@ -125,14 +125,15 @@ def _summary(comparison: Comparison) -> str:
     if not comparison.pairs:
         return "No point is in both runs."
     outcome = "Regression" if comparison.regressed else "No regression found"
+    alone = "".join(f" {len(points):,} only in {side}." for side, points in _unmatched(comparison))
     return (
         f"{outcome} in {units.count(len(comparison.pairs), 'point')} at a threshold of "
-        f"{100 * comparison.threshold:g}%: {_verdict_counts(comparison.pairs)}."
+        f"{100 * comparison.threshold:g}%: {_verdict_counts(comparison.pairs)}.{alone}"
     )
 
 
 def _legend(comparison: Comparison) -> Iterator[str]:
     if any(pair.interval for pair in comparison.pairs):
-        yield f"The intervals allow for the spread between runs, and hold together with {CONFIDENCE:.0%} confidence."
+        yield f"The intervals allow for noise between runs, and all hold with {CONFIDENCE:.0%} confidence."
     if any(pair.verdict == "unsure" for pair in comparison.pairs):
-        yield "An unsure point may have moved past the threshold; repeats=5 in both runs narrows its interval."
+        yield "An unsure point may have moved past the threshold; repeats=5 in both runs may settle it."

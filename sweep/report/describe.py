@@ -71,6 +71,6 @@ def mixed_sources(points: Sequence[Point]) -> Iterator[str]:
         sources = [source for source in distinct(members, "source_hash") if source]
         if len(sources) > 1:
             yield (
-                f"the rows of {units.setting(task)} in {units.setting(run)} come from {len(sources)} versions "
-                "of its source (see source_hash); run the whole grid again to measure it with one"
+                f"the rows of {units.setting(task)} in {units.setting(run)} come from {len(sources)} "
+                "versions of its source (see source_hash); run the whole grid again to measure it with one"
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep.report import describe, units
 from sweep.report.best import Ranking, rank
-from sweep.report.best_output import ranking_columns
+from sweep.report.best_output import MARGINS, ranking_columns
 from sweep.report.points import Point, dimensions, distinct, group_by, split
 from sweep.report.roles import TIME, by_measure, roles
 from sweep.report.text import Column, filled
@@ -70,12 +70,12 @@ def best_settings(points: Sequence[Point], defaults: Mapping[str, Any]) -> Listi
     if not rankings:
         return None
     over = ",".join(map(units.title, role.tuning))
-    note = "Next and default: how much longer the second fastest and the task's default take. Ties are within the noise."
+    note = f"{MARGINS} Ties are within the noise of the best."
     shown = rankings if len(rankings) <= MAX_GROUPS else _at_largest_size(rankings, role.sizes)
     scope = " at the largest size" if len(shown) < len(rankings) else ""
     shown = shown[:MAX_GROUPS]
     if len(shown) < len(rankings):
-        note += f" {len(rankings) - len(shown):,} more groups are left out; sweep best RUN --over {over} lists them."
+        note += f" For {len(rankings) - len(shown):,} more groups, run: sweep best RUN --over {over}"
     columns = [c for c in filled(ranking_columns(shown, MAX_TIES)) if set(c.cells) != {"not run"}]
     return Listing(f"Best {over.replace(',', ', ')}{scope}", columns, note)
 

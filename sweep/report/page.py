@@ -112,11 +112,11 @@ def _section(points: list[Point], defaults: dict[str, Any]) -> Section:
 def _notes(points: Sequence[Point]) -> Iterator[str]:
     timed = [point for point in points if point.ok]
     if points[0].card == CPU:
-        yield "Measured with NumPy on the CPU: these times say nothing about a GPU."
+        yield "Measured on the CPU: these times say nothing about a GPU."
     for members in group_by(timed, lambda point: point.labels.get("timer_requested")).values():
         if len(timers := distinct(members, "timer")) > 1:
             used = ", ".join(map(units.setting, timers))
-            yield f"These points were timed in different ways ({used}); a chart's tooltip names each one's timer."
+            yield f"These points were timed in different ways ({used}); see the charts' tooltips."
     if len(distinct(timed, "source_hash")) > 1:
         yield "These points come from different versions of the task's source; the table names each row's."
     if any(len(point.indices) > 1 for point in timed):

@@ -1,0 +1,101 @@
+import io
+import sys
+
+import pytest
+
+from report import made_up
+from report.made_up import TRACEBACK, row, table
+from sweep.columns import WARNINGS
+from sweep.report import terminal, units
+
+
+@pytest.fixture
+def printed(capsys):
+    def print_rows(rows):
+        terminal.print_results(table(rows))
+        out, err = capsys.readouterr()
+        return [" ".join(line.split()) for line in out.splitlines()], err
+
+    return print_rows
+
+
+def test_only_varying_axes_get_a_column(printed):
+    lines, notes = printed([row(5e-4, n=n, dtype="int", bytes_processed=n * 10**9) for n in (1, 2)])
+    assert lines[:3] == [
+        "demo on Card A: dtype=int timer=hot",
+        "n status verified time interval rate of peak",
+        "1 ok yes 500.0 us ±0.02% 2,000 GB/s 41.7%",
+    ]
+    assert notes == ""
+
+
+def test_repeats_share_a_line_whose_rate_fits_its_time(printed):
+    lines, _ = printed([row(t, repeat=i, bytes_processed=10**8) for i, t in enumerate([1e-4, 4e-4])])
+    assert lines[2] == "ok yes 2 200.0 us ±101% 500.0 GB/s 10.4%"
+
+
+def test_a_lone_sample_shows_no_interval(printed):
+    assert printed([row(samples=1, verified=False)])[0][1:3] == ["status verified time", "ok no 100.0 us"]
+
+
+def test_a_chosen_value_shows_only_when_it_differs_from_the_axis(printed):
+    assert "teams_used" not in printed([row(teams=8, metrics={"teams_used": 8})])[0][1]
+    assert "teams_used" in printed([row(teams=0, metrics={"teams_used": 8})])[0][1]
+    assert "cycles_mean" in printed(made_up.latency())[0][1]
+
+
+def test_cards_runs_and_fallback_timers_are_named(printed):
+    lines, _ = printed([row(n=1), row(n=2, gpu_name="Card B", run="second", timer="wall")])
+    assert lines[1].startswith("n device run timer used status")
+    assert lines[3].startswith("2 Card B second wall ok")
+
+
+def test_notes_explain_warnings_failures_and_mixed_sources_once(printed):
+    rows = [row(n=1, warnings=["noisy"]), row(n=2, warnings=["noisy"], source_hash="edited")]
+    rows += [row(n=3, status="skipped", message="too big")]
+    rows += [row(n=n, status="error", message=TRACEBACK) for n in (4, 5)]
+    *lines, sources = printed(rows)[1].splitlines()
+    assert lines == [
+        f"noisy (2 points): {WARNINGS['noisy']}",
+        "error: demo n=4 and 1 more: ValueError: bad launch",
+        "skipped: demo n=3: too big",
+    ]
+    assert "2 versions of its source" in sources
+
+
+def test_a_huge_run_is_cut_but_keeps_its_failures(printed):
+    lines, _ = printed([*(row(n=n) for n in range(999)), row(n=999, status="timeout")])
+    assert len(lines) < terminal.MAX_POINTS + 10
+    assert "999 timeout" in lines
+    assert "Left out, and kept in results.arrow, 800 points: 800 ok" in lines
+
+
+def test_an_empty_table_prints_a_line(printed):
+    assert printed([]) == (["no points"], "")
+
+
+def test_a_narrow_ascii_terminal_gets_whole_numbers_and_inert_text(monkeypatch):
+    class Terminal(io.TextIOWrapper):
+        def isatty(self):
+            return True
+
+    screen = Terminal(io.BytesIO(), encoding="ascii")
+    monkeypatch.setattr(sys, "stdout", screen)
+    monkeypatch.setenv("COLUMNS", "20")
+    terminal.print_results(table([row(label="[red]é:smile:\x1b[2J\n"), row(label="b")]))
+    text = screen.buffer.getvalue().decode()
+    assert r"[red]\xe9:smile:\x1b[2J\n  ok      yes       100.0 us    ~0.02%" in text
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (0, "0 ns"),
+        (5e-10, "0.5000 ns"),
+        (9.99996e-6, "10.00 us"),
+        (0.0123456, "12.35 ms"),
+        (4321.4, "4,321 s"),
+    ],
+)
+def test_times_keep_four_digits(value, text):
+    assert units.seconds(value) == text
