@@ -1,6 +1,6 @@
 """Check that 100,000 rows merge and report in 30 s and 2 GiB, into a page under 25 MB that opens.
 
-    python scripts/bench_report.py [--rows 100000] [--samples 15]
+    python -m scripts.bench_report [--rows 100000] [--samples 15]
 
 The rows are made up. Opening the page needs Playwright and a chromium on PATH.
 """

@@ -78,6 +78,8 @@ class Point:
 
     def pooled(self, column: str) -> Any:
         """The repeats' common value, else their geometric mean, which keeps rate x time equal to the work."""
+        if len(self.indices) == 1:
+            return self.first(column)
         values = self.values(column)
         if len(values) < len(self.indices):
             return None
@@ -85,6 +87,8 @@ class Point:
             return values[0]
         if isinstance(values[0], str | bool):
             return "varies"
+        if column.endswith(("_min", "_max")):  # a metric such as cycles_min stays an extreme
+            return min(values) if column.endswith("_min") else max(values)
         if min(values) <= 0:
             return sum(values) / len(values)
         return math.exp(sum(map(math.log, values)) / len(values))
@@ -128,12 +132,17 @@ def by_task(points: Iterable[Point]) -> dict[str, list[Point]]:
 
 
 def distinct(points: Iterable[Point], name: str) -> list[Any]:
-    return list(dict.fromkeys(point.labels.get(name) for point in points))
+    return list(dict.fromkeys([point.labels.get(name) for point in points]))
+
+
+def varies(points: Sequence[Point], name: str) -> bool:
+    first = points[0].labels.get(name)
+    return any(point.labels.get(name) != first for point in points)
 
 
 def dimensions(points: Sequence[Point]) -> list[str]:
     """The labels that vary among one task's points, and are enough to tell them apart."""
-    names = [name for name in (*points[0].rows.axes, *CONDITIONS) if len(distinct(points, name)) > 1]
+    names = [name for name in (*points[0].rows.axes, *CONDITIONS) if varies(points, name)]
     told_apart = len({point.key(names) for point in points})
     for name in TIE_BREAKERS:
         if told_apart < len(points) and (more := len({p.key([*names, name]) for p in points})) > told_apart:
@@ -145,7 +154,7 @@ def dimensions(points: Sequence[Point]) -> list[str]:
 def fixed_labels(points: Sequence[Point]) -> list[str]:
     """The axes and conditions, but for the card, on which all these points agree."""
     names = (name for name in (*points[0].rows.axes, *CONDITIONS) if name != "device")
-    return [name for name in names if name in points[0].labels and len(distinct(points, name)) == 1]
+    return [name for name in names if name in points[0].labels and not varies(points, name)]
 
 
 def card_names(rows: Rows) -> list[str]:
@@ -193,9 +202,13 @@ def _split_repeats(rows: Rows, cards: list[str], indices: list[int]) -> dict[tup
 
 
 def _point(rows: Rows, task: str, labels: dict[str, Any], indices: list[int]) -> Point:
-    statuses = [rows["status"][index] for index in indices]
-    status = next((word for word in (*FAILED_STATUSES, "ok") if word in statuses), statuses[0])
-    point = Point(task, labels, status, rows, [i for i in indices if rows["status"][i] == status])
+    statuses = rows["status"]
+    status = statuses[indices[0]]
+    if len(indices) > 1:
+        seen = {statuses[index] for index in indices}
+        status = next((word for word in (*FAILED_STATUSES, "ok") if word in seen), status)
+        indices = [index for index in indices if statuses[index] == status]
+    point = Point(task, labels, status, rows, indices)
     if point.ok:
         point.time_s = point.pooled("median_s")
     return point

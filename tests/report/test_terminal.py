@@ -34,6 +34,11 @@ def test_repeats_share_a_line_whose_rate_fits_its_time(printed):
     assert lines[2] == "ok yes 2 200.0 us ±101% 500.0 GB/s 10.4%"
 
 
+def test_an_extreme_stays_an_extreme_over_repeats(printed):
+    rows = [row(repeat=i, metrics={"cycles_min": c, "cycles_max": 10 * c}) for i, c in enumerate([2, 8])]
+    assert printed(rows)[0][2].endswith(" 2 80")
+
+
 def test_a_lone_sample_shows_no_interval(printed):
     assert printed([row(samples=1, verified=False)])[0][1:3] == ["status verified time", "ok no 100.0 us"]
 

@@ -1,0 +1,36 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from report.made_up import row, write_run
+from sweep.cli.result_commands import main
+from sweep.columns import COLUMNS, WARNINGS
+from sweep.report.compare import VERDICTS
+
+DOC = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8")
+EXAMPLES = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
+
+
+def test_every_column_has_a_unit_and_a_meaning():
+    described = re.findall(
+        r"^\| `(\w+)` \| [^|]+ \| [^|]+ \|$", DOC.split("The built-in tasks")[0], re.MULTILINE
+    )
+    assert described == list(COLUMNS)
+
+
+def test_every_warning_and_verdict_is_explained():
+    assert [word for word in (*WARNINGS, *VERDICTS) if f"\n| `{word}` | " not in DOC] == []
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "pandas", "polars"])
+def test_the_example_finds_the_fastest(library, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    times = {("int", 1): 2e-4, ("int", 2): 1e-4, ("long", 1): 3e-4, ("long", 2): 4e-4}
+    rows = [row(time_s, dtype=dtype, teams=teams) for (dtype, teams), time_s in times.items()]
+    write_run(Path("results/demo"), [row(dtype="int", teams=3, status="error"), *rows])
+    main("report", ["results/demo"])
+    (example,) = (code for code in EXAMPLES if code.startswith(f"import {library}"))
+    names = {}
+    exec(example, names)
+    assert names["fastest"] == {"int": 2, "long": 1}
