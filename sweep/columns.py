@@ -72,8 +72,8 @@ WARNINGS = {
     "Use timer=cold or a larger size to measure the memory.",
     "launch_bound": "launching the work costs as much as doing it, so a program would wait for the host. "
     "Use a larger size, or timer=wall to include the launch.",
-    "unbatched": "each run was timed alone, which adds about 3 us. "
-    "Use a larger size, or a kernel that needs no reset.",
+    "unbatched": "too few runs fit between two events to hide the 3 us that these add. "
+    "Use a larger size or stop.batch, or a kernel that needs no reset.",
     "wall_fallback": "the device timers cannot see all of run's work, so the host's clock timed it; "
     "the row's message says why. Launch on the current stream without synchronising, or set timer=wall.",
 }

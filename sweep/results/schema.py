@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from sweep.axes import Axis
 from sweep.columns import COLUMNS, Row
 
 FORMAT_VERSION = 1
@@ -95,3 +96,8 @@ def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Tabl
         elif seen := {scalar_kinds[type(value)] for value in values if value is not None}:
             arrays[name] = to_array(values, common_kind(seen))
     return annotate(pa.table(arrays), axes=list(axis_kinds))
+
+
+def axis_kinds(axes: Mapping[str, Iterable[Axis]]) -> dict[str, str]:
+    """For axes that several tasks may have under one name."""
+    return {name: common_kind(axis.kind for axis in namesakes) for name, namesakes in axes.items()}

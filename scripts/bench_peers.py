@@ -1,0 +1,43 @@
+"""Every speed target, as ratios to peers in the same run on one GPU. Needs PyTorch and JAX besides CuPy."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import peers_commands
+import peers_reduction
+import peers_suites
+from card import Card
+from targets import Targets
+
+ON_THE_CARD = {
+    "large": peers_reduction.large,
+    "ops": peers_reduction.other_ops,
+    "sizes": peers_reduction.sizes,
+    "transform": peers_suites.transforms,
+    "writer": peers_suites.writers,
+    "roundtrip": peers_suites.roundtrips,
+}
+
+
+def main() -> int:
+    everything = ["commands", *ON_THE_CARD]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--keep", type=Path, help="a new folder for the commands' runs")
+    flags = parser.parse_args()
+    targets = Targets()
+    if "commands" in flags.only:  # first, while this process is not yet on the card
+        with tempfile.TemporaryDirectory() as folder:
+            peers_commands.commands((flags.keep or Path(folder)).absolute(), targets)
+    card = Card()
+    print(card.backend.identity())
+    for name, section in ON_THE_CARD.items():
+        if name in flags.only:
+            section(card, targets)
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,24 @@
+"""Printing figures beside their targets."""
+
+import math
+
+
+class Targets:
+    def __init__(self) -> None:
+        self.missed: list[str] = []
+
+    def show(
+        self, what: str, figure: float, least: float = -math.inf, most: float = math.inf, note: str = ""
+    ) -> None:
+        is_met = least <= figure <= most
+        bounds = [
+            f"{sign} {bound:g}" for sign, bound in ((">=", least), ("<=", most)) if math.isfinite(bound)
+        ]
+        verdict = f"{'met' if is_met else 'MISSED'} ({', '.join(bounds)})" if bounds else ""
+        print(f"{what:<52} {figure:>9.4g}  {verdict:<20} {note}".rstrip(), flush=True)
+        if not is_met:
+            self.missed.append(what)
+
+    def exit_status(self) -> int:
+        print(f"{len(self.missed)} targets missed")
+        return int(bool(self.missed))

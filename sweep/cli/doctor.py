@@ -1,0 +1,59 @@
+"""`sweep doctor`: what the driver and each node have, and what to install."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from sweep.device import nvml
+from sweep.device.inventory import install_advice, problems, take_inventory
+from sweep.errors import UsageError
+from sweep.grid.settings import read_setting
+from sweep.version import VERSION
+
+
+def doctor(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("sweep doctor", description="Show what each machine has and lacks.")
+    parser.add_argument(
+        "address", nargs="?", metavar="cluster.address=ADDRESS", help="default: RAY_ADDRESS, or local"
+    )
+    key, _, typed = (parser.parse_args(argv).address or "").rpartition("=")
+    if key not in ("", "cluster.address"):
+        raise UsageError(f"doctor has no key '{key}'; it takes only cluster.address")
+    address = read_setting("cluster.address", typed)
+    gpus = nvml.visible_gpu_count() if address == "local" else 0
+    print(f"sweep {VERSION}, cluster.address={address}")
+    faults = _show("driver", take_inventory(), gpus)
+    if address == "local" and not gpus:
+        print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
+
+    from sweep.cluster.connection import connect
+    from sweep.cluster.survey import survey_nodes
+
+    with connect(address, 1, gpus) as scratch:
+        nodes = survey_nodes(scratch)
+    for node in nodes:
+        title = f"node {node['address']}, with {node['gpus']} GPUs for Ray"
+        if "failure" in node:
+            print(
+                f"{title}\n  PROBLEM: {node['failure']}; {install_advice(node.get('missing') or 'Ray and NumPy')}"
+            )
+            faults += 1
+        else:
+            faults += _show(title, node["result"], node["gpus"])
+    if address != "local" and not any(node["gpus"] for node in nodes):
+        print("no node has a GPU: a run waits for one to join, unless it says device=cpu")
+    return int(faults > 0)
+
+
+def _show(title: str, found: dict[str, Any], gpus: int) -> int:
+    labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
+    print(f"{title}: {found['host']}")
+    print("  " + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items()))
+    if found["gpus"]:
+        print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
+    elif gpus:
+        print("  NVML does not answer, so rows will lack clocks and shared_gpu; pip install nvidia-ml-py")
+    faults = problems(found, has_gpus=gpus > 0)
+    for fault in faults:
+        print(f"  PROBLEM: {fault}")
+    return len(faults)

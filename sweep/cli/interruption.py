@@ -1,0 +1,29 @@
+"""Ctrl-C and SIGTERM, both as one KeyboardInterrupt."""
+
+import signal
+import time
+from types import FrameType
+
+# Signals often come in pairs, from the terminal and from a wrapper. The second must not cut the saving short.
+GRACE_S = 5.0
+
+
+class Interruption:
+    def __init__(self) -> None:
+        self.signal_number: int = signal.SIGINT
+        self._raised_at: float | None = None
+
+    def __enter__(self) -> "Interruption":
+        self._earlier = {
+            number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self._raised_at is None or time.monotonic() - self._raised_at > GRACE_S:
+            self.signal_number, self._raised_at = number, time.monotonic()
+            raise KeyboardInterrupt

@@ -1,0 +1,43 @@
+"""`sweep tasks`: tasks with their axes and defaults, and the experiments."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+
+from sweep.axes import REQUIRED, Axis
+from sweep.grid.application import Application
+from sweep.taskfile.lookup import BUILT_IN, find_task
+
+
+def list_tasks(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "sweep tasks", description="List tasks, their axes, and the experiments."
+    )
+    parser.add_argument("tasks", nargs="*", metavar="TASK", help="a name, FILE.py or FILE.py:NAME")
+    parser.add_argument("--config-dir", "-cd", help="also list the experiments under this folder")
+    flags = parser.parse_intermixed_args(argv)
+    application = Application(["--config-dir", flags.config_dir] if flags.config_dir else [])
+    for spec in flags.tasks or BUILT_IN:
+        task = find_task(spec.removeprefix("task="), application.config_dirs).task
+        summary = (inspect.getdoc(task.function) or "").partition("\n")[0]
+        print(
+            f"{task.name}: {summary} (timer={task.timer})" if summary else f"{task.name} (timer={task.timer})"
+        )
+        for axis in task.axes.values():
+            setting = axis.name if axis.default is REQUIRED else f"{axis.name}={axis.default}"
+            print(f"  {setting:<22} {_values(axis)}")
+        print()
+    print("experiments:")
+    for name in application.options("experiment"):
+        print(f"  {name}")
+    return 0
+
+
+def _values(axis: Axis) -> str:
+    if axis.choices:
+        values = ", ".join(map(str, axis.choices))
+    elif axis.allowed:
+        values = axis.range_in_words
+    else:
+        values = "a dtype" if axis.is_dtype else axis.kind
+    return f"{values} (required)" if axis.default is REQUIRED else values

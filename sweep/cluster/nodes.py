@@ -1,0 +1,44 @@
+"""What the driver knows of the nodes: their capacity, and which of them are of no use. Without Ray."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Unused(Enum):
+    """Why a GPU, or a whole node, gets no work."""
+
+    BROKEN = auto()
+    OTHER_MODEL = auto()
+    FINISHED = auto()  # its lane is empty while others are not
+
+
+@dataclass
+class Nodes:
+    capacity: dict[str, int] = field(default_factory=dict)  # the actors that each live node can hold
+    set_aside: dict[str, Unused] = field(default_factory=dict)
+    seen_gpus: dict[str, set[str]] = field(default_factory=dict)
+    failed_starts: Counter[str] = field(default_factory=Counter)  # in a row
+
+    def update(self, capacity: Mapping[str, int]) -> None:
+        self.capacity = {node: count for node, count in capacity.items() if count}
+        self.set_aside = {node: why for node, why in self.set_aside.items() if node in self.capacity}
+
+    @property
+    def usable_capacity(self) -> int:
+        return sum(count for node, count in self.capacity.items() if node not in self.set_aside)
+
+    @property
+    def unseen_gpus(self) -> int:
+        usable = (node for node in self.capacity if node not in self.set_aside)
+        return sum(max(0, self.capacity[node] - len(self.seen_gpus.get(node, ()))) for node in usable)
+
+    @property
+    def all_broken(self) -> bool:
+        return bool(self.capacity) and all(
+            self.set_aside.get(node) is Unused.BROKEN for node in self.capacity
+        )
+
+    def reopen_finished(self) -> None:
+        self.set_aside = {node: why for node, why in self.set_aside.items() if why is not Unused.FINISHED}

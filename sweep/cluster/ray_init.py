@@ -1,0 +1,18 @@
+"""`ray.init` without its side effects on the driver."""
+
+import logging
+import warnings
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants, utils
+
+
+def quiet_init(address: str, **options: Any) -> None:
+    with (
+        patch.object(utils, "set_sigterm_handler", lambda handler: None),  # ours saves the results first
+        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # it uploads the working folder
+        warnings.catch_warnings(action="ignore"),
+    ):
+        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)

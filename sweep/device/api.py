@@ -1,0 +1,67 @@
+"""The `Device` that a task receives."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sweep.case import Skip
+from sweep.device.backend import Backend, Properties
+from sweep.device.cache import InputCache
+from sweep.device.cuda_source import prepare
+from sweep.numbers import format_bytes
+
+T = TypeVar("T")
+
+
+class Device:
+    """Made by sweep, for one point.
+
+    kind: "cuda" or "cpu". xp: CuPy or NumPy to match. seed: the sweep's, for data. properties: the card's.
+    """
+
+    def __init__(self, backend: Backend, cache: InputCache, scope: Hashable, seed: int) -> None:
+        self.kind: str = backend.kind
+        self.xp: Any = backend.xp
+        self.seed: int = seed
+        self.properties: Properties = backend.properties
+        self._backend = backend
+        self._cache = cache
+        self._scope = scope
+
+    def kernel(
+        self,
+        source: str | Path,
+        name: str,
+        *,
+        defines: Mapping[str, object] | None = None,
+        options: Sequence[str] = (),
+    ) -> Any:
+        """A compiled `cupy.RawKernel`, from CUDA text or the Path of a file. Skips the point on the CPU.
+
+        `defines` become macros; an `np.dtype` among them becomes its C type.
+        """
+        if isinstance(source, str) and source.endswith(".cu") and "\n" not in source:
+            raise TypeError(f"a str is CUDA text; for a file, pass Path(__file__).parent / {source!r}")
+        return _compile(self._backend, name, *prepare(source, defines or {}, options))
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, or what it gave an earlier point of this task with the same key. Do not change it."""
+        return self._cache.get((self._scope, self.seed, key), make)
+
+    def require_memory(self, needed_bytes: int) -> None:
+        """Skip the point if the device can never hold that much, and fail it if that much is not free."""
+        if needed_bytes <= self._backend.free_bytes():
+            return
+        self._cache.clear()
+        free = self._backend.free_bytes()
+        shortage = f"it needs {format_bytes(needed_bytes)} of memory and {format_bytes(free)} are free"
+        if needed_bytes > self.properties.memory_bytes:
+            raise Skip(f"{shortage}; use a smaller size")
+        if needed_bytes > free:
+            raise MemoryError(f"{shortage}; use a smaller size, or end what else holds the memory")
+
+
+@functools.lru_cache(maxsize=1024)
+def _compile(backend: Backend, name: str, source: str, options: tuple[str, ...]) -> Any:
+    return backend.compile(source, name, options)

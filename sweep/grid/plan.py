@@ -1,0 +1,188 @@
+"""From a command line to checked points. Nothing is started here."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from sweep.axes import Axis
+from sweep.definition import TIMERS
+from sweep.errors import UsageError, suggest
+from sweep.grid.application import Application
+from sweep.grid.arguments import split_override
+from sweep.grid.block import Block
+from sweep.grid.scope import Keys, Scope, grids_of, referenced_keys
+from sweep.grid.settings import READERS, RUN_READERS, RunSettings, read_setting, run_settings
+from sweep.grid.values import MOST_POINTS, has_thousands, too_many_points
+from sweep.grid.where import Where
+from sweep.point import Method, Point, digest
+from sweep.taskfile.lookup import FoundTask, find_task
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: list[Point]  # in grid order
+    tasks: dict[str, FoundTask]
+    settings: RunSettings
+    config_yaml: str
+
+    @property
+    def axes(self) -> dict[str, list[Axis]]:
+        return _axes_by_name(self.tasks)
+
+
+def make_plan(application: Application) -> Plan:
+    compositions = application.compose()
+    first = compositions[0]
+    grids = [grid for composition in compositions for grid in grids_of(composition)]
+    specs = [_task_specs(grid) for grid in grids]
+    names, tasks = _find_tasks([spec for of_grid in specs for spec in of_grid], application.config_dirs)
+    axes = _axes_by_name(tasks)
+    _refuse_unknown_keys(grids, axes, tasks)
+    if first.lists and not (application.flags.multirun or first.is_multirun):
+        raise UsageError(f"{first.lists[0]} has several values; add -m to sweep over them")
+    blocks = [
+        Block(name, tasks[name].task, grid, list(first.typed))
+        for grid, of_grid in zip(grids, specs, strict=True)
+        for name in dict.fromkeys(names[spec] for spec in of_grid)
+    ]
+    if (count := sum(block.count() for block in blocks)) > MOST_POINTS:
+        raise too_many_points(count)
+    plan = Plan(_points(blocks, axes, list(tasks)), tasks, _run_settings(blocks), _as_yaml(blocks))
+    _warn_of_thousands(application.flags.overrides, axes)
+    return plan
+
+
+def _task_specs(grid: Keys) -> list[str]:
+    if not grid.get("task"):
+        raise UsageError("no task is named; give task=NAME, or put `sweep` first in the config's defaults")
+    return [read_setting("task", spec) for spec in Scope(grid, []).resolve_early("task")]
+
+
+def _find_tasks(specs: Sequence[str], folders: Sequence[Path]) -> tuple[dict[str, str], dict[str, FoundTask]]:
+    """Each spec's name in the results, and each name's task. Two tasks of one name go by their specs."""
+    found = {spec: find_task(spec, folders) for spec in dict.fromkeys(specs)}
+    first_spec: dict[str, dict[tuple[str, str], str]] = {}
+    for spec, task in found.items():
+        first_spec.setdefault(task.task.name, {}).setdefault(
+            (task.bundle["entry"], task.bundle["attribute"]), spec
+        )
+    names = {}
+    for spec, task in found.items():
+        namesakes = first_spec[task.task.name]
+        names[spec] = (
+            task.task.name
+            if len(namesakes) == 1
+            else namesakes[task.bundle["entry"], task.bundle["attribute"]]
+        )
+    return names, {names[spec]: task for spec, task in found.items()}
+
+
+def _axes_by_name(tasks: Mapping[str, FoundTask]) -> dict[str, list[Axis]]:
+    axes: dict[str, list[Axis]] = {}
+    for found in tasks.values():
+        for name, axis in found.task.axes.items():
+            axes.setdefault(name, []).append(axis)
+    return axes
+
+
+def _refuse_unknown_keys(
+    grids: Sequence[Keys], axes: Mapping[str, object], tasks: Mapping[str, object]
+) -> None:
+    """A key that some interpolation refers to is the user's own variable."""
+    referenced = {name for grid in grids for name in referenced_keys(grid)}
+    for key in (key for grid in grids for key in grid):
+        if key in READERS or key in axes or (key.partition(".")[0] in referenced - {"stop", "cluster"}):
+            continue
+        settings = [*READERS, "experiment", "stop"]
+        remedy = suggest(key, [*axes, *settings])
+        if remedy.startswith("choose"):
+            nested = [setting for setting in settings if setting.endswith(f".{key}")]
+            remedy = f"did you mean '{nested[0]}'?" if nested else f"the axes are {', '.join(axes) or 'none'}"
+        raise UsageError(
+            f"unknown key '{key}', neither a setting nor an axis of {', '.join(tasks)}; {remedy}"
+        )
+
+
+def _run_settings(blocks: Sequence[Block]) -> RunSettings:
+    values = {}
+    for key in RUN_READERS:
+        values[key], *others = {block.single_setting(key) for block in blocks}
+        if others:
+            raise UsageError(f"{key} differs between the run's grids or tasks; give one value for all")
+    return run_settings(values)
+
+
+def _points(
+    blocks: Sequence[Block], axes: Mapping[str, list[Axis]], task_names: Sequence[str]
+) -> list[Point]:
+    words = {"task": task_names, "timer": TIMERS}
+    filterable = {
+        **axes,
+        **{key: [Axis(key, "text", choices={w: w for w in ws})] for key, ws in words.items()},
+    }
+    alike: dict[str, dict[str, Point]] = {}  # by id, then by settings
+    for block in blocks:
+        methods = block.methods()
+        where = Where(text, filterable) if (text := block.single_setting("where")) else None
+        for values, timer in block.points(axes):
+            if where is None or where.keeps({**values, "task": block.name, "timer": timer}):
+                point_id = digest([block.name, values, timer])
+                for method in methods:
+                    point = Point(point_id, block.name, values, timer, method)
+                    alike.setdefault(point_id, {}).setdefault(method.settings_hash, point)
+    if not alike:
+        raise UsageError("the grid is empty, as `where` keeps no point; loosen it or widen the axes")
+    return [point for points in alike.values() for point in _told_apart(list(points.values()))]
+
+
+def _told_apart(points: list[Point]) -> list[Point]:
+    """Points that differ only in their method would otherwise take each other's place in the results."""
+    if len(points) == 1:
+        return points
+    settings = [_method_settings(point.method) for point in points]
+    is_one_rule = len({of_point["stop"] for of_point in settings}) == 1
+    variants = []
+    for point, own in zip(points, settings, strict=True):
+        peers = [other for other in settings if is_one_rule or other["stop"] == own["stop"]]
+        differing = [key for key in own if any(other[key] != own[key] for other in peers)]
+        variant = " ".join(
+            f"{key}={own[key]}" for key in (differing if is_one_rule else ["stop", *differing])
+        )
+        variants.append(dataclasses.replace(point, id=digest([point.id, variant]), variant=variant))
+    return variants
+
+
+def _method_settings(method: Method) -> dict[str, Any]:
+    stop = {"stop" if key == "name" else f"stop.{key}": value for key, value in method.stop.items()}
+    return {**stop, "verify": method.verify, "seed": method.seed}
+
+
+def _as_yaml(blocks: Sequence[Block]) -> str:
+    """What all grids share at the top, and the rest under `grids`."""
+    described = [block.resolved() for block in blocks]
+    shared = {
+        key: value for key, value in described[0].items() if all(d.get(key, ()) == value for d in described)
+    }
+    grids = [{key: value for key, value in one.items() if key not in shared} for one in described]
+    config = OmegaConf.create()
+    for key, value in (shared | ({"grids": grids} if any(grids) else {})).items():
+        OmegaConf.update(config, key, value)
+    return OmegaConf.to_yaml(config)
+
+
+def _warn_of_thousands(lines: Sequence[str], axes: Mapping[str, list[Axis]]) -> None:
+    """n=177,777,777 may be meant as one size. With a group like 000 it is refused before it gets here."""
+    for _, key, text in map(split_override, lines):
+        defaults = [axis.default for axis in axes.get(key, ())]
+        is_large = any(isinstance(default, int) and default >= 1_000_000 for default in defaults)
+        if is_large and has_thousands(text) and text.count(",") >= 2:
+            log.warning(
+                "%s=%s is read as several values; for one, write %s", key, text, text.replace(",", "_")
+            )

@@ -1,0 +1,115 @@
+"""One grid's keys with their values, and the interpolations between them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
+
+from sweep.errors import UsageError, one_line
+from sweep.grid.sweeper import Composition
+from sweep.grid.values import declared_values
+
+Keys = dict[str, Sequence[Any]]
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*(\w+)")
+
+
+def grids_of(composition: Composition) -> list[Keys]:
+    """Each grid of the union. The command line goes before a grid, and a grid before the rest of its file."""
+    config = dict(composition.config)
+    entries = config.pop("grids", None) or [{}]
+    if "grids" in composition.typed or not (
+        isinstance(entries, list) and all(isinstance(e, dict) for e in entries)
+    ):
+        raise UsageError("grids must be a list of KEY: VALUES mappings, in an experiment's file")
+    typed = {key: values for key, values in composition.typed.items() if not isinstance(values[0], dict)}
+    shared = _declared({key: value for key, value in config.items() if key not in typed})
+    grids = [_declared(entry) for entry in entries]
+    # Where grids name their tasks, `task=` picks among them rather than running each on every task.
+    asked = {str(name).casefold() for name in typed.get("task", ())}
+    picked = [[name for name in grid.get("task", ()) if str(name).casefold() in asked] for grid in grids]
+    if asked and asked == {str(name).casefold() for names in picked for name in names}:
+        return [
+            shared | grid | typed | {"task": names}
+            for grid, names in zip(grids, picked, strict=True)
+            if names
+        ]
+    return [shared | grid | typed for grid in grids]
+
+
+def _declared(config: Mapping[Any, Any], prefix: str = "") -> Keys:
+    keys: Keys = {}
+    for name, value in config.items():
+        key = f"{prefix}{name}"
+        if key in ("stop", "experiment") and not isinstance(value, dict):
+            raise UsageError(
+                f"{key} is a config group; choose it under `defaults:` with `- override /{key}: {value}`"
+            )
+        keys |= _declared(value, f"{key}.") if isinstance(value, dict) else {key: declared_values(key, value)}
+    return keys
+
+
+def is_interpolation(value: object) -> bool:
+    return isinstance(value, str) and "${" in value
+
+
+def has_interpolation(values: Sequence[Any]) -> bool:
+    return not isinstance(values, range) and any(map(is_interpolation, values))
+
+
+def referenced_keys(keys: Keys) -> Iterator[str]:
+    for values in filter(has_interpolation, keys.values()):
+        yield from (name for value in filter(is_interpolation, values) for name in _REFERENCE.findall(value))
+
+
+class Scope:
+    """`varying` keys have a value only within a point; other lists are there to be referred to whole."""
+
+    def __init__(self, keys: Keys, varying: Sequence[str]) -> None:
+        self._keys = keys
+        self._varying = varying
+        self._config: DictConfig | None = None
+
+    def resolve_early(self, key: str) -> Sequence[Any]:
+        """The key's values, with the interpolations that do not depend on the point resolved."""
+        values = self._keys[key]
+        if not has_interpolation(values):
+            return values
+        resolved = []
+        for value in values:
+            result = self._resolve(key, value) if is_interpolation(value) else value
+            resolved += [value] if result is MISSING else result if isinstance(result, list) else [result]
+        return resolved
+
+    def resolve_point(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        config = self._built()
+        for key in self._varying:
+            OmegaConf.update(config, key, point.get(key, MISSING))
+        resolved = {key: self._resolve(key, value) for key, value in point.items() if is_interpolation(value)}
+        for key, value in resolved.items():
+            if value is MISSING:
+                raise UsageError(
+                    f"{key}={point[key]} refers to a key that is no axis of its task; give a value"
+                )
+        return {**point, **resolved}
+
+    def _built(self) -> DictConfig:
+        if self._config is None:
+            self._config = OmegaConf.create()
+            for key, values in self._keys.items():
+                value = MISSING if key in self._varying else values[0] if len(values) == 1 else list(values)
+                OmegaConf.update(self._config, key, value)
+        return self._config
+
+    def _resolve(self, key: str, text: str) -> Any:
+        try:
+            config = self._built()
+            config["_probe"] = text
+            value = config["_probe"]
+            return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        except InterpolationToMissingValueError:
+            return MISSING
+        except OmegaConfBaseException as error:
+            cause = one_line(str(error).partition("\n")[0])
+            raise UsageError(f"{key}={text} does not resolve: {cause}; refer to a key that exists") from error

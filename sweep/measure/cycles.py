@@ -1,0 +1,90 @@
+"""The latency of a device function, read from the SM's clock inside a kernel."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from sweep.case import Case, Metrics, Skip
+from sweep.device.api import Device
+from sweep.device.cuda_source import read_source
+
+KERNEL = "sweep_time_function"
+MOST_THREADS = 1024
+
+
+def harness(source: str | Path) -> str:
+    text = read_source(source) if isinstance(source, Path) else source
+    return f"{text}\n{read_source(Path(__file__).with_suffix('.cu'))}"
+
+
+def time_device_function(
+    device: Device,
+    source: str | Path,
+    name: str,
+    *,
+    inputs: npt.NDArray[Any],
+    expected: npt.NDArray[Any],
+    defines: Mapping[str, object] | None = None,
+    rtol: float | None = None,
+) -> Case:
+    """A case that counts the cycles of one call of the `__device__` function `name`, in `source`.
+
+    One block runs, with a thread for each of `inputs`. The dtypes of `inputs` and `expected` are the
+    function's argument and result types. The row gains `cycles_*` and `active_threads`.
+    """
+    stopwatch = device._backend.stopwatch
+    if stopwatch is None:
+        raise Skip("cycles are read from a GPU's clock, and device=cpu has none")
+    inputs, expected = np.ravel(inputs), np.ravel(expected)
+    threads = len(inputs)
+    if not 1 <= threads <= MOST_THREADS:
+        raise ValueError(f"there are {threads} inputs; give one for each thread, from 1 to {MOST_THREADS}")
+    types = {"SWEEP_FUNCTION": name, "SWEEP_IN": inputs.dtype, "SWEEP_OUT": expected.dtype}
+    options = [f"-I{source.parent.absolute()}"] if isinstance(source, Path) else []
+    kernel = device.kernel(harness(source), KERNEL, defines={**(defines or {}), **types}, options=options)
+    if threads > kernel.max_threads_per_block:
+        raise Skip(
+            f"{name} takes so many registers that a block holds {kernel.max_threads_per_block} threads"
+        )
+    xp = device.xp
+    arguments, results = xp.asarray(inputs), xp.empty(threads, expected.dtype)
+    report = xp.empty((threads, 4), np.int64)
+    tally = _Tally(threads)
+
+    def launch(iterations: int = 1) -> None:
+        kernel((1,), (threads,), (arguments, results, report, np.int32(iterations), np.uint32(0)))
+
+    def measure(iterations: int) -> float:
+        launch(iterations)
+        return max(tally.add(report.get(), iterations), 0.0) / stopwatch.clock_hz()
+
+    return Case(launch, output=results, expected=expected, rtol=rtol, measure=measure, metrics=tally.metrics)
+
+
+class _Tally:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._calls = self._sum = self._squares = 0
+        self._least, self._most = 2**31, -(2**31)
+
+    def add(self, report: npt.NDArray[np.int64], iterations: int) -> float:
+        """Returns this report's mean cycles."""
+        sums, squares, least, most = report.T.tolist()
+        self._calls += iterations * self._threads
+        self._sum += sum(sums)
+        self._squares += sum(squares)
+        self._least, self._most = min(self._least, *least), max(self._most, *most)
+        return float(sum(sums) / (iterations * self._threads))
+
+    def metrics(self) -> Metrics:
+        return {
+            "cycles_mean": self._sum / self._calls,
+            "cycles_min": self._least,
+            "cycles_max": self._most,
+            "cycles_stddev": math.sqrt(self._calls * self._squares - self._sum**2) / self._calls,
+            "active_threads": self._threads,
+        }

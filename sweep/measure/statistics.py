@@ -1,0 +1,76 @@
+"""Summaries of samples. They assume no distribution, since timings have a floor and a long tail."""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from sweep.columns import Row
+
+MOST_STORED_SAMPLES = 1000
+DRIFT_LIMIT = 0.01
+FEWEST_FOR_DRIFT = 12
+
+
+@functools.cache
+def _lower_rank(count: int) -> int:
+    """The index of the sorted sample below which the true median lies at most 2.5% of the time."""
+    if count > MOST_STORED_SAMPLES:
+        return math.floor((count - 1.96 * math.sqrt(count)) / 2) - 1
+    rank, ways, outcomes = 0, count, 1 + count
+    while 40 * outcomes <= 2**count:
+        rank += 1
+        ways = ways * (count - rank) // (rank + 1)
+        outcomes += ways
+    return rank
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
+    """Low end, median, high end. With fewer than six samples it is their range, and covers under 95%."""
+    ordered = sorted(samples)
+    rank = _lower_rank(len(ordered))
+    return ordered[rank], statistics.median(ordered), ordered[-1 - rank]
+
+
+def relative_width(samples: Sequence[float]) -> float:
+    """How far the interval's farther end is from the median, as a share of it."""
+    low, median, high = median_interval(samples)
+    reach = max(median - low, high - median)
+    if median > 0:
+        return reach / median
+    return math.inf if reach else 0.0
+
+
+def has_drift(samples: Sequence[float]) -> bool:
+    """Whether the last third differs from the first by more than both their noise and DRIFT_LIMIT."""
+    if len(samples) < FEWEST_FOR_DRIFT:
+        return False
+    third = len(samples) // 3
+    thirds = (median_interval(samples[:third]), median_interval(samples[-third:]))
+    (_, faster, faster_high), (slower_low, slower, _) = sorted(thirds, key=lambda interval: interval[1])
+    return slower_low > faster_high and slower > faster * (1 + DRIFT_LIMIT)
+
+
+def summarize(samples: Sequence[float]) -> Row:
+    low, median, high = median_interval(samples)
+    values = np.asarray(samples)
+    return {
+        "median_s": median,
+        "mean_s": float(values.mean()),
+        "min_s": min(samples),
+        "max_s": max(samples),
+        "stddev_s": float(values.std(ddof=1)) if len(samples) > 1 else None,
+        "ci_low_s": low,
+        "ci_high_s": high,
+        "samples_s": _thinned(values),
+    }
+
+
+def _thinned(values: np.ndarray) -> list[float]:
+    """Evenly spaced by rank, so the extremes and the shape survive; still in the order taken."""
+    if len(values) > MOST_STORED_SAMPLES:
+        ranks = np.linspace(0, len(values) - 1, MOST_STORED_SAMPLES).round().astype(int)
+        values = values[np.sort(np.argsort(values)[ranks])]
+    return [float(value) for value in values]

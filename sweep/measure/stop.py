@@ -1,0 +1,169 @@
+"""Stop rules: when warmup is over, how many runs a sample holds, and when there are samples enough.
+
+Each rule's settings and their defaults are in conf/stop/.
+"""
+
+import abc
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweep.measure.statistics import MOST_STORED_SAMPLES, relative_width
+
+SCALED = 0  # as a batch size: as many runs as make a sample long enough to time
+
+
+@dataclass
+class Progress:
+    """Of the warmup, or of the sampling. Both times are the wall's, so they count resets and flushes."""
+
+    samples: list[float] = field(default_factory=list)  # seconds for one run
+    batches: list[int] = field(default_factory=list)  # the runs in each sample
+    phase_s: float = 0.0
+    total_s: float = 0.0  # since the warmup began
+
+
+class Rule(abc.ABC):
+    @property
+    def noise_limit(self) -> float:
+        """The interval's relative width above which the result is `noisy`."""
+        return 0.05
+
+    @property
+    def sample_s(self) -> float:
+        """How long a scaled batch should take, where the timer asks for less."""
+        return 0.0
+
+    @abc.abstractmethod
+    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool: ...
+
+    @abc.abstractmethod
+    def next_batch(self, progress: Progress) -> int: ...
+
+    @abc.abstractmethod
+    def stop_reason(self, progress: Progress) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Precision(Rule):
+    tolerance: float
+    min_samples: int
+    min_time: float
+    max_time: float
+    warmup_time: float
+
+    SETTLED_WITHIN = 0.01
+    FEWEST_AT_CAP = 3
+    FEWEST_TO_JUDGE_NOISE = 40
+
+    @property
+    def noise_limit(self) -> float:
+        return self.tolerance
+
+    @property
+    def sample_s(self) -> float:
+        return max(1e-3, 2 * self.min_time / MOST_STORED_SAMPLES)
+
+    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool:
+        """A slow start looks as steady as the real thing, so an idle card gets `warmup_time` regardless."""
+        if warmup.phase_s >= self.max_time / 2:
+            return True
+        if len(warmup.samples) < 4 or (not card_was_busy and warmup.phase_s < self.warmup_time):
+            return False
+        return min(warmup.samples[-2:]) >= min(warmup.samples[-4:-2]) * (1 - self.SETTLED_WITHIN)
+
+    def next_batch(self, progress: Progress) -> int:
+        return SCALED
+
+    def stop_reason(self, progress: Progress) -> str | None:
+        count = len(progress.samples)
+        if count >= self.min_samples and progress.phase_s >= self.min_time:
+            width = relative_width(progress.samples)
+            if width <= self.tolerance:
+                return "precise"
+            # The interval narrows with the root of the count; give up when that cannot be enough.
+            needed_s = progress.phase_s * (width / self.tolerance) ** 2
+            if count >= self.FEWEST_TO_JUDGE_NOISE and needed_s > self.max_time:
+                return "noisy"
+        if progress.total_s >= self.max_time and count >= min(self.FEWEST_AT_CAP, self.min_samples):
+            return "max_time"
+        return None
+
+
+@dataclass(frozen=True)
+class _FixedWarmups(Rule):
+    warmups: int
+
+    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool:
+        return len(warmup.samples) >= self.warmups
+
+
+@dataclass(frozen=True)
+class Time(_FixedWarmups):
+    min_samples: int
+    min_time: float
+    batch: int
+
+    @property
+    def sample_s(self) -> float:
+        return 2 * self.min_time / MOST_STORED_SAMPLES
+
+    def next_batch(self, progress: Progress) -> int:
+        return self.batch
+
+    def stop_reason(self, progress: Progress) -> str | None:
+        enough = len(progress.samples) >= self.min_samples and progress.phase_s >= self.min_time
+        return "time" if enough else None
+
+
+@dataclass(frozen=True)
+class Count(_FixedWarmups):
+    samples: int
+    batch: int
+
+    def next_batch(self, progress: Progress) -> int:
+        return self.batch
+
+    def stop_reason(self, progress: Progress) -> str | None:
+        return "count" if len(progress.samples) >= self.samples else None
+
+
+@dataclass(frozen=True)
+class Converge(_FixedWarmups):
+    tolerance: float
+    growth: float
+    min_samples: int
+    max_samples: int
+    max_iterations: int
+    max_time: float
+
+    def next_batch(self, progress: Progress) -> int:
+        if not progress.batches:
+            return 1
+        grown = math.ceil(round(progress.batches[-1] * self.growth, 9))
+        return min(grown, self.max_iterations - sum(progress.batches))
+
+    def stop_reason(self, progress: Progress) -> str | None:
+        samples, batches = progress.samples, progress.batches
+        if len(samples) >= max(self.min_samples, 2):
+            before, now = _running_mean(samples[:-1], batches[:-1]), _running_mean(samples, batches)
+            if now == before or abs(now - before) < self.tolerance * before:
+                return "converged"
+        if len(samples) >= self.max_samples:
+            return "max_samples"
+        if sum(batches) >= self.max_iterations:
+            return "max_iterations"
+        return "max_time" if progress.phase_s >= self.max_time else None
+
+
+def _running_mean(samples: list[float], batches: list[int]) -> float:
+    return sum(seconds * runs for seconds, runs in zip(samples, batches, strict=True)) / sum(batches)
+
+
+RULES: dict[str, Any] = {"precision": Precision, "time": Time, "count": Count, "converge": Converge}
+
+
+def make_rule(settings: Mapping[str, Any]) -> Rule:
+    rule: Rule = RULES[settings["name"]](**{key: value for key, value in settings.items() if key != "name"})
+    return rule

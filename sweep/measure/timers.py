@@ -1,0 +1,144 @@
+"""Timers. Each does a batch of runs and says what one took."""
+
+import abc
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sweep.case import Case
+from sweep.device.backend import Backend
+from sweep.measure.sampling import Reading
+
+if TYPE_CHECKING:
+    from sweep.measure.replay import Replay
+
+Clock = Callable[[], float]
+EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them
+
+
+class Timer(abc.ABC):
+    name: str
+    shortest_sample_s = 0.0
+    uses_device_clock = False
+
+    def __init__(self, case: Case, backend: Backend, clock: Clock) -> None:
+        self.case = case
+        self.backend = backend
+        self.clock = clock
+        self.returned: Any = None  # by the last run
+
+    @abc.abstractmethod
+    def read(self, batch: int) -> Reading: ...
+
+    def warnings(self, median_s: float, batch: float) -> list[str]:
+        return []
+
+    def _reset(self) -> None:
+        if self.case.reset:
+            self.case.reset()
+        self.backend.synchronize()
+
+
+class WallTimer(Timer):
+    """The host's clock, from the call until the device is idle and the result fetched."""
+
+    name = "wall"
+    shortest_sample_s = 50e-6
+    LAUNCH_BOUND_BELOW_S = 20e-6
+
+    def read(self, batch: int) -> Reading:
+        began = self.clock()
+        if self.case.reset:
+            timed_s = sum(self._time(1) for _ in range(batch))
+            return Reading(timed_s / batch, self.clock() - began)
+        timed_s = self._time(batch)
+        return Reading(timed_s / batch, timed_s)
+
+    def _time(self, runs: int) -> float:
+        run, fetch, synchronize = self.case.run, self.case.fetch, self.backend.synchronize
+        returned = self.returned = None
+        self._reset()
+        start = self.clock()
+        for _ in range(runs):
+            returned = run()
+            if fetch:
+                fetch(returned)
+            synchronize()
+        seconds = self.clock() - start
+        self.returned = returned
+        return seconds
+
+    def warnings(self, median_s: float, batch: float) -> list[str]:
+        is_kernel_time = self.backend.kind == "cuda" and self.case.device_memory
+        return ["launch_bound"] if is_kernel_time and median_s < self.LAUNCH_BOUND_BELOW_S else []
+
+
+class SelfTimer(Timer):
+    """The task's own `measure`."""
+
+    name = "self"
+
+    def read(self, batch: int) -> Reading:
+        assert self.case.measure
+        self._reset()
+        began = self.clock()
+        seconds = float(self.case.measure(batch))
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"measure returned {seconds}; return the seconds for one run, zero or more")
+        self.backend.synchronize()
+        return Reading(seconds, self.clock() - began)
+
+
+class _DeviceTimer(Timer):
+    """CUDA events around work that was queued while the stream was held, so no launch is waited for."""
+
+    uses_device_clock = True
+
+    def __init__(self, case: Case, backend: Backend, clock: Clock, replay: "Replay") -> None:
+        super().__init__(case, backend, clock)
+        self.replay = replay
+
+    def warnings(self, median_s: float, batch: float) -> list[str]:
+        return ["launch_bound"] if median_s < max(self.replay.launch_s, 2 * EVENT_OVERHEAD_S) else []
+
+    def _read_singly(self, batch: int, flush: bool) -> Reading:
+        began = self.clock()
+        timed_s = 0.0
+        for _ in range(batch):
+            self._reset()
+            if flush:
+                self.replay.stopwatch.flush_l2()
+                self.backend.synchronize()
+            seconds, self.returned = self.replay.time_one()
+            timed_s += seconds
+        return Reading(timed_s / batch, self.clock() - began)
+
+
+class HotTimer(_DeviceTimer):
+    """Runs back to back from a graph. A reset cannot go between those untimed, so then each is timed alone."""
+
+    name = "hot"
+    shortest_sample_s = 3e-3
+
+    def read(self, batch: int) -> Reading:
+        if self.case.reset:
+            return self._read_singly(batch, flush=False)
+        timed_s, self.returned = self.replay.time_batch(batch)
+        return Reading(timed_s / batch, timed_s)
+
+    def warnings(self, median_s: float, batch: float) -> list[str]:
+        between_events_s = median_s if self.case.reset else median_s * batch
+        unbatched = ["unbatched"] if 0.01 * between_events_s < EVENT_OVERHEAD_S else []
+        return super().warnings(median_s, batch) + unbatched
+
+
+class ColdTimer(_DeviceTimer):
+    """Each run alone, after the L2 cache was overwritten."""
+
+    name = "cold"
+
+    def read(self, batch: int) -> Reading:
+        return self._read_singly(batch, flush=True)
+
+
+DEVICE_TIMERS: dict[str, type[_DeviceTimer]] = {"hot": HotTimer, "cold": ColdTimer}

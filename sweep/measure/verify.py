@@ -1,0 +1,129 @@
+"""Checking a case's output, and spoiling it first so that only real work can pass."""
+
+from typing import Any
+
+import numpy as np
+
+from sweep.case import Case
+
+DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
+HOST_LIMIT = 1 << 16  # smaller device arrays are handled by NumPy, which has no kernels to compile
+CHUNK = 1 << 26  # bounds the temporaries of a comparison
+
+
+class WrongOutputError(Exception):
+    """The message has the got and expected values."""
+
+
+class Checker:
+    def __init__(self, case: Case, xp: Any) -> None:
+        self._case = case
+        self._xp = xp
+        self._expected = [self._array(value) for value in _parts(case.expected)]
+        outputs = [] if case.output is None else _parts(case.output)
+        # A plain number was fixed before `run` was ever called, so its being right shows nothing.
+        self.sees_the_run = not any(np.isscalar(output) for output in outputs)
+        for output in map(self._array, outputs):
+            for expected in self._expected:
+                space = self._space(output)
+                if space is self._space(expected) and _overlap(space, output, expected):
+                    raise ValueError("expected is the same memory as output; compute it apart, on the host")
+
+    def spoil(self, returned: Any) -> None:
+        """Overwrite the output with values that cannot pass. An in-place kernel's output is its input."""
+        if self._case.reset or (self._case.output is None and returned is None):
+            return
+        for _, output, expected in self._pairs(returned):
+            if self._space(output) is not np and output.size <= HOST_LIMIT and output.flags.c_contiguous:
+                output.set(_spoiled(np, np.empty(output.shape, output.dtype), self._on_host(expected)))
+            elif self._space(output) is not np or output.flags.writeable:
+                _spoiled(self._space(output), output, self._beside(output, expected))
+
+    def check(self, returned: Any, when: str) -> None:
+        for label, output, expected in self._pairs(returned):
+            if output.size <= HOST_LIMIT:
+                output = self._on_host(output)
+            if difference := self._difference(output, self._beside(output, expected)):
+                raise WrongOutputError(f"wrong {label} {when}: {difference}")
+
+    def _pairs(self, returned: Any) -> list[tuple[str, Any, Any]]:
+        given = returned if self._case.output is None else self._case.output
+        if given is None:
+            raise ValueError(
+                "the case has expected= but nothing to compare; give output=, or return it from run"
+            )
+        outputs = [self._array(output) for output in _parts(given)]
+        if len(outputs) != len(self._expected):
+            raise WrongOutputError(f"got {len(outputs)} outputs, expected {len(self._expected)}")
+        pairs = []
+        for index, (output, expected) in enumerate(zip(outputs, self._expected, strict=True)):
+            if expected.size == 1 and (output.size == 1 or expected.ndim == 0):
+                expected = expected.reshape(())
+            elif output.shape != expected.shape:
+                raise WrongOutputError(f"got an output of shape {output.shape}, expected {expected.shape}")
+            elif output.size > HOST_LIMIT:  # moved once, not for every check
+                expected = self._expected[index] = self._beside(output, expected)
+            pairs.append(("output" if len(outputs) == 1 else f"output {index}", output, expected))
+        return pairs
+
+    def _difference(self, output: Any, expected: Any) -> str | None:
+        xp = self._space(output)
+        got_flat = output.reshape(-1)
+        expected_flat = xp.broadcast_to(expected, output.shape).reshape(-1)
+        wrong, first = 0, None
+        for start in range(0, output.size, CHUNK):
+            agrees = self._agrees(xp, got_flat[start : start + CHUNK], expected_flat[start : start + CHUNK])
+            if agrees is not True and not agrees.all():
+                wrong += agrees.size - int(xp.count_nonzero(agrees))
+                first = start + int(agrees.argmin()) if first is None else first
+        if first is None:
+            return None
+        values = f"got {got_flat[first].item()!r}, expected {expected_flat[first].item()!r}"
+        return values if output.size == 1 else f"{values} at index {first} ({wrong} of {output.size} differ)"
+
+    def _agrees(self, xp: Any, got: Any, expected: Any) -> Any:
+        equal = got == expected
+        if equal.all():
+            return True
+        if got.dtype.kind not in "fc":
+            return equal
+        wide = np.complex128 if "c" in (got.dtype.kind, expected.dtype.kind) else np.float64
+        rtol = self._case.rtol
+        if rtol is None:
+            rtol = DEFAULT_RTOL[min(np.finfo(got.dtype).bits // 8, 8)]
+        return xp.isclose(got.astype(wide), expected.astype(wide), rtol, self._case.atol, equal_nan=True)
+
+    def _array(self, value: Any) -> Any:
+        if isinstance(value, self._xp.ndarray):
+            return value
+        return (self._xp if hasattr(value, "__cuda_array_interface__") else np).asarray(value)
+
+    def _space(self, array: Any) -> Any:
+        return np if isinstance(array, np.ndarray) else self._xp
+
+    def _on_host(self, array: Any) -> Any:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def _beside(self, output: Any, expected: Any) -> Any:
+        return self._on_host(expected) if self._space(output) is np else self._xp.asarray(expected)
+
+
+def _parts(value: Any) -> list[Any]:
+    is_several = isinstance(value, tuple) or (
+        isinstance(value, list) and any(np.ndim(part) for part in value)
+    )
+    return list(value) if is_several else [value]
+
+
+def _overlap(xp: Any, first: Any, second: Any) -> bool:
+    return bool(xp.may_share_memory(first, second) and xp.shares_memory(first, second))
+
+
+def _spoiled(xp: Any, output: Any, expected: Any) -> Any:
+    if output.dtype.kind in "fc":
+        output.fill(np.nan)
+        if expected.dtype.kind in "fc" and (is_nan := xp.isnan(expected)).any():
+            xp.copyto(output, 0, where=is_nan)
+    else:
+        xp.invert(expected.astype(output.dtype, copy=False), out=output)
+    return output

@@ -1,0 +1,55 @@
+"""Numbers as people type them: 1e6, 1_000_000, 2**20, 64KiB, 1M."""
+
+import re
+from fractions import Fraction
+
+_NUMBER = re.compile(
+    r"""(?P<sign>[-+]?) \s* (?P<digits>(\d[\d_]*\.?[\d_]*|\.\d+) (e[-+]?\d{1,3})?)
+    \s* ( (\*\*|\^) \s* (?P<power>-?\d{1,3}) | (?P<prefix>[kmgt])? (?P<binary>(?<=[kmgt])i)? b? )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def read_number(value: object) -> Fraction:
+    """The exact value. K, M, G and T are powers of 1000; Ki, Mi, Gi and Ti of 1024."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        return Fraction(value)
+    text = str(value).strip()
+    try:
+        if re.fullmatch(r"0x[\da-f_]+", text, re.IGNORECASE):
+            return Fraction(int(text, 16))
+        if match := _NUMBER.fullmatch(text):
+            number = Fraction(match["digits"]) ** int(match["power"] or 1)
+            if match["prefix"]:
+                number *= (1024 if match["binary"] else 1000) ** ("kmgt".index(match["prefix"].lower()) + 1)
+            return -number if match["sign"] == "-" else number
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError(f"'{text}' is not a number; write it like 4096, 1e6, 2**20, 1M or 64KiB")
+
+
+def read_whole(value: object) -> int:
+    number = read_number(value)
+    if number.denominator != 1:
+        raise ValueError(f"{value} is fractional; give a whole number")
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"{value} does not fit 64 bits; give a number below 2**63")
+    return int(number)
+
+
+def read_float(value: object) -> float:
+    try:
+        return float(read_number(value))
+    except OverflowError:
+        raise ValueError(f"{value} is too large; give a number below 1e308") from None
+
+
+def read_bool(value: object) -> bool:
+    word = str(value).strip().casefold()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f"'{value}' is neither true nor false; give one of the two")
+    return word in ("true", "yes", "on", "1")
+
+
+def format_bytes(count: int) -> str:
+    return f"{count:,} bytes ({count / 2**30:.2f} GiB)"

@@ -1,0 +1,95 @@
+"""A run's folder, held by one driver."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+
+from sweep.errors import UsageError
+from sweep.results import schema
+from sweep.results.files import UNFINISHED_SUFFIX, replacing, write_arrow
+from sweep.results.merge import PARTS, PLAN, RESULTS, plan_commands, read_plan
+
+_LOCK = ".lock"
+
+
+def new_folder(parent: Path) -> Path:
+    """Named by the time. Creating it is the test of its being free, so two runs never get the same."""
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = parent / (stamp if number == 1 else f"{stamp}_{number}")
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise _unwritable(parent, error) from error
+    return path
+
+
+def _unwritable(path: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"cannot write the run to {path}: {error.strerror}; give out= a folder that you can write"
+    )
+
+
+class RunFolder:
+    def __init__(self, path: Path, is_new: bool) -> None:
+        self.path = path
+        self.parts = path / PARTS
+        self._is_new = is_new
+        try:
+            if (path / RESULTS).exists() and not self.parts.is_dir():
+                raise UsageError(
+                    f"{path} has a {RESULTS} but no {PARTS}/, so it would be lost; give another out="
+                )
+            self._refuse_to_overwrite()
+            self.parts.mkdir(parents=True, exist_ok=True)
+            self._lock = filelock.FileLock(path / _LOCK, blocking=False)
+            self._lock.acquire()
+            for leftover in (
+                *path.glob(f".*{UNFINISHED_SUFFIX}"),
+                *self.parts.glob(f".*{UNFINISHED_SUFFIX}"),
+            ):
+                leftover.unlink()
+            (path / ".rayignore").write_text("*\n")  # keeps results out of `ray job submit --working-dir .`
+        except filelock.Timeout:
+            raise UsageError(
+                f"another sweep is writing to {path}; wait for it, or give another out="
+            ) from None
+        except OSError as error:
+            raise _unwritable(path, error) from error
+
+    def _refuse_to_overwrite(self) -> None:
+        for name in () if self.parts.is_dir() else ("config.yaml", "command.txt", "report.html"):
+            if (self.path / name).exists():
+                raise UsageError(f"{self.path} is not a run, and its {name} would be lost; give another out=")
+
+    def record_plan(
+        self, point_ids: Sequence[str], defaults: Mapping[str, Any], command: str, config_yaml: str
+    ) -> None:
+        """Points of earlier grids that this one lacks stay in front."""
+        earlier = read_plan(self.path)
+        now = set(point_ids)
+        order = [point_id for point_id in earlier["point_id"].to_pylist() if point_id not in now]
+        commands = [*(typed for typed in plan_commands(earlier) if typed != command), command]
+        plan = pa.table({"point_id": pa.array([*order, *point_ids], pa.string())})
+        notes = {"defaults": schema.axis_defaults(earlier) | dict(defaults), "commands": {"": commands}}
+        write_arrow(schema.annotate(plan, **notes), self.path / PLAN)
+        for name, text in (("config.yaml", config_yaml), ("command.txt", "\n".join(commands) + "\n")):
+            with replacing(self.path / name) as file:
+                file.write(os.fsencode(text))
+
+    def close(self) -> None:
+        """A folder made for a run that measured nothing is not left behind."""
+        self._lock.release()
+        if self._is_new and not any(self.parts.iterdir()):
+            shutil.rmtree(self.path)

@@ -1,0 +1,67 @@
+"""Importing a task's file with its helpers, which two tasks may well give the same name."""
+
+import os
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from sweep.point import digest
+
+
+class TaskModule:
+    """Its folders and helper modules are visible only inside `active()`."""
+
+    def __init__(self, path: Path, import_roots: Sequence[Path]) -> None:
+        self._roots = [str(root) for root in import_roots]
+        self._name = f"sweep_task_{digest(os.fsdecode(path))}"
+        self._module = types.ModuleType(self._name)
+        self._module.__file__ = str(path)
+        self._own = {self._name: self._module}
+        with self.active():
+            # Compiled afresh: a cached .pyc misses an edit made within a second of the last.
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(self._module))
+
+    @property
+    def names(self) -> dict[str, object]:
+        return vars(self._module)
+
+    @property
+    def import_roots(self) -> list[Path]:
+        """Those given, and any that the file put on `sys.path` itself."""
+        return [Path(root) for root in self._roots]
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(file) for module in self._own.values() if (file := getattr(module, "__file__", None))]
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer_path, outer_bytecode = list(sys.path), sys.dont_write_bytecode
+        hidden = {name: sys.modules[name] for name in self._own if name in sys.modules}
+        sys.path[:0] = self._roots
+        sys.dont_write_bytecode = True
+        sys.modules.update(self._own)
+        known = set(sys.modules)
+        try:
+            yield
+        finally:
+            added = [os.path.abspath(root) for root in sys.path if root not in (*outer_path, *self._roots)]
+            self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
+            self._own |= {
+                name: sys.modules[name] for name in sys.modules.keys() - known if self._is_own(name)
+            }
+            for name in self._own:
+                sys.modules.pop(name, None)
+            sys.modules.update(hidden)
+            sys.path[:], sys.dont_write_bytecode = outer_path, outer_bytecode
+
+    def _is_own(self, name: str) -> bool:
+        top = name.partition(".")[0]
+        attributes = getattr(sys.modules.get(top), "__dict__", {})
+        origin = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
+        if top == "sweep" or not isinstance(origin, str):
+            return False
+        place = Path(origin).parent if Path(origin).name == "__init__.py" else Path(origin)
+        return os.path.abspath(place.parent) in self._roots

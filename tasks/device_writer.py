@@ -1,0 +1,134 @@
+"""A file-like writer into device memory, through pinned staging buffers."""
+
+from typing import Any
+
+import numpy as np
+
+
+class _HostStage:
+    """A staging buffer for `device=cpu`, where the destination is a NumPy array."""
+
+    def __init__(self, destination: Any, size: int) -> None:
+        self._destination = destination
+        self.memory = memoryview(bytearray(size))
+
+    def send(self, offset: int, size: int) -> None:
+        self.send_direct(offset, self.memory[:size])
+
+    def send_direct(self, offset: int, data: memoryview) -> None:
+        self._destination[offset : offset + len(data)] = data
+
+    def wait(self) -> None:
+        """Host copies have arrived when they return."""
+
+
+class _PinnedStage:
+    def __init__(self, destination: Any, size: int, cupy: Any) -> None:
+        self._runtime = cupy.cuda.runtime
+        self._destination = destination.data.ptr
+        self._stream = cupy.cuda.get_current_stream()
+        self._sent = cupy.cuda.Event(disable_timing=True)
+        self._pinned = cupy.cuda.alloc_pinned_memory(max(size, 1))
+        self.memory = np.frombuffer(self._pinned, np.uint8, size).data
+
+    def send(self, offset: int, size: int) -> None:
+        kind = self._runtime.memcpyHostToDevice
+        self._runtime.memcpyAsync(self._destination + offset, self._pinned.ptr, size, kind, self._stream.ptr)
+        self._sent.record(self._stream)
+
+    def send_direct(self, offset: int, data: memoryview) -> None:
+        """Queues behind the staged copies, as the default stream does, and returns when `data` is free."""
+        address = np.frombuffer(data, np.uint8).ctypes.data
+        self._runtime.memcpy(self._destination + offset, address, len(data), self._runtime.memcpyHostToDevice)
+
+    def wait(self) -> None:
+        """Until this buffer may be filled again."""
+        self._sent.synchronize()
+
+
+class Staging:
+    """The buffers of a writer: one, or two when one is to be filled while the other is in flight.
+
+    Pinning memory is slow, so they are made apart from the writers that use them.
+    """
+
+    def __init__(self, xp: Any, destination: Any, buffer_bytes: int, overlap: bool) -> None:
+        self.capacity: int = destination.nbytes
+        self.buffer_bytes = buffer_bytes
+        self.destination = destination  # the stages hold only its address
+        self.stages = [
+            _HostStage(destination, buffer_bytes) if xp is np else _PinnedStage(destination, buffer_bytes, xp)
+            for _ in range(2 if overlap else 1)
+        ]
+        self.drain = (lambda: None) if xp is np else xp.cuda.runtime.deviceSynchronize
+
+
+class DeviceWriter:
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self._buffer_bytes = staging.buffer_bytes
+        self._stages = list(staging.stages)
+        self._closed = False
+        self._begin_buffer(0)
+
+    def write(self, data: bytes | bytearray | memoryview) -> int:
+        """`data` is bytes, or a flat view of bytes."""
+        size = len(data)
+        start = self._staged
+        end = start + size
+        if end <= self._room and size < self._buffer_bytes:  # the interpreter's time here is most of the cost
+            self._memory[start:end] = data
+            self._staged = end
+            return size
+        return self._write_unfitting(memoryview(data).cast("B"))
+
+    def tell(self) -> int:
+        self._check_open()
+        return self._offset + self._staged
+
+    def seek(self, position: int) -> None:
+        if not 0 <= position <= self._staging.capacity:
+            raise ValueError(f"cannot seek to {position} in {self._staging.capacity} bytes")
+        self.flush()
+        self._begin_buffer(position)
+
+    def flush(self) -> None:
+        """Returns when every byte written is on the device."""
+        self._check_open()
+        self._send_buffer()
+        self._staging.drain()
+
+    def close(self) -> None:
+        if not self._closed:
+            self.flush()
+            self._closed, self._room = True, -1
+
+    def _write_unfitting(self, data: memoryview) -> int:
+        size, position = len(data), self.tell()
+        if position + size > self._staging.capacity:
+            raise ValueError(f"cannot write {size} bytes at {position} of {self._staging.capacity}")
+        self._send_buffer()
+        if size < self._buffer_bytes:
+            self._memory[:size] = data
+            self._staged = size
+        elif size:
+            self._stages[0].send_direct(position, data)
+            self._begin_buffer(position + size)
+        return size
+
+    def _send_buffer(self) -> None:
+        if self._staged:
+            self._stages[0].send(self._offset, self._staged)
+            self._stages.reverse()
+            self._stages[0].wait()  # with one buffer, for the copy just begun; with two, for the one before
+            self._begin_buffer(self._offset + self._staged)
+
+    def _begin_buffer(self, offset: int) -> None:
+        self._offset = offset  # on the device, of the buffer's first byte
+        self._staged = 0
+        self._room = min(self._buffer_bytes, self._staging.capacity - offset)
+        self._memory = self._stages[0].memory
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ValueError("the writer is closed")

@@ -1,0 +1,141 @@
+"""Reductions across teams (thread blocks), after LLVM's OpenMP cross-team reduction test."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+import reduction_data as data
+import sweep
+from periodic import repeated
+
+Op = Literal[
+    "sum", "max", "min", "mult", "dot", "indirect", "combined", "combined_separate", "kernel_part", "pi"
+]
+SOURCE = Path(__file__).with_suffix(".cu")
+VECTOR_BYTES = 16
+LOADS = 4  # vectors that a thread has in flight
+MAIL_WORDS = 4  # of 8 bytes, for each team: enough for a sum and a maximum of 64 bits
+PI_ATOL = 1e-11  # above the rounding, and below the last of five billion terms
+PRODUCT_RTOL = 1e-6  # a product of doubles depends on the order; each factor is 1e-4 or more from 1
+
+
+@sweep.task(shares=("dtype", "n"))
+def reduction(
+    device: sweep.Device,
+    op: Op = "sum",
+    dtype: npt.DTypeLike = "double",
+    n: int = 177_777_777,
+    teams: Annotated[int, range(2**31)] = 208,
+    threads: Annotated[int, range(1025)] = 512,
+    impl: Literal["tuned", "plain", "cupy"] = "tuned",
+) -> sweep.Case:
+    """Fold an array into one value."""
+    dtype = np.dtype(dtype)
+    if op == "pi" and dtype != np.float64:
+        raise sweep.Skip("op=pi is computed in double only")
+    if dtype.itemsize < 4:
+        raise sweep.Skip("reduction takes float, double, int, uint, long or ulong")
+    arrays = {"pi": 0, "dot": 2}.get(op, 1)
+    input_bytes = n * dtype.itemsize * arrays
+    uses_kernel = device.kind == "cuda" and impl != "cupy"
+    device.require_memory(input_bytes + uses_kernel * teams * MAIL_WORDS * 8)
+    x, y = inputs(device, op, dtype, n)
+    output, metrics = None, None
+    if uses_kernel:
+        teams, threads = launch_shape(device, op, n * dtype.itemsize, teams, threads)
+        run, output = kernel_launcher(device, op, impl, x, y, n, teams, threads)
+        metrics = {"teams_used": teams, "threads_used": threads}
+    else:
+        run = library_call(device.xp, op, x, y, n)
+    return sweep.Case(
+        run,
+        output=output,
+        expected=data.leibniz(n) if op == "pi" else data.expected(op, dtype, n, device.seed),
+        rtol=PRODUCT_RTOL if op == "mult" else 0.0,
+        atol=PI_ATOL if op == "pi" else 0.0,
+        fetch=lambda result: result.item(),
+        bytes_processed=input_bytes or None,
+        items_processed=n,
+        metrics=metrics,
+    )
+
+
+def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple[Any, Any]:
+    """The array and, for `dot`, the second one; other ops get the first twice."""
+    if op == "pi":
+        return (device.xp.empty(1, dtype),) * 2
+
+    def array(role: str) -> Any:
+        return device.cached(
+            (role, dtype, n), lambda: repeated(device.xp, data.block(role, dtype, device.seed), n)
+        )
+
+    x = array(data.role_of(op))
+    x[-1:] = device.xp.asarray([data.planted(op, dtype)])  # every op that shares the array plants its own
+    return x, array("weights") if op == "dot" else x
+
+
+def launch_shape(
+    device: sweep.Device, op: str, array_bytes: int, teams: int, threads: int
+) -> tuple[int, int]:
+    """Fills in a `teams` or `threads` of 0."""
+    card = device.properties
+    vectors = math.ceil(array_bytes / VECTOR_BYTES)
+    threads = threads or min(512, 32 * math.ceil(vectors / LOADS / 32))
+    tiles = math.ceil(vectors / (LOADS * threads))
+    resident = card.sm_count * max(1, card.max_threads_per_sm // threads)
+    return teams or min(tiles, 16 * resident), threads
+
+
+def kernel_defines(op: str, impl: str, dtype: np.dtype[Any]) -> dict[str, object]:
+    return {"T": dtype, "OP": op.upper(), "TUNED": impl == "tuned", "LOADS": LOADS}
+
+
+def kernel_launcher(
+    device: sweep.Device, op: str, impl: str, x: Any, y: Any, n: int, teams: int, threads: int
+) -> tuple[Callable[[], Any], Any]:
+    """A function that launches the kernel and returns the result's array, and that array."""
+    kernel = device.kernel(
+        SOURCE, "reduce", defines=kernel_defines(op, impl, x.dtype), options=["--std=c++17"]
+    )
+    result = device.xp.empty(1, x.dtype)
+    mail = device.xp.zeros(teams * MAIL_WORDS, np.uint64)
+    grid, block, arguments = (teams,), (threads,), (x, y, np.int64(n), mail, result, np.float32(-1))
+
+    def run() -> Any:
+        kernel(grid, block, arguments)
+        return result
+
+    return run, result
+
+
+def library_call(xp: Any, op: str, x: Any, y: Any, n: int) -> Callable[[], Any]:
+    """The op in CuPy's or NumPy's own reductions. These have no threads, so `kernel_part` is the sum."""
+
+    def total() -> Any:
+        return x.sum(dtype=x.dtype)
+
+    def half(value: Any) -> Any:
+        return value / 2 if x.dtype.kind == "f" else (value - xp.fmod(value, 2)) // 2
+
+    def combined() -> Any:
+        return half(total()) + half(x.max())
+
+    def pi(chunk: int = 2**20 if xp is np else 2**26) -> Any:
+        odd_numbers = (xp.arange(2 * k + 1, 2 * min(k + chunk, n), 2, x.dtype) for k in range(0, n, chunk))
+        return sum((4 / odd[::2]).sum() - (4 / odd[1::2]).sum() for odd in odd_numbers)
+
+    calls: dict[str, Callable[[], Any]] = {
+        "max": x.max,
+        "min": x.min,
+        "mult": lambda: x.prod(dtype=x.dtype),
+        "dot": lambda: x.dot(y),
+        "combined": combined,
+        "combined_separate": combined,
+        "pi": pi,
+    }
+    return calls.get(op, total)

@@ -1,0 +1,49 @@
+"""Running the command as a user would, and writing task files for it."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pyarrow as pa
+
+ROOT = Path(__file__).resolve().parents[1]
+BRIEF = ("stop=count", "stop.samples=2", "stop.warmups=0", "stop.batch=1")
+HEADER = "import os, pathlib, signal, sys, time\nimport numpy as np\nimport sweep\n\n"
+
+
+def environment(**more):
+    inherited = {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return {**inherited, "PYTHONPATH": path, **more}
+
+
+def start_sweep(*arguments, cwd, env=None, **options):
+    command = [sys.executable, "-m", "sweep", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env=env or environment(), **pipes | options)
+
+
+def finish(process, status=0):
+    try:
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, f"{stdout}\n{stderr}"
+    return subprocess.CompletedProcess(process.args, status, stdout, stderr)
+
+
+def run_sweep(*arguments, cwd, status=0, env=None, **options):
+    return finish(start_sweep(*arguments, cwd=cwd, env=env, **options), status)
+
+
+def write_task(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(HEADER + textwrap.dedent(body))
+    return path
+
+
+def rows_of(folder):
+    """As any Arrow reader sees them."""
+    return pa.ipc.open_file(Path(folder) / "results.arrow").read_all().to_pylist()

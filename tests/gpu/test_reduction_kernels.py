@@ -1,0 +1,85 @@
+import itertools
+
+import numpy as np
+import pytest
+from card import stop_rule
+
+import reduction
+from sweep.measure.verify import WrongOutputError
+
+pytestmark = pytest.mark.gpu
+ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
+OPS = [op for op in reduction.Op.__args__ if op != "pi"]
+DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
+SHAPES = [(208, 512), (0, 0), (0, 512), (1, 1), (3, 33), (7, 1000), (5000, 31), (2, 1024)]
+
+
+def check(card, **axes):
+    row = card.measure(reduction.reduction(card.device, **axes), "wall", ONCE)
+    assert row["verified"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", OPS)
+def test_tuned_is_right_at_awkward_sizes_and_shapes(card, op, dtype):
+    for n, (teams, threads) in itertools.product([1, 2, 31, 513, 8193, 100_003], SHAPES):
+        check(card, op=op, dtype=dtype, n=n, teams=teams, threads=threads)
+    check(card, op=op, dtype=dtype, n=5_000_011, teams=0)
+
+
+@pytest.mark.parametrize("impl", ["plain", "cupy"])
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.parametrize("op", OPS)
+def test_the_other_impls_are_right(card, op, dtype, impl):
+    for n in (1, 31, 513, 1_000_003):
+        check(card, op=op, dtype=dtype, n=n, impl=impl, teams=5, threads=100)
+
+
+@pytest.mark.parametrize(("op", "impl"), [("sum", "tuned"), ("max", "tuned"), ("sum", "plain")])
+def test_past_two_to_the_32(card, op, impl):
+    if card.device.properties.memory_bytes < 20 * 2**30:
+        pytest.skip("needs 17 GiB of GPU memory")
+    check(card, op=op, dtype="uint32", n=2**32 + 12_345, impl=impl, teams=0)
+
+
+@pytest.mark.parametrize("n", [1, 2, 99_999, 100_000, 5_000_000_001])
+def test_pi(card, n):
+    check(card, op="pi", n=n, teams=10400)
+
+
+def test_an_extreme_is_found_wherever_it_lies(card):
+    n = 70_001
+    x = card.device.xp.ones(n)
+    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, 5, 96)
+    for place in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
+        x[place] = 7
+        assert run().item() == 7
+        x[place] = 1
+
+
+def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(card):
+    host = np.random.default_rng(0).standard_normal(3_000_001).astype(np.float32)
+    x = card.device.xp.asarray(host)
+    run, _ = reduction.kernel_launcher(card.device, "sum", "tuned", x, x, len(host), 1000, 256)
+    (total,) = {run().item() for _ in range(200)}
+    assert total == pytest.approx(host.sum(dtype=np.float64), abs=0.05)
+
+
+def test_the_launch_has_the_teams_and_threads_asked_for(card, monkeypatch):
+    launches = []
+    monkeypatch.setattr(card.device, "kernel", lambda *_, **__: lambda *launch: launches.append(launch[:2]))
+    reduction.reduction(card.device, n=1000, teams=13, threads=77).run()
+    chosen = reduction.reduction(card.device, n=10**6, teams=0, threads=0)
+    chosen.run()
+    assert launches == [((13,), (77,)), ((chosen.metrics["teams_used"],), (chosen.metrics["threads_used"],))]
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_kernel_that_drops_the_tail_is_wrong(card, op, tmp_path, monkeypatch):
+    broken = tmp_path / "reduction.cu"
+    broken.write_text(
+        reduction.SOURCE.read_text().replace("thread_share<OP>(x, y, n)", "thread_share<OP>(x, y, n - 1)")
+    )
+    monkeypatch.setattr(reduction, "SOURCE", broken)
+    with pytest.raises(WrongOutputError):
+        check(card, op=op, n=1_000_001)

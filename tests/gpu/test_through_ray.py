@@ -1,0 +1,74 @@
+import pytest
+from commands import BRIEF, rows_of, run_sweep, write_task
+
+pytestmark = pytest.mark.gpu
+
+FAULTY = '''
+    SOURCE = """
+    extern "C" __global__ void work(int* out, int fault) {
+      if (fault == 1) out = (int*)8;
+      while (fault == 2) __nanosleep(1000);
+      *out = 7;
+    }"""
+
+    @sweep.task
+    def faulty(device, fault: int = 0, copy: int = 0):
+        kernel, out = device.kernel(SOURCE, "work"), device.xp.zeros(1, "int32")
+        if fault == 3:
+            device.xp.empty(2**40, "uint8")
+        return sweep.Case(lambda: kernel((1,), (1,), (out, np.int32(fault))), output=out, expected=7)
+'''
+
+MEMORY = """
+    import psutil
+
+    @sweep.task
+    def memory(device, copy: int = 0):
+        held = {"free": device.xp.cuda.runtime.memGetInfo()[0], "rss": psutil.Process().memory_info().rss}
+        return sweep.Case(lambda: None, metrics=held)
+"""
+
+
+def test_the_main_job(tmp_path):
+    run_sweep("-m", "dtype=double,uint", "teams=208,10400", "out=run", cwd=tmp_path)
+    rows = rows_of(tmp_path / "run")
+    assert [(row["status"], row["verified"], row["device"], row["timer"]) for row in rows] == [
+        ("ok", True, "cuda", "hot")
+    ] * 4
+    assert all(0.5 < row["peak_fraction"] < 1 and row["gpu_uuid"].startswith("GPU-") for row in rows)
+
+
+def test_faults_on_the_card_cost_only_their_points(tmp_path):
+    write_task(tmp_path / "faulty.py", FAULTY)
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/faults.yaml").write_text(
+        "grids: [{fault: [1, 2, 3]}, {copy: [0, 1, 2, 3, 4, 5]}]"
+    )
+    run_sweep(
+        "task=faulty.py", "-cd", ".", "experiment=faults", "timeout=3", "out=run", cwd=tmp_path, status=1
+    )
+    illegal, hung, too_large, *others = rows_of(tmp_path / "run")
+    assert (illegal["status"], illegal["attempts"], "IllegalAddress" in illegal["message"]) == (
+        "error",
+        2,
+        True,
+    )
+    assert (hung["status"], hung["attempts"]) == ("timeout", 2)
+    assert too_large["status"] == "error"
+    assert "1,099,511,627,776 bytes" in too_large["message"]
+    assert "free" in too_large["message"]
+    assert [(row["status"], row["verified"], row["timer"]) for row in others] == [("ok", True, "hot")] * 6
+
+
+def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
+    write_task(tmp_path / "memory.py", MEMORY)
+    tasks = "task=memory.py,reduction,transform,writer,latency,roundtrip"
+    run_sweep("-m", tasks, "n=1e7,1e13", "total=16MiB", "repeats=30", *BRIEF, "out=run", cwd=tmp_path)
+    rows = rows_of(tmp_path / "run")
+    probes = [row for row in rows if row["task"] == "memory"]
+    early, late = probes[3:13], probes[-10:]  # what a probe sees depends on its place in its round
+    assert max(row["free"] for row in late) >= max(row["free"] for row in early) - 8 * 2**20
+    assert min(row["rss"] for row in late) <= min(row["rss"] for row in early) + 32 * 2**20
+    too_large = [row for row in rows if row["n"] == 10**13]
+    assert {row["status"] for row in too_large} == {"skipped"}
+    assert all("needs" in row["message"] and "are free" in row["message"] for row in too_large)
