@@ -4,19 +4,19 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+import yaml
 from card import ROOT, Card
 from targets import Targets
 
 import reduction
 import sweep
+from sweep import dtypes
 
 N = 177_777_777
-DTYPES = {"double": np.dtype("float64"), "uint": np.dtype("uint32"), "ulong": np.dtype("uint64")}
+DTYPES = {name: dtypes.DTYPES[name] for name in ("double", "uint", "ulong")}
 
 
 def suite_sizes() -> list[int]:
-    import yaml
-
     return list(yaml.safe_load((ROOT / "conf/experiment/xteam_full.yaml").read_text())["grids"][0]["n"])
 
 
@@ -69,7 +69,7 @@ def large(card: Card, targets: Targets) -> None:
 def other_ops(card: Card, targets: Targets) -> None:
     for name, dtype in DTYPES.items():
         for teams in (208, 0):
-            seconds = {}
+            seconds: dict[str, float] = {}
             for ops in (("sum", "indirect", "kernel_part", "mult"), ("combined", "combined_separate")):
                 cases = {op: reduction.reduction(card.device, op=op, dtype=dtype, teams=teams) for op in ops}
                 seconds |= card.interleaved(cases, rounds=2)

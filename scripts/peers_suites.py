@@ -24,9 +24,16 @@ def _transform(card: Card, targets: Targets, name: str) -> None:
     dtype = DTYPES[name]
     default = transform(card.device, dtype=dtype)
     source, copy = default.expected, card.device.xp.empty_like(default.expected)
-    device_copy = dataclasses.replace(
-        default, run=lambda: copy.data.copy_from_device_async(source.data, source.nbytes), output=copy
-    )
+
+    def copy_in(piece: int) -> sweep.Case:
+        def run() -> None:
+            for at in range(0, source.nbytes, piece):
+                (copy.data + at).copy_from_device_async(source.data + at, min(piece, source.nbytes - at))
+
+        return dataclasses.replace(default, run=run, output=copy)
+
+    # In a graph, CUDA gives a very large copy to the slower copy engine, which would flatter us.
+    copies = {"whole": copy_in(source.nbytes), "pieces": copy_in(256 * 2**20)}
     shapes = [(threads, size // dtype.itemsize) for threads in (128, 256, 512, 1024) for size in (16, 32)]
 
     def shaped(shape: tuple[int, int]) -> sweep.Case:
@@ -34,8 +41,11 @@ def _transform(card: Card, targets: Targets, name: str) -> None:
 
     quick = stop_rule("count", samples=3)
     best = min(shapes, key=lambda shape: card.measure(shaped(shape), rule=quick)["median_s"])
-    seconds = card.interleaved({"copy": device_copy, "default": default, "best": shaped(best)})
-    note = f"{2 * source.nbytes / seconds['default'] / 1e9:.0f} GB/s, copy {2 * source.nbytes / seconds['copy'] / 1e9:.0f}"
+    seconds = card.interleaved({**copies, "default": default, "best": shaped(best)})
+    seconds["copy"] = min(seconds[kind] for kind in copies)
+    note = ", ".join(
+        f"{kind} {2 * source.nbytes / seconds[kind] / 1e9:.0f} GB/s" for kind in ("default", "copy")
+    )
     targets.show(
         f"transform {name}, default over a copy", seconds["copy"] / seconds["default"], least=0.97, note=note
     )

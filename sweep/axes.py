@@ -4,7 +4,7 @@ import enum
 import inspect
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,12 @@ def _read_text(typed: object) -> str:
     return text.encode(errors="backslashreplace").decode()  # Arrow holds only valid Unicode
 
 
-_READERS = {"bool": read_bool, "int": read_whole, "float": read_float, "text": _read_text}
+_READERS: dict[str, Callable[[object], Value]] = {
+    "bool": read_bool,
+    "int": read_whole,
+    "float": read_float,
+    "text": _read_text,
+}
 
 
 def _choose(value: Value, choices: Mapping[Value, object]) -> Value:
@@ -94,8 +99,8 @@ def axis_from_parameter(name: str, annotation: Any, default: Any) -> Axis:
 def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
-        limits = {"allowed": extra for extra in arguments[1:] if isinstance(extra, range)}
-        return _fields(name, arguments[0], default) | limits
+        ranges = [extra for extra in arguments[1:] if isinstance(extra, range)]
+        return _fields(name, arguments[0], default) | ({"allowed": ranges[0]} if ranges else {})
     if annotation == npt.DTypeLike or np.dtype in (annotation, origin):
         return {"kind": "text", "is_dtype": True}
     if origin in (typing.Union, types.UnionType) and type(None) in arguments:

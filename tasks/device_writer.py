@@ -64,6 +64,11 @@ class Staging:
 
 
 class DeviceWriter:
+    _offset: int  # on the device, of the buffer's first byte
+    _staged: int
+    _room: int
+    _memory: memoryview
+
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
         self._buffer_bytes = staging.buffer_bytes
@@ -124,7 +129,7 @@ class DeviceWriter:
             self._begin_buffer(self._offset + self._staged)
 
     def _begin_buffer(self, offset: int) -> None:
-        self._offset = offset  # on the device, of the buffer's first byte
+        self._offset = offset
         self._staged = 0
         self._room = min(self._buffer_bytes, self._staging.capacity - offset)
         self._memory = self._stages[0].memory

@@ -1,6 +1,5 @@
 """Reductions across teams (thread blocks), after LLVM's OpenMP cross-team reduction test."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,13 +10,13 @@ import numpy.typing as npt
 import reduction_data as data
 import sweep
 from periodic import repeated
+from reduction_shape import Shape, choose_shape
 
 Op = Literal[
     "sum", "max", "min", "mult", "dot", "indirect", "combined", "combined_separate", "kernel_part", "pi"
 ]
 SOURCE = Path(__file__).with_suffix(".cu")
-VECTOR_BYTES = 16
-LOADS = 4  # vectors that a thread has in flight
+OPTIONS = ["--std=c++17"]
 MAIL_WORDS = 4  # of 8 bytes, for each team: enough for a sum and a maximum of 64 bits
 PI_ATOL = 1e-11  # above the rounding, and below the last of five billion terms
 PRODUCT_RTOL = 1e-6  # a product of doubles depends on the order; each factor is 1e-4 or more from 1
@@ -46,9 +45,10 @@ def reduction(
     x, y = inputs(device, op, dtype, n)
     output, metrics = None, None
     if uses_kernel:
-        teams, threads = launch_shape(device, op, n * dtype.itemsize, teams, threads)
-        run, output = kernel_launcher(device, op, impl, x, y, n, teams, threads)
-        metrics = {"teams_used": teams, "threads_used": threads}
+        wide_arrays = arrays if impl == "tuned" else 0
+        shape = choose_shape(device.properties, n, dtype.itemsize, wide_arrays, teams, threads)
+        run, output = kernel_launcher(device, op, impl, x, y, n, shape)
+        metrics = {"teams_used": shape.teams, "threads_used": shape.threads}
     else:
         run = library_call(device.xp, op, x, y, n)
     return sweep.Case(
@@ -79,32 +79,21 @@ def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple
     return x, array("weights") if op == "dot" else x
 
 
-def launch_shape(
-    device: sweep.Device, op: str, array_bytes: int, teams: int, threads: int
-) -> tuple[int, int]:
-    """Fills in a `teams` or `threads` of 0."""
-    card = device.properties
-    vectors = math.ceil(array_bytes / VECTOR_BYTES)
-    threads = threads or min(512, 32 * math.ceil(vectors / LOADS / 32))
-    tiles = math.ceil(vectors / (LOADS * threads))
-    resident = card.sm_count * max(1, card.max_threads_per_sm // threads)
-    return teams or min(tiles, 16 * resident), threads
-
-
-def kernel_defines(op: str, impl: str, dtype: np.dtype[Any]) -> dict[str, object]:
-    return {"T": dtype, "OP": op.upper(), "TUNED": impl == "tuned", "LOADS": LOADS}
+def kernel_defines(op: str, impl: str, dtype: np.dtype[Any], shape: Shape) -> dict[str, object]:
+    return {"T": dtype, "OP": op.upper(), "TUNED": impl == "tuned", **shape.defines()}
 
 
 def kernel_launcher(
-    device: sweep.Device, op: str, impl: str, x: Any, y: Any, n: int, teams: int, threads: int
+    device: sweep.Device, op: str, impl: str, x: Any, y: Any, n: int, shape: Shape
 ) -> tuple[Callable[[], Any], Any]:
     """A function that launches the kernel and returns the result's array, and that array."""
     kernel = device.kernel(
-        SOURCE, "reduce", defines=kernel_defines(op, impl, x.dtype), options=["--std=c++17"]
+        SOURCE, "reduce", defines=kernel_defines(op, impl, x.dtype, shape), options=OPTIONS
     )
     result = device.xp.empty(1, x.dtype)
-    mail = device.xp.zeros(teams * MAIL_WORDS, np.uint64)
-    grid, block, arguments = (teams,), (threads,), (x, y, np.int64(n), mail, result, np.float32(-1))
+    mail = device.xp.zeros(shape.teams * MAIL_WORDS, np.uint64)
+    grid, block = (shape.teams,), (shape.threads,)
+    arguments = (x, y, np.int64(n), mail, result, np.float32(-1))
 
     def run() -> Any:
         kernel(grid, block, arguments)

@@ -66,7 +66,7 @@ def expected(op: str, dtype: np.dtype[Any], n: int, seed: int) -> Any:
         whole, part = (np.prod(span, dtype=dtype).item() for span in (values, values[:rest]))
         power = whole**blocks if dtype.kind == "f" else pow(whole, blocks, 2**64)
         return _in_type(power * part * last, dtype)
-    terms = values.astype(np.float64 if dtype.kind == "f" else np.int64)
+    terms: Array = values.astype(np.float64 if dtype.kind == "f" else np.int64)
     if op == "dot":
         weights = block("weights", dtype, seed).astype(terms.dtype)
         terms, last = terms * weights, last * weights[rest].item()

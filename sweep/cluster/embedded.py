@@ -14,7 +14,7 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from sweep.cluster.ray_init import quiet_init
 from sweep.errors import SweepError, one_line

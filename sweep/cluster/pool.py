@@ -86,8 +86,9 @@ class Pool:
             return False
         self._waiting.check(is_working, self._nodes, self._actors, self._schedule.waiting_by_lane())
         calls = {actor.call: actor for actor in self._actors if actor.call is not None}
-        answered = ray.wait(list(calls), timeout=TICK_S)[0] if calls else time.sleep(TICK_S) or []
-        for call in answered:
+        if not calls:
+            time.sleep(TICK_S)
+        for call in ray.wait(list(calls), timeout=TICK_S)[0]:
             self._receive(calls[call])
         for actor in [actor for actor in self._actors if time.monotonic() > actor.deadline]:
             if not ray.wait([actor.call], timeout=0)[0]:

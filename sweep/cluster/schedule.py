@@ -56,7 +56,8 @@ class Schedule:
                     groups.setdefault((repeat, key), []).append(Job(point, repeat, lane))
         shuffler = random.Random(self._points[0].method.seed)
         order = list(groups.values())
-        for jobs in (order, *order):
+        shuffler.shuffle(order)
+        for jobs in order:
             shuffler.shuffle(jobs)
         order.sort(key=lambda group: group[0].repeat)
         count = sum(map(len, order))

@@ -53,7 +53,7 @@ class CudaBackend(Backend):
     def open(self) -> None:
         # A blocking stream: work sent to the default stream during a capture is then an error, not a loss.
         self._stream = cupy.cuda.Stream(non_blocking=False)
-        self._stream.use()
+        self._stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
 
     @cached_property
     def stopwatch(self) -> Stopwatch:  # type: ignore[override]

@@ -82,7 +82,8 @@ class Block:
         """A choice that only another task of the run offers, such as an `impl`, is left to that task."""
         if not values:
             raise UsageError(f"the grid is empty, as {key} has no value; give at least one")
-        read, refusals = {}, []
+        read: dict[Any, None] = {}
+        refusals = []
         for value in values:
             try:
                 read[value if is_interpolation(value) else self._read(key, value)] = None

@@ -35,7 +35,9 @@ __device__ __forceinline__ int cycles_of(Function function, SWEEP_IN input, unsi
   typename Bits<sizeof(result)>::Type bits;
   memcpy(&bits, &result, sizeof(result));
   *static_cast<volatile decltype(bits)*>(sink) = bits;
-  return min(read_clock() - start, 0x7fffffffull);
+  const unsigned long long cycles = read_clock() - start;
+  // Keeping `bits` alive stops the second read from taking its register, and so waiting for the store.
+  return min(cycles + (bits & (zero * 0x100000001ull)), 0x7fffffffull);
 }
 
 }  // namespace sweep_cycles
@@ -52,8 +54,10 @@ extern "C" __global__ void sweep_time_function(const SWEEP_IN* inputs, SWEEP_OUT
 
   int overhead = 0x7fffffff;
 #pragma unroll 1
-  for (int i = 0; i < EMPTY_MEASUREMENTS + zero; ++i)
+  for (int i = 0; i < EMPTY_MEASUREMENTS + zero; ++i) {
+    __syncthreads();
     overhead = min(overhead, cycles_of([](SWEEP_IN x) { return x; }, input, zero, sink));
+  }
 
   long long sum = 0, squares = 0;
   int least = 0x7fffffff, most = -0x7fffffff;

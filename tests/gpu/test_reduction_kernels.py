@@ -1,17 +1,18 @@
-import itertools
+import shutil
 
 import numpy as np
 import pytest
 from card import stop_rule
 
 import reduction
+from reduction_shape import Shape
 from sweep.measure.verify import WrongOutputError
 
 pytestmark = pytest.mark.gpu
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
 OPS = [op for op in reduction.Op.__args__ if op != "pi"]
 DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
-SHAPES = [(208, 512), (0, 0), (0, 512), (1, 1), (3, 33), (7, 1000), (5000, 31), (2, 1024)]
+SHAPES = [(0, 0), (0, 512), (0, 2), (0, 100), (1, 1), (3, 33), (9, 96), (7, 1000), (5000, 31), (2, 1024)]
 
 
 def check(card, **axes):
@@ -21,10 +22,18 @@ def check(card, **axes):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", OPS)
-def test_tuned_is_right_at_awkward_sizes_and_shapes(card, op, dtype):
-    for n, (teams, threads) in itertools.product([1, 2, 31, 513, 8193, 100_003], SHAPES):
+def test_every_op_and_type_at_awkward_sizes(card, op, dtype):
+    for n in (1, 2, 31, 513, 8193, 5_000_011):
+        check(card, op=op, dtype=dtype, n=n)
+    for n in (31, 100_003):
+        check(card, op=op, dtype=dtype, n=n, teams=0)
+
+
+@pytest.mark.parametrize(("teams", "threads"), SHAPES)
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "uint32"), ("dot", "float64"), ("combined", "int64")])
+def test_awkward_shapes(card, op, dtype, teams, threads):
+    for n in (1, 2, 31, 513, 8193, 100_003, 1_000_003):
         check(card, op=op, dtype=dtype, n=n, teams=teams, threads=threads)
-    check(card, op=op, dtype=dtype, n=5_000_011, teams=0)
 
 
 @pytest.mark.parametrize("impl", ["plain", "cupy"])
@@ -50,7 +59,7 @@ def test_pi(card, n):
 def test_an_extreme_is_found_wherever_it_lies(card):
     n = 70_001
     x = card.device.xp.ones(n)
-    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, 5, 96)
+    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, Shape(5, 96, 96, 4))
     for place in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
         x[place] = 7
         assert run().item() == 7
@@ -60,7 +69,7 @@ def test_an_extreme_is_found_wherever_it_lies(card):
 def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(card):
     host = np.random.default_rng(0).standard_normal(3_000_001).astype(np.float32)
     x = card.device.xp.asarray(host)
-    run, _ = reduction.kernel_launcher(card.device, "sum", "tuned", x, x, len(host), 1000, 256)
+    run, _ = reduction.kernel_launcher(card.device, "sum", "tuned", x, x, len(host), Shape(1000, 256, 256, 4))
     (total,) = {run().item() for _ in range(200)}
     assert total == pytest.approx(host.sum(dtype=np.float64), abs=0.05)
 
@@ -76,6 +85,7 @@ def test_the_launch_has_the_teams_and_threads_asked_for(card, monkeypatch):
 
 @pytest.mark.parametrize("op", OPS)
 def test_a_kernel_that_drops_the_tail_is_wrong(card, op, tmp_path, monkeypatch):
+    shutil.copytree(reduction.SOURCE.parent, tmp_path, dirs_exist_ok=True)
     broken = tmp_path / "reduction.cu"
     broken.write_text(
         reduction.SOURCE.read_text().replace("thread_share<OP>(x, y, n)", "thread_share<OP>(x, y, n - 1)")

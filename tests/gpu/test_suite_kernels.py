@@ -15,7 +15,7 @@ ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
 CHAIN = """
 __device__ float chain(float x) {
 #pragma unroll
-  for (int step = 0; step < K; ++step) x = fmaf(x, x, -0.0f);
+  for (int step = 0; step < K; ++step) x = fma(x, x, x);
   return x;
 }
 """
@@ -66,10 +66,10 @@ def test_latency_with_a_block_that_is_no_multiple_of_a_warp(card, fn):
 
 
 def chain_cycles(card, k, dtype=np.float32):
-    ones = np.ones(1, dtype)
-    source = CHAIN if dtype is np.float32 else CHAIN.replace("float", "double").replace("fmaf", "fma")
+    start = -np.ones(1, dtype)
+    source = CHAIN if dtype is np.float32 else CHAIN.replace("float", "double")
     case = sweep.time_device_function(
-        card.device, source, "chain", inputs=ones, expected=ones, defines={"K": k}
+        card.device, source, "chain", inputs=start, expected=start * (k == 0), defines={"K": k}
     )
     assert card.measure(case, rule=stop_rule("converge"))["verified"]
     return case.metrics()["cycles_mean"]

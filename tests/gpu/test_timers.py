@@ -62,6 +62,8 @@ def test_work_on_another_stream_is_never_missed(card, kind, ours_too, work_s):
     row = measure(card, "hot", run)
     assert row["timer"] == "wall"
     assert row["median_s"] >= work_s
+    assert not ours_too or "launches nothing" not in row["message"]
+    assert measure(card, "hot", brief)["timer"] == "hot"
 
 
 def test_a_copy_on_another_stream_is_not_missed(card, timer):
@@ -69,7 +71,7 @@ def test_a_copy_on_another_stream_is_not_missed(card, timer):
     other, source = xp.cuda.Stream(non_blocking=True), xp.cuda.alloc_pinned_memory(2**24)
     target = xp.empty(2**24, np.uint8)
     row = measure(card, timer, lambda: (brief(), target.data.copy_from_host_async(source.ptr, 2**24, other)))
-    assert row["timer"] == "wall"
+    assert "another stream" in row["message"]
 
 
 def test_a_stream_that_is_joined_is_timed_on_the_device(card, timer):

@@ -1,0 +1,125 @@
+// Joining the threads' states into one, in an order that depends only on the launch's shape.
+using Word = unsigned long long;
+
+// ---- Within a team, of any size
+
+constexpr int PIECES = sizeof(State) / 4;
+
+__device__ __forceinline__ State shuffle_down(unsigned mask, State state, int distance) {
+  unsigned pieces[PIECES];
+  memcpy(pieces, &state, sizeof state);
+  for (unsigned& piece : pieces) piece = __shfl_down_sync(mask, piece, distance);
+  memcpy(&state, pieces, sizeof state);
+  return state;
+}
+
+// Lane 0 gets the join of the first COUNT lanes, which are all that call this.
+template <int COUNT, class S>
+__device__ __forceinline__ S join_lanes(S state) {
+  constexpr unsigned MASK = ~0u >> (32 - COUNT);
+#if __CUDA_ARCH__ >= 800
+  if constexpr (COUNT > 2 && sizeof(S) == 4 && static_cast<T>(0.5) == 0 && OP != MULT) {
+    // 32-bit integers have an instruction for it.
+    if constexpr (OP == MAX) return __reduce_max_sync(MASK, state);
+    else if constexpr (OP == MIN) return __reduce_min_sync(MASK, state);
+    else return __reduce_add_sync(MASK, state);
+  }
+#endif
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2) {
+    if (distance >= COUNT) continue;
+    const State other = shuffle_down(MASK, state, distance);
+    // With a power of two, what lane 0 ends up with never came from a lane that is not there.
+    if ((COUNT & (COUNT - 1)) == 0 || threadIdx.x % 32 + distance < COUNT) state = Fold::join(state, other);
+  }
+  return state;
+}
+
+// Thread 0 gets the join of all the workers' states.
+__device__ __forceinline__ State join_team(State state) {
+  constexpr int WARPS = (WORKERS + 31) / 32, LAST_LANES = WORKERS - 32 * (WARPS - 1);
+  __shared__ State of_warps[WARPS];
+  const int warp = threadIdx.x / 32;
+  state = WARPS == 1 || (LAST_LANES < 32 && warp == WARPS - 1) ? join_lanes<LAST_LANES>(state) : join_lanes<32>(state);
+  if (WARPS == 1) return state;
+  if (threadIdx.x % 32 == 0) of_warps[warp] = state;
+  if (WORKERS == THREADS) __syncthreads();
+  else asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
+  return threadIdx.x < WARPS ? join_lanes<WARPS>(of_warps[threadIdx.x]) : state;
+}
+
+// ---- Across teams
+//
+// Each team posts its state as 64-bit words that hold 32 bits of it and a flag, so a word is whole when
+// its flag shows and no fence or atomic is needed. The last team collects them in a fixed order and clears
+// them for the next launch. Only it ever waits, so the others always get to run.
+
+constexpr Word POSTED = Word(1) << 32;
+constexpr int POLLS = PIECES > 2 ? 2 : 4;  // letters that a thread asks for at once
+constexpr int TOGETHER = PIECES < 2 ? 1 : 2;  // words in one access
+
+struct alignas(8 * TOGETHER) Letter { Word word[PIECES]; };
+
+#if __CUDA_ARCH__ >= 700
+#define SHARED_BY_TEAMS "relaxed.gpu"
+#else
+#define SHARED_BY_TEAMS "volatile"
+#endif
+
+__device__ __forceinline__ void send(Letter* slot, const Letter& letter) {
+#pragma unroll
+  for (int p = 0; p < PIECES; p += TOGETHER) {
+    const Word* word = letter.word + p;
+    if (TOGETHER == 1) asm volatile("st." SHARED_BY_TEAMS ".global.u64 [%0], %1;" ::"l"(slot), "l"(word[0]));
+    else asm volatile("st." SHARED_BY_TEAMS ".global.v2.u64 [%0], {%1, %2};" ::"l"(slot->word + p), "l"(word[0]), "l"(word[TOGETHER - 1]));
+  }
+}
+
+__device__ __forceinline__ Letter look(const Letter* slot) {
+  Letter letter;
+#pragma unroll
+  for (int p = 0; p < PIECES; p += TOGETHER) {
+    Word* word = letter.word + p;
+    if (TOGETHER == 1) asm volatile("ld." SHARED_BY_TEAMS ".global.u64 %0, [%1];" : "=l"(word[0]) : "l"(slot));
+    else asm volatile("ld." SHARED_BY_TEAMS ".global.v2.u64 {%0, %1}, [%2];" : "=l"(word[0]), "=l"(word[TOGETHER - 1]) : "l"(slot->word + p));
+  }
+  return letter;
+}
+
+__device__ __forceinline__ void post(Letter* mail, State state) {
+  unsigned pieces[PIECES];
+  memcpy(pieces, &state, sizeof state);
+  Letter letter;
+  for (int p = 0; p < PIECES; ++p) letter.word[p] = POSTED | pieces[p];
+  send(mail + blockIdx.x, letter);
+}
+
+__device__ __forceinline__ bool is_posted(const Letter& letter) {
+  Word flags = POSTED;
+  for (Word word : letter.word) flags &= word;
+  return flags;
+}
+
+__device__ __forceinline__ State collect(Letter* mail, State state) {
+  const unsigned others = gridDim.x - 1;
+#pragma unroll 1
+  for (unsigned first = threadIdx.x; first < others; first += POLLS * WORKERS) {
+    Letter letters[POLLS];
+#pragma unroll
+    for (int k = 0; k < POLLS; ++k)
+      if (first + k * WORKERS < others) letters[k] = look(mail + first + k * WORKERS);
+#pragma unroll
+    for (int k = 0; k < POLLS; ++k) {
+      const unsigned team = first + k * WORKERS;
+      if (team >= others) break;
+      while (!is_posted(letters[k])) letters[k] = look(mail + team);
+      unsigned pieces[PIECES];
+      for (int p = 0; p < PIECES; ++p) pieces[p] = letters[k].word[p];
+      State theirs;
+      memcpy(&theirs, pieces, sizeof theirs);
+      state = Fold::join(state, theirs);
+      send(mail + team, Letter{});
+    }
+  }
+  return state;
+}
