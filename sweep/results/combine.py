@@ -1,14 +1,17 @@
-"""Stacking tables whose tasks, axes and column types differ."""
+"""Stacking tables whose tasks, axes and column types differ, and reordering their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sweep.columns import COLUMNS
 from sweep.results import schema
 
 _KINDS = {arrow_type: kind for kind, arrow_type in schema.ARROW_TYPES.items()}
+_SAMPLES = "samples_s"
+_BLOCKS = 16
 
 
 def stack(tables: Sequence[pa.Table]) -> pa.Table:
@@ -25,6 +28,36 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
         commands |= schema.run_commands(table)
     columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, metrics)}
     return schema.annotate(pa.table(columns), axes=axes, defaults=defaults, commands=commands)
+
+
+def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Sequence[int]]) -> pa.Table:
+    """The chosen rows of the stacked tables. Empties `tables`, so that the samples are never held twice."""
+    rows = stack(tables)
+    tables.clear()
+    order = np.array(choose(rows), np.int64)
+    place, chunks = rows.schema.get_field_index(_SAMPLES), rows[_SAMPLES].chunks
+    rows = rows.remove_column(place).take(order)
+    return rows.add_column(place, _SAMPLES, _take_draining(chunks, order))
+
+
+def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray:
+    """Deals each chunk out to the blocks of the result and drops it, then sorts block by block."""
+    blocks = np.array_split(order, 1 if len(order) < 10_000 else _BLOCKS)
+    wanted = [np.sort(block) for block in blocks]
+    kind = schema.ARROW_TYPES[COLUMNS[_SAMPLES]]
+    pieces = [[pa.array([], kind)] for _ in blocks]
+    start = 0
+    while chunks:
+        chunk = chunks.pop(0)
+        for indices, of_block in zip(wanted, pieces, strict=True):
+            first, last = np.searchsorted(indices, (start, start + len(chunk)))
+            of_block.append(chunk.take(indices[first:last] - start))
+        start += len(chunk)
+    sorted_blocks = [
+        pa.concat_arrays(pieces.pop(0)).take(np.searchsorted(indices, block))
+        for block, indices in zip(blocks, wanted, strict=True)
+    ]
+    return pa.chunked_array(sorted_blocks, kind)
 
 
 def _rename_metrics_named_like(axes: list[str], table: pa.Table) -> pa.Table:

@@ -15,9 +15,10 @@ import pyarrow as pa
 from sweep.errors import UsageError
 from sweep.results import schema
 from sweep.results.files import UNFINISHED_SUFFIX, replacing, write_arrow
-from sweep.results.merge import PARTS, PLAN, RESULTS, plan_commands, read_plan
+from sweep.results.merge import PARTS, PLAN, REPORT, RESULTS, plan_commands, read_plan
 
 _LOCK = ".lock"
+_OURS = (PARTS, RESULTS, REPORT, PLAN, "config.yaml", "command.txt")
 
 
 def new_folder(parent: Path) -> Path:
@@ -52,6 +53,7 @@ class RunFolder:
                     f"{path} has a {RESULTS} but no {PARTS}/, so it would be lost; give another out="
                 )
             self._refuse_to_overwrite()
+            is_only_ours = not path.is_dir() or not any(path.iterdir())
             self.parts.mkdir(parents=True, exist_ok=True)
             self._lock = filelock.FileLock(path / _LOCK, blocking=False)
             self._lock.acquire()
@@ -60,7 +62,9 @@ class RunFolder:
                 *self.parts.glob(f".*{UNFINISHED_SUFFIX}"),
             ):
                 leftover.unlink()
-            (path / ".rayignore").write_text("*\n")  # keeps results out of `ray job submit --working-dir .`
+            # Keeps results out of `ray job submit --working-dir .`, and the user's own files in.
+            with contextlib.suppress(FileExistsError), (path / ".rayignore").open("x") as ignored:
+                ignored.writelines(f"{name}\n" for name in (["*"] if is_only_ours else _OURS))
         except filelock.Timeout:
             raise UsageError(
                 f"another sweep is writing to {path}; wait for it, or give another out="
@@ -69,7 +73,7 @@ class RunFolder:
             raise _unwritable(path, error) from error
 
     def _refuse_to_overwrite(self) -> None:
-        for name in () if self.parts.is_dir() else ("config.yaml", "command.txt", "report.html"):
+        for name in () if self.parts.is_dir() else _OURS:
             if (self.path / name).exists():
                 raise UsageError(f"{self.path} is not a run, and its {name} would be lost; give another out=")
 
@@ -90,6 +94,8 @@ class RunFolder:
 
     def close(self) -> None:
         """A folder made for a run that measured nothing is not left behind."""
-        self._lock.release()
-        if self._is_new and not any(self.parts.iterdir()):
-            shutil.rmtree(self.path)
+        try:
+            if self._is_new and not any(self.parts.iterdir()):
+                shutil.rmtree(self.path, ignore_errors=True)
+        finally:
+            self._lock.release()

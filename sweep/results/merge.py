@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from sweep.errors import UsageError
 from sweep.results import schema
-from sweep.results.combine import stack
+from sweep.results.combine import reorder, stack
 from sweep.results.files import UNFINISHED_SUFFIX, ForeignFileError, read_arrow, read_results
 
 PARTS = "parts"
@@ -36,11 +37,14 @@ def load_runs(runs: Sequence[str | os.PathLike[str]]) -> pa.Table:
     return stack(tables)
 
 
-def merge_parts(folder: Path) -> pa.Table:
-    """The folder's current rows. Superseded rows stay in `parts/` only."""
+def merge_parts(folder: Path, passed_over: set[str] | None = None) -> pa.Table:
+    """The folder's current rows. Superseded rows stay in `parts/` only.
+
+    `passed_over` collects the names of unreadable parts; those in it already are not warned of again.
+    """
     plan = read_plan(folder)
-    rows = stack(_read_parts(folder / PARTS))
-    rows = rows.take(pa.array(_current_rows(rows, plan["point_id"].to_pylist()), pa.int64()))
+    parts = _read_parts(folder / PARTS, set() if passed_over is None else passed_over)
+    rows = reorder(parts, lambda rows: _current_rows(rows, plan["point_id"].to_pylist()))
     name = os.fsencode(folder.resolve().name).decode(errors="replace")
     rows = rows.set_column(rows.schema.get_field_index("run"), "run", pa.repeat(name, len(rows)))
     return schema.annotate(rows, defaults=schema.axis_defaults(plan), commands={name: plan_commands(plan)})
@@ -52,6 +56,11 @@ def read_plan(folder: Path) -> pa.Table:
         return read_arrow(folder / PLAN).select(["point_id"])
     except (OSError, KeyError, pa.ArrowException):
         return pa.table({"point_id": pa.array([], pa.string())})
+
+
+def part_number(name: str) -> int:
+    """Zero for a name that sweep does not give."""
+    return int(name.removesuffix(".arrow")) if re.fullmatch(r"[0-9]{9,}\.arrow", name) else 0
 
 
 def plan_commands(plan: pa.Table) -> list[str]:
@@ -89,7 +98,7 @@ def _rename_runs(table: pa.Table, names: dict[str, str]) -> pa.Table:
     return schema.annotate(renamed, commands=commands)
 
 
-def _read_parts(parts: Path) -> list[pa.Table]:
+def _read_parts(parts: Path, passed_over: set[str]) -> list[pa.Table]:
     """Oldest first. A live driver may roll parts up meanwhile, so look until no new name appears."""
     tables: dict[str, pa.Table | None] = {}
     vanished = True
@@ -104,8 +113,12 @@ def _read_parts(parts: Path) -> list[pa.Table]:
             except FileNotFoundError:
                 vanished = True
             except ForeignFileError as error:
-                log.warning("%s; passing over it", error)
-    return [table for name in sorted(tables) if (table := tables[name]) is not None]
+                if path.name not in passed_over:
+                    passed_over.add(path.name)
+                    log.warning("%s; passing over it", error)
+    # A file that was copied in under another name counts as old, or it would hide every later row.
+    names = sorted(tables, key=lambda name: (part_number(name), name))
+    return [table for name in names if (table := tables[name]) is not None]
 
 
 def _current_rows(rows: pa.Table, grid_order: list[str]) -> list[int]:

@@ -4,13 +4,17 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
+import pyarrow as pa
+
 from sweep.columns import Row
 from sweep.results.combine import stack
-from sweep.results.files import read_results, write_arrow
+from sweep.results.files import write_arrow
+from sweep.results.merge import part_number
 from sweep.results.schema import rows_to_table
 
 FLUSH_INTERVAL_S = 0.4
-ROLL_UP_PARTS = 500
+ROLL_UP_PARTS = 200
+SMALL_PART_BYTES = 128 * 1024  # bounds the time for which a roll-up holds up newer rows
 
 
 class PartWriter:
@@ -19,9 +23,8 @@ class PartWriter:
     def __init__(self, parts: Path, axis_kinds: Mapping[str, str]) -> None:
         self._parts = parts
         self._axis_kinds = axis_kinds
-        numbers = (path.name.partition(".")[0] for path in parts.iterdir())
-        self._number = max((int(number) for number in numbers if number.isdecimal()), default=0)
-        self._small_parts: list[Path] = []
+        self._number = max((part_number(path.name) for path in parts.iterdir()), default=0)
+        self._small_parts: dict[Path, pa.Table] = {}
         self._waiting: list[Row] = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -60,15 +63,16 @@ class PartWriter:
             rows, self._waiting = self._waiting, []
         if not rows:
             return
-        path = self._next_path()
-        write_arrow(rows_to_table(rows, self._axis_kinds), path)
-        self._small_parts.append(path)
+        path, table = self._next_path(), rows_to_table(rows, self._axis_kinds)
+        write_arrow(table, path)
+        if table.nbytes <= SMALL_PART_BYTES:
+            self._small_parts[path] = table
         if len(self._small_parts) >= ROLL_UP_PARTS:
             self._roll_up()
 
     def _roll_up(self) -> None:
         """A kill between the write and the removals leaves rows twice, and the merge keeps one of each."""
-        rows = stack([read_results(path) for path in self._small_parts])
+        rows = stack(list(self._small_parts.values()))
         write_arrow(rows.combine_chunks(), self._next_path())
         while self._small_parts:
-            self._small_parts.pop().unlink()
+            self._small_parts.popitem()[0].unlink(missing_ok=True)

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-import shutil
-import tempfile
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -57,16 +56,15 @@ def unpack(bundle: Bundle, scratch: Path) -> Path:
     """Returns a folder that stands for the root of the driver's file system."""
     contents = {path: hashlib.sha256(content).hexdigest() for path, content in bundle["files"].items()}
     root = scratch / f"task-{digest([contents, bundle['cwd']])}"
-    if not root.exists():
-        staging = Path(tempfile.mkdtemp(dir=scratch))
-        mirrored(staging, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
-        for path, content in bundle["files"].items():
-            mirrored(staging, path).parent.mkdir(parents=True, exist_ok=True)
-            mirrored(staging, path).write_bytes(content)
-        try:
-            staging.rename(root)
-        except OSError:  # another worker was first
-            shutil.rmtree(staging)
+    mirrored(root, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
+    # File by file, since other workers do the same at once and cleaners of old files remove some.
+    for path, content in bundle["files"].items():
+        copy = mirrored(root, path)
+        if not copy.exists() or (is_code(copy) and copy.read_bytes() != content):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = copy.with_name(f".{uuid.uuid4().hex}.unfinished")
+            unfinished.write_bytes(content)
+            unfinished.replace(copy)
     return root
 
 
