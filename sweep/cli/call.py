@@ -48,6 +48,9 @@ class Call:
     def default_parent(self) -> Path:
         return _base_folder() / "results"
 
+    def command_into(self, out: Path) -> str:
+        return f"{self.command} {shlex.quote(f'out={out}')}"
+
     def require_device(self) -> None:
         if self.falls_back:
             log.warning(

@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sweep.cli.interruption import Interruption
+from sweep.cluster.supervision import is_stuck_in_ray
 from sweep.errors import SweepError
 from sweep.version import VERSION
 
@@ -24,9 +26,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("sweep")
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
+    status = _exit_status(list(sys.argv[1:] if argv is None else argv))
+    if argv is None and is_stuck_in_ray():  # Ray's exit handler would wait for it
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _exit_status(argv: list[str]) -> int:
     with Interruption() as interruption:
         try:
-            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+            status = _dispatch(argv)
             sys.stdout.flush()
             return status
         except SweepError as error:

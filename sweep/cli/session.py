@@ -1,17 +1,20 @@
 """One run from start to finish: the folder, the cluster, the rows and the merge."""
 
 import logging
+import math
 import shlex
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pyarrow as pa
 
 from sweep.axes import REQUIRED
 from sweep.cli.call import Call
 from sweep.cluster.schedule import Job, Schedule
+from sweep.cluster.supervision import SILENCE_LIMIT_S, Beat, supervise
 from sweep.columns import Row
+from sweep.errors import SweepError
 from sweep.report.page import write_page
-from sweep.report.progress import open_progress
+from sweep.report.progress import Progress, open_progress
 from sweep.results.files import write_arrow
 from sweep.results.folder import RunFolder, new_folder
 from sweep.results.merge import REPORT, RESULTS, merge_parts
@@ -28,6 +31,7 @@ class Session:
         self._call = call
         self._plan = call.plan
         self._statuses: set[str] = set()
+        self._passed_over: set[str] = set()
         self.table: pa.Table | None = None  # the folder's merged rows, once `run` has ended in any way
 
     def statuses(self) -> set[str]:
@@ -44,14 +48,14 @@ class Session:
             try:
                 if schedule.total or call.placement.each:
                     self._measure(schedule, folder)
+                self._merge(in_a_hurry=False)
             except BaseException as error:
                 self._save_what_is_finished(folder, isinstance(error, KeyboardInterrupt))
                 raise
-            self._merge(in_a_hurry=False)
 
     def _schedule(self, folder: RunFolder) -> Schedule:
         tasks = {name: found.task for name, found in self._plan.tasks.items()}
-        is_done = self._call.done_in(merge_parts(self.path))
+        is_done = self._call.done_in(merge_parts(self.path, self._passed_over))
         defaults = {
             name: {key: axis.default for key, axis in task.axes.items() if axis.default is not REQUIRED}
             for name, task in tasks.items()
@@ -70,49 +74,71 @@ class Session:
         return schedule
 
     def _measure(self, schedule: Schedule, folder: RunFolder) -> None:
+        with (
+            closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
+            open_progress(self._plan.points) as progress,
+        ):
+            # Over ray:// a long silence may be an upload, and Ray's client has a deadline of its own.
+            is_client = self._plan.settings.cluster.address.startswith("ray://")
+            supervise(
+                lambda beat: self._run_pool(schedule, parts, progress, beat),
+                math.inf if is_client else SILENCE_LIMIT_S,
+            )
+
+    def _run_pool(self, schedule: Schedule, parts: PartWriter, progress: Progress, beat: Beat) -> None:
         from sweep.cluster.connection import connect
         from sweep.cluster.pool import Pool, PoolSettings
 
         call, cluster = self._call, self._plan.settings.cluster
+
+        def record(job: Job, outcome: Row, printed: str) -> None:
+            row = call.row_start(job.point, job.repeat, job.lane) | outcome
+            parts.add(row)
+            self._statuses.add(row["status"])
+            progress.set_total(schedule.total)
+            progress.finished(job.point, row, printed)
+            beat()
+
+        def tick() -> None:
+            beat()
+            parts.check()
+            progress.set_total(schedule.total)
+
         workers = cluster.workers or (1 if call.kind == "cpu" else None)
         # Ray starts an idle process for each CPU that it is told of, and actors take those first.
-        cpus = min(workers or call.local_gpus, schedule.total or call.local_gpus)
+        cpus = min(filter(None, (workers, call.local_gpus, schedule.total)), default=1)
         bundles = {name: found.bundle for name, found in self._plan.tasks.items()}
-        with (
-            closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
-            connect(cluster.address, min(cpus, call.local_gpus or cpus), call.local_gpus) as scratch,
-            open_progress(self._plan.points) as progress,
-        ):
-
-            def record(job: Job, outcome: Row, printed: str) -> None:
-                row = call.row_start(job.point, job.repeat, job.lane) | outcome
-                parts.add(row)
-                self._statuses.add(row["status"])
-                progress.set_total(schedule.total)
-                progress.finished(job.point, row, printed)
-
-            def tick() -> None:
-                parts.check()
-                progress.set_total(schedule.total)
-
-            isolate = cluster.isolation == "point"
+        isolate = cluster.isolation == "point"
+        with connect(cluster.address, cpus, call.local_gpus) as scratch:
+            tick()
             settings = PoolSettings(call.kind, workers, call.placement, isolate, cluster.wait, scratch)
             Pool(schedule, bundles, settings, record).run(tick)
 
     def _save_what_is_finished(self, folder: RunFolder, in_a_hurry: bool) -> None:
+        resume = self._call.command_into(self.path)
         if any(folder.parts.iterdir()):
-            log.warning(
-                "stopped early; resume with:\n  %s %s", self._call.command, shlex.quote(f"out={self.path}")
-            )
-            self._merge(in_a_hurry)
+            log.warning("stopped early; resume with:\n  %s", resume)
+            with suppress(SweepError):  # a full disk must not hide why the run stopped
+                self._merge(in_a_hurry)
         elif in_a_hurry:
-            log.warning("stopped before any point finished; start again with:\n  %s", self._call.command)
+            again = resume if self._call.out else self._call.command
+            log.warning("stopped before any point finished; start again with:\n  %s", again)
+
+    @property
+    def _report_command(self) -> str:
+        return f"python -m sweep report {shlex.quote(str(self.path))}"
 
     def _merge(self, in_a_hurry: bool) -> None:
-        self.table = merge_parts(self.path)
-        write_arrow(self.table, self.path / RESULTS)
+        self.table = merge_parts(self.path, self._passed_over)
+        try:
+            write_arrow(self.table, self.path / RESULTS)
+        except SweepError:
+            for stale in (RESULTS, REPORT):  # they would pass for this run's
+                (self.path / stale).unlink(missing_ok=True)
+            log.warning("not merged; once there is room, run: %s", self._report_command)
+            raise
         if in_a_hurry and len(self.table) > MOST_ROWS_FOR_A_HURRIED_PAGE:
             (self.path / REPORT).unlink(missing_ok=True)
-            log.warning("for the page, run: python -m sweep report %s", shlex.quote(str(self.path)))
+            log.warning("for the page, run: %s", self._report_command)
         elif len(self.table):
             write_page(self.table, self.path / REPORT)

@@ -42,6 +42,7 @@ class Actor:
         if avoided_nodes:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}
         self._handle = _actor_class().options(**options).remote()
+        self.avoided_nodes = set(avoided_nodes)
         self.node = self.host = self.gpu = self.log = ""
         self.identity: Row = {}
         self.lane: Lane = None

@@ -7,7 +7,7 @@ import ray
 from ray._private import services
 
 from sweep.cluster.embedded import embedded_cluster
-from sweep.cluster.ray_init import quiet_init
+from sweep.cluster.ray_init import quiet_init, quiet_shutdown
 from sweep.cluster.trial import check_reachable
 from sweep.errors import SweepError, one_line
 
@@ -32,7 +32,7 @@ def connect(address: str, cpus: int, gpus: int) -> Iterator[str | None]:
                 ) from error
             yield None
         finally:
-            ray.shutdown()
+            quiet_shutdown()
 
 
 def _running_cluster() -> str:

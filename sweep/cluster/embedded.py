@@ -11,12 +11,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, utils
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from sweep.cluster.ray_init import quiet_init
+from sweep.cluster.ray_init import quiet_init, quiet_shutdown
 from sweep.errors import SweepError, one_line
 
 OFFLINE_ENVIRONMENT = {
@@ -65,6 +64,8 @@ def _start(cpus: int, gpus: int, folder: str, mark: str) -> None:
         stack.enter_context(patch.dict(os.environ, environment))
         for service in _UNWANTED_SERVICES:
             stack.enter_context(patch.object(Node, service, lambda *arguments, **keywords: None))
+        # As on a plain `ray` install, the node's agent then opens no HTTP port and starts seconds sooner.
+        stack.enter_context(patch.object(utils, "get_dashboard_dependency_error", ImportError))
         try:
             quiet_init(
                 "local",
@@ -82,4 +83,4 @@ def _start(cpus: int, gpus: int, folder: str, mark: str) -> None:
 def _shut_down() -> None:
     """Ray would wait seconds for each process to leave by itself; the janitor is next anyway."""
     with patch.object(Node, "kill_all_processes", lambda *arguments, **keywords: None):
-        ray.shutdown()
+        quiet_shutdown()

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 
-class Unused(Enum):
-    """Why a GPU, or a whole node, gets no work."""
+class Unused(IntEnum):
+    """Why a GPU, or a whole node, gets no work. A node whose GPUs differ in this takes the latest reason."""
 
     BROKEN = auto()
     OTHER_MODEL = auto()
@@ -24,6 +24,9 @@ class Nodes:
     def update(self, capacity: Mapping[str, int]) -> None:
         self.capacity = {node: count for node, count in capacity.items() if count}
         self.set_aside = {node: why for node, why in self.set_aside.items() if node in self.capacity}
+
+    def saw_gpu(self, node: str, gpu: str) -> None:
+        self.seen_gpus.setdefault(node, set()).add(gpu)
 
     @property
     def usable_capacity(self) -> int:

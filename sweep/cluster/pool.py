@@ -1,7 +1,6 @@
-"""The driver's loop: keep an actor on every usable GPU, and a job on every actor."""
+"""The driver's loop: keep a job on every actor, and give each job one row whatever becomes of its actor."""
 
 import logging
-import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,7 +13,8 @@ from ray.exceptions import RayError
 
 from sweep.cluster import faults
 from sweep.cluster.actor import Actor, State
-from sweep.cluster.nodes import Nodes, Unused
+from sweep.cluster.fleet import Fleet
+from sweep.cluster.nodes import Unused
 from sweep.cluster.placement import Placement
 from sweep.cluster.schedule import Job, Schedule
 from sweep.cluster.shipping import package_archive
@@ -24,11 +24,10 @@ from sweep.device.inventory import install_advice
 from sweep.errors import SweepError, one_line
 from sweep.taskfile.bundle import Bundle
 
-TICK_S, LOOK_AT_NODES_EVERY_S = 0.2, 1.0
+TICK_S = 0.2
 PREPARE_LIMIT_S = 300.0
 NODE_ANSWER_LIMIT_S = 120.0  # Ray gives up on a frozen node after about 65 s
 MOST_FAILED_STARTS = 3
-_STARTING = (State.PENDING, State.PREPARING, State.OPENING)
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +55,10 @@ class Pool:
         self._settings = settings
         self._record = record
         self._preparation = (package_archive(), settings.kind, dict(bundles), settings.scratch)
-        self._actors: list[Actor] = []
-        self._nodes = Nodes()
-        self._looked_at = -math.inf
-        self._waiting = Waiting(
-            settings.kind, settings.placement, settings.wait_s, settings.scratch is not None
-        )
+        self._is_embedded = settings.scratch is not None
+        self._fleet = Fleet(settings.kind, settings.workers, not self._is_embedded, schedule)
+        self._nodes = self._fleet.nodes
+        self._waiting = Waiting(settings.kind, settings.placement, settings.wait_s, self._is_embedded)
         self._has_lane = not settings.placement.each
 
     def run(self, tick: Callable[[], None]) -> None:
@@ -73,77 +70,40 @@ class Pool:
                 f"lost the Ray cluster ({one_line(error)[:300]}); check it, then resume"
             ) from error
         finally:
-            for actor in self._actors:
+            for actor in () if self._is_embedded else self._fleet.actors:  # those go with their cluster
                 with suppress(Exception):
                     actor.kill()
 
     def _step(self) -> bool:
-        if time.monotonic() - self._looked_at >= LOOK_AT_NODES_EVERY_S:
-            self._look_at_nodes()
-        self._resize()
-        is_working = bool(self._in(State.BUSY, State.DEAD))
+        fleet = self._fleet
+        fleet.look_at_nodes()
+        fleet.resize(self._demand())
+        is_working = bool(fleet.that_are(State.BUSY, State.DEAD))
         if not (is_working or self._demand()):
             return False
-        self._waiting.check(is_working, self._nodes, self._actors, self._schedule.waiting_by_lane())
-        calls = {actor.call: actor for actor in self._actors if actor.call is not None}
-        if not calls:
-            time.sleep(TICK_S)
-        for call in ray.wait(list(calls), timeout=TICK_S)[0]:
-            self._receive(calls[call])
-        for actor in [actor for actor in self._actors if time.monotonic() > actor.deadline]:
+        self._waiting.check(is_working, self._nodes, fleet.actors, self._schedule.waiting_by_lane())
+        for actor in self._that_answered():
+            self._receive(actor)
+        for actor in [actor for actor in fleet.actors if time.monotonic() > actor.deadline]:
             if not ray.wait([actor.call], timeout=0)[0]:
                 self._fail(actor, None)
         return True
 
-    # ---- How many actors, and where
-
-    def _in(self, *states: State) -> list[Actor]:
-        return [actor for actor in self._actors if actor.state in states]
+    def _that_answered(self) -> list[Actor]:
+        """All of them at once, so that the cost of a step is shared when there are many."""
+        calls = {actor.call: actor for actor in self._fleet.actors if actor.call is not None}
+        if not calls:
+            time.sleep(TICK_S)
+            return []
+        ready, others = ray.wait(list(calls), timeout=TICK_S)
+        if ready and len(others) > 1:
+            ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
+        return [calls[call] for call in ready]
 
     def _demand(self) -> int:
         """The actors that could be given something to do. Under `each`, a card not yet seen is a lane."""
         unseen = max(self._nodes.unseen_gpus, not self._has_lane) if self._settings.placement.each else 0
         return sum(self._schedule.waiting_by_lane().values()) + unseen
-
-    def _look_at_nodes(self) -> None:
-        resource = "GPU" if self._settings.kind == "cuda" else "CPU"
-        alive = (node for node in ray.nodes() if node["Alive"])
-        self._nodes.update({node["NodeID"]: int(node["Resources"].get(resource, 0)) for node in alive})
-        self._looked_at = time.monotonic()
-        for actor in self._in(State.PARKED):
-            if actor.node not in self._nodes.capacity:
-                self._release(actor)
-
-    def _resize(self) -> None:
-        demand = self._demand()
-        if not demand:
-            for actor in self._in(State.PARKED, *_STARTING):
-                self._release(actor)
-            return
-        # One request beyond the capacity stays pending: the autoscaler sees it, and a new node fills it.
-        room = self._nodes.usable_capacity + (self._settings.scratch is None)
-        room -= len(self._in(State.BUSY, State.PARKED))
-        if self._settings.workers:
-            room = min(room, self._settings.workers - len(self._in(State.BUSY)))
-        for _ in range(min(demand, room) - len(self._in(*_STARTING))):
-            self._actors.append(Actor(self._settings.kind, self._nodes.set_aside))
-
-    def _release(self, actor: Actor) -> None:
-        actor.kill()
-        self._actors.remove(actor)
-        self._schedule.forget(actor)
-
-    def _park(self, actor: Actor, reason: Unused, whole_node: bool = False) -> None:
-        actor.park(reason)
-        self._nodes.seen_gpus.setdefault(actor.node, set()).add(actor.gpu)
-        parked = [other for other in self._in(State.PARKED) if other.node == actor.node]
-        if whole_node or len(parked) >= self._nodes.capacity.get(actor.node, math.inf):
-            reasons = [other.parked_because for other in parked if other.parked_because]
-            self._nodes.set_aside[actor.node] = (
-                reason if whole_node else max(reasons, key=lambda why: why.value)
-            )
-            for other in (*parked, *self._in(State.PENDING)):  # those requests do not avoid the node yet
-                self._release(other)
 
     # ---- An actor's answers
 
@@ -164,23 +124,22 @@ class Pool:
         elif actor.state is State.PREPARING:
             self._identified(actor, answer["result"])
         else:
-            self._nodes.failed_starts.pop(actor.node, None)
-            self._assign(actor)
+            self._opened(actor)
 
     def _placed(self, actor: Actor, hello: Mapping[str, str]) -> None:
         actor.node, actor.host, actor.gpu, actor.log = (hello[key] for key in ("node", "host", "gpu", "log"))
         self._nodes.failed_starts.pop("", None)
         if actor.node not in self._nodes.capacity:
-            self._look_at_nodes()
+            self._fleet.look_at_nodes(at_once=True)
         actor.ask(State.PREPARING, "prepare", *self._preparation, limit_s=PREPARE_LIMIT_S)
 
     def _identified(self, actor: Actor, identity: Row) -> None:
         actor.identity = identity
         self._waiting.saw(identity)
         if not self._settings.placement.accepts(identity):
-            self._park(actor, Unused.OTHER_MODEL)
+            self._fleet.park(actor, Unused.OTHER_MODEL)
             return
-        self._nodes.seen_gpus.setdefault(actor.node, set()).add(actor.gpu)
+        self._nodes.saw_gpu(actor.node, actor.gpu)
         actor.lane = self._settings.placement.lane(identity)
         self._schedule.open_lane(actor.lane)
         self._has_lane = True
@@ -189,10 +148,17 @@ class Pool:
         else:
             self._assign(actor)
 
+    def _opened(self, actor: Actor) -> None:
+        self._nodes.failed_starts.pop(actor.node, None)
+        if self._fleet.is_full:  # another took its place while it waited for the card
+            self._fleet.release(actor)
+        else:
+            self._assign(actor)
+
     def _broken(self, actor: Actor, failure: str, missing: str | None = None) -> None:
         problem = f"{actor.host} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
         self._waiting.saw_problem(problem)
-        self._park(actor, Unused.BROKEN, whole_node=missing is not None or self._settings.kind == "cpu")
+        self._fleet.park(actor, Unused.BROKEN, whole_node=missing is not None or self._settings.kind == "cpu")
 
     def _assign(self, actor: Actor) -> None:
         actor.job = self._schedule.take(actor, actor.lane, actor.is_fresh)
@@ -201,9 +167,9 @@ class Pool:
             point = actor.job.point
             actor.ask(State.BUSY, "measure", point.request(actor.job.repeat), limit_s=point.method.timeout)
         elif self._demand() and not self._schedule.waiting(actor.lane):
-            self._park(actor, Unused.FINISHED)
+            self._fleet.park(actor, Unused.FINISHED)
         else:
-            self._release(actor)
+            self._fleet.release(actor)
 
     def _measured(self, actor: Actor, answer: Mapping[str, Any]) -> None:
         job = actor.job
@@ -211,7 +177,7 @@ class Pool:
         finished = not answer["poisoned"] or not faults.blame(job)
         attempts = job.faults + (not answer["poisoned"])
         if answer["poisoned"] or self._settings.isolate_points:
-            self._release(actor)
+            self._fleet.release(actor)
         else:
             self._assign(actor)  # before the row is handled, so that the card does not wait for that
         if finished:
@@ -230,7 +196,8 @@ class Pool:
             self._schedule.forget(actor)
             actor.ask_its_node(NODE_ANSWER_LIMIT_S)
         elif actor.state is State.DEAD:
-            self._settle(actor, last_words=None)
+            is_alive = "OutOfMemoryError" in (error or "")  # only a live node kills for that
+            self._settle(actor, last_words="" if is_alive else None)
         else:
             self._failed_to_start(actor, error or f"no answer within {PREPARE_LIMIT_S:.0f} s")
 
@@ -242,13 +209,13 @@ class Pool:
         elif failures >= MOST_FAILED_STARTS * max(4, self._nodes.usable_capacity):
             raise SweepError(f"Ray cannot start actors: {one_line(error)[:300]}; run `sweep doctor`")
         else:
-            self._release(actor)
+            self._fleet.release(actor)
 
     def _settle(self, actor: Actor, last_words: str | None) -> None:
         """`last_words` is None when the actor's node did not answer."""
         job = actor.job
         assert job
-        self._actors.remove(actor)
+        self._fleet.actors.remove(actor)
         if last_words is None:
             log.warning("lost the node %s; its point goes back in the queue", actor.host)
             row = None if faults.excuse(job) else faults.lost_nodes_row(job)
@@ -269,7 +236,4 @@ class Pool:
 
     def _put_back(self, job: Job) -> None:
         self._schedule.put_back(job)
-        self._nodes.reopen_finished()
-        for actor in self._in(State.PARKED):
-            if actor.parked_because is Unused.FINISHED:
-                self._release(actor)
+        self._fleet.reopen_finished()

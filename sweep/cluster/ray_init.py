@@ -1,5 +1,6 @@
-"""`ray.init` without its side effects on the driver."""
+"""`ray.init` and `ray.shutdown` without their side effects on the driver."""
 
+import gc
 import logging
 import warnings
 from typing import Any
@@ -16,3 +17,14 @@ def quiet_init(address: str, **options: Any) -> None:
         warnings.catch_warnings(action="ignore"),
     ):
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+
+
+def quiet_shutdown() -> None:
+    """Ray ends the process if another thread collects one of its objects meanwhile."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -19,7 +19,9 @@ _PROGRAM = """
 import os, sys, ray
 try:
     ray.init(sys.argv[1], log_to_driver=False, logging_level="warning")
-    ray.shutdown()
+    if sys.argv[1].startswith("ray://"):
+        ray.shutdown()  # or the head keeps a server for this client
+    os._exit(0)
 except Exception as error:
     print(f"\\n{type(error).__name__}: {error}", flush=True)
     os._exit(1)
