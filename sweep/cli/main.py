@@ -4,8 +4,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from sweep.cli.interruption import Interruption
 from sweep.cluster.supervision import is_stuck_in_ray
@@ -22,10 +22,20 @@ class _StandardError(logging.Handler):
         print(f"sweep: {record.getMessage()}", file=sys.stderr, flush=True)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+@contextmanager
+def _logging_to_standard_error() -> Iterator[None]:
     logger = logging.getLogger("sweep")
+    handlers, propagate, level = logger.handlers, logger.propagate, logger.level
     logger.handlers, logger.propagate = [_StandardError()], False
     logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     status = _exit_status(list(sys.argv[1:] if argv is None else argv))
     if argv is None and is_stuck_in_ray():  # Ray's exit handler would wait for it
         with suppress(OSError):
@@ -35,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _exit_status(argv: list[str]) -> int:
-    with Interruption() as interruption:
+    with _logging_to_standard_error(), Interruption() as interruption:
         try:
             status = _dispatch(argv)
             sys.stdout.flush()

@@ -48,9 +48,13 @@ class Session:
             try:
                 if schedule.total or call.placement.each:
                     self._measure(schedule, folder)
-                self._merge(in_a_hurry=False)
             except BaseException as error:
                 self._save_what_is_finished(folder, isinstance(error, KeyboardInterrupt))
+                raise
+            try:
+                self._merge(in_a_hurry=False)
+            except KeyboardInterrupt:
+                self._save_what_is_finished(folder, in_a_hurry=True)
                 raise
 
     def _schedule(self, folder: RunFolder) -> Schedule:

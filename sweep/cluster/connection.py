@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import ray
 from ray._private import services
@@ -37,7 +38,10 @@ def connect(address: str, cpus: int, gpus: int) -> Iterator[str | None]:
 
 def _running_cluster() -> str:
     try:
-        return str(services.get_ray_address_from_environment("auto", None))
+        with patch.object(
+            services.logger, "disabled", True
+        ):  # it would warn of other sweeps' embedded clusters
+            return str(services.get_ray_address_from_environment("auto", None))
     except ConnectionError as error:
         raise SweepError(
             "cluster.address=auto found no Ray cluster on this machine; "

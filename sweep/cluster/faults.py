@@ -1,5 +1,6 @@
 """What becomes of a job whose actor died, overran or lost its CUDA context. Without Ray."""
 
+import itertools
 import re
 
 from sweep.cluster.schedule import Job
@@ -37,14 +38,21 @@ def lost_nodes_row(job: Job) -> Row:
     }
 
 
+def _task_stack(dump: str) -> str:
+    """Python's dump of a dying thread, turned outermost first and with the user's own paths and frames."""
+    inside_ray = itertools.takewhile(lambda line: "/sweep/cluster/remote.py" not in line, dump.splitlines())
+    theirs = [line for line in inside_ray if not re.search(r"/package-[0-9a-f]{16}/sweep/", line)]
+    stack = re.sub(r'".*/task-[0-9a-f]{16}/', '"/', "".join(f"{line}\n" for line in reversed(theirs)))
+    # The dump is in ASCII. Surrogates stay escaped, as a row cannot hold them.
+    escape = r"\\(?:x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U[0-9a-f]{8})"
+    return re.sub(escape, lambda match: chr(int(match[0][2:], 16)), stack)
+
+
 def crash_row(ray_error: str, last_words: str) -> Row:
     """`last_words` is the end of the actor's standard error."""
     fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", last_words)
     if fatal:
-        frames = [
-            line for line in fatal[2].splitlines() if not re.search(r"/(ray|sweep|package-\w+/sweep)/", line)
-        ]
-        stack = "".join(f"{line}\n" for line in reversed(frames))
+        stack = _task_stack(fatal[2])
         return {"status": "crashed", "message": f"{stack}the process died: {fatal[1]}"}
     if "low on memory" in ray_error or "OutOfMemoryError" in ray_error:
         cause = "Ray killed it, as the node ran out of memory; use a smaller size"

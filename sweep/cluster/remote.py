@@ -1,8 +1,10 @@
 """What Ray runs on the nodes. It travels by value and imports nothing of ours until our code is unpacked."""
 
+import ctypes
 import hashlib
 import io
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -36,8 +38,16 @@ def unpack_package(archive: bytes, scratch: str | None) -> Path:
     return folder
 
 
+def _die_with_the_raylet() -> None:
+    """Ray can leave the actor of a dead raylet running, and the card would stay locked for its successor."""
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
+
+
 class SweepActor:
     def hello(self) -> dict[str, Any]:
+        _die_with_the_raylet()
         context = ray.get_runtime_context()
         return {
             "node": context.get_node_id(),

@@ -1,0 +1,29 @@
+from contextlib import closing
+
+import pytest
+
+from cluster.gated import Gated
+from cluster.loopback import Cluster, Machine
+
+
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    return tmp_path_factory.mktemp("bytecode")
+
+
+@pytest.fixture
+def machine(bytecode):
+    with closing(Machine(bytecode)) as machine:
+        yield machine
+
+
+@pytest.fixture(scope="module")
+def cluster(bytecode):
+    """Not yet started."""
+    with closing(Cluster(bytecode)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def gated(tmp_path):
+    return Gated(tmp_path)

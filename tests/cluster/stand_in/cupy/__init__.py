@@ -1,0 +1,27 @@
+"""A stand-in for CuPy, for tests of scheduling and never of timing: NumPy, and cards that are only names.
+
+STAND_IN_CARDS lists the node's cards as MODEL/SERIAL, with commas between them.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from cupy import cuda as cuda
+
+__version__ = "0+stand.in"
+
+
+def __getattr__(name):
+    return getattr(np, name)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+
+
+get_default_pinned_memory_pool = get_default_memory_pool
+
+
+def RawKernel(code, name, options):
+    return SimpleNamespace(code=code, options=options, compile=lambda: None)

@@ -1,0 +1,41 @@
+import hashlib
+import os
+from types import SimpleNamespace
+
+
+class Runtime:
+    cudaDevAttrMemoryClockRate = cudaDevAttrClockRate = 0
+    is_poisoned = False  # a task sets it, as an illegal address would
+
+    def card(self):
+        return os.environ["STAND_IN_CARDS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
+
+    def getDeviceProperties(self, index):
+        sizes = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "l2CacheSize", "memoryBusWidth")
+        return {
+            **dict.fromkeys((*sizes, "major", "minor"), 0),
+            "name": self.card().partition("/")[0].encode(),
+            "uuid": hashlib.sha256(self.card().encode()).digest()[:16],
+            "totalGlobalMem": 2**30,
+        }
+
+    def deviceGetAttribute(self, attribute, index):
+        return 0
+
+    def runtimeGetVersion(self):
+        return 12000
+
+    def memGetInfo(self):
+        return 2**30, 2**30
+
+    def deviceSynchronize(self):
+        if self.is_poisoned:
+            raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+
+
+def Stream(non_blocking):
+    return SimpleNamespace(__enter__=lambda: None, use=lambda: None)
+
+
+runtime = Runtime()
+nvrtc = SimpleNamespace(getVersion=lambda: (12, 0))

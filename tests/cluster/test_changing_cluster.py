@@ -1,0 +1,87 @@
+"""Nodes that come and go, and processes that are killed."""
+
+import random
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from commands import finish, rows_of
+
+from cluster.loopback import MARK, Listener, saved_rows, wait_until
+
+WITH_NO_GPU = "a node with a GPU, as the cluster has none"
+PENDING_REQUESTS = """
+import os, sys, ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+print([demand.bundles_by_count for demand in get_cluster_status(sys.argv[1]).resource_demands.ray_task_actor_demand])
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def head(cluster):
+    cluster.start_head()
+
+
+def test_a_cluster_without_gpus_is_given_up_at_the_deadline(cluster, gated):
+    done = finish(cluster.measure("task=gated.py", "cluster.wait=1", cwd=gated.folder), status=1)
+    assert f"waiting up to 1 s for {WITH_NO_GPU}" in done.stderr
+    assert "gave up" in done.stderr
+    assert "raise cluster.wait" in done.stderr
+    assert not gated.starts
+
+
+def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, gated, tmp_path):
+    gated.hold(0, 1)
+    said = Listener(tmp_path)
+    driver = cluster.measure("task=gated.py", "i=0,1", "out=run", cwd=gated.folder, stderr=said.file)
+    said.wait_for(WITH_NO_GPU, driver)
+    wait_until(
+        lambda: "{'GPU': 1.0}, count=1" in cluster.ask(PENDING_REQUESTS), "the autoscaler sees a request"
+    )
+    gated.file.unlink()  # the nodes can have only what was sent
+
+    first = cluster.add_node(["Alpha/0"])
+    (lost,) = gated.wait_for_starts(1, driver)
+    second = cluster.add_node(["Alpha/1"])
+    kept = gated.wait_for_starts(2, driver)[1]
+    assert (lost["node"], kept["node"]) == (first.environment[MARK], second.environment[MARK])
+
+    first.kill()
+    said.wait_for("lost the node", driver)
+    gated.let_go(0, 1)
+    finish(driver)
+    second.kill()
+    outcomes = [(row["i"], row["status"], row["attempts"], row["gpu_uuid"]) for row in rows_of(gated.run)]
+    assert outcomes == [(i, "ok", 1, cluster.uuid("Alpha/1")) for i in (0, 1)]
+    assert len(saved_rows(gated.run)) == 2
+
+
+def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluster, gated):
+    """The nodes both declare the card Beta/1, so only its lock keeps their actors apart."""
+    nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
+    cluster.wait_for(*nodes)
+    points, chance = 60, random.Random(5)
+    arguments = ("task=gated.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
+    driver = cluster.measure(*arguments, cwd=gated.folder)
+    for count in sorted(chance.sample(range(5, 35), 5)):
+        victim = gated.wait_for_starts(count, driver)[-1]
+        time.sleep(chance.uniform(0, 0.25))
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(victim["pid"]).kill()
+    gated.wait_for_starts(40, driver)
+    (raylet,) = nodes[0].named("raylet")
+    raylet.kill()  # alone: its actors must not live on and keep their cards
+    driver.communicate(timeout=120)
+    for node in nodes:
+        node.kill()
+
+    assert sorted(row["i"] for row in saved_rows(gated.run)) == list(range(points))
+    rows = rows_of(gated.run)
+    assert [row["i"] for row in rows] == list(range(points))
+    crashed = [row for row in rows if row["status"] != "ok"]
+    assert [(row["status"], row["attempts"]) for row in crashed] == [("crashed", 2)] * len(crashed)
+    assert len(crashed) <= 2
+    assert driver.returncode == int(bool(crashed))
+    assert len(gated.starts) > points
+    assert not gated.shared_a_card

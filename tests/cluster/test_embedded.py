@@ -1,0 +1,151 @@
+"""The embedded cluster: its safeguards, being stopped in every way, and resuming."""
+
+import ipaddress
+import os
+import resource
+import shlex
+import signal
+import subprocess
+import sys
+
+import psutil
+from commands import BRIEF, finish, rows_of, write_task
+
+import sweep
+from cluster.loopback import saved_rows, wait_until
+
+# Left to the product, which is what these tests are about. The guard against outside requests stays.
+UNSET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": None, "RAY_AUTH_TOKEN": None}
+STRANGER = "import sys, ray; ray._raylet.GcsClient(sys.argv[1]).internal_kv_keys(b'', None, 5)"
+
+
+def start(machine, gated, *arguments, **options):
+    arguments = ("-m", "task=gated.py", "device=cpu", *BRIEF, *arguments)
+    return machine.sweep(*arguments, cwd=gated.folder, env=UNSET, **options)
+
+
+def start_and_hold_the_last(machine, gated, out="run"):
+    """Returns once point 0 is held and points 1 and 2 are on disk."""
+    gated.hold(0)
+    driver = start(machine, gated, "i=0,1,2", "cluster.workers=2", f"out={out}")
+    wait_until(lambda: len(saved_rows(gated.folder / out)) == 2, "two rows are saved", driver)
+    gated.wait_for_starts(3, driver)
+    return driver
+
+
+def check_safeguards(machine, driver):
+    processes = driver.family.processes()
+    listeners = [c.laddr for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    addresses = {ipaddress.ip_address(listener.ip.removeprefix("::ffff:")) for listener in listeners}
+    assert addresses
+    assert all(address.is_loopback for address in addresses), listeners
+
+    (raylet,), (gcs,) = driver.family.named("raylet"), driver.family.named("gcs_server")
+    assert raylet.environ()["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
+    assert "--node_ip_address=127.0.0.1" in raylet.cmdline()
+    # Not the API server, which is what asks metadata addresses, nor the autoscaler.
+    (janitor,) = set(psutil.Process(driver.pid).children()) - {raylet, gcs}
+    assert janitor.cmdline()[3].endswith("janitor.py")
+
+    (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
+    ask = [sys.executable, "-c", STRANGER, f"127.0.0.1:{port}"]
+    stranger = subprocess.run(ask, env=machine.environment, capture_output=True, text=True, timeout=100)
+    assert "Authentication" in stranger.stderr
+    assert not (machine.home / ".ray").exists()
+
+
+def test_ctrl_c_merges_and_the_printed_command_resumes(machine, gated):
+    run = gated.folder / "résultats, 1"
+    driver = start_and_hold_the_last(machine, gated, run.name)
+    check_safeguards(machine, driver)
+    second = finish(start(machine, gated, "i=7", f"out={run.name}"), status=2)
+    assert "another sweep is writing to" in second.stderr
+
+    os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
+    stopped = finish(driver, status=130)
+    assert not driver.family.processes()
+    before = rows_of(run)
+    assert [row["i"] for row in before] == [1, 2]
+    assert (run / "report.html").exists()
+    assert "Traceback" not in stopped.stderr
+
+    gated.let_go(0)
+    _, _, _, *arguments = shlex.split(stopped.stderr.partition("resume with:\n")[2].splitlines()[0])
+    resumed = finish(machine.sweep(*arguments, cwd=gated.folder))
+    assert "1 to measure, 2 done" in resumed.stderr
+    assert [row["status"] for row in rows_of(run)] == ["ok"] * 3
+    assert rows_of(run)[1:] == before
+    assert len(gated.starts) == 4
+
+
+def test_sigterm_to_every_process_merges_and_leaves_nothing(machine, gated):
+    driver = start_and_hold_the_last(machine, gated)
+    os.killpg(driver.pid, signal.SIGTERM)  # as `timeout` and batch systems do
+    stopped = finish(driver, status=143)
+    assert [row["i"] for row in rows_of(gated.run)] == [1, 2]
+    assert "resume with:" in stopped.stderr
+    wait_until(lambda: not driver.family.processes(), "every process has gone")
+
+
+def test_ctrl_c_while_ray_starts_leaves_nothing(machine, gated):
+    driver = start(machine, gated, "out=run")
+    wait_until(lambda: driver.family.named("gcs_server"), "Ray is starting", driver)
+    driver.send_signal(signal.SIGINT)
+    stopped = finish(driver, status=130)
+    assert stopped.stderr.endswith("out=run\n")
+    assert not gated.run.exists()
+    wait_until(lambda: not driver.family.processes(), "every process has gone")
+
+
+def test_sigkill_keeps_finished_rows_and_a_changed_source_is_measured_again(machine, gated):
+    driver = start_and_hold_the_last(machine, gated)
+    (raylet,) = driver.family.named("raylet")
+    scratch = next(word for word in raylet.cmdline() if word.startswith("--temp_dir=")).partition("=")[2]
+    driver.kill()
+    driver.communicate()
+    wait_until(lambda: not driver.family.processes(), "every process has gone")
+    assert not os.path.exists(scratch)
+    old = sweep.load(gated.run).to_pylist()
+    assert [row["i"] for row in old] == [1, 2]
+
+    gated.file.write_text(gated.file.read_text() + "\n# changed\n")
+    finish(start(machine, gated, "i=1,2,3", "out=run"))
+    new = rows_of(gated.run)
+    assert [row["i"] for row in new] == [1, 2, 3]
+    assert old[0]["source_hash"] not in {row["source_hash"] for row in new}
+    assert len(saved_rows(gated.run)) == 5
+
+
+def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, gated):
+    gated.hold(0, 3)
+    driver = start(machine, gated, "i=0,1,2,3", "cluster.workers=3", "out=run")
+    wait_until(lambda: len(saved_rows(gated.run)) == 2, "two rows are saved", driver)
+    # The kernel now refuses the driver's writes part-way through a file, as on a full disk.
+    resource.prlimit(driver.pid, resource.RLIMIT_FSIZE, (1000, 1000))
+    gated.let_go(0)
+    error = finish(driver, status=1).stderr
+    assert "Traceback" not in error
+    assert "resume with:" in error
+    assert "cannot write run/parts/" in error.splitlines()[-1]
+    assert "free some space" in error.splitlines()[-1]
+    assert sweep.load(gated.run)["i"].to_pylist() == [1, 2]
+    assert not list(gated.run.rglob("*.unfinished"))
+    assert not driver.family.processes()
+
+
+def test_the_library_runs_twice_and_leaves_the_process_as_it_was(machine, tmp_path):
+    write_task(tmp_path / "quick.py", "@sweep.task\ndef quick(device, i=0):\n    return sweep.Case(run=int)")
+    program = f"""
+import os, signal, psutil, sweep
+handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+for points in ("i=0", "i=0,1"):
+    print(sweep.run(["task=quick.py", "device=cpu", "out=run", points, *{BRIEF}])["status"].to_pylist())
+assert handlers == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
+assert "RAY_AUTH_TOKEN" not in os.environ
+assert all(child.status() == "zombie" for child in psutil.Process().children())
+"""
+    environment = machine.driver_environment(**UNSET)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    done = finish(subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=environment, **pipes))
+    assert done.stdout.splitlines() == ["['ok']", "['ok', 'ok']"]
+    assert len(saved_rows(tmp_path / "run")) == 2

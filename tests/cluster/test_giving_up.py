@@ -1,0 +1,84 @@
+"""When the driver stops waiting or trying again. These cases would take minutes on a real cluster."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from sweep.cluster import faults, supervision, waiting
+from sweep.cluster.actor import State
+from sweep.cluster.nodes import Nodes, Unused
+from sweep.cluster.placement import Placement
+from sweep.cluster.schedule import Job
+from sweep.errors import SweepError
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("placement", "actors", "wanted"),
+    [
+        (Placement(None, None), [], "a free GPU, as others hold the cluster's 2"),
+        (Placement("H100", None), [], "a free H100 (cards seen: A100)"),
+        (Placement(None, "gpu"), [], "a free GPU among GPU-1"),
+        (Placement(None, None), [SimpleNamespace(state=State.OPENING, host="n7")], "n7 is still opening"),
+    ],
+)
+def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
+    clock, caplog, placement, actors, wanted
+):
+    wait = waiting.Waiting("cuda", placement, limit_s=100, is_embedded=False)
+    wait.saw({"gpu_name": "A100"})
+    situation = (Nodes({"node": 2}), actors, {"GPU-1": 3})
+    for clock.now, is_working in ((1, False), (500, True)):
+        wait.check(is_working, *situation)
+    assert not caplog.messages
+    for clock.now in (530, 599):
+        wait.check(False, *situation)
+    (said,) = caplog.messages
+    assert wanted in said
+    clock.now = 600
+    with pytest.raises(SweepError, match=r"gave up after 100 s .* raise cluster\.wait"):
+        wait.check(False, *situation)
+
+
+def test_a_cluster_of_broken_nodes_is_given_up_at_once(clock):
+    wait = waiting.Waiting("cuda", Placement(None, None), limit_s=100, is_embedded=False)
+    wait.saw_problem("n7 cannot run points")
+    with pytest.raises(SweepError, match="n7 cannot run points"):
+        wait.check(False, Nodes({"n7": 1}, {"n7": Unused.BROKEN}), [], {None: 1})
+
+
+def test_a_point_that_keeps_losing_its_node_is_not_blamed_but_ends():
+    job = Job(None, 0, None)
+    assert [faults.excuse(job) for _ in range(5)] == [True] * 4 + [False]
+    assert job.faults == 0
+
+
+def test_a_kill_by_rays_memory_monitor_is_named():
+    row = faults.crash_row("OutOfMemoryError: Task was killed due to the node running low on memory", "")
+    assert row["status"] == "crashed"
+    assert "ran out of memory" in row["message"]
+
+
+def test_a_call_that_never_returns_is_left_behind(monkeypatch):
+    monkeypatch.setattr(supervision, "PARTING_S", 0)
+    answered, went_on = threading.Event(), threading.Event()
+
+    def work(beat):
+        beat()
+        answered.wait()
+        beat()
+        went_on.set()
+
+    with pytest.raises(SweepError, match="has not answered"):
+        supervision.supervise(work, silence_limit_s=0.2)
+    (thread,) = (thread for thread in threading.enumerate() if thread.name == supervision.THREAD_NAME)
+    answered.set()
+    thread.join()
+    assert not went_on.is_set()

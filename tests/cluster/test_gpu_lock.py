@@ -1,0 +1,37 @@
+import select
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+from commands import environment
+
+# Closing the descriptors is what a dying process does before its work has left the card.
+HOLDER = """
+import os, sys
+from sweep.worker.gpu_lock import hold_gpu
+print("asking", flush=True)
+hold_gpu(sys.argv[1])
+print("holding", flush=True)
+sys.stdin.readline()
+os.closerange(3, 100)
+sys.stdin.readline()
+"""
+
+
+def test_a_card_is_handed_on_only_when_its_last_user_has_gone():
+    card = f"GPU-{uuid.uuid4()}"
+    command = [sys.executable, "-c", HOLDER, card]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "env": environment()}
+    with subprocess.Popen(command, **pipes) as first:
+        assert first.stdout.readline() + first.stdout.readline() == b"asking\nholding\n"
+        with subprocess.Popen(command, **pipes) as second:
+            try:
+                assert second.stdout.readline() == b"asking\n"
+                assert not select.select([second.stdout], [], [], 0.3)[0]
+                first.stdin.write(b"\n")
+                assert not select.select([second.stdout], [], [], 0.3)[0]
+            finally:
+                first.kill()
+                Path(f"/tmp/sweep-{card}.lock").unlink()
+            assert second.stdout.readline() == b"holding\n"

@@ -1,0 +1,124 @@
+"""Faulty points and the choice of cards, on two models and a node without CuPy."""
+
+import itertools
+import signal
+from collections import Counter
+
+import psutil
+import pytest
+from commands import finish, rows_of
+
+from cluster.loopback import saved_rows, wait_until
+
+CARDS = ("Alpha 10/0", "Alpha 100/0", "Alpha 100/1")
+FREE_GPUS = "import ray, sys; ray.init(sys.argv[1]); print(ray.available_resources().get('GPU'))"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def broken_node(cluster):
+    cluster.start_head(CARDS[:2])
+    nodes = cluster.add_node(CARDS[2:]), cluster.add_node(["Gamma/0"], has_cupy=False)
+    cluster.wait_for(*nodes)
+    return nodes[1]
+
+
+def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
+    report = finish(
+        cluster.sweep("doctor", f"cluster.address={cluster.address}", cwd=tmp_path), status=1
+    ).stdout
+    driver, *nodes = report.split("\nnode ")
+    assert "PROBLEM" not in driver
+    assert sorted(("CuPy 0+stand.in" in node, "install CuPy there" in node) for node in nodes) == [
+        (False, True),
+        (True, False),
+        (True, False),
+    ]
+
+
+def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster, gated):
+    done = finish(cluster.measure("task=gated.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=gated.folder))
+    rows = rows_of(gated.run)
+    assert sorted((row["gpu_uuid"], row["i"], row["status"]) for row in rows) == sorted(
+        (cluster.uuid(card), i, "ok") for card in CARDS for i in (0, 1)
+    )
+    assert all(row["pinned_to"] == row["gpu_uuid"] for row in rows)
+    (warning,) = [line for line in done.stderr.splitlines() if "set aside" in line]
+    assert "install CuPy there" in warning
+
+
+def test_each_model_measures_once_on_each_within_the_limit_of_workers(cluster, gated):
+    arguments = (
+        "task=gated.py",
+        "i=0,1",
+        "sleep_s=0.3",
+        "cluster.each=model",
+        "cluster.workers=1",
+        "out=run",
+    )
+    done = finish(cluster.measure(*arguments, cwd=gated.folder))
+    rows = rows_of(gated.run)
+    assert [(row["i"], row["gpu_name"]) for row in rows] == [
+        (i, model) for i in (0, 1) for model in ("Alpha 10", "Alpha 100")
+    ]
+    starts = sorted(row["started_at"].timestamp() for row in rows)
+    assert all(later - earlier >= 0.3 for earlier, later in itertools.pairwise(starts))
+    assert "4 points: 4 ok" in done.stdout
+
+
+def test_a_pinned_model_gets_every_point_and_each_its_own_actor(cluster, gated):
+    arguments = (
+        "task=gated.py",
+        "i=0,1,2",
+        "cluster.gpu_model=alpha-10",
+        "cluster.isolation=point",
+        "out=run",
+    )
+    finish(cluster.measure(*arguments, cwd=gated.folder))
+    rows = rows_of(gated.run)
+    assert [row["gpu_name"] for row in rows] == ["Alpha 10"] * 3
+    assert len({row["pid"] for row in rows}) == 3
+    assert not gated.shared_a_card
+
+
+def test_a_fault_costs_only_its_point(cluster, gated):
+    faults = "none,once,segfault,exit,oom,poison,hang"
+    arguments = ("task=gated.py", f"fault={faults}", "timeout=4", "out=run")
+    finish(cluster.measure(*arguments, cwd=gated.folder), status=1)
+    rows = {row["fault"]: row for row in rows_of(gated.run)}
+    assert {fault: (row["status"], row["attempts"]) for fault, row in rows.items()} == {
+        "none": ("ok", 1),
+        "once": ("ok", 2),
+        "segfault": ("crashed", 2),
+        "exit": ("crashed", 2),
+        "oom": ("crashed", 2),
+        "poison": ("error", 2),
+        "hang": ("timeout", 2),
+    }
+    assert len(saved_rows(gated.run)) == len(rows)
+    assert "Segmentation fault" in rows["segfault"]["message"]
+    assert rows["segfault"]["message"].startswith(f'  File "{gated.file}", line')
+    assert "os._exit" in rows["exit"]["message"]
+    assert "out-of-memory" in rows["oom"]["message"]
+    assert "illegal memory access" in rows["poison"]["message"]
+    assert "within 4 s" in rows["hang"]["message"]
+    assert all(row["median_s"] is None and row["gpu_uuid"] for row in rows.values() if row["status"] != "ok")
+
+    tries, used = Counter(), set()
+    for start in gated.starts:
+        tries[start["fault"]] += 1
+        assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
+        used.add(start["pid"])
+    assert tries == {fault: 1 if fault == "none" else 2 for fault in rows}
+    assert not gated.shared_a_card
+
+
+def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stops(cluster, gated):
+    gated.hold(0, 1, 2)
+    driver = cluster.measure("task=gated.py", "i=0,1,2", "out=run", cwd=gated.folder)
+    pids = {start["i"]: start["pid"] for start in gated.wait_for_starts(3, driver)}
+    gated.let_go(0, 1)
+    wait_until(lambda: cluster.ask(FREE_GPUS) == "3.0", "all but one GPU are free", driver)
+    driver.send_signal(signal.SIGINT)
+    finish(driver, status=130)
+    assert [row["i"] for row in rows_of(gated.run)] == [0, 1]
+    wait_until(lambda: not any(map(psutil.pid_exists, pids.values())), "the actors have gone")
