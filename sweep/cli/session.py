@@ -1,7 +1,6 @@
 """One run from start to finish: the folder, the cluster, the rows and the merge."""
 
 import logging
-import math
 import shlex
 from contextlib import closing, suppress
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from sweep.axes import REQUIRED
 from sweep.cli.call import Call
 from sweep.cluster.schedule import Job, Schedule
-from sweep.cluster.supervision import SILENCE_LIMIT_S, Beat, supervise
+from sweep.cluster.supervision import Beat, supervise
 from sweep.columns import Row
 from sweep.errors import SweepError
 from sweep.report.page import write_page
@@ -21,7 +20,7 @@ from sweep.results.merge import REPORT, RESULTS, merge_parts
 from sweep.results.parts import PartWriter
 from sweep.results.schema import axis_kinds
 
-MOST_ROWS_FOR_A_HURRIED_PAGE = 5000  # an interrupted run has seconds to end in
+MOST_ROWS_SHOWN_IN_A_HURRY = 5000  # an interrupted run has seconds to end in
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class Session:
         self._plan = call.plan
         self._statuses: set[str] = set()
         self._passed_over: set[str] = set()
-        self.table: pa.Table | None = None  # the folder's merged rows, once `run` has ended in any way
+        self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
 
     def statuses(self) -> set[str]:
         """Of the points measured now. Those that failed earlier are among them."""
@@ -82,12 +81,7 @@ class Session:
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.points) as progress,
         ):
-            # Over ray:// a long silence may be an upload, and Ray's client has a deadline of its own.
-            is_client = self._plan.settings.cluster.address.startswith("ray://")
-            supervise(
-                lambda beat: self._run_pool(schedule, parts, progress, beat),
-                math.inf if is_client else SILENCE_LIMIT_S,
-            )
+            supervise(lambda beat: self._run_pool(schedule, parts, progress, beat))
 
     def _run_pool(self, schedule: Schedule, parts: PartWriter, progress: Progress, beat: Beat) -> None:
         from sweep.cluster.connection import connect
@@ -114,7 +108,6 @@ class Session:
         bundles = {name: found.bundle for name, found in self._plan.tasks.items()}
         isolate = cluster.isolation == "point"
         with connect(cluster.address, cpus, call.local_gpus) as scratch:
-            tick()
             settings = PoolSettings(call.kind, workers, call.placement, isolate, cluster.wait, scratch)
             Pool(schedule, bundles, settings, record).run(tick)
 
@@ -141,8 +134,9 @@ class Session:
                 (self.path / stale).unlink(missing_ok=True)
             log.warning("not merged; once there is room, run: %s", self._report_command)
             raise
-        if in_a_hurry and len(self.table) > MOST_ROWS_FOR_A_HURRIED_PAGE:
+        if in_a_hurry and len(self.table) > MOST_ROWS_SHOWN_IN_A_HURRY:
             (self.path / REPORT).unlink(missing_ok=True)
-            log.warning("for the page, run: %s", self._report_command)
+            self.table = None
+            log.warning("merged; for the table and the page, run: %s", self._report_command)
         elif len(self.table):
             write_page(self.table, self.path / REPORT)

@@ -54,7 +54,8 @@ class Pool:
         self._schedule = schedule
         self._settings = settings
         self._record = record
-        self._preparation = (package_archive(), settings.kind, dict(bundles), settings.scratch)
+        # Sent once, not for each actor: from a laptop the link may be slow.
+        self._preparation = (ray.put(package_archive()), settings.kind, ray.put(dict(bundles)), settings.scratch)
         self._is_embedded = settings.scratch is not None
         self._fleet = Fleet(settings.kind, settings.workers, not self._is_embedded, schedule)
         self._nodes = self._fleet.nodes
@@ -63,6 +64,7 @@ class Pool:
 
     def run(self, tick: Callable[[], None]) -> None:
         try:
+            tick()
             while self._step():
                 tick()
         except (RayError, ConnectionError) as error:

@@ -117,5 +117,5 @@ def test_a_changed_source_is_to_run_again(earlier_run, capsys, name):
 
 def test_a_finished_grid_is_merged_without_a_cluster(earlier_run):
     table = sweep.run(["task=mine.py", "i=1,0", "out=run", "device=cpu", "cluster.address=127.0.0.1:1"])
-    assert table["i"].to_pylist()[-2:] == [1, 0]
+    assert table["i"].to_pylist()[:2] == [1, 0]
     assert (earlier_run / "run" / "results.arrow").exists()
