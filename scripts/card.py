@@ -46,13 +46,13 @@ class Card:
         return row
 
     def interleaved(
-        self, cases: Mapping[str, sweep.Case], timer: str = "hot", rounds: int = 3
+        self, cases: Mapping[str, sweep.Case], timer: str = "hot", rounds: int = 3, rule: Rule | None = None
     ) -> dict[str, float]:
         """Each case's median seconds. Fails unless every one was verified and timed by `timer`."""
         times: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(rounds):
             for name, case in cases.items():
-                row = self.measure(case, timer)
+                row = self.measure(case, timer, rule)
                 if not row["verified"] or row["timer"] != timer:
                     raise RuntimeError(f"{name} was not verified under {timer}: {row['message']}")
                 times[name].append(row["median_s"])

@@ -57,7 +57,6 @@ def _transform(card: Card, targets: Targets, name: str) -> None:
 def writers(card: Card, targets: Targets) -> None:
     small = 8 * 2**20  # unbuffered, the full size takes seconds a pass at the same cost for each write
     source = memoryview(np.random.default_rng(0).bytes(128 * 2**20))
-    stage = memoryview(bytearray(small))
 
     def do_nothing(data: memoryview) -> None:
         pass
@@ -73,17 +72,22 @@ def writers(card: Card, targets: Targets) -> None:
     note = f"{unbuffered:.0f} ns, {buffered:.0f} ns a write; slicing and an empty call {empty:.0f} ns"
     targets.show("writer, 256 bytes, buffered over unbuffered", unbuffered / buffered, least=10, note=note)
 
-    def host_copy() -> None:
-        for offset in range(0, len(source), 65536):
-            stage[offset % small : offset % small + 65536] = source[offset : offset + 65536]
+    def host_copy(size: int) -> sweep.Case:
+        target = memoryview(bytearray(size))
+
+        def run() -> None:
+            for offset in range(0, len(source), 65536):
+                target[offset % size : offset % size + 65536] = source[offset : offset + 65536]
+
+        return sweep.Case(run, output=np.asarray(target), expected=np.asarray(source[-size:]))
 
     cases = {impl: writer(card.device, impl=impl) for impl in ("tuned", "plain")}
-    cases["host"] = sweep.Case(host_copy, output=np.asarray(stage), expected=np.asarray(source[-small:]))
-    seconds = card.interleaved(cases, "wall", rounds=2)
+    cases |= {"host copy": host_copy(len(source)), "staging alone": host_copy(small)}
+    seconds = card.interleaved(cases, "wall", rounds=7, rule=stop_rule("count", samples=5, warmups=1))
     note = ", ".join(f"{name} {len(source) / value / 1e9:.2f} GB/s" for name, value in seconds.items())
-    targets.show(
-        "writer, 64 KiB, tuned over a host copy", seconds["host"] / seconds["tuned"], least=0.9, note=note
-    )
+    over_copy, over_staging = (seconds[name] / seconds["tuned"] for name in ("host copy", "staging alone"))
+    targets.show("writer, 64 KiB, tuned over a host copy", over_copy, least=0.9, note=note)
+    targets.show("writer, 64 KiB, tuned over staging that sends nothing", over_staging)
 
 
 def roundtrips(card: Card, targets: Targets) -> None:

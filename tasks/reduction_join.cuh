@@ -4,6 +4,7 @@ using Word = unsigned long long;
 // ---- Within a team, of any size
 
 constexpr int PIECES = sizeof(State) / 4;
+constexpr int WARPS = (WORKERS + 31) / 32, LAST_LANES = WORKERS - 32 * (WARPS - 1);
 
 __device__ __forceinline__ State shuffle_down(unsigned mask, State state, int distance) {
   unsigned pieces[PIECES];
@@ -37,7 +38,6 @@ __device__ __forceinline__ S join_lanes(S state) {
 
 // Thread 0 gets the join of all the workers' states.
 __device__ __forceinline__ State join_team(State state) {
-  constexpr int WARPS = (WORKERS + 31) / 32, LAST_LANES = WORKERS - 32 * (WARPS - 1);
   __shared__ State of_warps[WARPS];
   const int warp = threadIdx.x / 32;
   state = WARPS == 1 || (LAST_LANES < 32 && warp == WARPS - 1) ? join_lanes<LAST_LANES>(state) : join_lanes<32>(state);
@@ -55,7 +55,7 @@ __device__ __forceinline__ State join_team(State state) {
 // them for the next launch. Only it ever waits, so the others always get to run.
 
 constexpr Word POSTED = Word(1) << 32;
-constexpr int POLLS = PIECES > 2 ? 2 : 4;  // letters that a thread asks for at once
+constexpr int POLLS = ONE_PASS ? 1 : PIECES > 2 ? 2 : 4;  // letters that a thread asks for at once
 constexpr int TOGETHER = PIECES < 2 ? 1 : 2;  // words in one access
 
 struct alignas(8 * TOGETHER) Letter { Word word[PIECES]; };
@@ -70,8 +70,11 @@ __device__ __forceinline__ void send(Letter* slot, const Letter& letter) {
 #pragma unroll
   for (int p = 0; p < PIECES; p += TOGETHER) {
     const Word* word = letter.word + p;
-    if (TOGETHER == 1) asm volatile("st." SHARED_BY_TEAMS ".global.u64 [%0], %1;" ::"l"(slot), "l"(word[0]));
-    else asm volatile("st." SHARED_BY_TEAMS ".global.v2.u64 [%0], {%1, %2};" ::"l"(slot->word + p), "l"(word[0]), "l"(word[TOGETHER - 1]));
+    if (TOGETHER == 1)
+      asm volatile("st." SHARED_BY_TEAMS ".global.u64 [%0], %1;" ::"l"(slot), "l"(word[0]));
+    else
+      asm volatile("st." SHARED_BY_TEAMS ".global.v2.u64 [%0], {%1, %2};"
+                   ::"l"(slot->word + p), "l"(word[0]), "l"(word[TOGETHER - 1]));
   }
 }
 
@@ -80,8 +83,11 @@ __device__ __forceinline__ Letter look(const Letter* slot) {
 #pragma unroll
   for (int p = 0; p < PIECES; p += TOGETHER) {
     Word* word = letter.word + p;
-    if (TOGETHER == 1) asm volatile("ld." SHARED_BY_TEAMS ".global.u64 %0, [%1];" : "=l"(word[0]) : "l"(slot));
-    else asm volatile("ld." SHARED_BY_TEAMS ".global.v2.u64 {%0, %1}, [%2];" : "=l"(word[0]), "=l"(word[TOGETHER - 1]) : "l"(slot->word + p));
+    if (TOGETHER == 1)
+      asm volatile("ld." SHARED_BY_TEAMS ".global.u64 %0, [%1];" : "=l"(word[0]) : "l"(slot));
+    else
+      asm volatile("ld." SHARED_BY_TEAMS ".global.v2.u64 {%0, %1}, [%2];"
+                   : "=l"(word[0]), "=l"(word[TOGETHER - 1]) : "l"(slot->word + p));
   }
   return letter;
 }
@@ -121,5 +127,7 @@ __device__ __forceinline__ State collect(Letter* mail, State state) {
       send(mail + team, Letter{});
     }
   }
+  // Waiting splits a warp, and its shuffles would then take a path that costs most of a microsecond.
+  __syncwarp(threadIdx.x / 32 == WARPS - 1 ? ~0u >> (32 - LAST_LANES) : ~0u);
   return state;
 }

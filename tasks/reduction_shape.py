@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+WARP = 32
 VECTOR_BYTES = 16
 DEFAULT_THREADS = 512
 LOADS = 4  # vectors that a thread has in flight, over all its arrays
+SPREAD_LOADS = 2  # where a team has threads to spare
 MOST_LOADS = 12  # in a single pass, where no other team needs the registers
 THREADS_PER_SM = 1536  # enough to fill the memory's queues, and few enough to leave each 40 registers
 MOST_TEAMS_PER_SM = 16
+WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,22 @@ def choose_shape(card: Any, n: int, item_bytes: int, wide_arrays: int, teams: in
     vectors, loose = divmod(n, VECTOR_BYTES // item_bytes)
     loads, most_loads = (count // max(wide_arrays, 1) for count in (LOADS, MOST_LOADS))
     size = threads or DEFAULT_THREADS
-    if not teams and wide_arrays and size >= 32:
+    if teams:
+        return Shape(teams, size, size, loads)
+    if wide_arrays and size >= WARP:
         if vectors <= size * most_loads:  # a finish across teams would cost more than it saves
-            workers = min(size, _power_of_two(max(_ceil(vectors, loads), min(vectors, 32), loose)))
+            busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
+            workers = min(size, _power_of_two(max(busy, loose)))
             return Shape(1, threads or workers, workers, max(1, _ceil(vectors, workers)), one_pass=True)
-        if vectors <= card.sm_count * size * most_loads:
-            loads = max(loads // 2, _ceil(vectors, card.sm_count * size))
+        if vectors <= card.sm_count * size * loads:
+            loads = _ceil(vectors, card.sm_count * size)
             return Shape(_ceil(vectors, size * loads), size, size, loads, one_pass=True)
-    resident = card.sm_count * _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
     tiles = _ceil(vectors + loose, size * loads) if wide_arrays else _ceil(n, size)
-    return Shape(teams or min(tiles, resident), size, size, loads)
+    if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes:
+        most_teams = card.sm_count * _teams_per_sm(THREADS_PER_SM // 3, size)
+    else:
+        most_teams = WAVES * card.sm_count * _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
+    return Shape(_ceil(tiles, _ceil(tiles, most_teams)), size, size, loads)  # as many tiles for each
 
 
 def _teams_per_sm(threads_per_sm: int, threads: int) -> int:

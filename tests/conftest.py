@@ -1,15 +1,20 @@
 import importlib.util
+import logging
 
 import pytest
 
 from sweep.device import nvml
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    if not (importlib.util.find_spec("cupy") and nvml.visible_gpu_count()):
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
+    """A file's tests stay in one process, as they share fixtures; so do all that use the GPU."""
+    has_gpu = importlib.util.find_spec("cupy") and nvml.visible_gpu_count()
+    for item in items:
+        needs_gpu = item.get_closest_marker("gpu")
+        item.add_marker(pytest.mark.xdist_group("gpu" if needs_gpu else item.path.stem))
+        if needs_gpu and not has_gpu:
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +29,11 @@ def cpu():
     from card import Card
 
     return Card("cpu")
+
+
+@pytest.fixture(autouse=True)
+def own_logger():
+    """The command gives the logger to standard error, and tests call it in their own process."""
+    logger = logging.getLogger("sweep")
+    yield
+    logger.handlers, logger.propagate, logger.level = [], True, logging.NOTSET

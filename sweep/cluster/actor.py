@@ -28,7 +28,7 @@ class State(Enum):
 def on_node(function: Any, node: str) -> Any:
     """`function` as a Ray task that runs on that node or fails."""
     strategy = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(function).options(num_cpus=0, max_retries=0, max_calls=1, scheduling_strategy=strategy)
+    return ray.remote(num_cpus=0, max_retries=0, max_calls=1, scheduling_strategy=strategy)(function)
 
 
 @functools.cache

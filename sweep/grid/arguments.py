@@ -8,7 +8,7 @@ from typing import NoReturn
 from hydra._internal.utils import get_args_parser
 
 from sweep.errors import UsageError, suggest
-from sweep.grid.values import to_grammar
+from sweep.grid.values import parse_override, to_grammar
 from sweep.taskfile.lookup import BUILT_IN
 
 SUBCOMMANDS = ("tasks", "report", "best", "compare", "export", "doctor")
@@ -69,7 +69,10 @@ def hydra_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -
             overrides[key] = f"{'' if key in _OWN_GROUPS else prefix}{key}={_options(key, text, groups[key])}"
         else:
             overrides[key] = f"++{key}={to_grammar(key, text)}"
-    return list(overrides.values())
+    kept = [line for line in overrides.values() if line != "experiment=null"]  # Hydra has no word for that
+    for line in kept:
+        parse_override(line)
+    return kept
 
 
 def _options(group: str, text: str, known: Sequence[str]) -> str:

@@ -13,6 +13,8 @@ NODES_IN_A_GRAPH = 200  # more would take longer to build than to replay
 MOST_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
 STRAY_RUNS, STRAY_BUDGET_S, STRAY_TRIES = 32, 0.02, 6
 STRAY_MARGIN_S = 15e-6  # under half of what STRAY_RUNS empty kernels take
+# A host that has not spoken to the card for a while is slower to hear from it: by this share of the while.
+SLUGGISHNESS, MOST_SLUGGISH_S = 0.01, 40e-6
 GATE_SLACK_S = 0.05
 
 
@@ -78,7 +80,9 @@ class Replay:
         runs = max(1, min(STRAY_RUNS, int(STRAY_BUDGET_S / max(wall_s, 1e-9))))
         limit_s = GATE_SLACK_S + 4 * runs * wall_s
         idle_s = min(self.stopwatch.time_uncaptured(timed_run, 0, self._pool, limit_s) for _ in range(2))
-        return all(
-            self.stopwatch.time_uncaptured(timed_run, runs, self._pool, limit_s) > idle_s + STRAY_MARGIN_S
-            for _ in range(STRAY_TRIES)
-        )
+        for _ in range(STRAY_TRIES):
+            seconds = self.stopwatch.time_uncaptured(timed_run, runs, self._pool, limit_s)
+            sluggish_s = min(SLUGGISHNESS * runs * self.launch_s, MOST_SLUGGISH_S)
+            if seconds <= idle_s + STRAY_MARGIN_S + sluggish_s:
+                return False
+        return True

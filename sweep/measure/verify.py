@@ -21,8 +21,8 @@ class Checker:
         self._xp = xp
         self._expected = [self._array(value) for value in _parts(case.expected)]
         outputs = [] if case.output is None else _parts(case.output)
-        # A plain number was fixed before `run` was ever called, so its being right shows nothing.
-        self.sees_the_run = not any(np.isscalar(output) for output in outputs)
+        # What cannot be spoiled may have been right before `run` was ever called, which shows nothing.
+        self.sees_the_run = all(map(self._can_be_spoiled, outputs))
         for output in map(self._array, outputs):
             for expected in self._expected:
                 space = self._space(output)
@@ -73,8 +73,9 @@ class Checker:
         wrong, first = 0, None
         for start in range(0, output.size, CHUNK):
             agrees = self._agrees(xp, got_flat[start : start + CHUNK], expected_flat[start : start + CHUNK])
-            if agrees is not True and not agrees.all():
-                wrong += agrees.size - int(xp.count_nonzero(agrees))
+            if not _all(agrees):
+                agrees = self._on_host(agrees)
+                wrong += agrees.size - np.count_nonzero(agrees)
                 first = start + int(agrees.argmin()) if first is None else first
         if first is None:
             return None
@@ -83,15 +84,18 @@ class Checker:
 
     def _agrees(self, xp: Any, got: Any, expected: Any) -> Any:
         equal = got == expected
-        if equal.all():
-            return True
-        if got.dtype.kind not in "fc":
+        if got.dtype.kind not in "fc" or _all(equal):
             return equal
         wide = np.complex128 if "c" in (got.dtype.kind, expected.dtype.kind) else np.float64
         rtol = self._case.rtol
         if rtol is None:
             rtol = DEFAULT_RTOL[min(np.finfo(got.dtype).bits // 8, 8)]
         return xp.isclose(got.astype(wide), expected.astype(wide), rtol, self._case.atol, equal_nan=True)
+
+    def _can_be_spoiled(self, output: Any) -> bool:
+        array = self._array(output)  # a copy, if `output` is a number or a list
+        is_writable = self._space(array) is not np or array.flags.writeable
+        return bool(is_writable and not isinstance(output, list) and not np.isscalar(output))
 
     def _array(self, value: Any) -> Any:
         if isinstance(value, self._xp.ndarray):
@@ -110,9 +114,14 @@ class Checker:
 
 def _parts(value: Any) -> list[Any]:
     is_several = isinstance(value, tuple) or (
-        isinstance(value, list) and any(np.ndim(part) for part in value)
+        isinstance(value, list) and any(getattr(part, "ndim", 0) for part in value)
     )
     return list(value) if is_several else [value]
+
+
+def _all(flags: Any) -> bool:
+    """CuPy takes several seconds to compile `all`, and has the minimum of bytes ready."""
+    return not flags.size or bool(flags.reshape(-1).view(np.uint8).min())
 
 
 def _overlap(xp: Any, first: Any, second: Any) -> bool:
@@ -122,8 +131,8 @@ def _overlap(xp: Any, first: Any, second: Any) -> bool:
 def _spoiled(xp: Any, output: Any, expected: Any) -> Any:
     if output.dtype.kind in "fc":
         output.fill(np.nan)
-        if expected.dtype.kind in "fc" and (is_nan := xp.isnan(expected)).any():
-            xp.copyto(output, 0, where=is_nan)
+        if expected.dtype.kind in "fc" and not _all(expected == expected):
+            xp.copyto(output, 0, where=xp.isnan(expected))
     else:
         xp.invert(expected.astype(output.dtype, copy=False), out=output)
     return output

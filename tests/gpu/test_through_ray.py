@@ -1,3 +1,4 @@
+import doc_examples
 import pytest
 from commands import BRIEF, rows_of, run_sweep, write_task
 
@@ -72,3 +73,12 @@ def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
     too_large = [row for row in rows if row["n"] == 10**13]
     assert {row["status"] for row in too_large} == {"skipped"}
     assert all("needs" in row["message"] and "are free" in row["message"] for row in too_large)
+
+
+def test_the_examples_in_the_docs(tmp_path):
+    doc_examples.write_files(tmp_path)
+    for command in doc_examples.COMMANDS:
+        run_sweep(*command, cwd=tmp_path)
+    rows = [row for run in tmp_path.glob("**/results.arrow") for row in rows_of(run.parent)]
+    assert {row["task"] for row in rows} == {"square", "scale", "axpy", "horner"}
+    assert {(row["status"], row["verified"], row["message"]) for row in rows} == {("ok", True, None)}

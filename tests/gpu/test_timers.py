@@ -95,6 +95,13 @@ def test_a_run_that_launches_nothing(card, timer):
     assert row["median_s"] >= 0.002
 
 
+def test_a_slow_host_is_not_taken_for_another_stream(card, timer):
+    spin = card.spinner(WORK_S)
+    row = measure(card, timer, lambda: (time.sleep(0.02), spin()))
+    assert (row["timer"], "launch_bound" in row["warnings"]) == (timer, True)
+    assert WORK_S <= row["median_s"] < 1.1 * WORK_S
+
+
 def test_a_run_that_allocates(card, timer):
     x = card.device.xp.arange(10**6, dtype=np.float64)
     row = card.measure(

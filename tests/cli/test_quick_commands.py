@@ -1,0 +1,66 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+from commands import ROOT, environment
+
+from sweep.cli.main import main
+from sweep.grid.settings import READERS
+
+
+def output(capsys, *arguments):
+    assert main(arguments) == 0
+    return capsys.readouterr().out
+
+
+def test_help_shows_the_keys_and_the_groups(capsys):
+    text = output(capsys, "--help")
+    assert all(word in text for word in ("xteam_quick", "compare BASE NEW", "timeout: 120"))
+
+
+def test_cfg_shows_sweeps_as_lists(capsys):
+    arguments = (
+        "-m",
+        "dtype=double,uint",
+        "teams=4",
+        "threads=${teams}",
+        "stop=count",
+        "--cfg",
+        "job",
+        "--resolve",
+    )
+    config = yaml.safe_load(output(capsys, *arguments))
+    assert (config["dtype"], config["threads"], config["stop"]["samples"]) == (["double", "uint"], 4, 10)
+
+
+def test_tasks_lists_axes_defaults_and_experiments(capsys):
+    text = output(capsys, "tasks")
+    assert all(
+        word in text
+        for word in ("roundtrip", "teams=208", "n=177777777", "tuned, plain, cupy", "libc_latency")
+    )
+
+
+def test_a_dry_run_prints_the_points_and_writes_nothing(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    *points, summary = output(capsys, "-m", "teams=1,2", "repeats=2", "dry_run=true", "out=run").splitlines()
+    assert ["teams=2" in line for line in points] == [False, False, True, True]
+    assert summary.startswith("4 points")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["tasks"], ["dry_run=true"], ["team=1"]])
+def test_quick_answers_load_nothing_heavy(arguments, tmp_path):
+    program = f"import sys, sweep.cli.main as m; m.main({arguments}); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment(), capture_output=True, text=True
+    )
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert "hydra" in loaded
+    assert not loaded & {"ray", "cupy", "pyarrow", "plotly", "scipy"}
+
+
+def test_every_key_is_documented():
+    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [key for key in READERS if f"`{key.removeprefix('stop.')}`" not in docs] == []

@@ -1,0 +1,141 @@
+"""The rules and the sampling loop on a fake clock."""
+
+import random
+import statistics
+
+import pytest
+from card import stop_rule
+
+from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, take_samples
+from sweep.measure.statistics import has_drift, relative_width
+
+
+class Bench:
+    """`duration(now)` is one run's time; `untimed_s` passes with each run, as for a reset or a flush."""
+
+    def __init__(self, duration, untimed_s=0.0, noise=0.0, throttled=lambda now: False):
+        self.now, self.batches = 0.0, []
+        self._duration, self._untimed_s, self._noise, self._throttled = duration, untimed_s, noise, throttled
+        self._random = random.Random(1)
+
+    def read(self, batch):
+        seconds = self._duration(self.now) * self._random.lognormvariate(0, self._noise)
+        reading = Reading(seconds, batch * (seconds + self._untimed_s), self._throttled(self.now))
+        self.now += reading.spent_s + 1e-5
+        self.batches.append(batch)
+        return reading
+
+    def run(self, rule=None, **options):
+        return take_samples(self.read, rule or stop_rule(), lambda: self.now, **options)
+
+
+def test_a_steady_kernel_on_a_busy_card_stops_at_the_floor():
+    bench = Bench(lambda now: 100e-6, noise=0.001)
+    samples = bench.run(shortest_sample_s=3e-3, card_was_busy=True)
+    assert (samples.stop_reason, set(samples.batches)) == ("precise", {30})
+    assert len(samples.seconds) >= 10
+    assert 0.04 <= 30 * sum(samples.seconds) < bench.now < 0.07
+
+
+def test_moderate_noise_is_sampled_until_it_is_precise():
+    samples = Bench(lambda now: 1e-3, noise=0.025).run()
+    assert samples.stop_reason == "precise"
+    assert len(samples.seconds) > 60
+    assert relative_width(samples.seconds) <= 0.005
+
+
+def test_steady_noise_ends_long_before_the_cap():
+    bench = Bench(lambda now: 1e-3, noise=0.3)
+    assert bench.run().stop_reason == "noisy"
+    assert bench.now < 0.5
+
+
+@pytest.mark.parametrize("seconds", [2e-6, 1e-3, 0.03])
+@pytest.mark.parametrize("slowdown", [1.02, 2, 10])
+def test_a_slow_first_150_ms_does_not_bias_the_result(seconds, slowdown):
+    samples = Bench(lambda now: seconds * (slowdown if now < 0.15 else 1)).run()
+    assert max(samples.seconds) == seconds
+
+
+def test_warmup_goes_on_while_the_times_still_fall():
+    samples = Bench(lambda now: 1e-2 * max(1, 4 - 6 * now)).run(card_was_busy=True)
+    assert max(samples.seconds) == 1e-2
+
+
+def test_the_cap_counts_resets_and_flushes():
+    bench = Bench(lambda now: 1e-6, untimed_s=0.25)
+    samples = bench.run()
+    assert (samples.stop_reason, set(samples.batches)) == ("max_time", {1})
+    assert 2 <= bench.now < 2.3
+
+
+def test_a_run_longer_than_the_cap_still_gets_three_samples():
+    bench = Bench(lambda now: 4.0)
+    assert len(bench.run().seconds) == 3
+    assert len(bench.batches) == 4
+
+
+def test_zero_readings_end_with_a_bounded_batch():
+    samples = Bench(lambda now: 0.0).run()
+    assert (samples.stop_reason, set(samples.seconds), max(samples.batches)) == (
+        "precise",
+        {0.0},
+        LARGEST_BATCH,
+    )
+
+
+def test_throttled_samples_are_taken_again():
+    def is_slow(now):
+        return 0.21 < now < 0.35
+
+    samples = Bench(lambda now: 2e-3 if is_slow(now) else 1e-3, throttled=is_slow).run()
+    assert (samples.throttled, set(samples.seconds)) == (True, {1e-3})
+
+
+def test_a_card_that_stays_throttled_is_measured_as_it_is():
+    bench = Bench(lambda now: 1e-3, throttled=lambda now: True)
+    assert bench.run().throttled
+    assert RETAKE_FOR_S < bench.now < 1
+
+
+def test_a_card_that_heats_up_shows_drift():
+    assert has_drift(Bench(lambda now: 1e-3 * (1 + now), noise=0.002).run(stop_rule("time")).seconds)
+    assert not has_drift(Bench(lambda now: 1e-3, noise=0.05).run(stop_rule("time")).seconds)
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(0.5, 10), (0.01, 100)])
+def test_llvms_rule_is_two_warmups_then_ten_samples_and_a_second(seconds, count):
+    bench = Bench(lambda now: seconds)
+    samples = bench.run(stop_rule("llvm"))
+    assert (len(samples.seconds), samples.stop_reason, bench.batches) == (count, "time", [1] * (2 + count))
+
+
+def test_rocprims_rule_is_five_warmups_then_batches_of_ten():
+    bench = Bench(lambda now: 1e-6)
+    assert len(bench.run(stop_rule("rocprim"), shortest_sample_s=1).seconds) == 10
+    assert bench.batches == [10] * 15
+
+
+def test_count_scales_its_batch_to_what_the_timer_needs():
+    samples = Bench(lambda now: 2**-20).run(stop_rule("count", samples=5), shortest_sample_s=2**-8)
+    assert samples.batches == [4096] * 5
+
+
+def test_converge_grows_its_batch_and_stops_when_the_mean_holds():
+    samples = Bench(lambda now: 1e-6).run(stop_rule("converge"))
+    assert (samples.batches, samples.stop_reason) == ([1, 2, 3, 5], "converged")
+    moving = iter([1, 1, 1, 2, 1.2, 1.4, 1.34, 1.34])
+    samples = Bench(lambda now: next(moving) * 1e-6).run(stop_rule("converge"))
+    assert samples.batches == [1, 2, 3, 5, 7, 10, 14]
+    assert statistics.fmean(samples.seconds, samples.batches) == pytest.approx(1.37e-6, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "settings", "reason"),
+    [(1e-9, {}, "max_iterations"), (1e-9, {"growth": 1}, "max_samples"), (1e-3, {}, "max_time")],
+)
+def test_converge_has_three_caps(seconds, settings, reason):
+    samples = Bench(lambda now: seconds, noise=0.5).run(stop_rule("converge", tolerance=1e-12, **settings))
+    assert samples.stop_reason == reason
+    assert len(samples.seconds) <= 1000
+    assert sum(samples.batches) <= 10**7

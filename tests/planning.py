@@ -1,0 +1,14 @@
+import shlex
+
+from sweep.grid.application import Application
+from sweep.grid.plan import make_plan
+
+
+def plan(arguments):
+    return make_plan(Application(shlex.split(arguments) if isinstance(arguments, str) else arguments))
+
+
+def values(arguments, *axes):
+    """Each point's value of one axis, or its tuple of several."""
+    rows = [{**point.axes, "task": point.task, "timer": point.timer} for point in plan(arguments).points]
+    return [tuple(row.get(axis) for axis in axes) if len(axes) > 1 else row[axes[0]] for row in rows]

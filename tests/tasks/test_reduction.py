@@ -1,0 +1,80 @@
+import math
+
+import numpy as np
+import pytest
+from card import stop_rule
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reduction
+import reduction_data
+import sweep
+from periodic import PERIOD
+from reduction_shape import choose_shape
+from sweep.device.backend import Properties
+from sweep.measure.verify import WrongOutputError
+
+ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
+OPS = [op for op in reduction.Op.__args__ if op != "pi"]
+DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", OPS)
+def test_the_closed_form_agrees_with_numpy_on_the_whole_array(cpu, op, dtype):
+    for n in (1, 2, 31, PERIOD, PERIOD + 1, 1_000_003):
+        assert cpu.measure(reduction.reduction(cpu.device, op=op, dtype=dtype, n=n), rule=ONCE)["verified"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", OPS)
+def test_the_data_exposes_lost_elements(cpu, op, dtype):
+    n = 1_000_003
+    case = reduction.reduction(cpu.device, op=op, dtype=dtype, n=n)
+    x, y = reduction.inputs(cpu.device, op, np.dtype(dtype), n)
+    losses = [slice(n - 1), slice(n // 2)]
+    if op not in ("max", "min") and (op, dtype) != ("mult", "float32"):
+        losses.append(slice(1, n))
+    assert case.expected != 0
+    for kept in losses:
+        case.run = reduction.library_call(np, op, x[kept], y[kept], n)
+        with pytest.raises(WrongOutputError):
+            cpu.measure(case, rule=ONCE)
+
+
+def test_pi(cpu):
+    for n in (1, 2, 99_999, 100_000, 3_000_001):
+        assert cpu.measure(reduction.reduction(cpu.device, op="pi", n=n), rule=ONCE)["verified"]
+    assert 1e-11 < abs(reduction_data.leibniz(5_000_000_000) - math.pi) < 1e-6
+
+
+@pytest.mark.parametrize("axes", [{"op": "pi", "dtype": "uint32"}, {"dtype": "float16"}, {"n": 10**15}])
+def test_points_that_do_not_apply(cpu, axes):
+    with pytest.raises(sweep.Skip):
+        reduction.reduction(cpu.device, **axes)
+
+
+def test_bytes_are_the_size_of_the_input_arrays(cpu):
+    cases = (reduction.reduction(cpu.device, op=op, n=10) for op in ("sum", "dot", "combined_separate", "pi"))
+    assert [case.bytes_processed for case in cases] == [80, 160, 80, None]
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(
+    n=st.integers(0, 36).flatmap(lambda bits: st.integers(1, 2**bits)),
+    item_bytes=st.sampled_from([4, 8]),
+    arrays=st.integers(0, 2),
+    teams=st.sampled_from([0, 0, 1, 208]),
+    threads=st.sampled_from([0, 512]) | st.integers(0, 1024),
+    sm_count=st.sampled_from([1, 20, 132]),
+)
+def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arrays, teams, threads, sm_count):
+    shape = choose_shape(Properties("card", 0, sm_count, 2048, 2**25), n, item_bytes, arrays, teams, threads)
+    assert (shape.teams, shape.threads) == (teams or shape.teams, threads or shape.threads)
+    assert 1 <= shape.workers <= shape.threads <= 1024
+    assert shape.teams >= 1
+    assert shape.workers == shape.threads or (shape.teams == 1 and shape.workers.bit_count() == 1)
+    if shape.one_pass:
+        vectors, loose = divmod(n, 16 // item_bytes)
+        assert shape.teams * shape.workers * shape.loads >= vectors
+        assert shape.workers >= loose
