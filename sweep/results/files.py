@@ -47,9 +47,7 @@ def write_arrow(table: pa.Table, path: Path) -> None:
 
 def read_arrow(path: Path) -> pa.Table:
     with path.open("rb") as file:  # Arrow's own opener refuses names that are not UTF-8
-        # In Arrow's own memory, which a merge uses again as it drops each part.
-        content = pa.allocate_buffer(os.fstat(file.fileno()).st_size)
-        return pa.ipc.open_file(content[: file.readinto(content)]).read_all()
+        return pa.ipc.open_file(pa.py_buffer(file.read())).read_all()
 
 
 def read_results(path: Path) -> pa.Table:
