@@ -3,13 +3,14 @@
 import logging
 import shlex
 from contextlib import closing, suppress
+from functools import partial
 
 import pyarrow as pa
 
 from sweep.axes import REQUIRED
 from sweep.cli.call import Call
 from sweep.cluster.schedule import Job, Schedule
-from sweep.cluster.supervision import Beat, supervise
+from sweep.cluster.supervision import OwnWork, supervise
 from sweep.columns import Row
 from sweep.errors import SweepError
 from sweep.report.page import write_page
@@ -81,24 +82,24 @@ class Session:
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.points) as progress,
         ):
-            supervise(lambda beat: self._run_pool(schedule, parts, progress, beat))
+            supervise(partial(self._run_pool, schedule, parts, progress))
 
-    def _run_pool(self, schedule: Schedule, parts: PartWriter, progress: Progress, beat: Beat) -> None:
+    def _run_pool(self, schedule: Schedule, parts: PartWriter, progress: Progress, own_work: OwnWork) -> None:
         from sweep.cluster.connection import connect
         from sweep.cluster.pool import Pool, PoolSettings
 
         call, cluster = self._call, self._plan.settings.cluster
 
+        @own_work()
         def record(job: Job, outcome: Row, printed: str) -> None:
             row = call.row_start(job.point, job.repeat, job.lane) | outcome
             parts.add(row)
             self._statuses.add(row["status"])
             progress.set_total(schedule.total)
             progress.finished(job.point, row, printed)
-            beat()
 
+        @own_work()
         def tick() -> None:
-            beat()
             parts.check()
             progress.set_total(schedule.total)
 

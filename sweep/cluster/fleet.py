@@ -11,6 +11,7 @@ from sweep.cluster.schedule import Schedule
 
 LOOK_AT_NODES_EVERY_S = 1.0
 SLOW_OPENING_S = 10.0
+MOST_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (State.PENDING, State.PREPARING, State.OPENING)
 
 
@@ -58,7 +59,7 @@ class Fleet:
         # One request beyond the capacity stays pending: the autoscaler sees it, and a new node fills it.
         room = self.nodes.usable_capacity + self._can_grow - busy - len(self.that_are(State.PARKED))
         wanted = min(room, held_up + min(demand, self._most_busy - busy))
-        for _ in range(int(wanted) - len(self.that_are(*_STARTING))):
+        for _ in range(min(int(wanted) - len(self.that_are(*_STARTING)), MOST_STARTED_AT_ONCE)):
             self.actors.append(Actor(self._kind, self.nodes.set_aside))
 
     def release(self, actor: Actor) -> None:

@@ -55,7 +55,12 @@ class Pool:
         self._settings = settings
         self._record = record
         # Sent once, not for each actor: from a laptop the link may be slow.
-        self._preparation = (ray.put(package_archive()), settings.kind, ray.put(dict(bundles)), settings.scratch)
+        self._preparation = (
+            ray.put(package_archive()),
+            settings.kind,
+            ray.put(dict(bundles)),
+            settings.scratch,
+        )
         self._is_embedded = settings.scratch is not None
         self._fleet = Fleet(settings.kind, settings.workers, not self._is_embedded, schedule)
         self._nodes = self._fleet.nodes

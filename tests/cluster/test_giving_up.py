@@ -1,6 +1,7 @@
 """When the driver stops waiting or trying again. These cases would take minutes on a real cluster."""
 
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -70,10 +71,13 @@ def test_a_call_that_never_returns_is_left_behind(monkeypatch):
     monkeypatch.setattr(supervision, "PARTING_S", 0)
     answered, went_on = threading.Event(), threading.Event()
 
-    def work(beat):
-        beat()
+    was_patient = []
+
+    def work(own_work):
+        own_work()(time.sleep)(0.5)  # longer than the limit
+        was_patient.append(True)
         answered.wait()
-        beat()
+        own_work()(time.sleep)(0)
         went_on.set()
 
     with pytest.raises(SweepError, match="has not answered"):
@@ -81,4 +85,5 @@ def test_a_call_that_never_returns_is_left_behind(monkeypatch):
     (thread,) = (thread for thread in threading.enumerate() if thread.name == supervision.THREAD_NAME)
     answered.set()
     thread.join()
+    assert was_patient
     assert not went_on.is_set()
