@@ -72,10 +72,6 @@ class Pool:
             tick()
             while self._step():
                 tick()
-        except (RayError, ConnectionError) as error:
-            raise SweepError(
-                f"lost the Ray cluster ({one_line(error)[:300]}); check it, then resume"
-            ) from error
         finally:
             for actor in () if self._is_embedded else self._fleet.actors:  # those go with their cluster
                 with suppress(Exception):

@@ -1,4 +1,4 @@
-"""Connecting once in a process of its own, since a failed `ray.init` can hang for minutes or abort."""
+"""Finding out in good time that a cluster cannot be joined, and why."""
 
 import importlib.util
 import os
@@ -15,12 +15,11 @@ import ray
 from sweep.errors import SweepError, one_line
 
 REACH_LIMIT_S, CONNECT_LIMIT_S = 4.0, 20.0
+CLIENT_SERVER_FAILED = "Starting Ray client server failed"
 _PROGRAM = """
 import os, sys, ray
 try:
     ray.init(sys.argv[1], log_to_driver=False, logging_level="warning")
-    if sys.argv[1].startswith("ray://"):
-        ray.shutdown()  # or the head keeps a server for this client
     os._exit(0)
 except Exception as error:
     print(f"\\n{type(error).__name__}: {error}", flush=True)
@@ -41,6 +40,12 @@ def check_reachable(address: str) -> None:
             f"cannot reach a Ray cluster at {address} ({error.strerror or error}); check the address, "
             "start a cluster with `ray start --head`, or run here with cluster.address=local"
         ) from error
+    if not is_client:
+        _join_once(address)
+
+
+def _join_once(address: str) -> None:
+    """In a process of its own, since on a node a failed `ray.init` can hang for minutes or abort."""
     environment = {**os.environ, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
@@ -53,10 +58,10 @@ def check_reachable(address: str) -> None:
         except subprocess.TimeoutExpired:
             pass
         output.seek(0)
-        raise SweepError(_explain(address, output.read()))
+        raise SweepError(explain(address, output.read()))
 
 
-def _explain(address: str, output: str) -> str:
+def explain(address: str, output: str) -> str:
     if re.search("authenticat|auth.token", output, re.IGNORECASE) and not re.search("mismatch", output):
         return (
             f"the Ray cluster at {address} wants its token, and none or another was given; "
@@ -69,6 +74,10 @@ def _explain(address: str, output: str) -> str:
         )
     errors = re.findall(r"^\w+(?:Error|Exception): .*", output, re.MULTILINE)
     cause = one_line(errors[-1])[:300] if errors else f"no answer within {CONNECT_LIMIT_S:.0f} s"
+    if CLIENT_SERVER_FAILED in output:
+        return (
+            f"{address} cannot start a server for this client; see ray_client_server*.err in its head's logs"
+        )
     if address.startswith("ray://"):
         return f"cannot connect to {address} ({cause}); check that this is the client port, 10001 by default"
     return (

@@ -198,7 +198,9 @@ class Cluster(Machine):
     def ask(self, program):
         """The output of a program that is given the cluster's address."""
         command = [sys.executable, "-c", program, self.address]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=100)
+        done = subprocess.run(
+            command, env=self.driver_environment(), capture_output=True, text=True, timeout=100
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -214,6 +216,7 @@ class Cluster(Machine):
         environment |= {
             "PYTHONPATH": os.pathsep.join(path),
             "PYTHONUNBUFFERED": "1",
+            "GRPC_ENABLE_FORK_SUPPORT": "0",  # with it, the head's server for a client can die as it starts
             "TMPDIR": str(node.folder),
             "STAND_IN_CARDS": ",".join(f"{card}/{self._serial}" for card in cards),
         }

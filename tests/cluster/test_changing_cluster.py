@@ -16,6 +16,18 @@ import os, sys, ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 print([demand.bundles_by_count for demand in get_cluster_status(sys.argv[1]).resource_demands.ray_task_actor_demand])
 """
+LOSING_THE_CONNECTION = """
+import sys, ray
+from sweep.cluster.connection import connect
+from sweep.errors import SweepError
+ray.init(sys.argv[1])
+try:
+    with connect(sys.argv[1], 0, 0):
+        ray.shutdown()
+        ray.nodes()
+except SweepError as error:
+    print(error)
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -29,6 +41,10 @@ def test_a_cluster_without_gpus_is_given_up_at_the_deadline(cluster, gated):
     assert "gave up" in done.stderr
     assert "raise cluster.wait" in done.stderr
     assert not gated.starts
+
+
+def test_a_lost_connection_is_reported_and_not_replaced_by_one_with_rays_defaults(cluster):
+    assert cluster.ask(LOSING_THE_CONNECTION).startswith("lost the Ray cluster")
 
 
 def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, gated, tmp_path):
