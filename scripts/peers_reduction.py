@@ -83,8 +83,9 @@ def other_ops(card: Card, targets: Targets) -> None:
                 most=1.03,
                 note=slowest,
             )
+            least = 1.8 if teams else 1.0  # a small team's second read comes from the cache
             separate = seconds["combined_separate"] / seconds["sum"]
-            targets.show(f"{name}, teams={teams}: combined_separate's over sum's", separate, least=1.8)
+            targets.show(f"{name}, teams={teams}: combined_separate's over sum's", separate, least=least)
 
 
 def sizes(card: Card, targets: Targets) -> None:

@@ -45,8 +45,8 @@ def choose_shape(card: Any, n: int, item_bytes: int, wide_arrays: int, teams: in
             busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
             workers = min(size, _power_of_two(max(busy, loose)))
             return Shape(1, threads or workers, workers, max(1, _ceil(vectors, workers)), one_pass=True)
-        if vectors <= card.sm_count * size * loads:
-            loads = _ceil(vectors, card.sm_count * size)
+        if vectors <= 2 * card.sm_count * size * loads:
+            loads = min(loads, _ceil(vectors, card.sm_count * size))
             return Shape(_ceil(vectors, size * loads), size, size, loads, one_pass=True)
     tiles = _ceil(vectors + loose, size * loads) if wide_arrays else _ceil(n, size)
     if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes:

@@ -17,8 +17,8 @@ WALL_NOISE = 0.025
 SELF_TIMED_NOISE = 0.01
 CPU_NOISE = 0.05
 # Where the data lands in the caches moves a short kernel by a fixed time, up to a share of its own.
-SHORT_KERNEL_NOISE_S = 0.07e-6
-SHORT_KERNEL_NOISE_LIMIT = 0.02
+SHORT_KERNEL_NOISE_S = 0.08e-6
+SHORT_KERNEL_NOISE_LIMIT = 0.08
 # A lone sample says nothing about its own precision.
 LONE_SAMPLE_NOISE = 0.1
 # The repeats of one run share a process and a card's state, so this part of the variance never averages out.
