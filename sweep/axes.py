@@ -41,7 +41,7 @@ class Axis:
         if isinstance(typed, enum.Enum):
             typed = typed.name
         if self.is_dtype:
-            return dtype_name(typed)
+            typed = dtype_name(typed)
         if isinstance(typed, Mapping | list | tuple):
             raise ValueError(f"{typed} is not a single value; give numbers or words, separated by commas")
         value = _READERS[self.kind](typed)
@@ -114,6 +114,8 @@ def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
             return _fields(
                 name, type(default.item() if isinstance(default, np.generic) else default), default
             )
+    if origin is typing.Literal and name == "dtype":
+        return {"kind": "text", "is_dtype": True, "choices": dict.fromkeys(map(dtype_name, arguments))}
     if origin is typing.Literal:
         kinds = {_KINDS.get(type(choice), "text") for choice in arguments}
         if len(kinds) == 1:

@@ -64,7 +64,7 @@ WARNINGS = {
     "noisy": "the median's interval is wider than asked for. Free the machine of other work, "
     "raise stop.max_time, or use repeats=5 to see the spread.",
     "drift": "the times moved while they were sampled. Let the card reach a steady temperature, "
-    "or raise stop.min_time.",
+    "or sample for longer with stop=time.",
     "throttled": "the card slowed its clock; such samples were taken again while time allowed. "
     "Check its cooling and power limit.",
     "shared_gpu": "another process was on the card. Find it with nvidia-smi, end it and measure again.",

@@ -7,6 +7,9 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+import numpy as np
+import numpy.typing as npt
+
 from sweep.axes import REQUIRED, Axis, axis_from_parameter
 from sweep.case import Case
 from sweep.columns import COLUMNS
@@ -55,6 +58,8 @@ def task(
     timer: the timer for its points, unless the sweep names one.
     shares: the axes that decide what it keeps in `device.cached`. Points that agree on them run together.
     """
+    if function is not None and not callable(function):
+        raise UsageError(f"sweep.task takes its settings by name; write @sweep.task(timer={function!r})")
     if function is None:
         return lambda function: Task(function, timer, shares)
     return Task(function, timer, shares)
@@ -62,7 +67,7 @@ def task(
 
 def _axes_of(function: TaskFunction) -> dict[str, Axis]:
     parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or (parameters[0].default is not REQUIRED and parameters[0].name != "device"):
+    if not parameters or _looks_like_an_axis(parameters[0]):
         raise UsageError(f"task {function.__name__} takes no device; make `device` its first parameter")
     axes = {}
     for parameter in parameters[1:]:
@@ -78,12 +83,20 @@ def _axes_of(function: TaskFunction) -> dict[str, Axis]:
     return axes
 
 
+def _looks_like_an_axis(first: inspect.Parameter) -> bool:
+    is_plain = first.annotation in (int, float, str, bool, "int", "float", "str", "bool")
+    return first.name != "device" and (
+        is_plain or first.default is not REQUIRED or first.name in ("n", "dtype")
+    )
+
+
 def _annotation(function: TaskFunction, parameter: inspect.Parameter) -> Any:
     """Resolved alone, so that a name imported only for type checkers spoils no other parameter."""
     holder = types.SimpleNamespace(__annotations__={"axis": parameter.annotation})
+    names = {**vars(typing), **vars(npt), "np": np, "npt": npt, **inspect.unwrap(function).__globals__}
     try:
-        return typing.get_type_hints(holder, inspect.unwrap(function).__globals__, include_extras=True)[
-            "axis"
-        ]
-    except NameError:
-        return REQUIRED
+        return typing.get_type_hints(holder, names, include_extras=True)["axis"]
+    except NameError as error:
+        raise ValueError(
+            f"its annotation cannot be read ({error}); import that name at run time too"
+        ) from error

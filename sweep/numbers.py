@@ -44,6 +44,15 @@ def read_float(value: object) -> float:
         raise ValueError(f"{value} is too large; give a number below 1e308") from None
 
 
+def read_seconds(value: object) -> float:
+    """With a unit of time or none: here 5m is five minutes, not five million."""
+    units = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+    match = re.fullmatch(r"([-+.\d_e]+)\s*([a-z]*)", str(value).strip().lower())
+    if not match or match[2] not in units:
+        raise ValueError(f"'{value}' is not a time; write seconds, or as 500ms, 2s, 5min or 1h")
+    return read_float(match[1]) * units[match[2]]
+
+
 def read_bool(value: object) -> bool:
     word = str(value).strip().casefold()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):

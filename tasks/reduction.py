@@ -51,6 +51,8 @@ def reduction(
         metrics = {"teams_used": shape.teams, "threads_used": shape.threads}
     else:
         run = library_call(device.xp, op, x, y, n)
+    if op in ("max", "min"):
+        _try_other_places(device, op, x, run)
     return sweep.Case(
         run,
         output=output,
@@ -77,6 +79,18 @@ def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple
     x = array(data.role_of(op))
     x[-1:] = device.xp.asarray([data.planted(op, dtype)])  # every op that shares the array plants its own
     return x, array("weights") if op == "dot" else x
+
+
+def _try_other_places(device: sweep.Device, op: str, x: Any, run: Callable[[], Any]) -> None:
+    """One extreme shows only that its own element was read. Where `run` misses one, it stays for the check."""
+    xp, extreme = device.xp, data.planted(op, x.dtype)
+    ordinary = data.block("terms", x.dtype, device.seed)
+    last = len(x) - 1
+    for place in {0, int(np.random.default_rng(device.seed).integers(len(x)))} - {last}:
+        x[last:], x[place : place + 1] = xp.asarray(ordinary[:1]), xp.asarray([extreme])
+        if run().item() != extreme:
+            return
+        x[last:], x[place : place + 1] = xp.asarray([extreme]), xp.asarray([ordinary[place % len(ordinary)]])
 
 
 def kernel_defines(op: str, impl: str, dtype: np.dtype[Any], shape: Shape) -> dict[str, object]:

@@ -61,7 +61,7 @@ class Backend:
     def is_shared(self) -> bool:
         return False
 
-    def is_throttled(self) -> bool:
+    def is_throttled(self, by_probe: bool) -> bool:
         return False
 
     def readings(self) -> Row:

@@ -83,10 +83,11 @@ class CudaBackend(Backend):
         # Counted, not matched by process id: inside a container NVML reports the host's ids.
         return self._monitor.process_count() > 1
 
-    def is_throttled(self) -> bool:
-        """The cheap probe comes first. NVML then tells a slowdown from a clock that the user fixed low."""
-        slow = self.stopwatch.clock_hz() < THROTTLED_BELOW * self.properties.clock_hz
-        return slow and self._monitor.is_held_back()
+    def is_throttled(self, by_probe: bool) -> bool:
+        """The probe is a kernel, cheap enough for every sample. Without it, an idle card's clock is no fault."""
+        clock_hz = self.stopwatch.clock_hz() if by_probe else self._monitor.sm_clock_hz()
+        is_slow = clock_hz is not None and clock_hz < THROTTLED_BELOW * self.properties.clock_hz
+        return is_slow and self._monitor.is_held_back(counting_idleness=by_probe)
 
     def readings(self) -> Row:
         return self._monitor.readings()

@@ -45,6 +45,7 @@ def prepare(
     source: str | Path, defines: Mapping[str, object], options: Sequence[str]
 ) -> tuple[str, tuple[str, ...]]:
     """The text and options to compile. Together they differ whenever the result could."""
+    options = options.split() if isinstance(options, str) else options
     if isinstance(source, Path):
         options = (*options, f"-I{source.parent.absolute()}")
         source = read_source(source)
@@ -61,6 +62,6 @@ def prepare(
 
 
 def _macro(value: object) -> str:
-    if isinstance(value, np.dtype):
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return _C_TYPES.get(dtype_name(value), dtype_name(value))
     return str(int(value) if isinstance(value, bool) else value)

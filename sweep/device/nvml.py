@@ -8,8 +8,9 @@ from typing import Any
 from sweep.columns import Row
 from sweep.device import libcuda
 
-# Idle, power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
-_HELD_BACK = 0x01 | 0x04 | 0x08 | 0x20 | 0x40 | 0x80
+_IDLE = 0x01
+# Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
+_HELD_BACK = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 _SM_CLOCK, _MEMORY_CLOCK, _DIE_SENSOR = 1, 2, 0
 
 
@@ -66,10 +67,14 @@ class CardMonitor:
     def process_count(self) -> int:
         return len(_ask("nvmlDeviceGetComputeRunningProcesses", self._card) or ())
 
-    def is_held_back(self) -> bool:
-        """True also when NVML cannot say."""
+    def sm_clock_hz(self) -> float | None:
+        megahertz = _ask("nvmlDeviceGetClockInfo", self._card, _SM_CLOCK)
+        return None if megahertz is None else megahertz * 1e6
+
+    def is_held_back(self, counting_idleness: bool) -> bool:
+        """False for a clock that the user fixed low; True when NVML cannot say."""
         reasons = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._card)
-        return reasons is None or bool(reasons & _HELD_BACK)
+        return reasons is None or bool(reasons & (_HELD_BACK | _IDLE * counting_idleness))
 
     def readings(self) -> Row:
         milliwatts = _ask("nvmlDeviceGetPowerUsage", self._card)

@@ -12,7 +12,7 @@ from sweep.grid.values import parse_override, to_grammar
 from sweep.taskfile.lookup import BUILT_IN
 
 SUBCOMMANDS = ("tasks", "report", "best", "compare", "export", "doctor")
-_OVERRIDE = re.compile(r"(?P<prefix>\+{0,2}|~)(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)
+_OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)
 _OWN_GROUPS = ("stop", "experiment")
 
 
@@ -61,6 +61,8 @@ def hydra_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -
             )
         if key in ("hydra/launcher", "hydra/sweeper"):
             raise UsageError(f"{key} cannot be replaced; choose where points run with cluster.address")
+        if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+            raise UsageError(f"{key} is not used; name the run's folder with out=")
         if prefix == "~" or key.startswith(("hydra.", "hydra/")) or "@" in key:
             overrides[key] = line
         elif not text.strip():

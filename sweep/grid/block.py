@@ -1,6 +1,7 @@
 """One task's part of one grid: a product of values that can be counted before it is expanded."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,9 +9,12 @@ from typing import Any
 from sweep.axes import REQUIRED, Axis, Value
 from sweep.definition import Task
 from sweep.errors import UsageError
-from sweep.grid.scope import Keys, Scope, has_interpolation, is_interpolation, referenced_keys
+from sweep.grid.scope import Scope, has_interpolation, is_interpolation, referenced_keys
 from sweep.grid.settings import METHOD_READERS, READERS, make_method, read_setting
+from sweep.grid.union import Keys
 from sweep.point import Method
+
+log = logging.getLogger(__name__)
 
 
 class Block:
@@ -18,6 +22,7 @@ class Block:
         """`typed` are the keys from the command line, in its order; the last varies fastest, as in Hydra."""
         self.name = name
         self.task = task
+        self._typed = typed
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
         for key in task.axes.keys() - self.keys.keys():
@@ -54,7 +59,7 @@ class Block:
         self.single_setting("timeout")
         keys = self._method_keys()
         settings = itertools.product(*(self.setting(key) for key in keys))
-        return [make_method(dict(zip(keys, values, strict=True))) for values in settings]
+        return [make_method(dict(zip(keys, values, strict=True)), self._typed) for values in settings]
 
     def points(self, all_axes: Mapping[str, list[Axis]]) -> Iterator[tuple[dict[str, Value], str]]:
         """The axes and the timer of each point. `all_axes` are those of every task in the run."""
@@ -83,17 +88,17 @@ class Block:
         if not values:
             raise UsageError(f"the grid is empty, as {key} has no value; give at least one")
         read: dict[Any, None] = {}
-        refusals = []
         for value in values:
             try:
                 read[value if is_interpolation(value) else self._read(key, value)] = None
-            except UsageError as refusal:
+            except UsageError:
                 is_choice = key in self.task.axes and self.task.axes[key].choices
                 if not (is_choice and any(_accepts(axis, value) for axis in all_axes[key])):
                     raise
-                refusals.append(refusal)
         if not read:
-            raise refusals[0]
+            log.warning(
+                "task %s has no %s=%s, and is left out there", self.name, key, ",".join(map(str, values))
+            )
         return list(read)
 
     def _read(self, key: str, value: Any) -> Any:

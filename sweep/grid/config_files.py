@@ -1,6 +1,7 @@
 """Hydra's source of config files, made tolerant of how editors save them."""
 
 import io
+import re
 from pathlib import Path
 
 import yaml
@@ -25,7 +26,15 @@ class ConfigFolder(FileConfigSource):
         except (OSError, ValueError, yaml.YAMLError) as error:
             cause = one_line(error).replace('in "<file>", ', "at ")
             raise UsageError(f"cannot read {path}: {cause}; save it as valid YAML in UTF-8") from error
+        for token in yaml.scan(text):
+            if isinstance(token, yaml.ScalarToken) and token.plain and re.fullmatch(r"0\d+", token.value):
+                raise UsageError(
+                    f"{path} has {token.value} at line {token.start_mark.line + 1}, which YAML may read as octal; "
+                    "drop the leading zero, and group thousands as 1_000"
+                )
         if config_path.startswith("experiment/"):
+            if not config:
+                raise UsageError(f"the experiment {path} is empty; write KEY: VALUES lines in it")
             header["package"] = header["package"] or "_global_"
             if not isinstance(config, DictConfig):
                 raise UsageError(

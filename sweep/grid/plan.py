@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,11 @@ from sweep.axes import Axis
 from sweep.definition import TIMERS
 from sweep.errors import UsageError, suggest
 from sweep.grid.application import Application
-from sweep.grid.arguments import split_override
 from sweep.grid.block import Block
-from sweep.grid.scope import Keys, Scope, grids_of, referenced_keys
+from sweep.grid.scope import Scope, referenced_keys
 from sweep.grid.settings import READERS, RUN_READERS, RunSettings, read_setting, run_settings
-from sweep.grid.values import MOST_POINTS, has_thousands, too_many_points
+from sweep.grid.union import Keys, grids_of
+from sweep.grid.values import MOST_POINTS, too_many_points
 from sweep.grid.where import Where
 from sweep.point import Method, Point, digest
 from sweep.taskfile.lookup import FoundTask, find_task
@@ -41,21 +42,24 @@ def make_plan(application: Application) -> Plan:
     compositions = application.compose()
     first = compositions[0]
     grids = [grid for composition in compositions for grid in grids_of(composition)]
-    specs = [_task_specs(grid) for grid in grids]
+    specs = [_task_specs(grid.keys) for grid in grids]
     names, tasks = _find_tasks([spec for of_grid in specs for spec in of_grid], application.config_dirs)
     axes = _axes_by_name(tasks)
-    _refuse_unknown_keys(grids, axes, tasks)
+    variables = {name for grid in grids for name in referenced_keys(grid.keys)}
+    for grid, of_grid in zip(grids, specs, strict=True):
+        _refuse_unknown_keys(grid.keys, tasks, variables)
+        _refuse_unknown_keys(grid.own, {names[spec]: tasks[names[spec]] for spec in of_grid}, variables)
     if first.lists and not (application.flags.multirun or first.is_multirun):
         raise UsageError(f"{first.lists[0]} has several values; add -m to sweep over them")
     blocks = [
-        Block(name, tasks[name].task, grid, list(first.typed))
+        Block(name, tasks[name].task, grid.keys, list(first.typed))
         for grid, of_grid in zip(grids, specs, strict=True)
         for name in dict.fromkeys(names[spec] for spec in of_grid)
     ]
     if (count := sum(block.count() for block in blocks)) > MOST_POINTS:
         raise too_many_points(count)
     plan = Plan(_points(blocks, axes, list(tasks)), tasks, _run_settings(blocks), _as_yaml(blocks))
-    _warn_of_thousands(application.flags.overrides, axes)
+    _warn_of_thousands(blocks)
     return plan
 
 
@@ -92,13 +96,11 @@ def _axes_by_name(tasks: Mapping[str, FoundTask]) -> dict[str, list[Axis]]:
     return axes
 
 
-def _refuse_unknown_keys(
-    grids: Sequence[Keys], axes: Mapping[str, object], tasks: Mapping[str, object]
-) -> None:
-    """A key that some interpolation refers to is the user's own variable."""
-    referenced = {name for grid in grids for name in referenced_keys(grid)}
-    for key in (key for grid in grids for key in grid):
-        if key in READERS or key in axes or (key.partition(".")[0] in referenced - {"stop", "cluster"}):
+def _refuse_unknown_keys(keys: Iterable[str], tasks: Mapping[str, FoundTask], variables: set[str]) -> None:
+    """`variables` are the keys that some interpolation refers to, which may be the user's own."""
+    axes = _axes_by_name(tasks)
+    for key in keys:
+        if key in READERS or key in axes or (key.partition(".")[0] in variables - {"stop", "cluster"}):
             continue
         settings = [*READERS, "experiment", "stop"]
         remedy = suggest(key, [*axes, *settings])
@@ -138,7 +140,9 @@ def _points(
                     point = Point(point_id, block.name, values, timer, method)
                     alike.setdefault(point_id, {}).setdefault(method.settings_hash, point)
     if not alike:
-        raise UsageError("the grid is empty, as `where` keeps no point; loosen it or widen the axes")
+        raise UsageError(
+            "the grid is empty, as `where` or the tasks keep no point; loosen it or widen the axes"
+        )
     return [point for points in alike.values() for point in _told_apart(list(points.values()))]
 
 
@@ -177,12 +181,16 @@ def _as_yaml(blocks: Sequence[Block]) -> str:
     return OmegaConf.to_yaml(config)
 
 
-def _warn_of_thousands(lines: Sequence[str], axes: Mapping[str, list[Axis]]) -> None:
+def _warn_of_thousands(blocks: Sequence[Block]) -> None:
     """n=177,777,777 may be meant as one size. With a group like 000 it is refused before it gets here."""
-    for _, key, text in map(split_override, lines):
-        defaults = [axis.default for axis in axes.get(key, ())]
-        is_large = any(isinstance(default, int) and default >= 1_000_000 for default in defaults)
-        if is_large and has_thousands(text) and text.count(",") >= 2:
+    suspects = {
+        (key, ",".join(map(str, block.keys[key])))
+        for block in blocks
+        for key, axis in block.task.axes.items()
+        if isinstance(axis.default, int) and axis.default >= 1_000_000 and len(block.keys[key]) <= 6
+    }
+    for key, text in suspects:
+        if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
             log.warning(
                 "%s=%s is read as several values; for one, write %s", key, text, text.replace(",", "_")
             )

@@ -1,5 +1,6 @@
-"""One grid's keys with their values, and the interpolations between them."""
+"""The interpolations between one grid's keys."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,46 +9,9 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
 from sweep.errors import UsageError, one_line
-from sweep.grid.sweeper import Composition
-from sweep.grid.values import declared_values
+from sweep.grid.union import Keys
 
-Keys = dict[str, Sequence[Any]]
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*(\w+)")
-
-
-def grids_of(composition: Composition) -> list[Keys]:
-    """Each grid of the union. The command line goes before a grid, and a grid before the rest of its file."""
-    config = dict(composition.config)
-    entries = config.pop("grids", None) or [{}]
-    if "grids" in composition.typed or not (
-        isinstance(entries, list) and all(isinstance(e, dict) for e in entries)
-    ):
-        raise UsageError("grids must be a list of KEY: VALUES mappings, in an experiment's file")
-    typed = {key: values for key, values in composition.typed.items() if not isinstance(values[0], dict)}
-    shared = _declared({key: value for key, value in config.items() if key not in typed})
-    grids = [_declared(entry) for entry in entries]
-    # Where grids name their tasks, `task=` picks among them rather than running each on every task.
-    asked = {str(name).casefold() for name in typed.get("task", ())}
-    picked = [[name for name in grid.get("task", ()) if str(name).casefold() in asked] for grid in grids]
-    if asked and asked == {str(name).casefold() for names in picked for name in names}:
-        return [
-            shared | grid | typed | {"task": names}
-            for grid, names in zip(grids, picked, strict=True)
-            if names
-        ]
-    return [shared | grid | typed for grid in grids]
-
-
-def _declared(config: Mapping[Any, Any], prefix: str = "") -> Keys:
-    keys: Keys = {}
-    for name, value in config.items():
-        key = f"{prefix}{name}"
-        if key in ("stop", "experiment") and not isinstance(value, dict):
-            raise UsageError(
-                f"{key} is a config group; choose it under `defaults:` with `- override /{key}: {value}`"
-            )
-        keys |= _declared(value, f"{key}.") if isinstance(value, dict) else {key: declared_values(key, value)}
-    return keys
 
 
 def is_interpolation(value: object) -> bool:
@@ -105,11 +69,12 @@ class Scope:
     def _resolve(self, key: str, text: str) -> Any:
         try:
             config = self._built()
-            config["_probe"] = text
+            config["_probe"] = text.replace("${hydra:runtime.cwd}", os.getcwd())
             value = config["_probe"]
             return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         except InterpolationToMissingValueError:
             return MISSING
         except OmegaConfBaseException as error:
             cause = one_line(str(error).partition("\n")[0])
+            cause = "of Hydra's own keys only runtime.cwd has a value here" if "${hydra:" in text else cause
             raise UsageError(f"{key}={text} does not resolve: {cause}; refer to a key that exists") from error

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from sweep.axes import Axis
 from sweep.definition import TIMERS
 from sweep.errors import UsageError, suggest
 from sweep.measure.stop import RULES
-from sweep.numbers import read_bool, read_float
+from sweep.numbers import read_bool, read_float, read_seconds
 from sweep.point import Method
 
 
@@ -41,9 +41,11 @@ def _whole(least: int, optional: bool = False) -> Callable[[Any], Any]:
     return Axis("", "int", optional=optional, allowed=range(least, 2**63)).read
 
 
-def _number(least: float, inclusive: bool = True) -> Callable[[Any], float]:
+def _number(
+    least: float, inclusive: bool = True, as_float: Callable[[Any], float] = read_float
+) -> Callable[[Any], float]:
     def read(typed: Any) -> float:
-        number = read_float(typed)
+        number = as_float(typed)
         if number < least or (number == least and not inclusive):
             raise ValueError(
                 f"{typed} is out of range; give {'at least' if inclusive else 'more than'} {least}"
@@ -81,13 +83,13 @@ RUN_READERS: dict[str, Callable[[Any], Any]] = {
     "cluster.gpu_model": _TEXT,
     "cluster.each": _one_of("model", "gpu", optional=True),
     "cluster.isolation": _one_of("worker", "point"),
-    "cluster.wait": _number(0),
+    "cluster.wait": _number(0, as_float=read_seconds),
 }
 METHOD_READERS: dict[str, Callable[[Any], Any]] = {
     "verify": _verify,
     "seed": _whole(0),
     "repeats": _whole(1),
-    "timeout": _number(0, inclusive=False),
+    "timeout": _number(0, inclusive=False, as_float=read_seconds),
 }
 _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     "stop.name": _one_of(*RULES),
@@ -95,7 +97,7 @@ _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     "stop.tolerance": _number(0, inclusive=False),
     **{f"stop.{name}": _whole(0) for name in ("warmups", "batch")},
     **{f"stop.{name}": _whole(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")},
-    **{f"stop.{name}": _number(0) for name in ("min_time", "max_time", "warmup_time")},
+    **{f"stop.{name}": _number(0, as_float=read_seconds) for name in ("min_time", "max_time", "warmup_time")},
 }
 READERS = {
     "task": Axis("", "text").read,
@@ -119,7 +121,7 @@ def run_settings(values: Mapping[str, Any]) -> RunSettings:
     return RunSettings(values["device"], values["out"], values["dry_run"], ClusterSettings(**cluster))
 
 
-def make_method(values: Mapping[str, Any]) -> Method:
+def make_method(values: Mapping[str, Any], typed: Sequence[str]) -> Method:
     stop = {key.removeprefix("stop."): value for key, value in values.items() if key.startswith("stop.")}
     name = stop.pop("name")
     fields = [field.name for field in dataclasses.fields(RULES[name])]
@@ -131,6 +133,15 @@ def make_method(values: Mapping[str, Any]) -> Method:
         raise UsageError(f"stop={name} has no setting '{key}'; {remedy}")
     if missing := [key for key in fields if key not in stop]:
         raise UsageError(f"stop={name} lacks stop.{missing[0]}; set it, or choose the rule with stop={name}")
+    # A cap that was lowered simply wins, but a floor that was just raised must not be passed over in silence.
+    needed_s = 2 * stop.get("warmup_time", 0) * ("stop.warmup_time" in typed)
+    needed_s = max(
+        needed_s, stop.get("min_time", 0) + stop.get("warmup_time", 0) if "stop.min_time" in typed else 0
+    )
+    if needed_s > stop.get("max_time", needed_s):
+        raise UsageError(
+            f"stop.max_time={stop['max_time']:g} would cut that short; raise it to {needed_s:g} or more"
+        )
     return Method(
         {"name": name, **{key: stop[key] for key in fields}}, **{k: values[k] for k in METHOD_READERS}
     )

@@ -18,6 +18,7 @@ class Composition:
     config: dict[str, Any]  # with its interpolations unresolved
     typed: dict[str, Sequence[Any]]  # the command line's values, which go before the config's
     lists: list[str]  # the overrides that need -m
+    rule_was_typed: bool
     is_multirun: bool  # by the config's own `hydra.mode`
 
 
@@ -47,15 +48,18 @@ class GridSweeper(Sweeper):
                 swept_groups.append([f"{override.get_key_element()}='{option}'" for option in values])
             else:
                 fixed.append(line)
+        rule_was_typed = any(line.startswith("stop=") for line in arguments)
         configs = [self._master]
         if swept_groups:
             choices = itertools.product(*swept_groups)
             configs = [self._loader.load_sweep_config(self._master, [*fixed, *choice]) for choice in choices]
-        return [_composition(config, typed, lists) for config in configs]
+        return [_composition(config, typed, lists, rule_was_typed) for config in configs]
 
 
-def _composition(config: DictConfig, typed: dict[str, Sequence[Any]], lists: list[str]) -> Composition:
+def _composition(
+    config: DictConfig, typed: dict[str, Sequence[Any]], lists: list[str], rule_was_typed: bool
+) -> Composition:
     plain = cast(dict[str, Any], OmegaConf.to_container(config, enum_to_str=True))
     hydra = plain.pop("hydra")
     params = {key.lstrip("+"): value for key, value in (hydra["sweeper"].get("params") or {}).items()}
-    return Composition(plain | params, typed, lists, hydra["mode"] == "MULTIRUN")
+    return Composition(plain | params, typed, lists, rule_was_typed, hydra["mode"] == "MULTIRUN")

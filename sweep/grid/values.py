@@ -20,7 +20,7 @@ FREE_TEXT_KEYS = ("out", "where")
 _RANGE_CALL = re.compile(r"\b(range|geom)\(([^()=]*)\)")
 _GRAMMAR = re.compile(r"""^\s*(\w+\(.*\)|\[.*\]|\{.*\})\s*$|\$\{|\\|(^|,)\s*(['"]).*\3\s*(,|$)""")
 _BARE = re.compile(r"-?(0|[1-9]\d{0,17})|(?!(?i:nan|inf|true|false)$)[A-Za-z_]\w*|true|false", re.ASCII)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?![\w.])")
 
 
 @functools.cache
@@ -33,12 +33,13 @@ def to_grammar(key: str, text: str) -> str:
     if key in FREE_TEXT_KEYS:
         is_quoted = re.fullmatch(r"""'[^']*'|"[^"]*\"""", text)
         return text if is_quoted or text == "null" else _quoted(text)
-    if has_thousands(text) and ",0" in text:
+    if _THOUSANDS.search(text) and not re.search("['\"]", text):
+        example = text.replace(",", "_") if re.fullmatch(r"\d+(,\d{3})+", text) else "1_000_000 for a million"
         raise UsageError(
-            f"{key}={text} would be {text.count(',') + 1} points, since commas separate values; "
-            f"write {text.replace(',', '_')}"
+            f"{key}={text} would be split at each comma into points of their own; write {example}"
         )
-    text = _RANGE_CALL.sub(lambda call: _range(key, call[1], call[2]), text)
+    is_alone = bool(re.fullmatch(r"(\w+\()*range\([^()]*\)[^(]*\)|range\([^()]*\)", text))
+    text = _RANGE_CALL.sub(lambda call: _range(key, call[1], call[2], is_alone), text)
     if _GRAMMAR.search(text):
         return text
     # Quoted, a word reaches its axis as typed: Hydra would round 1e18, and turn the label 1.10 into 1.1.
@@ -46,10 +47,6 @@ def to_grammar(key: str, text: str) -> str:
     return ",".join(
         word if _BARE.fullmatch(word) or _is_plain_float(word) else _quoted(word) for word in words
     )
-
-
-def has_thousands(text: str) -> bool:
-    return bool(_THOUSANDS.fullmatch(text))
 
 
 def parse_override(line: str) -> Override:
@@ -85,7 +82,8 @@ def override_values(override: Override) -> Sequence[Any]:
 def declared_values(key: str, value: Any) -> Sequence[Any]:
     """In a config file, a list or a string in the override grammar gives several values."""
     if isinstance(value, list):
-        return value
+        spans = (declared_values(key, item) if _RANGE_CALL.fullmatch(str(item)) else [item] for item in value)
+        return [item for span in spans for item in span]
     if (
         isinstance(value, str)
         and key not in FREE_TEXT_KEYS
@@ -108,15 +106,17 @@ def _is_plain_float(word: str) -> bool:
     return bool(re.fullmatch(r"-?\d+\.\d+", word)) and repr(float(word)) == word
 
 
-def _range(key: str, function: str, arguments: str) -> str:
+def _range(key: str, function: str, arguments: str, is_alone: bool) -> str:
+    """Hydra has no geom(), and takes a range() only as the whole value, so the rest are spelled out."""
     try:
         numbers = [read_number(argument) for argument in arguments.split(",")]
     except ValueError as error:
         raise UsageError(f"{key}={function}({arguments}): {error}") from error
     if function == "range":
-        return f"range({','.join(map(_spelled, numbers))})"
+        call = f"range({','.join(map(_spelled, numbers))})"
+        return call if is_alone else ",".join(map(str, override_values(parse_override(f"{key}={call}"))))
     first, last, factor = [*numbers, Fraction(2), Fraction(2)][:3]
-    if len(numbers) not in (2, 3) or not (0 < first <= last and factor > 1):
+    if len(numbers) not in (2, 3) or not (0 < first <= last < 1e300 and 1 + 1e-9 < factor < 1e300):
         raise UsageError(
             f"{key}=geom({arguments}) has no points; write geom(FIRST,LAST,FACTOR), rising from above 0"
         )

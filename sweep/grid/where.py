@@ -47,8 +47,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: lambda item, among: item in (among if isinstance(among, tuple) else (among,)),
-    ast.NotIn: lambda item, among: item not in (among if isinstance(among, tuple) else (among,)),
+    ast.In: lambda item, *among: item in among,
+    ast.NotIn: lambda item, *among: item not in among,
 }
 
 
@@ -61,7 +61,7 @@ class Where:
         try:
             python = _STRING_OR_SIZE.sub(lambda match: match[1] or str(int(read_number(match[2]))), text)
             tree = ast.parse(python.replace("&&", " and ").replace("||", " or ").strip(), mode="eval")
-            self._evaluate = self._compile(tree.body)
+            self._evaluate = self._condition(tree.body)
         except UsageError:
             raise
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -82,6 +82,19 @@ class Where:
     def _mistake(self, message: str) -> UsageError:
         return UsageError(f"where={self._text}: {message}")
 
+    def _condition(self, node: ast.expr) -> Evaluate:
+        """In `n == 1 or 2` and `n > 1, n < 4`, Python would find something that is always true."""
+        if isinstance(node, ast.Constant | ast.Tuple):
+            remedy = "join comparisons with `and` or `or`, or write n in (1, 2)"
+            raise self._mistake(f"{ast.unparse(node)} is no condition; {remedy}")
+        return self._compile(node)
+
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, words_of: str | None) -> Evaluate:
+        if not isinstance(op, ast.In | ast.NotIn):
+            return self._call(_OPERATORS[type(op)], [left, right], words_of)
+        members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
+        return self._call(_OPERATORS[type(op)], [left, *members], words_of)
+
     def _compile(self, node: ast.expr, words_of: str | None = None) -> Evaluate:
         """`words_of` is the text axis that `node` is compared with. It reads words, quoted or bare."""
         match node:
@@ -97,14 +110,9 @@ class Where:
                 raise self._mistake(f"'{name}' is no axis; {suggest(name, self._axes)}")
             case ast.Constant(constant):
                 return lambda _: constant
-            case ast.Tuple(items) | ast.List(items) | ast.Set(items):
-                parts = [self._compile(item, words_of) for item in items]
-                return lambda values: tuple(part(values) for part in parts)
             case ast.BoolOp(op, operands):
-                parts, join = (
-                    [self._compile(item) for item in operands],
-                    all if isinstance(op, ast.And) else any,
-                )
+                parts = [self._condition(operand) for operand in operands]
+                join = all if isinstance(op, ast.And) else any
                 return lambda values: join(part(values) for part in parts)
             case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
                 return self._call(_OPERATORS[type(op)], [operand])
@@ -116,8 +124,8 @@ class Where:
                 operands = [left, *rights]
                 words_of = next(filter(self._is_text_axis, (getattr(o, "id", "") for o in operands)), None)
                 parts = [
-                    self._call(_OPERATORS[type(op)], operands[i : i + 2], words_of)
-                    for i, op in enumerate(ops)
+                    self._comparison(first, op, second, words_of)
+                    for first, op, second in zip(operands, ops, rights, strict=False)
                 ]
                 return lambda values: all(part(values) for part in parts)
         raise self._mistake(

@@ -14,7 +14,7 @@ from sweep.measure.stop import Rule
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, WallTimer
 from sweep.measure.verify import Checker
 
-LOOK_FOR_OTHERS_EVERY_S = 0.1  # a CUDA process takes longer than this to start
+LOOK_AROUND_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 
 
 class Measurement:
@@ -24,11 +24,11 @@ class Measurement:
         self._case = case
         self._backend = backend
         self._clock = clock
-        self._checker = Checker(case, backend.xp) if verify != "off" and case.expected is not None else None
+        self._checker = Checker(case, backend) if verify != "off" and case.expected is not None else None
         self._check_each = verify == "each"
         self._fallback: str | None = None
         self._shared = False
-        self._looked_at = -LOOK_FOR_OTHERS_EVERY_S
+        self._looked_at = -LOOK_AROUND_EVERY_S
 
     def take(self, timer_name: str, rule: Rule, card_was_busy: bool = False) -> Row:
         """The columns of an `ok` row. Raises WrongOutputError, or whatever the case raises."""
@@ -85,17 +85,16 @@ class Measurement:
 
     def _read(self, timer: Timer, batch: int) -> Reading:
         reading = self._checked_read(timer, batch, "during timing") if self._check_each else timer.read(batch)
-        if timer.uses_device_clock and self._backend.is_throttled():
-            reading = reading._replace(throttled=True)
-        if self._clock() - self._looked_at >= LOOK_FOR_OTHERS_EVERY_S:
+        throttled = timer.uses_device_clock and self._backend.is_throttled(by_probe=True)
+        if self._clock() - self._looked_at >= LOOK_AROUND_EVERY_S:
             self._look_for_others()
-        return reading
+            throttled |= not timer.uses_device_clock and self._backend.is_throttled(by_probe=False)
+        return reading._replace(throttled=throttled)
 
     def _checked_read(self, timer: Timer, batch: int, when: str) -> Reading:
         if not self._checker:
             return timer.read(batch)
         self._checker.spoil(timer.returned)
-        self._backend.synchronize()
         reading = timer.read(batch)
         self._checker.check(self._returned(timer), when)
         return reading
@@ -126,7 +125,7 @@ class Measurement:
         case = self._case
         fits_l2 = case.device_memory and 0 < (case.bytes_processed or 0) <= self._backend.properties.l2_bytes
         applies = {
-            "noisy": statistics.relative_width(samples.seconds) > rule.noise_limit,
+            "noisy": rule.is_noisy(samples.seconds),
             "drift": statistics.has_drift(samples.seconds),
             "throttled": samples.throttled,
             "shared_gpu": self._shared,

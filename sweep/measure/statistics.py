@@ -10,6 +10,7 @@ import numpy as np
 from sweep.columns import Row
 
 MOST_STORED_SAMPLES = 1000
+FEWEST_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
 DRIFT_LIMIT = 0.01
 FEWEST_FOR_DRIFT = 12
 
@@ -28,7 +29,7 @@ def _lower_rank(count: int) -> int:
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
-    """Low end, median, high end. With fewer than six samples it is their range, and covers under 95%."""
+    """Low end, median, high end. Below FEWEST_FOR_INTERVAL samples it is their range."""
     ordered = sorted(samples)
     rank = _lower_rank(len(ordered))
     return ordered[rank], statistics.median(ordered), ordered[-1 - rank]

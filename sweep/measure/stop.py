@@ -5,11 +5,11 @@ Each rule's settings and their defaults are in conf/stop/.
 
 import abc
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweep.measure.statistics import MOST_STORED_SAMPLES, relative_width
+from sweep.measure.statistics import FEWEST_FOR_INTERVAL, MOST_STORED_SAMPLES, relative_width
 
 SCALED = 0  # as a batch size: as many runs as make a sample long enough to time
 
@@ -25,10 +25,8 @@ class Progress:
 
 
 class Rule(abc.ABC):
-    @property
-    def noise_limit(self) -> float:
-        """The interval's relative width above which the result is `noisy`."""
-        return 0.05
+    def is_noisy(self, samples: Sequence[float]) -> bool:
+        return relative_width(samples) > 0.05
 
     @property
     def sample_s(self) -> float:
@@ -57,9 +55,8 @@ class Precision(Rule):
     FEWEST_AT_CAP = 3
     FEWEST_TO_JUDGE_NOISE = 40
 
-    @property
-    def noise_limit(self) -> float:
-        return self.tolerance
+    def is_noisy(self, samples: Sequence[float]) -> bool:
+        return len(samples) < FEWEST_FOR_INTERVAL or relative_width(samples) > self.tolerance
 
     @property
     def sample_s(self) -> float:
@@ -78,7 +75,7 @@ class Precision(Rule):
 
     def stop_reason(self, progress: Progress) -> str | None:
         count = len(progress.samples)
-        if count >= self.min_samples and progress.phase_s >= self.min_time:
+        if count >= max(self.min_samples, FEWEST_FOR_INTERVAL) and progress.phase_s >= self.min_time:
             width = relative_width(progress.samples)
             if width <= self.tolerance:
                 return "precise"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sweep.case import Case
+from sweep.device.backend import Backend
 
 DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
 HOST_LIMIT = 1 << 16  # smaller device arrays are handled by NumPy, which has no kernels to compile
@@ -16,34 +17,45 @@ class WrongOutputError(Exception):
 
 
 class Checker:
-    def __init__(self, case: Case, xp: Any) -> None:
+    def __init__(self, case: Case, backend: Backend) -> None:
         self._case = case
-        self._xp = xp
+        self._xp = backend.xp
+        self._synchronize = backend.synchronize
         self._expected = [self._array(value) for value in _parts(case.expected)]
         outputs = [] if case.output is None else _parts(case.output)
         # What cannot be spoiled may have been right before `run` was ever called, which shows nothing.
         self.sees_the_run = all(map(self._can_be_spoiled, outputs))
-        for output in map(self._array, outputs):
-            for expected in self._expected:
-                space = self._space(output)
-                if space is self._space(expected) and _overlap(space, output, expected):
-                    raise ValueError("expected is the same memory as output; compute it apart, on the host")
 
     def spoil(self, returned: Any) -> None:
-        """Overwrite the output with values that cannot pass. An in-place kernel's output is its input."""
-        if self._case.reset or (self._case.output is None and returned is None):
+        """Overwrite the output with values that cannot pass."""
+        if self._case.output is None and returned is None:
             return
-        for _, output, expected in self._pairs(returned):
+        pairs = [(output, expected) for _, output, expected in self._pairs(returned)]
+        if self._case.reset:  # an in-place kernel's output is its input, and only its reset may write that
+            pairs = self._right_after_reset(pairs)
+        for output, expected in pairs:
             if self._space(output) is not np and output.size <= HOST_LIMIT and output.flags.c_contiguous:
                 output.set(_spoiled(np, np.empty(output.shape, output.dtype), self._on_host(expected)))
             elif self._space(output) is not np or output.flags.writeable:
                 _spoiled(self._space(output), output, self._beside(output, expected))
+        if (
+            self._case.reset
+            and len(pairs) == len(self._expected)
+            and len(self._right_after_reset(pairs)) == len(pairs)
+        ):
+            self.sees_the_run = False  # the reset itself writes the answer
+        self._synchronize()
+
+    def _right_after_reset(self, pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        assert self._case.reset
+        self._synchronize()
+        self._case.reset()
+        self._synchronize()
+        return [(output, expected) for output, expected in pairs if not self._difference(output, expected)]
 
     def check(self, returned: Any, when: str) -> None:
         for label, output, expected in self._pairs(returned):
-            if output.size <= HOST_LIMIT:
-                output = self._on_host(output)
-            if difference := self._difference(output, self._beside(output, expected)):
+            if difference := self._difference(output, expected):
                 raise WrongOutputError(f"wrong {label} {when}: {difference}")
 
     def _pairs(self, returned: Any) -> list[tuple[str, Any, Any]]:
@@ -57,6 +69,9 @@ class Checker:
             raise WrongOutputError(f"got {len(outputs)} outputs, expected {len(self._expected)}")
         pairs = []
         for index, (output, expected) in enumerate(zip(outputs, self._expected, strict=True)):
+            if (space := self._space(output)) is self._space(expected) and _overlap(space, output, expected):
+                raise ValueError("expected is the same memory as the output; compute it apart, on the host")
+            self.sees_the_run &= output.size > 0
             if expected.size == 1 and (output.size == 1 or expected.ndim == 0):
                 expected = expected.reshape(())
             elif output.shape != expected.shape:
@@ -67,7 +82,9 @@ class Checker:
         return pairs
 
     def _difference(self, output: Any, expected: Any) -> str | None:
-        xp = self._space(output)
+        if output.size <= HOST_LIMIT:
+            output = self._on_host(output)
+        xp, expected = self._space(output), self._beside(output, expected)
         got_flat = output.reshape(-1)
         expected_flat = xp.broadcast_to(expected, output.shape).reshape(-1)
         wrong, first = 0, None
@@ -84,6 +101,9 @@ class Checker:
 
     def _agrees(self, xp: Any, got: Any, expected: Any) -> Any:
         equal = got == expected
+        if got.dtype.kind in "iu" and expected.dtype.kind == "f":  # compared as floats, large integers round
+            with np.errstate(invalid="ignore"):
+                return equal & (got == expected.astype(got.dtype))
         if got.dtype.kind not in "fc" or _all(equal):
             return equal
         wide = np.complex128 if "c" in (got.dtype.kind, expected.dtype.kind) else np.float64
@@ -98,9 +118,13 @@ class Checker:
         return bool(is_writable and not isinstance(output, list) and not np.isscalar(output))
 
     def _array(self, value: Any) -> Any:
-        if isinstance(value, self._xp.ndarray):
-            return value
-        return (self._xp if hasattr(value, "__cuda_array_interface__") else np).asarray(value)
+        on_device = isinstance(value, self._xp.ndarray) or hasattr(value, "__cuda_array_interface__")
+        array = (self._xp if on_device else np).asarray(value)
+        if array.dtype.kind not in "biufc":
+            raise TypeError(
+                f"cannot check a {type(value).__name__} of {array.dtype}; give arrays of numbers, or a tuple"
+            )
+        return array
 
     def _space(self, array: Any) -> Any:
         return np if isinstance(array, np.ndarray) else self._xp

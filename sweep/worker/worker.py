@@ -30,7 +30,7 @@ from sweep.worker.gpu_lock import hold_gpu
 from sweep.worker.task_copy import TaskCopy
 
 CACHE_SHARE_OF_MEMORY, MOST_CACHE_BYTES = 0.25, 8 * 2**30
-COOLS_DOWN_IN_S = 1.0
+COOLS_DOWN_IN_S = 0.1
 LONGEST_TEXT = 8000
 
 

@@ -154,3 +154,24 @@ def test_where_spares_tasks_without_its_axes():
         ("reduction", 2),
         ("writer", None),
     ]
+
+
+def test_a_task_without_the_choice_is_left_out_with_a_notice(caplog):
+    assert values("-m task=reduction,writer impl=cupy", "task") == ["reduction"]
+    assert "writer has no impl=cupy" in caplog.text
+
+
+def test_picking_a_task_keeps_the_grids_that_name_none(experiment):
+    arguments = experiment("grids: [{op: max}, {task: reduction, op: min}, {task: writer}]")
+    assert values([*arguments, "task=reduction"], "op") == ["max", "min"]
+
+
+def test_an_experiments_rule_and_keys_can_be_taken_back(experiment):
+    arguments = experiment(
+        "defaults: [override /stop: count]\nstop: {samples: 20}\nn: ['geom(1,4)', 9]\nteams: 1"
+    )
+    assert plan(arguments).points[0].method.stop["samples"] == 20
+    points = plan([*arguments, "stop=precision", "~teams"]).points
+    assert [(p.method.stop["name"], p.axes["teams"], p.axes["n"]) for p in points] == [
+        ("precision", 208, n) for n in (1, 2, 4, 9)
+    ]

@@ -19,6 +19,8 @@ from sweep.grid.values import override_values, parse_override, to_grammar
         ("geom(1,1e3,10)", [1, 10, 100, 1000]),
         ("range(1K,4K,1K)", [1000, 2000, 3000]),
         ("[1e3, 2**3]", [1000, 8]),
+        ("range(1,4),10", [1, 2, 3, 10]),
+        ("sort(range(1,4),reverse=true)", [3, 2, 1]),
         ("sort(3,1,2)", [1, 2, 3]),
         ("5,5,5.0,", [5]),
     ],
@@ -99,3 +101,20 @@ def test_a_size_that_may_have_thousands_separators_is_pointed_out(caplog):
     caplog.clear()
     assert values("-m threads=128,256,512", "threads") == [128, 256, 512]
     assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("typed", "seconds"), [("90", 90), ("5m", 300), ("500ms", 0.5), ("1 h", 3600), ("1e3", 1000)]
+)
+def test_times(typed, seconds):
+    assert plan([f"timeout={typed}"]).points[0].method.timeout == seconds
+
+
+@pytest.mark.parametrize("annotation", ['\'Literal["float", "uint32"]\'', "'npt.DTypeLike'", "str"])
+def test_however_dtype_is_annotated_the_task_gets_the_c_type(tmp_path, annotation):
+    path = write_task(tmp_path / "t.py", f"@sweep.task\ndef t(device, dtype: {annotation} = 'float'): pass")
+    planned = plan(["-m", f"task={path}", "dtype=float,UINT"])
+    assert [planned.axes["dtype"][0].argument(p.axes["dtype"]).name for p in planned.points] == [
+        "float32",
+        "uint32",
+    ]

@@ -71,7 +71,8 @@ def test_the_cap_counts_resets_and_flushes():
 
 def test_a_run_longer_than_the_cap_still_gets_three_samples():
     bench = Bench(lambda now: 4.0)
-    assert len(bench.run().seconds) == 3
+    seconds = bench.run().seconds
+    assert (len(seconds), stop_rule().is_noisy(seconds)) == (3, True)
     assert len(bench.batches) == 4
 
 

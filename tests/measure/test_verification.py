@@ -42,6 +42,7 @@ def test_right(cpu, got, expected, case):
         ([0.0], [np.nan], {}, "expected nan"),
         ([0.0], [1e-30], {}, "got 0.0, expected 1e-30"),
         (np.int64(2**62 + 1), 2**62, {"rtol": 0.1}, f"got {2**62 + 1}"),
+        (np.int64(2**60 + 1), float(2**60), {}, f"got {2**60 + 1}"),
         (np.uint32(2**32 - 1), -1, {}, "expected -1"),
         ([1, 1], [[1, 1], [1, 1]], {}, "shape"),
         ([1, 1], [1], {}, "shape"),
@@ -71,6 +72,16 @@ def test_the_output_cannot_be_its_own_reference(cpu):
     output = np.zeros(4)
     with pytest.raises(ValueError, match="same memory"):
         cpu.measure(sweep.Case(lambda: None, output=output, expected=output[:]))
+    with pytest.raises(ValueError, match="same memory"):
+        cpu.measure(sweep.Case(lambda: output, expected=output))
+
+
+def test_a_reset_does_not_excuse_a_run_that_writes_nothing(cpu):
+    output = np.ones(2)
+    with pytest.raises(WrongOutputError):
+        cpu.measure(sweep.Case(lambda: None, reset=lambda: None, output=output, expected=1), rule=FIVE)
+    sorted_already = sweep.Case(output.sort, reset=lambda: output.fill(1), output=output, expected=1)
+    assert not cpu.measure(sorted_already, rule=FIVE)["verified"]
 
 
 def test_what_run_returns_is_checked_when_there_is_no_output(cpu):
@@ -80,7 +91,14 @@ def test_what_run_returns_is_checked_when_there_is_no_output(cpu):
 
 
 @pytest.mark.parametrize(
-    "case", [{}, {"output": np.zeros(1)}, {"output": 3, "expected": 3}, {"output": [3], "expected": [3]}]
+    "case",
+    [
+        {},
+        {"output": np.zeros(1)},
+        {"output": 3, "expected": 3},
+        {"output": [3], "expected": [3]},
+        {"output": np.empty(0), "expected": 5},
+    ],
 )
 def test_a_row_is_not_verified_unless_the_runs_own_work_was_checked(cpu, case):
     assert not cpu.measure(sweep.Case(lambda: None, **case), rule=FIVE)["verified"]

@@ -78,3 +78,10 @@ def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arra
         vectors, loose = divmod(n, 16 // item_bytes)
         assert shape.teams * shape.workers * shape.loads >= vectors
         assert shape.workers >= loose
+
+
+@pytest.mark.parametrize("seen", [slice(-1, None), slice(1, None), slice(None, None, 1000)])
+def test_a_maximum_that_reads_part_of_the_array_is_wrong(cpu, monkeypatch, seen):
+    monkeypatch.setattr(reduction, "library_call", lambda xp, op, x, y, n: x[seen].max)
+    with pytest.raises(WrongOutputError):
+        cpu.measure(reduction.reduction(cpu.device, op="max", n=100_001), rule=ONCE)
