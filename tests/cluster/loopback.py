@@ -129,7 +129,9 @@ class Machine:
     def without(self, *modules):
         """A folder that, on PYTHONPATH, makes those modules seem not to be installed."""
         folder = self.folder / f"without-{'-'.join(modules)}"
-        folder.mkdir(exist_ok=True)
+        if folder.exists():
+            return str(folder)
+        folder.mkdir()
         for name in modules:
             (folder / f"{name}.py").write_text(
                 f"raise ModuleNotFoundError('No module named {name}', name='{name}')"

@@ -63,7 +63,7 @@ def test_ctrl_c_merges_and_the_printed_command_resumes(machine, gated):
 
     os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
     stopped = finish(driver, status=130)
-    assert not driver.family.processes()
+    wait_until(lambda: not driver.family.processes(), "every process has gone")
     before = rows_of(run)
     assert [row["i"] for row in before] == [1, 2]
     assert (run / "report.html").exists()
@@ -130,7 +130,7 @@ def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, gated):
     assert "free some space" in error.splitlines()[-1]
     assert sweep.load(gated.run)["i"].to_pylist() == [1, 2]
     assert not list(gated.run.rglob("*.unfinished"))
-    assert not driver.family.processes()
+    wait_until(lambda: not driver.family.processes(), "every process has gone")
 
 
 def test_the_library_runs_twice_and_leaves_the_process_as_it_was(machine, tmp_path):

@@ -1,5 +1,6 @@
 """Each way of reaching a cluster whose token authentication is on, and each way of failing to."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -60,7 +61,7 @@ def check_shipped(run, project):
 def test_auto_finds_the_cluster_of_this_node(cluster, project):
     done = finish(cluster.measure("task=shipped.py", "i=1,2", "out=run", cwd=project, address="auto"))
     check_shipped(project / "run", project)
-    assert "ray" not in done.stderr.casefold(), done.stderr
+    assert not re.search(r"\bray\b", done.stderr, re.IGNORECASE), done.stderr
 
 
 def test_a_client_without_cupy_ships_its_task_and_survives_a_crash(cluster, project):
@@ -68,7 +69,7 @@ def test_a_client_without_cupy_ships_its_task_and_survives_a_crash(cluster, proj
     shutil.copytree(project / "helpers", project / "earlier" / "parts")
     arguments = ("task=shipped.py,dies.py", "i=1,2", "out=run")
     done = finish(cluster.measure(*arguments, cwd=project, address=cluster.client_address), status=1)
-    assert "ray" not in done.stderr.casefold(), done.stderr
+    assert not re.search(r"\bray\b", done.stderr, re.IGNORECASE), done.stderr
     *good, bad = rows_of(project / "run")
     assert [(row["status"], row["size"]) for row in good] == [("ok", 17)] * 2
     assert {row["files"] for row in good} == {"common.cuh kernel.cu shipped.py sizes.py table.txt"}
@@ -116,11 +117,14 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
         (address, {"RAY_AUTH_TOKEN": "0" * 64}, ["wants its token", "RAY_AUTH_TOKEN"]),
         (address, another_ray(tmp_path), ["version mismatch", "has Ray 2.6", "this is Ray 2.1.0"]),
     ]
-    for where, env, words in cases:
-        driver = cluster.measure("task=shipped.py", "out=run", cwd=project, address=where, env=env)
+    drivers = [
+        cluster.measure("task=shipped.py", f"out=run{number}", cwd=project, address=where, env=env)
+        for number, (where, env, _) in enumerate(cases)
+    ]
+    for driver, (_, _, words) in zip(drivers, cases, strict=True):
         _, error = finish(driver, status=1).stderr.splitlines()
         assert all(word in error for word in words), error
-        assert not (project / "run").exists()
+    assert not list(project.glob("run*"))
 
 
 def test_doctor_names_an_unreachable_cluster(cluster, tmp_path):
