@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.report import noise
-from sweep.report.points import Point, dimensions, distinct, split
+from sweep.report.points import Point, dimensions, distinct, split, varies
 from sweep.results.schema import as_text
 
 
@@ -28,6 +28,11 @@ class Ranking:
     def runner_up(self) -> Point | None:
         return self.ranked[1] if len(self.ranked) > 1 else None
 
+    @property
+    def contested(self) -> list[str]:
+        """The axes of `over` that took more than one value in this group."""
+        return [name for name in self.over if varies(self.points, name)]
+
     def ratio(self, other: Point | None) -> float | None:
         """How many times as long as the winner `other` takes."""
         if other is None or other.time_s is None or self.winner is None or not self.winner.time_s:
@@ -35,9 +40,10 @@ class Ranking:
         return other.time_s / self.winner.time_s
 
     def caveats(self) -> list[str]:
-        """What, besides the settings, differs among the ranked points."""
+        """Reasons to doubt the winner."""
         work = {(point.first("bytes_processed"), point.first("items_processed")) for point in self.ranked}
         differences = {
+            "only setting": not self.contested,
             "timers differ": len(distinct(self.ranked, "timer")) > 1,
             "sources differ": len(distinct(self.ranked, "source_hash")) > 1,
             "work differs": len(work) > 1,

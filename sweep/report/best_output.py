@@ -12,13 +12,14 @@ import pyarrow as pa
 from sweep.errors import UsageError, suggest
 from sweep.report import describe, units
 from sweep.report.best import Ranking, rank
-from sweep.report.points import CONDITIONS, Point, Rows, by_task, distinct, group_by, pool
+from sweep.report.points import CONDITIONS, Point, Rows, by_task, distinct, group_by, pool, varies
 from sweep.report.text import Column, Line, show, table_lines
 from sweep.results import schema
 from sweep.results.files import replacing
 
 JSON_VERSION = 1
 MARGINS = "Next and default: how much longer the second fastest and the task's default take."
+TIES = "A tie is within the noise of the best, and names only what differs from it."
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +46,14 @@ def _axis_named(word: str, axes: list[str]) -> str:
 
 
 def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) -> list[Column]:
-    """For rankings of one task."""
+    """For rankings of one task. What all of them share gets no column, and belongs in a heading."""
     leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
     rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in leaders]
-    winners = [_choice(r.winner, r.over) if r.winner else "none is ok" for r in rankings]
+    winners = [_choice(r.winner, r.contested or r.over) if r.winner else "none is ok" for r in rankings]
+    chosen = {name for ranking in rankings for name in ranking.contested or ranking.over}
+    labels = [n for n in (*rankings[0].group, *rankings[0].over) if n not in chosen and varies(leaders, n)]
     return [
-        *describe.label_columns(leaders, rankings[0].group),
+        *describe.label_columns(leaders, labels),
         Column("best", winners),
         Column("time", [units.seconds(point.time_s) for point in leaders], numeric=True),
         Column("rate", rates, numeric=True),
@@ -71,7 +74,7 @@ def _default_margin(ranking: Ranking) -> str:
     if ranking.default is None:
         return "not run"
     if ranking.default is ranking.winner:
-        return "is best"
+        return "is best" if ranking.contested else ""
     return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
 
 
@@ -81,7 +84,8 @@ def _notes(ranking: Ranking) -> list[str]:
 
 def _ties(ranking: Ranking, limit: int | None) -> str:
     shown = ranking.ties[:limit]
-    names = [_choice(point, ranking.over) for point in shown]
+    pairs = ((ranking.ranked[0], point) for point in shown)
+    names = [_choice(pair[1], [n for n in ranking.over if varies(pair, n)] or ranking.over) for pair in pairs]
     if len(ranking.ties) > len(shown):
         names.append(f"{len(ranking.ties) - len(shown):,} more")
     return "; ".join(names)
@@ -92,13 +96,17 @@ def print_best(rankings: Sequence[Ranking]) -> None:
 
 
 def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
-    for members in group_by(rankings, lambda ranking: ranking.points[0].task).values():
+    shown = [ranking for ranking in rankings if ranking.contested or not ranking.winner]
+    if not any(ranking.winner for ranking in shown):
+        shown = list(rankings)
+    for members in group_by(shown, lambda ranking: ranking.points[0].task).values():
         yield describe.heading([point for ranking in members for point in ranking.points]), "bold"
         yield from table_lines(ranking_columns(members), ["" if r.winner else "red" for r in members])
         yield "", ""
+    if lone := len(rankings) - len(shown):
+        yield f"Not listed: {units.count(lone, 'group')} in which only one setting was run.", "dim"
     yield MARGINS, "dim"
-    if not any(ranking.ties for ranking in rankings):
-        yield "No setting ties with a winner within the noise.", "dim"
+    yield TIES if any(r.ties for r in shown) else "No setting ties with a winner within the noise.", "dim"
 
 
 def write_winners(rankings: Sequence[Ranking], path: Path) -> None:

@@ -1,12 +1,12 @@
 """Choosing charts from the axes that vary."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sweep.report import figures, units
-from sweep.report.points import Point, distinct, split
+from sweep.report.points import Point, dimensions, distinct, split, varies
 from sweep.report.roles import BANDWIDTH, Measure, Roles, by_measure, changes_work, is_numeric, roles
 
 MAX_SERIES = 8
@@ -32,29 +32,48 @@ class ChartGroup:
 def plan_charts(points: Sequence[Point]) -> list[ChartGroup]:
     """For the points of one task on one card."""
     groups = []
+    names = dimensions(points)
     for measure, members in by_measure([point for point in points if point.ok]).items():
-        role = roles(members)
-        shared = [name for name in members[0].rows.axes if name not in role.varying]
-        scope = units.settings(
-            members[0].labels, [name for name in shared if len(distinct(points, name)) > 1]
-        )
-        for group in _groups(members, measure, role):
-            groups.append(
-                ChartGroup(f"{group.title} ({scope})" if scope else group.title, group.note, group.panels)
-            )
+        for drawn, group in _groups(members, measure, members):
+            scope = units.settings(drawn[0].labels, [name for name in names if not varies(drawn, name)])
+            groups.append(replace(group, title=f"{group.title} ({scope})") if scope else group)
     return groups
 
 
-def _groups(points: list[Point], measure: Measure, role: Roles) -> list[ChartGroup]:
+def _groups(
+    points: list[Point], measure: Measure, whole: list[Point]
+) -> Iterator[tuple[list[Point], ChartGroup]]:
+    """A run may join several grids, so each kind of chart takes only the points that give it a shape."""
+    role = roles(points)
     knobs = sorted((a for a in role.tuning if is_numeric(points, a)), key=lambda a: -len(distinct(points, a)))
-    groups = []
-    if role.sizes:
-        groups.append(_lines(points, measure, role, role.sizes[0]))
-    if len(knobs) >= 2 and len(distinct(points, knobs[0])) <= MAX_HEAT_MAP_SIDE:
-        groups.append(_heat_maps(points, measure, role, [axis for axis in role.tuning if axis in knobs[:2]]))
-    if not groups and knobs and len(distinct(points, knobs[0])) > MAX_BARS_FOR_A_NUMBER:
-        groups.append(_lines(points, measure, role, knobs[0]))
-    return groups or [_bars(points, measure, role)]
+    knob_values = len(distinct(points, knobs[0])) if knobs else 0
+    pair = [axis for axis in role.tuning if axis in knobs[:2]]
+    mapped = _spanning(points, role, pair) if len(pair) == 2 and knob_values <= MAX_HEAT_MAP_SIDE else []
+    along = role.sizes[:1] or (knobs[:1] if not mapped and knob_values > MAX_BARS_FOR_A_NUMBER else [])
+    lined = _spanning(points, role, along) if along else []
+    if lined:
+        yield lined, _lines(lined, measure, role.among(lined), along[0])
+    if mapped:
+        yield mapped, _heat_maps(mapped, measure, role.among(mapped), pair)
+    drawn = {*lined, *mapped}
+    if not drawn:
+        barred = _completed(points, whole)
+        yield barred, _bars(barred, measure, role if len(barred) == len(points) else roles(barred))
+    elif rest := [point for point in points if point not in drawn]:
+        yield from _groups(rest, measure, whole)
+
+
+def _completed(points: list[Point], whole: list[Point]) -> list[Point]:
+    """With those that another chart took from their grid, since a missing bar reads as a failure."""
+    values = {name: set(distinct(points, name)) for name in dimensions(whole)}
+    return [point for point in whole if all(point.labels.get(name) in values[name] for name in values)]
+
+
+def _spanning(points: list[Point], role: Roles, axes: Sequence[str]) -> list[Point]:
+    """The points for which every one of `axes` varies while all else is held."""
+    groups = split(points, [name for name in role.varying if name not in axes])
+    kept = {point for group in groups if all(varies(group, axis) for axis in axes) for point in group}
+    return [point for point in points if point in kept]
 
 
 def _combinations(points: Sequence[Point], names: Sequence[str]) -> int:

@@ -26,6 +26,10 @@ def print_markdown(comparison: Comparison) -> None:
 
 
 def _lines(comparison: Comparison) -> Iterator[Line]:
+    for side, points in _unmatched(comparison):
+        yield f"Only in {side}, {units.count(len(points), 'point')}:", "bold"
+        yield from ((f"  {_full_name(point)}", "") for point in points)
+        yield "", ""
     for pairs in group_by(comparison.pairs, lambda pair: pair.new.task).values():
         points = [pair.new for pair in pairs]
         # The worst come last, where a long table leaves them on the screen.
@@ -33,10 +37,6 @@ def _lines(comparison: Comparison) -> Iterator[Line]:
         yield describe.heading(points), "bold"
         columns = _columns(pairs, dimensions(points))
         yield from table_lines(columns, [_STYLES.get(pair.verdict, "") for pair in pairs])
-        yield "", ""
-    for side, points in _unmatched(comparison):
-        yield f"Only in {side}, {units.count(len(points), 'point')}:", "bold"
-        yield from ((f"  {_full_name(point)}", "") for point in points)
         yield "", ""
     yield _summary(comparison), "bold red" if comparison.regressed else "bold"
     yield from ((sentence, "dim") for sentence in _legend(comparison))

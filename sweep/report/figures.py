@@ -39,7 +39,9 @@ class Scale:
         limited = (point for point in points if measure is BANDWIDTH and point.first("peak_fraction"))
         peak = next((point.first("peak_bytes_per_second") for point in limited), None)
         divisor, unit = units.unit_for(highest, measure.units)
-        return cls(measure, divisor, unit, (max(highest, peak or 0) or divisor) / divisor, peak)
+        # Room for the whiskers, but one wild interval must not flatten the chart.
+        reach = min(max(measure.interval(point)[1] for point in points), 1.5 * highest)
+        return cls(measure, divisor, unit, (max(highest, reach, peak or 0) or divisor) / divisor, peak)
 
     def values(self, points: Sequence[Point]) -> list[float]:
         return [_rounded(self.measure.of(point) / self.divisor) for point in points]

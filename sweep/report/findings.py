@@ -7,12 +7,14 @@ from typing import Any
 
 from sweep.report import describe, units
 from sweep.report.best import Ranking, rank
-from sweep.report.best_output import MARGINS, ranking_columns
-from sweep.report.points import Point, dimensions, distinct, group_by, split
+from sweep.report.best_output import MARGINS, TIES, ranking_columns
+from sweep.report.points import Point, dimensions, distinct, group_by, split, varies
 from sweep.report.roles import TIME, by_measure, roles
 from sweep.report.text import Column, filled
 
-MAX_GROUPS = 30
+MAX_GROUPS = 40
+# Further lines are folded, so that one task cannot push the others off the screen.
+OPEN_GROUPS = 8
 MAX_TIES = 3
 
 
@@ -28,6 +30,7 @@ class Listing:
     title: str
     columns: list[Column]
     note: str
+    open_rows: int | None = None
 
 
 def highlights(points: Sequence[Point]) -> Iterator[Highlight]:
@@ -66,24 +69,44 @@ def best_settings(points: Sequence[Point], defaults: Mapping[str, Any]) -> Listi
     role = roles(points)
     if not role.tuning:
         return None
-    rankings = [ranking for ranking in rank(points, role.tuning, defaults) if ranking.winner]
+    rankings = [r for r in rank(points, role.tuning, defaults) if r.winner and r.contested]
     if not rankings:
         return None
-    over = ",".join(map(units.title, role.tuning))
-    note = f"{MARGINS} Ties are within the noise of the best."
-    shown = rankings if len(rankings) <= MAX_GROUPS else _at_largest_size(rankings, role.sizes)
-    scope = " at the largest size" if len(shown) < len(rankings) else ""
-    shown = shown[:MAX_GROUPS]
+    notes = [MARGINS]
+    shown, scope = rankings, ""
+    if len(rankings) > MAX_GROUPS:
+        shown, upsets = _at_largest_size(rankings, role.sizes)
+        scope = " at the largest size" if len(shown) < len(rankings) else ""
+        if upsets:
+            notes.insert(
+                0, f"The best depends on the size: it loses in {units.count(upsets, 'smaller group')}."
+            )
+    if len(shown) > OPEN_GROUPS:
+        shown = sorted(shown, key=lambda r: -(r.ratio(r.default) or r.ratio(r.runner_up) or 0))[:MAX_GROUPS]
+        scope += ", largest gain first"
+    if any(ranking.ties for ranking in shown):
+        notes.append(TIES)
     if len(shown) < len(rankings):
-        note += f" For {len(rankings) - len(shown):,} more groups, run: sweep best RUN --over {over}"
+        over = ",".join(map(units.title, role.tuning))
+        notes.append(f"For {len(rankings) - len(shown):,} more groups, run: sweep best RUN --over {over}")
+    members = [point for ranking in shown for point in ranking.points]
+    chosen = [units.title(name) for name in role.tuning if any(name in r.contested for r in shown)]
+    shared = units.settings(members[0].labels, [name for name in role.varying if not varies(members, name)])
+    title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
     columns = [c for c in filled(ranking_columns(shown, MAX_TIES)) if set(c.cells) != {"not run"}]
-    return Listing(f"Best {over.replace(',', ', ')}{scope}", columns, note)
+    return Listing(title, columns, " ".join(notes), OPEN_GROUPS)
 
 
-def _at_largest_size(rankings: list[Ranking], sizes: Sequence[str]) -> list[Ranking]:
+def _at_largest_size(rankings: list[Ranking], sizes: Sequence[str]) -> tuple[list[Ranking], int]:
+    """Also the number of smaller groups in which that size's winner loses by more than the noise."""
     others = [name for name in rankings[0].group if name not in sizes]
-    families = group_by(rankings, lambda ranking: ranking.points[0].key(others))
-    return [max(family, key=lambda ranking: ranking.points[0].key(sizes)) for family in families.values()]
+    largest, upsets = [], 0
+    for family in group_by(rankings, lambda ranking: ranking.points[0].key(others)).values():
+        top = max(family, key=lambda ranking: ranking.points[0].key(sizes))
+        setting = top.ranked[0].key(top.over)
+        largest.append(top)
+        upsets += sum(any(p.key(r.over) == setting and p not in r.ties for p in r.ranked[1:]) for r in family)
+    return largest, upsets
 
 
 def card_standings(points: Sequence[Point]) -> Listing | None:

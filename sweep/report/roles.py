@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sweep.report import units
-from sweep.report.points import Point, dimensions, distinct, group_by, split
+from sweep.report.points import Point, dimensions, distinct, group_by, split, varies
 
 _SIZE_NAMES = ("n", "total", "chunk", "size", "length")
 # These choose the problem, so no value of theirs is better than another.
@@ -46,6 +46,11 @@ class Roles:
     varying: list[str]
     sizes: list[str]  # the one with the most values first
     tuning: list[str]  # change how the work is done, and not what it is
+
+    def among(self, points: Sequence[Point]) -> "Roles":
+        """Without the labels on which these points agree."""
+        lists = (self.varying, self.sizes, self.tuning)
+        return Roles(*([name for name in names if varies(points, name)] for names in lists))
 
 
 def is_numeric(points: Sequence[Point], name: str) -> bool:

@@ -110,6 +110,8 @@ def _columns(rows: Rows) -> dict[str, Callable[[int], Cell]]:
         columns["device"] = lambda index: cards[index]
     for name in ("timer_requested", *_IF_VARYING):
         varies = len(set(rows[name]) - {None}) > 1
+        if name == "source_hash":  # different tasks always differ in it
+            varies = len(set(zip(rows["task"], rows[name], strict=True))) > len(set(rows["task"]))
         if varies and not (name == "timer_requested" and rows[name] == rows["timer"]):
             columns[name] = column(name, units.setting)
     columns["status"] = column("status", str)

@@ -47,11 +47,16 @@
     const body = byId("table").tBodies[0];
     body.querySelectorAll(".samples").forEach((chart) => Plotly.purge(chart));
     body.replaceChildren();
+    // Other tasks' axes would push the times out of sight.
+    const blank = data.columns.map((_, column) => shown.length > 0 && shown.every((row) => row.cells[column] === ""));
+    blank.forEach((hidden, column) => (headings.children[column].hidden = hidden));
     for (const row of shown) {
       const line = add(body, "tr");
       line.dataset.status = row.status;
       line.tabIndex = 0;
-      row.cells.forEach((cell, column) => add(line, "td", textOf(cell), numeric[column] ? "number" : ""));
+      row.cells.forEach((cell, column) => {
+        add(line, "td", textOf(cell), numeric[column] ? "number" : "").hidden = blank[column];
+      });
       line.onclick = () => toggleDetail(line, row);
       line.onkeydown = (event) => event.key === "Enter" && toggleDetail(line, row);
     }

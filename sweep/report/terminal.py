@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from sweep.report import describe, units
+from sweep.report.digest import digest
 from sweep.report.points import Point, Rows, by_task, dimensions, distinct, pool
 from sweep.report.text import Column, Line, show, table_lines
 
-MAX_POINTS = 200
+# A run of more points than this gets a digest, whose lines its tasks share.
+MAX_POINTS = 60
+DIGEST_LINES, LEAST_DIGEST_LINES = 30, 15
 MAX_PROBLEMS = 10
 MAX_METRICS = 4
 
@@ -22,8 +25,9 @@ def print_results(table: pa.Table) -> None:
     tasks = by_task(points)
     several_runs = len(distinct(points, "run")) > 1
     lines: list[Line] = []
+    limit = MAX_POINTS if len(points) <= MAX_POINTS else max(DIGEST_LINES // len(tasks), LEAST_DIGEST_LINES)
     for members in tasks.values():
-        lines += _task_lines(members, max(MAX_POINTS // len(tasks), 20), several_runs)
+        lines += _task_lines(members, limit, several_runs)
     show([*lines, (describe.tally(points), "bold")])
     show(_notes(points), sys.stderr)
 
@@ -35,15 +39,13 @@ def _task_lines(points: list[Point], limit: int, several_runs: bool) -> Iterator
     timers = {point.key(["timer_requested", "timer"]) for point in points if point.ok}
     if "timer" not in names and len({used for _, used in timers}) > 1 and any(a != b for a, b in timers):
         names.append("timer")
-    failures_first = sorted(points, key=lambda point: not point.failed)
-    kept = set(failures_first[:limit])
-    shown = [point for point in points if point in kept]
+    shown, rule = digest(points, limit) if len(points) > limit else (points, "")
     columns = [*describe.label_columns(shown, names), *_result_columns(shown), *_metric_columns(shown)]
     columns.append(Column("warnings", [",".join(point.warnings) for point in shown]))
     yield describe.heading(points), "bold"
     yield from table_lines(columns, ["red" if p.failed else "" if p.ok else "dim" for p in shown])
-    if left_out := failures_first[limit:]:
-        yield f"Left out, and kept in results.arrow, {describe.tally(left_out)}", "dim"
+    if rule:
+        yield f"Shown, {len(shown)} of {len(points):,} points: {rule}. results.arrow has them all.", "dim"
     if any(point.ok and len(point.indices) > 1 for point in shown):
         yield (
             "A time is the geometric mean of its repeats' medians, and the interval spans all of theirs.",

@@ -27,6 +27,28 @@ def test_winner_margins_and_ties_for_each_group(tmp_path, capsys):
     assert lines[2:4] == ["int teams=2 100.0 us +0.2% +50.0% teams=3", "long teams=1 100.0 us 3.00x is best"]
 
 
+def test_a_setting_without_a_rival_is_not_called_best(capsys):
+    lone = row(n=1, teams=1)
+    defaults = {"demo": {"teams": 1}}
+    rankings = find_best(table([lone, row(n=2, teams=1), row(2e-4, n=2, teams=2)], defaults), ["teams"])
+    print_best(rankings)
+    out = capsys.readouterr().out
+    assert (len(rankings), out.count("is best")) == (2, 1)
+    assert "n=2" in out
+    assert "1 group in which only one setting was run" in out
+    print_best(find_best(table([lone], defaults), ["teams"]))
+    assert capsys.readouterr().out.splitlines()[2].split() == ["teams=1", "100.0", "us", "only", "setting"]
+
+
+def test_winners_and_ties_name_only_what_differs(capsys):
+    times = {(1, "a"): 1e-4, (2, "a"): 1.001e-4, (1, "b"): 2e-4}
+    rows = [row(time_s, teams=value, impl=impl, threads=8) for (value, impl), time_s in times.items()]
+    print_best(find_best(table(rows), ["teams", "threads", "impl"]))
+    heading, _, line, *_ = (" ".join(line.split()) for line in capsys.readouterr().out.splitlines())
+    assert "threads=8" in heading
+    assert line == "teams=1 impl=a 100.0 us +0.1% not run teams=2"
+
+
 def test_a_setting_with_a_failed_repeat_cannot_win():
     rows = [row(1e-5, teams=1), row(teams=1, repeat=1, status="wrong"), row(1e-4, teams=2)]
     (ranking,) = find_best(table(rows), ["teams"])

@@ -54,6 +54,60 @@ def test_charts_follow_the_axes_and_draw_every_point(written, rows, kinds):
     assert json.dumps(report.figures).count("<br>timer ") == len(rows)
 
 
+def test_joined_grids_get_no_lines_or_heat_maps_of_one_point(written):
+    rows = [row(op="sum", n=n, teams=0, threads=0) for n in (1, 2, 4)]
+    rows += [row(**axes) for axes in grid(op=["sum", "max"], n=[9], teams=[1, 2], threads=[512])]
+    rows += [row(**axes) for axes in grid(op=["dot"], n=[9], teams=[1, 2], threads=[64, 128])]
+    report = written(rows)
+    assert [figure["data"][0]["type"] for figure in report.figures] == ["scatter", "heatmap", "bar"]
+    assert json.dumps(report.figures).count("<br>timer ") == len(rows)
+    assert "Time against n (op=sum teams=0 threads=0)" in report.text
+
+
+def test_a_point_in_a_heat_map_leaves_no_gap_among_the_bars(written):
+    rows = [row(**axes) for axes in grid(dtype=["int", "long"], impl=["a", "b"], teams=[1], threads=[1])]
+    rows += [row(**axes) for axes in grid(dtype=["int"], impl=["a"], teams=[1, 2], threads=[1, 2])[1:]]
+    assert [trace["y"] for trace in written(rows).series(1)] == [[0, 1], [0, 1]]
+
+
+def test_a_wide_interval_stays_inside_the_chart(written):
+    (figure,) = written([row(1e-4, spread=0.2, impl=impl) for impl in "ab"]).figures
+    assert figure["layout"]["xaxis"]["range"][1] >= 120
+
+
+def test_the_rows_name_the_source_only_when_a_task_has_several(written):
+    assert "source_hash" not in written([row(), row(task="other", source_hash="cc")]).rows["columns"]
+    assert "source_hash" in written([row(n=1), row(n=2, source_hash="cc")]).rows["columns"]
+
+
+def test_a_larger_size_without_rivals_does_not_hide_the_contest(written):
+    rows = [row(n=n, teams=0) for n in range(100, 200)]
+    text = written([*rows, row(1e-4, n=9, teams=1), row(2e-4, n=9, teams=2)]).text
+    assert "Best teams (n=9) best time next teams=1 100.0 us 2.00x Next" in text
+
+
+def test_findings_say_when_the_winner_depends_on_the_size(written):
+    rows = [
+        row(1e-4 * (teams if n < 10 else 1 / teams), n=n, teams=teams) for n in range(50) for teams in (1, 2)
+    ]
+    text = written(rows).text
+    assert "Best teams at the largest size (n=49)" in text
+    assert "it loses in 10 smaller groups" in text
+
+
+def test_long_findings_fold_after_the_largest_gains_and_follow_the_warnings(written):
+    rows = [row(1e-4 * teams**op, op=f"op{op}", teams=teams) for op in range(1, 13) for teams in (1, 2)]
+    text = written([*rows, row(task="other", warnings=["noisy"])]).text
+    places = [text.index(words) for words in ("Warnings", "op12 ", "op5 ", "4 more groups", "op4 ")]
+    assert places == sorted(places)
+
+
+def test_unmatched_points_do_not_push_the_verdicts_off_the_screen(capsys):
+    print_comparison(compare(table([row(n=1), row(n=2)]), table([row(2e-4, n=1)])))
+    out = capsys.readouterr().out
+    assert out.index("Only in BASE") < out.index("verdict")
+
+
 def test_rate_against_size_has_intervals_the_peak_and_the_l2(written):
     (figure,) = written([row(1e-3, spread=0.2, n=n, bytes_processed=4 * n) for n in (10**9, 10**6)]).figures
     line, peak, l2 = figure["data"]
@@ -177,6 +231,7 @@ def test_the_page_works_offline_in_a_browser(tmp_path):
         expect(tab.locator("#range")).to_have_text("51 to 61 of 61")
         tab.fill("#filter", "Writer buffer=0")
         expect(lines).to_have_count(3)
+        expect(tab.get_by_role("button", name="items_per_thread")).to_be_hidden()
         tab.get_by_role("button", name="median time").click()
         expect(lines).to_contain_text(["39.34 ms", "254.4 ms", "3.695 s"])
         lines.first.click()

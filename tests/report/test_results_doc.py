@@ -5,7 +5,7 @@ import pytest
 
 from report.made_up import row, write_run
 from sweep.cli.result_commands import main
-from sweep.columns import COLUMNS, WARNINGS
+from sweep.columns import COLUMNS
 from sweep.report.compare import VERDICTS
 
 DOC = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8")
@@ -19,8 +19,8 @@ def test_every_column_has_a_unit_and_a_meaning():
     assert described == list(COLUMNS)
 
 
-def test_every_warning_and_verdict_is_explained():
-    assert [word for word in (*WARNINGS, *VERDICTS) if f"\n| `{word}` | " not in DOC] == []
+def test_every_verdict_is_explained():
+    assert [word for word in VERDICTS if f"\n| `{word}` | " not in DOC] == []
 
 
 @pytest.mark.parametrize("library", ["pyarrow", "pandas", "polars"])

@@ -70,9 +70,25 @@ def test_notes_explain_warnings_failures_and_mixed_sources_once(printed):
 
 def test_a_huge_run_is_cut_but_keeps_its_failures(printed):
     lines, _ = printed([*(row(n=n) for n in range(999)), row(n=999, status="timeout")])
-    assert len(lines) < terminal.MAX_POINTS + 10
+    assert len(lines) < terminal.DIGEST_LINES + 10
     assert "999 timeout" in lines
-    assert "Left out, and kept in results.arrow, 800 points: 800 ok" in lines
+    assert lines[-5].startswith("998 ok")
+    assert lines[-3].startswith("Shown, 30 of 1,000 points: failures, and a sample at spaced sizes.")
+
+
+def test_a_long_run_shows_each_problems_winner_at_its_largest_size(printed):
+    points = made_up.grid(op=[f"op{index}" for index in range(20)], n=[4, 16, 1], teams=[1, 2])
+    lines, _ = printed([row(1e-4 * axes["n"] / axes["teams"], **axes) for axes in points])
+    assert [line.split()[:3] for line in lines[2:-3]] == [[f"op{index}", "16", "2"] for index in range(20)]
+
+
+def test_a_long_tuning_run_shows_its_fastest_settings(printed):
+    lines, _ = printed([row(1e-4 / teams, teams=teams) for teams in range(1, 101)])
+    assert [int(line.split()[0]) for line in lines[2:-3]] == list(range(71, 101))
+
+
+def test_a_long_run_of_skips_still_has_a_table(printed):
+    assert printed([row(n=n, status="skipped") for n in range(99)])[0][2] == "0 skipped"
 
 
 def test_an_empty_table_prints_a_line(printed):
