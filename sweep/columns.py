@@ -64,14 +64,14 @@ WARNINGS = {
     "noisy": "the median's interval is wider than asked for. Free the machine of other work, "
     "raise stop.max_time, or use repeats=5 to see the spread.",
     "drift": "the times moved while they were sampled. Let the card reach a steady temperature, "
-    "or sample for longer with stop=time.",
+    "or use repeats=5 to see the spread.",
     "throttled": "the card slowed its clock; such samples were taken again while time allowed. "
     "Check its cooling and power limit.",
     "shared_gpu": "another process was on the card. Find it with nvidia-smi, end it and measure again.",
     "cache_resident": "the data fits the L2 cache, so the rate may pass the memory's peak. "
     "Use timer=cold or a larger size to measure the memory.",
-    "launch_bound": "launching the work costs as much as doing it, so a program would wait for the host. "
-    "Use a larger size, or timer=wall to include the launch.",
+    "launch_bound": "launching the work costs as much as doing it; only timer=wall includes that cost. "
+    "Use a larger size to measure the kernel itself.",
     "unbatched": "too few runs fit between two events to hide the 3 us that these add. "
     "Use a larger size or stop.batch, or a kernel that needs no reset.",
     "wall_fallback": "the device timers cannot see all of run's work, so the host's clock timed it; "

@@ -126,7 +126,7 @@ class Measurement:
         fits_l2 = case.device_memory and 0 < (case.bytes_processed or 0) <= self._backend.properties.l2_bytes
         applies = {
             "noisy": rule.is_noisy(samples.seconds),
-            "drift": statistics.has_drift(samples.seconds),
+            "drift": statistics.has_drift(samples.seconds, timer.drift_limit),
             "throttled": samples.throttled,
             "shared_gpu": self._shared,
             "cache_resident": fits_l2 and timer.name != "cold",

@@ -11,7 +11,6 @@ from sweep.columns import Row
 
 MOST_STORED_SAMPLES = 1000
 FEWEST_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
-DRIFT_LIMIT = 0.01
 FEWEST_FOR_DRIFT = 12
 
 
@@ -44,14 +43,14 @@ def relative_width(samples: Sequence[float]) -> float:
     return math.inf if reach else 0.0
 
 
-def has_drift(samples: Sequence[float]) -> bool:
-    """Whether the last third differs from the first by more than both their noise and DRIFT_LIMIT."""
+def has_drift(samples: Sequence[float], limit: float) -> bool:
+    """Whether the last third differs from the first by more than both their noise and the share `limit`."""
     if len(samples) < FEWEST_FOR_DRIFT:
         return False
     third = len(samples) // 3
     thirds = (median_interval(samples[:third]), median_interval(samples[-third:]))
     (_, faster, faster_high), (slower_low, slower, _) = sorted(thirds, key=lambda interval: interval[1])
-    return slower_low > faster_high and slower > faster * (1 + DRIFT_LIMIT)
+    return slower_low > faster_high and slower > faster * (1 + limit)
 
 
 def summarize(samples: Sequence[float]) -> Row:

@@ -20,6 +20,7 @@ class Timer(abc.ABC):
     name: str
     shortest_sample_s = 0.0
     uses_device_clock = False
+    drift_limit = 0.01
 
     def __init__(self, case: Case, backend: Backend, clock: Clock) -> None:
         self.case = case
@@ -44,6 +45,7 @@ class WallTimer(Timer):
 
     name = "wall"
     shortest_sample_s = 50e-6
+    drift_limit = 0.05  # a host's speed wanders by a few percent on its own
     LAUNCH_BOUND_BELOW_S = 20e-6
 
     def read(self, batch: int) -> Reading:

@@ -100,8 +100,8 @@ def test_a_card_that_stays_throttled_is_measured_as_it_is():
 
 
 def test_a_card_that_heats_up_shows_drift():
-    assert has_drift(Bench(lambda now: 1e-3 * (1 + now), noise=0.002).run(stop_rule("time")).seconds)
-    assert not has_drift(Bench(lambda now: 1e-3, noise=0.05).run(stop_rule("time")).seconds)
+    assert has_drift(Bench(lambda now: 1e-3 * (1 + now), noise=0.002).run(stop_rule("time")).seconds, 0.01)
+    assert not has_drift(Bench(lambda now: 1e-3, noise=0.05).run(stop_rule("time")).seconds, 0.01)
 
 
 @pytest.mark.parametrize(("seconds", "count"), [(0.5, 10), (0.01, 100)])
