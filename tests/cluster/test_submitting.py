@@ -29,6 +29,8 @@ TASK = """
 
 @pytest.fixture(scope="module", autouse=True)
 def head(cluster):
+    if " " in sys.executable:
+        pytest.skip("Ray's client server does not start from a path with a space")
     cluster.start_head(["Alpha 100/0"], with_services=True)
 
 
