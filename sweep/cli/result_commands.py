@@ -4,6 +4,7 @@ Each imports what it needs when it runs, so that `--help` and a mistake in the c
 """
 
 import argparse
+import gc
 import itertools
 import logging
 import math
@@ -44,12 +45,16 @@ def main(command: str, arguments: list[str]) -> int:
         options = parser.parse_intermixed_args(arguments)
     except SystemExit:  # --help has been printed
         return 0
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)  # a large run makes millions of objects, and almost none is garbage
     try:
         return run(options)
     except OSError as error:
         if error.filename is None:
             raise
         raise UsageError(f"cannot use {error.filename}: {error.strerror}; check the path") from error
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _path(text: str) -> Path:
