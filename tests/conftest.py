@@ -1,5 +1,4 @@
 import importlib.util
-import logging
 
 import pytest
 
@@ -29,11 +28,3 @@ def cpu():
     from card import Card
 
     return Card("cpu")
-
-
-@pytest.fixture(autouse=True)
-def own_logger():
-    """The command gives the logger to standard error, and tests call it in their own process."""
-    logger = logging.getLogger("sweep")
-    yield
-    logger.handlers, logger.propagate, logger.level = [], True, logging.NOTSET

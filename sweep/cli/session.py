@@ -11,7 +11,7 @@ from sweep.axes import REQUIRED
 from sweep.cli.call import Call
 from sweep.cluster.schedule import Job, Schedule
 from sweep.cluster.supervision import OwnWork, supervise
-from sweep.columns import Row
+from sweep.columns import FAILED_STATUSES, Row
 from sweep.errors import SweepError
 from sweep.report.page import write_page
 from sweep.report.progress import Progress, open_progress
@@ -30,13 +30,9 @@ class Session:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._plan = call.plan
-        self._statuses: set[str] = set()
+        self.has_failures = False  # among the points measured now, which include all that failed earlier
         self._passed_over: set[str] = set()
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
-
-    def statuses(self) -> set[str]:
-        """Of the points measured now. Those that failed earlier are among them."""
-        return self._statuses
 
     def run(self) -> None:
         call = self._call
@@ -94,7 +90,7 @@ class Session:
         def record(job: Job, outcome: Row, printed: str) -> None:
             row = call.row_start(job.point, job.repeat, job.lane) | outcome
             parts.add(row)
-            self._statuses.add(row["status"])
+            self.has_failures |= row["status"] in FAILED_STATUSES
             progress.set_total(schedule.total)
             progress.finished(job.point, row, printed)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from sweep.cli.call import Call
-from sweep.columns import FAILED_STATUSES
 from sweep.grid.application import Application
 
 
@@ -28,4 +27,4 @@ def sweep_command(argv: Sequence[str]) -> int:
         if session.table is not None and len(session.table):
             print_results(session.table)
             print(f"Results: {session.path}")
-    return int(any(status in FAILED_STATUSES for status in session.statuses()))
+    return int(session.has_failures)

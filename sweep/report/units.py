@@ -12,7 +12,6 @@ SECONDS: Units = ((1e-9, "ns"), (1e-6, "us"), (1e-3, "ms"), (1, "s"))
 # Bandwidths stop at GB/s, the unit that cards are specified in.
 BYTE_RATES: Units = ((1, "B/s"), (1e3, "kB/s"), (1e6, "MB/s"), (1e9, "GB/s"))
 ITEM_RATES: Units = ((1, "items/s"), (1e3, "k items/s"), (1e6, "M items/s"), (1e9, "G items/s"))
-BYTES: Units = ((1, "B"), (2**10, "KiB"), (2**20, "MiB"), (2**30, "GiB"))
 CYCLES: Units = ((1, "cycles"),)
 
 _TITLES = {"timer_requested": "timer", "timer": "timer used"}
