@@ -47,18 +47,21 @@ class _PinnedStage:
 
 
 class Staging:
-    """The buffers of a writer: one, or two when one is to be filled while the other is in flight.
+    """A writer's buffer: whole, or in halves when one is to be filled while the other is in flight.
 
-    Pinning memory is slow, so they are made apart from the writers that use them.
+    Two whole buffers would lose more in the CPU's cache than the overlap gains.
+    Pinning memory is slow, so this is made apart from the writers that use it.
     """
 
     def __init__(self, xp: Any, destination: Any, buffer_bytes: int, overlap: bool) -> None:
         self.capacity: int = destination.nbytes
         self.buffer_bytes = buffer_bytes
         self.destination = destination  # the stages hold only its address
+        count = 2 if overlap else 1
+        size = -(-buffer_bytes // count)
         self.stages = [
-            _HostStage(destination, buffer_bytes) if xp is np else _PinnedStage(destination, buffer_bytes, xp)
-            for _ in range(2 if overlap else 1)
+            _HostStage(destination, size) if xp is np else _PinnedStage(destination, size, xp)
+            for _ in range(count)
         ]
         self.drain = (lambda: None) if xp is np else xp.cuda.runtime.deviceSynchronize
 
@@ -112,11 +115,14 @@ class DeviceWriter:
         size, position = len(data), self.tell()
         if position + size > self._staging.capacity:
             raise ValueError(f"cannot write {size} bytes at {position} of {self._staging.capacity}")
-        self._send_buffer()
         if size < self._buffer_bytes:
-            self._memory[:size] = data
-            self._staged = size
+            for start in range(0, size, len(self._memory)):  # twice, for more than a half
+                self._send_buffer()
+                piece = data[start : start + len(self._memory)]
+                self._memory[: len(piece)] = piece
+                self._staged = len(piece)
         elif size:
+            self._send_buffer()
             self._stages[0].send_direct(position, data)
             self._begin_buffer(position + size)
         return size
@@ -131,8 +137,8 @@ class DeviceWriter:
     def _begin_buffer(self, offset: int) -> None:
         self._offset = offset
         self._staged = 0
-        self._room = min(self._buffer_bytes, self._staging.capacity - offset)
         self._memory = self._stages[0].memory
+        self._room = min(len(self._memory), self._staging.capacity - offset)
 
     def _check_open(self) -> None:
         if self._closed:

@@ -8,20 +8,12 @@ extern "C" __global__ void add_many(const float* a, const float* b, const float*
   *ab = *a + *b, *cd = *c + *d, *ef = *e + *f, *gh = *g + *h, *ij = *i + *j;
 }
 
-// impl=tuned: the arguments travel inside the launch, and the results go straight to mapped host memory.
-struct Call {
-  float* sums;
-  float arguments[10];
-};
-
-extern "C" __global__ void add_two_packed(const Call call) {
-  call.sums[0] = call.arguments[0] + call.arguments[0];
+// impl=tuned: both arrays are mapped host memory. A thread for each sum makes it one read and one write over the bus.
+extern "C" __global__ void add_two_mapped(const float* arguments, float* sums) {
+  sums[0] = arguments[0] + arguments[0];
 }
 
-extern "C" __global__ void add_many_packed(const Call call) {
-  float sum = 0;
-#pragma unroll
-  for (int pair = 0; pair < 5; ++pair)
-    if (threadIdx.x == pair) sum = call.arguments[2 * pair] + call.arguments[2 * pair + 1];
-  call.sums[threadIdx.x] = sum;  // one write over the bus for all five
+extern "C" __global__ void add_many_mapped(const float2* pairs, float* sums) {
+  const float2 pair = pairs[threadIdx.x];
+  sums[threadIdx.x] = pair.x + pair.y;
 }

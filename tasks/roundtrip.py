@@ -10,7 +10,8 @@ import numpy.typing as npt
 import sweep
 
 SOURCE = Path(__file__).with_suffix(".cu")
-CALL = np.dtype([("sums", np.uint64), ("arguments", np.float32, 10)])  # `Call` in the CUDA source
+NO_ANSWER = 0xFFFFFFFF  # the bits of a NaN that no addition gives
+MOST_POLLS = 10_000  # about a millisecond
 Floats = npt.NDArray[np.float32]
 
 
@@ -23,29 +24,38 @@ def roundtrip(
     """Send scalars, run a compiled kernel, and hold its results on the host."""
     arguments = np.array([42] if program == "add_two" else range(1, 11), np.float32)
     expected = np.array([84] if program == "add_two" else [3, 7, 11, 15, 19], np.float32)
-    make = _on_host if device.kind == "cpu" else {"tuned": _packed, "separate": _separate}[impl]
+    make = _on_host if device.kind == "cpu" else {"tuned": _mapped, "separate": _separate}[impl]
     run, results = make(device, program, arguments, len(expected))
     return sweep.Case(
         run, output=results, expected=expected, rtol=0.0, items_processed=1, device_memory=False
     )
 
 
-def _packed(
+def _mapped(
     device: sweep.Device, program: str, arguments: Floats, count: int
 ) -> tuple[Callable[[], Any], Floats]:
-    kernel = device.kernel(SOURCE, f"{program}_packed")
-    pinned = device.xp.cuda.alloc_pinned_memory(4 * count)
-    results = np.frombuffer(pinned, np.float32, count)
-    call = np.zeros(1, CALL)
-    call["sums"] = pinned.ptr
-    slots, values = call["arguments"][0, : len(arguments)].data, arguments.data
-    grid, block, parameters = (1,), (count,), (call,)
-    wait = device.xp.cuda.get_current_stream().synchronize
+    kernel, cuda = device.kernel(SOURCE, f"{program}_mapped"), device.xp.cuda
+    sent, results = (
+        np.frombuffer(cuda.alloc_pinned_memory(4 * size), np.float32, size)
+        for size in (len(arguments), count)
+    )
+    # A graph starts in a fraction of the time that CuPy takes to pack a launch's arguments.
+    with cuda.Stream() as capturing:
+        capturing.begin_capture()
+        kernel((1,), (count,), (np.uint64(sent.ctypes.data), np.uint64(results.ctypes.data)))
+        launch = capturing.end_capture().launch
+    stream = cuda.get_current_stream()
+    slots, values = sent.data, arguments.data
+    answers, no_answers = results.view(np.uint32).data, np.full(count, NO_ANSWER, np.uint32).data
 
     def run() -> None:
         slots[:] = values
-        kernel(grid, block, parameters)
-        wait()
+        answers[:] = no_answers
+        launch(stream)
+        for _ in range(MOST_POLLS):
+            if NO_ANSWER not in answers:
+                return
+        stream.synchronize()  # the card is busy, or the kernel failed and this raises
 
     return run, results
 

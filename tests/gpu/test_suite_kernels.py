@@ -43,7 +43,7 @@ def test_transform_past_two_to_the_32(card):
 
 @pytest.mark.parametrize("impl", ["plain", "tuned"])
 @pytest.mark.parametrize(
-    ("chunk", "buffer"), [(1000, 4096), (4096, 4096), (5000, 4096), (777, 0), (3, 10**9)]
+    ("chunk", "buffer"), [(1000, 4096), (3000, 4097), (4096, 4096), (5000, 4096), (777, 0), (3, 10**9)]
 )
 def test_writer_at_the_edges(card, impl, chunk, buffer):
     check(card, writer.writer, total=100_003, chunk=chunk, buffer=buffer, impl=impl)
@@ -53,6 +53,27 @@ def test_writer_at_the_edges(card, impl, chunk, buffer):
 @pytest.mark.parametrize("program", ["add_two", "add_many"])
 def test_roundtrip(card, program, impl):
     check(card, roundtrip.roundtrip, program=program, impl=impl)
+
+
+@pytest.mark.parametrize("way", [roundtrip._mapped, roundtrip._separate])
+def test_every_roundtrip_sends_its_arguments_and_holds_their_sums_when_it_returns(card, way):
+    arguments, rng = np.empty(10, np.float32), np.random.default_rng(0)
+    run, results = way(card.device, "add_many", arguments, 5)
+    outlast_the_polls = card.spinner(0.05)
+    for call in range(2000):
+        arguments[:] = rng.integers(1000, size=10)
+        if call == 1000:
+            outlast_the_polls()
+        run()
+        assert results.tolist() == (arguments[::2] + arguments[1::2]).tolist()
+
+
+@pytest.mark.parametrize("timer", ["hot", "cold"])
+@pytest.mark.parametrize("task", [roundtrip.roundtrip, writer.writer], ids=["roundtrip", "writer"])
+def test_a_device_timer_does_not_leave_out_the_hosts_part(card, task, timer):
+    row = card.measure(task(card.device), timer, ONCE)
+    assert (row["verified"], row["timer"]) == (True, "wall")
+    assert "wall_fallback" in row["warnings"]
 
 
 @pytest.mark.parametrize("fn", ["isalnum", "isalpha", "sin", "exp", "sqrt"])
@@ -92,7 +113,13 @@ def test_latency_of_nothing_is_zero_and_of_a_chain_is_a_straight_line(card, dtyp
         (transform, "i < n;", "i < n - 1;", {"n": 1_000_003}),
         (transform, "static_cast<T>(5)", "static_cast<T>(4)", {"n": 100_000, "dtype": "float16"}),
         (latency, "< 26", "< 2", {"fn": "isalpha"}),
-        (roundtrip, "2 * pair + 1", "2 * pair", {"program": "add_many"}),
+        (roundtrip, "pair.x + pair.y", "pair.x + pair.x", {"program": "add_many"}),
+        (
+            roundtrip,
+            "sums[threadIdx.x] =",
+            "if (threadIdx.x < 4) sums[threadIdx.x] =",
+            {"program": "add_many"},
+        ),
         (roundtrip, "*sum = *x + *x;", "*sum = *x;", {"impl": "separate"}),
     ],
 )

@@ -69,7 +69,7 @@ def test_transform_moves_sixteen_bytes_at_once(dtype, tmp_path):
 
 
 def test_roundtrip():
-    assert b"add_many_packed" in compile_cubin(roundtrip.SOURCE)
+    assert b"add_many_mapped" in compile_cubin(roundtrip.SOURCE)
 
 
 @pytest.mark.parametrize(
