@@ -12,7 +12,7 @@ from sweep.cluster.placement import Placement
 from sweep.cluster.schedule import Lane
 from sweep.columns import FAILED_STATUSES, Row
 from sweep.device import nvml
-from sweep.device.inventory import install_advice
+from sweep.device.inventory import cupy_command
 from sweep.errors import UsageError
 from sweep.grid.application import Application
 from sweep.grid.arguments import split_override
@@ -62,7 +62,7 @@ class Call:
                     "device=cuda, but no NVIDIA GPU is visible; use device=cpu, or set cluster.address"
                 )
             if not importlib.util.find_spec("cupy"):
-                advice = install_advice("cupy", nvml.driver_cuda_major()).replace(" there", "")
+                advice = f"install CuPy: {cupy_command(nvml.driver_cuda_major())}"
                 raise UsageError(f"this machine has a GPU but no CuPy; {advice}, or use device=cpu")
 
     def row_start(self, point: Point, repeat: int, lane: Lane) -> Row:

@@ -12,9 +12,13 @@ from sweep.errors import one_line
 def install_advice(missing: str | None, cuda_major: int | None = None) -> str:
     if missing != "cupy":
         return f"install {missing} there" if missing else "run `sweep doctor` to see what it has"
+    return f"install CuPy there: {cupy_command(cuda_major)}"
+
+
+def cupy_command(cuda_major: int | None) -> str:
     if cuda_major:
-        return f'install CuPy there: pip install "cupy-cuda{min(cuda_major, 13)}x[ctk]"'
-    return 'install CuPy there: pip install "cupy-cuda13x[ctk]", or cupy-cuda12x for a CUDA 12 driver'
+        return f'pip install "cupy-cuda{min(cuda_major, 13)}x[ctk]"'
+    return 'pip install "cupy-cuda13x[ctk]", or cupy-cuda12x for a CUDA 12 driver'
 
 
 def take_inventory() -> dict[str, Any]:

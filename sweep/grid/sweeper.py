@@ -50,7 +50,8 @@ class GridSweeper(Sweeper):
                 fixed.append(line)
         rule_was_typed = any(line.startswith("stop=") for line in arguments)
         configs = [self._master]
-        if swept_groups:
+        # The master has the typed task in place of the file's, which grids that name none inherit.
+        if swept_groups or ("task" in typed and "grids" in self._master):
             choices = itertools.product(*swept_groups)
             configs = [self._loader.load_sweep_config(self._master, [*fixed, *choice]) for choice in choices]
         return [_composition(config, typed, lists, rule_was_typed) for config in configs]

@@ -27,22 +27,36 @@ def grids_of(composition: Composition) -> list[Grid]:
         raise UsageError(
             "grids is empty or no list; write one `- {KEY: VALUES}` for each grid, in an experiment"
         )
-    typed = {key: values for key, values in composition.typed.items() if not isinstance(values[0], dict)}
-    shared = _declared({key: value for key, value in config.items() if key not in typed})
+    typed = _flattened(composition.typed)
+    picks = any("task" in entry for entry in entries)
+    replaced = typed.keys() - ({"task"} if picks else set())
+    shared = _declared({key: value for key, value in config.items() if key not in replaced})
     grids = [Grid(shared | own, list(own)) for own in map(_declared, entries)]
     if composition.rule_was_typed:
         grids = [Grid(_without_other_rules(grid.keys), grid.own) for grid in grids]
-    if picked := _picked(grids, typed.get("task", ())):
+    if picks and (picked := _picked(grids, typed.get("task", ()))):
         return [Grid(grid.keys | typed | {"task": names}, grid.own) for grid, names in picked]
     return [Grid(grid.keys | typed, grid.own) for grid in grids]
+
+
+def _flattened(typed: Keys) -> Keys:
+    """`cluster={workers:2}` is `cluster.workers=2`."""
+    keys: Keys = {}
+    for key, values in typed.items():
+        if isinstance(values, range) or not any(isinstance(value, dict) for value in values):
+            keys[key] = values
+        elif len(values) == 1:
+            keys |= _declared({key: values[0]})
+        else:
+            raise UsageError(f"{key} has several values in braces; sweep its keys, as in {key}.KEY=1,2")
+    return keys
 
 
 def _picked(grids: Sequence[Grid], typed: Sequence[Any]) -> list[tuple[Grid, Sequence[Any]]]:
     """Where grids name their tasks, `task=` picks among them rather than running each on every task."""
     asked = {str(name).casefold() for name in typed}
-    if not asked or not asked <= {
-        str(name).casefold() for grid in grids for name in grid.keys.get("task", ())
-    }:
+    named = {str(name).casefold() for grid in grids for name in grid.keys.get("task", ())}
+    if not asked or not asked <= named:
         return []
     names = (
         [name for name in grid.keys.get("task", typed) if str(name).casefold() in asked] for grid in grids

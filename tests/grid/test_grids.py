@@ -166,6 +166,29 @@ def test_picking_a_task_keeps_the_grids_that_name_none(experiment):
     assert values([*arguments, "task=reduction"], "op") == ["max", "min"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        ("transform", [("transform", 1)]),
+        ("reduction", [("reduction", 2)]),
+        ("writer,Reduction", [("reduction", 2), ("writer", None)]),
+    ],
+)
+def test_a_grid_that_names_no_task_is_picked_by_its_files(experiment, typed, kept):
+    arguments = experiment("task: transform\ngrids: [{n: 1}, {task: reduction, n: 2}, {task: writer}]")
+    assert values([*arguments, "-m", f"task={typed}"], "task", "n") == kept
+
+
+def test_a_typed_task_takes_over_grids_that_name_none(experiment):
+    arguments = experiment("task: transform\ngrids: [{n: 1}, {n: 2}]")
+    assert values([*arguments, "task=reduction"], "task", "n") == [("reduction", 1), ("reduction", 2)]
+
+
+@pytest.mark.parametrize("others", ["stop=count", "stop=count,time", "experiment=all task=writer"])
+def test_keys_typed_in_braces_hold_whatever_else_is_typed(others):
+    assert plan(f"-m {others} cluster={{workers:2}}").settings.cluster.workers == 2
+
+
 def test_an_experiments_rule_and_keys_can_be_taken_back(experiment):
     arguments = experiment(
         "defaults: [override /stop: count]\nstop: {samples: 20}\nn: ['geom(1,4)', 9]\nteams: 1"

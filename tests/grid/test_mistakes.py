@@ -63,6 +63,7 @@ EXPERIMENTS = {
         ("n=true", "not a number"),
         ("n=", "has no value"),
         ("n={a:1}", "n"),
+        ("-m cluster={workers:1},{workers:2}", "cluster.KEY"),
         ("task=writer chunk=0", "give 1 or more"),
         ("threads=1025", "from 0 to 1024"),
         ("task=transform threads=2048", "from 0 to 1024"),
