@@ -83,11 +83,12 @@ def writers(card: Card, targets: Targets) -> None:
 
     cases = {impl: writer(card.device, impl=impl) for impl in ("tuned", "plain")}
     cases |= {"host copy": host_copy(len(source)), "staging alone": host_copy(small)}
-    seconds = card.interleaved(cases, "wall", rounds=7, rule=stop_rule("count", samples=5, warmups=1))
+    seconds = card.interleaved(cases, "wall", rounds=11, rule=stop_rule("count", samples=3, warmups=1))
     note = ", ".join(f"{name} {len(source) / value / 1e9:.2f} GB/s" for name, value in seconds.items())
-    over_copy, over_staging = (seconds[name] / seconds["tuned"] for name in ("host copy", "staging alone"))
-    targets.show("writer, 64 KiB, tuned over a host copy", over_copy, least=0.9, note=note)
-    targets.show("writer, 64 KiB, tuned over staging that sends nothing", over_staging)
+    over = {name: value / seconds["tuned"] for name, value in seconds.items()}
+    targets.show("writer, 64 KiB, tuned over a host copy", over["host copy"], least=0.9, note=note)
+    targets.show("writer, 64 KiB, tuned over staging that sends nothing", over["staging alone"])
+    targets.show("writer, 64 KiB, tuned over plain", over["plain"])
 
 
 def roundtrips(card: Card, targets: Targets) -> None:
@@ -95,7 +96,7 @@ def roundtrips(card: Card, targets: Targets) -> None:
     for program, over_cupy in (("add_two", 2.5), ("add_many", 15)):
         tuned = roundtrip(card.device, program=program)
         seconds = card.interleaved(
-            {"tuned": tuned, **_ordinary_roundtrips(card, program, tuned.expected)}, "wall", 2
+            {"tuned": tuned, **_ordinary_roundtrips(card, program, tuned.expected)}, "wall", rounds=3
         )
         for peer, least in (("JAX", 20), ("CuPy", over_cupy)):
             note = f"{seconds['tuned'] * 1e6:.1f} us, {peer} {seconds[peer] * 1e6:.0f}"
