@@ -17,21 +17,31 @@ from sweep.measure.verify import Checker
 LOOK_AROUND_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 
 
+class SpoiledCaseError(Exception):
+    """A capture broke off, and `run` no longer works. The message is the `fallback` for a new case."""
+
+
 class Measurement:
     def __init__(
-        self, case: Case, backend: Backend, verify: str, clock: Callable[[], float] = time.perf_counter
+        self,
+        case: Case,
+        backend: Backend,
+        verify: str,
+        clock: Callable[[], float] = time.perf_counter,
+        fallback: str | None = None,
     ) -> None:
+        """`fallback` says why only the wall timer will do, where that is known already."""
         self._case = case
         self._backend = backend
         self._clock = clock
         self._checker = Checker(case, backend) if verify != "off" and case.expected is not None else None
         self._check_each = verify == "each"
-        self._fallback: str | None = None
+        self._fallback = fallback
         self._shared = False
         self._looked_at = -LOOK_AROUND_EVERY_S
 
     def take(self, timer_name: str, rule: Rule, card_was_busy: bool = False) -> Row:
-        """The columns of an `ok` row. Raises WrongOutputError, or whatever the case raises."""
+        """The columns of an `ok` row. Raises WrongOutputError, SpoiledCaseError, or whatever the case raises."""
         self._look_for_others()
         timer = self._choose_timer(timer_name, self._first_run())
         samples = take_samples(
@@ -72,7 +82,7 @@ class Measurement:
         if self._case.measure:
             return SelfTimer(*arguments)
         wall = WallTimer(*arguments)
-        if name == "wall" or not (stopwatch := self._backend.stopwatch):
+        if name == "wall" or self._fallback or not (stopwatch := self._backend.stopwatch):
             return wall
         # The first run may have compiled; a second tells how long the work is, unless it is surely short.
         wall_s = first_run_s if first_run_s < 500e-6 else wall.read(1).seconds
@@ -80,8 +90,13 @@ class Measurement:
             replay = Replay(self._case.run, stopwatch, self._clock, wall_s)
         except NotReplayableError as reason:
             self._fallback = f"timed by wall, not {name}: {reason}"
-            return wall
-        return DEVICE_TIMERS[name](*arguments, replay)
+        else:
+            return DEVICE_TIMERS[name](*arguments, replay)
+        try:
+            wall.read(1)
+        except Exception as error:  # CUDA refuses to wait for an event last recorded in a failed capture
+            raise SpoiledCaseError(self._fallback) from error
+        return wall
 
     def _read(self, timer: Timer, batch: int) -> Reading:
         reading = self._checked_read(timer, batch, "during timing") if self._check_each else timer.read(batch)

@@ -19,7 +19,7 @@ from sweep.columns import COLUMNS, Row
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.cache import InputCache
-from sweep.measure.measurement import Measurement
+from sweep.measure.measurement import Measurement, SpoiledCaseError
 from sweep.measure.stop import make_rule
 from sweep.measure.verify import WrongOutputError
 from sweep.numbers import format_bytes
@@ -104,6 +104,14 @@ class Worker:
         return {"status": "error", "message": f"{message} [{format_bytes(self._backend.free_bytes())} free]"}
 
     def _timed(self, request: Request) -> Row:
+        try:
+            return self._set_up_and_time(request, None)
+        except SpoiledCaseError as spoiled:
+            fallback = str(spoiled)
+        gc.collect()  # the first case's memory
+        return self._set_up_and_time(request, fallback)
+
+    def _set_up_and_time(self, request: Request, fallback: str | None) -> Row:
         name = request["task"]
         with self._tasks[name].active() as task:
             arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
@@ -113,7 +121,7 @@ class Worker:
             last_task, last_time = self._last_timed
             was_busy = self._backend.kind == "cuda" and last_task == name
             was_busy &= time.monotonic() - last_time < COOLS_DOWN_IN_S
-            measurement = Measurement(case, self._backend, request["verify"])
+            measurement = Measurement(case, self._backend, request["verify"], fallback=fallback)
             row = measurement.take(request["timer"], make_rule(request["stop"]), was_busy)
             self._last_timed = (name, time.monotonic())
             return row | self._metrics(case)

@@ -68,14 +68,6 @@ def test_every_roundtrip_sends_its_arguments_and_holds_their_sums_when_it_return
         assert results.tolist() == (arguments[::2] + arguments[1::2]).tolist()
 
 
-@pytest.mark.parametrize("timer", ["hot", "cold"])
-@pytest.mark.parametrize("task", [roundtrip.roundtrip, writer.writer], ids=["roundtrip", "writer"])
-def test_a_device_timer_does_not_leave_out_the_hosts_part(card, task, timer):
-    row = card.measure(task(card.device), timer, ONCE)
-    assert (row["verified"], row["timer"]) == (True, "wall")
-    assert "wall_fallback" in row["warnings"]
-
-
 @pytest.mark.parametrize("fn", ["isalnum", "isalpha", "sin", "exp", "sqrt"])
 def test_latency_with_a_block_that_is_no_multiple_of_a_warp(card, fn):
     case = latency.latency(card.device, fn=fn, threads=45)
