@@ -9,6 +9,7 @@ from pathlib import Path
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.hydra import Hydra
+from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
@@ -19,6 +20,20 @@ from sweep.grid.config_files import ConfigFolder
 from sweep.grid.sweeper import Composition
 from sweep.grid.values import override_values, parse_override, to_grammar
 from sweep.paths import CONF
+
+
+class _ConfigLoader(ConfigLoaderImpl):
+    def get_group_options(
+        self,
+        group_name: str,
+        results_filter: ObjectType | None = ObjectType.CONFIG,
+        config_name: str | None = None,
+        overrides: list[str] | None = None,
+    ) -> list[str]:
+        """Hydra copies its repository for each listing, and --help lists some sixty times."""
+        if config_name or overrides:  # these may extend the search path, which needs the copy
+            return super().get_group_options(group_name, results_filter, config_name, overrides)
+        return self.repository.get_group_options(group_name, results_filter)
 
 
 class Application:
@@ -36,7 +51,7 @@ class Application:
             search_path.append("command-line", f"{ConfigFolder.scheme()}://{folder}")
         search_path.append("main", f"{ConfigFolder.scheme()}://{CONF}")
         search_path.append("schema", "structured://")
-        self._hydra = Hydra("sweep", ConfigLoaderImpl(search_path))
+        self._hydra = Hydra("sweep", _ConfigLoader(search_path))
 
     def options(self, group: str) -> list[str]:
         return self._hydra.config_loader.get_group_options(group)
