@@ -5,7 +5,7 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -93,7 +93,7 @@ def axis_from_parameter(name: str, annotation: Any, default: Any) -> Axis:
     if name == "n" and fields["kind"] == "int" and default != 0:
         fields.setdefault("allowed", _SIZES)
     axis = Axis(name, **{"optional": default is None, **fields})
-    return axis if default is REQUIRED else Axis(**{**vars(axis), "default": axis.read(default)})
+    return axis if default is REQUIRED else replace(axis, default=axis.read(default))
 
 
 def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ Each imports what it needs when it runs, so that `--help` and a mistake in the c
 
 import argparse
 import gc
-import itertools
 import logging
 import math
 import sys
@@ -131,16 +130,10 @@ def _refuse_to_replace_a_run(out: Path) -> None:
 
 
 def _new_folder() -> Path:
+    from sweep.results.files import make_unique_folder
+
     _make_folder(NEW_FOLDERS)
-    name = time.strftime("report-%Y%m%d-%H%M%S")
-    for attempt in itertools.count(1):
-        folder = NEW_FOLDERS / (name if attempt == 1 else f"{name}-{attempt}")
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            continue
-        break
-    return folder
+    return make_unique_folder(NEW_FOLDERS, time.strftime("report-%Y%m%d-%H%M%S"), "-")
 
 
 def _make_folder(folder: Path) -> None:

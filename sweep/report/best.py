@@ -41,12 +41,11 @@ class Ranking:
 
     def caveats(self) -> list[str]:
         """Reasons to doubt the winner."""
-        work = {(point.first("bytes_processed"), point.first("items_processed")) for point in self.ranked}
         differences = {
             "only setting": not self.contested,
             "timers differ": len(distinct(self.ranked, "timer")) > 1,
             "sources differ": len(distinct(self.ranked, "source_hash")) > 1,
-            "work differs": len(work) > 1,
+            "work differs": len({point.work for point in self.ranked}) > 1,
         }
         caveats = [caveat for caveat, applies in differences.items() if applies]
         if failures := sum(point.failed for point in self.points):

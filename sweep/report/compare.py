@@ -39,8 +39,7 @@ class Pair:
         }
 
     def work_differs(self) -> bool:
-        columns = ("bytes_processed", "items_processed")
-        return self.ratio is not None and any(self.base.first(c) != self.new.first(c) for c in columns)
+        return self.ratio is not None and self.base.work != self.new.work
 
 
 @dataclass(frozen=True)

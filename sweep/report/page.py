@@ -84,7 +84,7 @@ def _content(table: pa.Table) -> dict[str, Any]:
         "title": units.clip(", ".join(map(units.setting, tasks)), 120) or "No results",
         "cards": distinct(points, "device"),
         "statuses": Counter(point.status for point in points).most_common(),
-        "unverified": sum(point.ok and not all(point.values("verified") or [False]) for point in points),
+        "unverified": sum(point.ok and not point.verified for point in points),
         "sections": sections,
         "standings": [listing for task in tasks.values() if (listing := findings.card_standings(task))],
         "problems": problems[:MAX_PROBLEMS],

@@ -66,6 +66,14 @@ class Point:
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(code for codes in self.values("warnings") for code in codes))
 
+    @property
+    def verified(self) -> bool:
+        return all(self.values("verified") or [False])
+
+    @property
+    def work(self) -> tuple[int | None, int | None]:
+        return self.first("bytes_processed"), self.first("items_processed")
+
     def key(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(map(self.labels.get, names))
 

@@ -60,11 +60,7 @@ def is_numeric(points: Sequence[Point], name: str) -> bool:
 def changes_work(points: Sequence[Point], axis: str, varying: Sequence[str]) -> bool:
     """Whether points that differ only in `axis` process different amounts."""
     neighbours = split(points, [name for name in varying if name != axis])
-    return any(
-        len({(point.first("bytes_processed"), point.first("items_processed")) for point in group}) > 1
-        for group in neighbours
-        if len(group) > 1
-    )
+    return any(len({point.work for point in group}) > 1 for group in neighbours if len(group) > 1)
 
 
 def roles(points: Sequence[Point]) -> Roles:

@@ -56,7 +56,7 @@ def _task_lines(points: list[Point], limit: int, several_runs: bool) -> Iterator
 
 def _result_columns(points: Sequence[Point]) -> Iterator[Column]:
     yield Column("status", [point.status for point in points])
-    yield Column("verified", [("yes" if all(p.values("verified") or [0]) else "no") * p.ok for p in points])
+    yield Column("verified", [("yes" if p.verified else "no") * p.ok for p in points])
     if any(len(point.indices) > 1 for point in points):
         yield Column("repeats", [str(len(point.indices)) for point in points], numeric=True)
     rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in points]

@@ -77,3 +77,16 @@ def _has_our_columns(table: pa.Table) -> bool:
     except (TypeError, ValueError):
         return False
     return has_axes and all(types.get(name) == ARROW_TYPES[kind] for name, kind in COLUMNS.items())
+
+
+def make_unique_folder(parent: Path, name: str, separator: str) -> Path:
+    """Numbered where `name` is taken. Creating it is the test of its being free, so no two callers share one."""
+    path, number = parent / name, 1
+    while True:
+        try:
+            path.mkdir()
+        except FileExistsError:
+            number += 1
+            path = parent / f"{name}{separator}{number}"
+        else:
+            return path

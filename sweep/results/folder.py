@@ -1,7 +1,6 @@
 """A run's folder, held by one driver."""
 
 import contextlib
-import itertools
 import os
 import shutil
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ import pyarrow as pa
 
 from sweep.errors import UsageError
 from sweep.results import schema
-from sweep.results.files import UNFINISHED_SUFFIX, replacing, write_arrow
+from sweep.results.files import UNFINISHED_SUFFIX, make_unique_folder, replacing, write_arrow
 from sweep.results.merge import PARTS, PLAN, REPORT, RESULTS, plan_commands, read_plan
 
 _LOCK = ".lock"
@@ -22,18 +21,11 @@ _OURS = (PARTS, RESULTS, REPORT, PLAN, "config.yaml", "command.txt")
 
 
 def new_folder(parent: Path) -> Path:
-    """Named by the time. Creating it is the test of its being free, so two runs never get the same."""
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     try:
         parent.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = parent / (stamp if number == 1 else f"{stamp}_{number}")
-            with contextlib.suppress(FileExistsError):
-                path.mkdir()
-                break
+        return make_unique_folder(parent, datetime.now().strftime("%Y-%m-%d_%H-%M-%S"), "_")
     except OSError as error:
         raise _unwritable(parent, error) from error
-    return path
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:
