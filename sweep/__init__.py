@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sweep.case import Case, Skip
-from sweep.definition import task
+from sweep.api.case import Case, Skip
+from sweep.api.task import task
 from sweep.device.api import Device
 from sweep.measure.cycles import time_device_function
 from sweep.version import VERSION as __version__

@@ -1,7 +1,7 @@
 import shlex
 
-from sweep.grid.application import Application
-from sweep.grid.plan import make_plan
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
 
 
 def plan(arguments):

@@ -1,1 +1,1 @@
-"""Wiring and exit status."""
+"""Parsing, printing and exit status."""

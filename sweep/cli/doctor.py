@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from sweep.config.settings import read_setting
 from sweep.device import nvml
 from sweep.device.inventory import install_advice, problems, take_inventory
 from sweep.errors import UsageError
-from sweep.grid.settings import read_setting
 from sweep.version import VERSION
 
 
@@ -26,11 +26,11 @@ def doctor(argv: Sequence[str]) -> int:
     if address == "local" and not gpus:
         print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
 
-    from sweep.cluster.connection import connect
-    from sweep.cluster.survey import survey_nodes
+    from sweep.cluster.connect.connection import connect
+    from sweep.cluster.node_inventory import inventory_of_nodes
 
     with connect(address, 1, gpus) as scratch:
-        nodes = survey_nodes(scratch)
+        nodes = inventory_of_nodes(scratch)
     for node in nodes:
         title = f"node {node['address']}, with {node['gpus']} GPUs for Ray"
         if "failure" in node:

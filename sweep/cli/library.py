@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from sweep.cli.call import Call
 from sweep.cli.dry_run import planned_table
-from sweep.cli.session import Session
-from sweep.grid.application import Application
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
+from sweep.engine.run import Run
 
 
 def run_overrides(overrides: Sequence[str] | str) -> pa.Table:
     arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
-    call = Call(Application(["-m", *arguments]))
-    if call.plan.settings.dry_run:
-        return planned_table(call)
-    session = Session(call)
-    session.run()
-    return session.table
+    application = Application(["-m", *arguments])
+    invocation = Invocation(application, make_plan(application))
+    if invocation.plan.settings.dry_run:
+        return planned_table(invocation)
+    run = Run(invocation)
+    run.complete()
+    return run.table

@@ -4,8 +4,8 @@ import argparse
 import inspect
 from collections.abc import Sequence
 
-from sweep.axes import REQUIRED, Axis
-from sweep.grid.application import Application
+from sweep.api.axes import REQUIRED, Axis
+from sweep.config.application import Application
 from sweep.taskfile.lookup import BUILT_IN, find_task
 
 

@@ -2,29 +2,30 @@
 
 from collections.abc import Sequence
 
-from sweep.cli.call import Call
-from sweep.grid.application import Application
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
 
 
 def sweep_command(argv: Sequence[str]) -> int:
     application = Application(argv)
     if application.answer_flags():
         return 0
-    call = Call(application)
-    if call.plan.settings.dry_run:
+    invocation = Invocation(application, make_plan(application))
+    if invocation.plan.settings.dry_run:
         from sweep.cli.dry_run import print_dry_run
 
-        print_dry_run(call)
+        print_dry_run(invocation)
         return 0
 
-    from sweep.cli.session import Session
-    from sweep.report.terminal import print_results
+    from sweep.engine.run import Run
+    from sweep.report.terminal.results import print_results
 
-    session = Session(call)
+    run = Run(invocation)
     try:
-        session.run()
+        run.complete()
     finally:
-        if session.table is not None and len(session.table):
-            print_results(session.table)
-            print(f"Results: {session.path}")
-    return int(session.has_failures)
+        if run.table is not None and len(run.table):
+            print_results(run.table)
+            print(f"Results: {run.path}")
+    return int(run.has_failures)

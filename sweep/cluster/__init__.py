@@ -1,1 +1,1 @@
-"""Ray: connecting, actors, deadlines and replacement."""
+"""The Ray executor: actors, deadlines and replacement."""

@@ -11,9 +11,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweep.cluster.nodes import Unused
-from sweep.cluster.schedule import Job, Lane
+from sweep.cluster.retries import Attempt
 from sweep.cluster.shipping import remote_code
-from sweep.columns import Row
+from sweep.model.columns import Row
+from sweep.model.job import Lane
 
 
 class State(Enum):
@@ -21,6 +22,7 @@ class State(Enum):
     PREPARING = auto()
     OPENING = auto()  # it may be waiting for the card's last user to leave
     BUSY = auto()
+    IDLE = auto()  # the source has no job for it yet
     PARKED = auto()  # it holds a GPU that we cannot use, so that Ray does not offer it again
     DEAD = auto()  # its node is being asked whether it is alive
 
@@ -46,7 +48,8 @@ class Actor:
         self.node = self.host = self.gpu = self.log = ""
         self.identity: Row = {}
         self.lane: Lane = None
-        self.job: Job | None = None
+        self.attempt: Attempt | None = None
+        self.wants_ahead = 0
         self.is_fresh = True
         self.parked_because: Unused | None = None
         self.death: str | None = None  # Ray's account of it; None when we killed it for overrunning
@@ -59,6 +62,9 @@ class Actor:
     def park(self, reason: Unused) -> None:
         self.parked_because = reason
         self._expect(State.PARKED, None, math.inf)
+
+    def idle(self) -> None:
+        self._expect(State.IDLE, None, math.inf)
 
     def kill(self) -> None:
         ray.kill(self._handle)

@@ -1,40 +1,27 @@
-"""What becomes of a job whose actor died, overran or lost its CUDA context. Without Ray."""
+"""The row of a point whose actor died or overran. Without Ray."""
 
 import itertools
 import re
 
-from sweep.cluster.schedule import Job
-from sweep.columns import Row
+from sweep.cluster.retries import MOST_LOST_NODES
 from sweep.errors import one_line
-
-MOST_FAULTS = 2
-MOST_LOST_NODES = 5  # a point that takes its node down must not do so for ever
-
-
-def blame(job: Job) -> bool:
-    """Count a fault of the job's own. Returns whether it gets another try."""
-    job.faults += 1
-    return job.faults < MOST_FAULTS
-
-
-def excuse(job: Job) -> bool:
-    """Count the loss of its node. Returns whether it gets another try."""
-    job.lost_nodes += 1
-    return job.lost_nodes < MOST_LOST_NODES
+from sweep.model.columns import Row
+from sweep.model.job import Job
+from sweep.model.status import Status
 
 
 def timeout_row(job: Job) -> Row:
-    limit = job.point.method.timeout
+    limit = job.points[0].method.timeout
     return {
-        "status": "timeout",
+        "status": Status.TIMEOUT,
         "message": f"it did not finish within {limit:g} s; fix a hang, or raise timeout=",
     }
 
 
-def lost_nodes_row(job: Job) -> Row:
+def lost_nodes_row() -> Row:
     return {
-        "status": "crashed",
-        "message": f"{job.lost_nodes} nodes were lost while they ran it; check their logs",
+        "status": Status.CRASHED,
+        "message": f"{MOST_LOST_NODES} nodes were lost while they ran it; check their logs",
     }
 
 
@@ -53,11 +40,11 @@ def crash_row(ray_error: str, last_words: str) -> Row:
     fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", last_words)
     if fatal:
         stack = _task_stack(fatal[2])
-        return {"status": "crashed", "message": f"{stack}the process died: {fatal[1]}"}
+        return {"status": Status.CRASHED, "message": f"{stack}the process died: {fatal[1]}"}
     if "low on memory" in ray_error or "OutOfMemoryError" in ray_error:
         cause = "Ray killed it, as the node ran out of memory; use a smaller size"
     elif "SYSTEM_ERROR" in ray_error or "ActorDiedError" in ray_error:
         cause = "it exited or was killed; look for os._exit in the task, or an out-of-memory kill in dmesg"
     else:
         cause = one_line(ray_error)[:500]
-    return {"status": "crashed", "message": f"the process died: {cause}"}
+    return {"status": Status.CRASHED, "message": f"the process died: {cause}"}

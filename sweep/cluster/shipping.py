@@ -9,7 +9,7 @@ import ray.cloudpickle
 from sweep.cluster import remote
 from sweep.paths import PACKAGE
 
-_ON_WORKERS = ("", "device", "measure", "taskfile", "worker")
+_ON_WORKERS = ("api", "device", "measure", "model", "taskfile", "worker")
 
 
 def remote_code() -> ModuleType:
@@ -22,7 +22,8 @@ def package_archive() -> bytes:
     """The same bytes for the same code, so that a node unpacks it once."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(path for folder in _ON_WORKERS for path in (PACKAGE / folder).iterdir()):
+        inside = (path for folder in _ON_WORKERS for path in (PACKAGE / folder).rglob("*"))
+        for path in sorted([*PACKAGE.iterdir(), *inside]):
             if path.suffix in (".py", ".cu"):
                 name = zipfile.ZipInfo(f"sweep/{path.relative_to(PACKAGE)}")
                 archive.writestr(name, path.read_bytes(), zipfile.ZIP_DEFLATED)

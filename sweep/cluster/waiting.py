@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.nodes import Nodes
-from sweep.cluster.placement import Placement
-from sweep.cluster.schedule import Lane
-from sweep.columns import Row
 from sweep.errors import SweepError
+from sweep.model.columns import Row
+from sweep.model.job import Lane
+from sweep.model.placement import Placement
 
 # Where a GPU exists, a silence this long may be no more than an actor starting.
 START_ALLOWANCE_S = 15.0

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sweep.case import Skip
+from sweep.api.case import Skip
 from sweep.device.backend import Backend, Properties
 from sweep.device.cache import InputCache
 from sweep.device.cuda_source import prepare
-from sweep.numbers import format_bytes
+from sweep.model.numbers import format_bytes
 
 T = TypeVar("T")
 

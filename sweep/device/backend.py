@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.case import Skip
-from sweep.columns import Row
+from sweep.api.case import Skip
+from sweep.model.columns import Row
 
 if TYPE_CHECKING:
     from sweep.device.stopwatch import Stopwatch

@@ -7,11 +7,11 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from sweep.columns import Row
 from sweep.device import libcuda
 from sweep.device.backend import Backend, Properties
 from sweep.device.nvml import CardMonitor, driver_version
 from sweep.device.stopwatch import Stopwatch
+from sweep.model.columns import Row
 
 # Boost clocks wander above this share of the card's rated clock without anything being wrong.
 THROTTLED_BELOW = 0.75

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sweep.dtypes import dtype_name
+from sweep.api.dtypes import dtype_name
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _C_TYPES = {

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sweep.columns import Row
 from sweep.device import libcuda
+from sweep.model.columns import Row
 
 _IDLE = 0x01
 # Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from sweep.case import Case, Metrics, Skip
+from sweep.api.case import Case, Metrics, Skip
 from sweep.device.api import Device
 from sweep.device.cuda_source import read_source
 

@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sweep.case import Case
-from sweep.columns import Row
+from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.measure import statistics
+from sweep.measure.check.outputs import Checker
 from sweep.measure.replay import NotReplayableError, Replay
 from sweep.measure.sampling import Reading, Samples, take_samples
 from sweep.measure.stop import Rule
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, WallTimer
-from sweep.measure.verify import Checker
+from sweep.model.columns import Row
 
 LOOK_AROUND_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sweep.columns import Row
+from sweep.model.columns import Row
 
 MOST_STORED_SAMPLES = 1000
 FEWEST_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sweep.case import Case
+from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.measure.sampling import Reading
 

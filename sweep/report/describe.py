@@ -4,23 +4,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.columns import WARNINGS
-from sweep.report import units
-from sweep.report.points import Point, by_task, dimensions, distinct, fixed_labels, group_by
-from sweep.report.text import Column
+from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, fixed_labels, group_by
+from sweep.model import units
+from sweep.model.warnings import WARNINGS
+from sweep.report.text import TextColumn
 
 
 @dataclass(frozen=True)
-class Problem:
+class FailureGroup:
     """Points of one task that have no time for the same reason."""
 
     status: str
     reason: str
     example: str
-    points: list[Point]
+    points: list[PooledPoint]
 
 
-def heading(points: Sequence[Point]) -> str:
+def heading(points: Sequence[PooledPoint]) -> str:
     """The task, and the card and settings that all its points share."""
     cards = distinct(points, "device")
     place = f" on {units.setting(cards[0])}" if len(cards) == 1 else ""
@@ -31,22 +31,22 @@ def heading(points: Sequence[Point]) -> str:
     return f"{units.setting(points[0].task)}{place}{': ' if fixed else ''}{fixed}"
 
 
-def label_columns(points: Sequence[Point], names: Iterable[str]) -> list[Column]:
+def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[TextColumn]:
     columns = []
     for name in names:
         values = [point.labels.get(name) for point in points]
         numeric = any(type(value) in (int, float) for value in values)
-        columns.append(Column(units.title(name), [units.setting(value) for value in values], numeric))
+        columns.append(TextColumn(units.title(name), [units.setting(value) for value in values], numeric))
     return columns
 
 
-def tally(points: Sequence[Point]) -> str:
+def tally(points: Sequence[PooledPoint]) -> str:
     statuses = Counter(point.status for point in points)
     parts = ", ".join(f"{amount:,} {status}" for status, amount in statuses.most_common())
     return f"{units.count(len(points), 'point')}: {parts}" if points else "no points"
 
 
-def problems(points: Sequence[Point]) -> list[Problem]:
+def problems(points: Sequence[PooledPoint]) -> list[FailureGroup]:
     """Failures before skips."""
     found = []
     for task, members in by_task(points).items():
@@ -55,18 +55,18 @@ def problems(points: Sequence[Point]) -> list[Problem]:
             reasons = group_by(untimed, lambda point: (point.status, units.reason(point.first("message"))))
             for (status, reason), alike in reasons.items():
                 example = f"{units.setting(task)} {units.settings(alike[0].labels, names)}".strip()
-                found.append(Problem(status, reason, example, alike))
+                found.append(FailureGroup(status, reason, example, alike))
     return sorted(found, key=lambda problem: not problem.points[0].failed)
 
 
-def warnings(points: Sequence[Point]) -> list[tuple[str, int, str]]:
+def warnings(points: Sequence[PooledPoint]) -> list[tuple[str, int, str]]:
     """Each code that occurred, on how many points, and what to do about it."""
     counts = Counter(code for point in points for code in point.warnings)
     unknown = "this version of sweep does not know the code."
-    return [(code, amount, WARNINGS.get(code, unknown)) for code, amount in counts.most_common()]
+    return [(code, amount, str(WARNINGS.get(code, unknown))) for code, amount in counts.most_common()]
 
 
-def mixed_sources(points: Sequence[Point]) -> Iterator[str]:
+def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:
     for (task, run), members in group_by(points, lambda point: (point.task, point.labels.get("run"))).items():
         sources = [source for source in distinct(members, "source_hash") if source]
         if len(sources) > 1:

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
-from sweep.report.units import printable
+from sweep.model.units import printable
 
 # Text and its rich style.
 Line = tuple[str, str]
@@ -17,17 +17,17 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~#@$!:]|(?<![^\W_])_|_(?![^\W_])")
 
 
 @dataclass(frozen=True)
-class Column:
+class TextColumn:
     title: str
     cells: Sequence[str]
     numeric: bool = False
 
 
-def filled(columns: Iterable[Column]) -> list[Column]:
+def filled(columns: Iterable[TextColumn]) -> list[TextColumn]:
     return [column for column in columns if any(column.cells)]
 
 
-def table_lines(columns: Sequence[Column], styles: Sequence[str] = ()) -> list[Line]:
+def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
     padded = []
     for column in filled(columns):
         cells = [printable(cell) for cell in (column.title, *column.cells)]
@@ -66,7 +66,7 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 
-def markdown_table(columns: Sequence[Column]) -> Iterator[str]:
+def markdown_table(columns: Sequence[TextColumn]) -> Iterator[str]:
     columns = filled(columns)
     yield _markdown_row(markdown_text(column.title) for column in columns)
     yield _markdown_row("--:" if column.numeric else "---" for column in columns)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sweep.columns import COLUMNS
+from sweep.model.columns import BY_KEY
 from sweep.results import schema
 
 _KINDS = {arrow_type: kind for kind, arrow_type in schema.ARROW_TYPES.items()}
@@ -19,15 +19,18 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     if not tables:
         return schema.rows_to_table([], {})
     axes = list(dict.fromkeys(name for table in tables for name in schema.axis_names(table)))
-    tables = [_rename_metrics_named_like(axes, table) for table in tables]
+    tables = [_rename_metrics_named_like(axes, schema.with_keys(table)) for table in tables]
     metrics = list(dict.fromkeys(name for table in tables for name in schema.metric_names(table)))
     defaults: dict[str, Any] = {}
     commands: dict[str, Any] = {}
+    tuning: dict[str, Any] = {}
     for table in tables:
         defaults |= schema.axis_defaults(table)
+        tuning |= schema.tuning_axes(table)
         commands |= schema.run_commands(table)
     columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, metrics)}
-    return schema.annotate(pa.table(columns), axes=axes, defaults=defaults, commands=commands)
+    notes = {"axes": axes, "defaults": defaults, "commands": commands, "tuning": tuning}
+    return schema.with_names(schema.annotate(pa.table(columns), **notes))
 
 
 def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Sequence[int]]) -> pa.Table:
@@ -44,7 +47,7 @@ def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray
     """Deals each chunk out to the blocks of the result and drops it, then sorts block by block."""
     blocks = np.array_split(order, 1 if len(order) < 10_000 else _BLOCKS)
     wanted = [np.sort(block) for block in blocks]
-    kind = schema.ARROW_TYPES[COLUMNS[_SAMPLES]]
+    kind = schema.ARROW_TYPES[BY_KEY[_SAMPLES].kind]
     pieces = [[pa.array([], kind)] for _ in blocks]
     start = 0
     while chunks:
@@ -75,7 +78,7 @@ def _stack_column(name: str, tables: Sequence[pa.Table]) -> pa.ChunkedArray:
         for table in tables
     ]
     types = {piece.type for piece in pieces if piece.type != pa.null()}
-    if name not in COLUMNS and len(types) > 1:
+    if name not in BY_KEY and len(types) > 1:
         kind = schema.common_kind(_KINDS.get(arrow_type, "text") for arrow_type in types)
         values = [value for piece in pieces for value in piece.to_pylist()]
         return pa.chunked_array([schema.to_array(values, kind)])

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.errors import UsageError
+from sweep.model import units
 from sweep.results import schema
 from sweep.results.files import replacing
 
@@ -104,7 +105,7 @@ def _names(table: pa.Table) -> list[str]:
 
     def extended(names: list[str], column: str) -> list[str]:
         # An escaped slash cannot make one point's name out of another's values.
-        texts = (v if v is None else schema.as_text(v).replace("/", r"\/") for v in table[column].to_pylist())
+        texts = (v if v is None else units.as_text(v).replace("/", r"\/") for v in table[column].to_pylist())
         return [n if text is None else f"{n}/{column}:{text}" for n, text in zip(names, texts, strict=True)]
 
     names: list[str] = table["task"].to_pylist()

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from sweep.columns import COLUMNS
 from sweep.errors import SweepError, UsageError, one_line
+from sweep.model.columns import COLUMNS, RESERVED_NAMES
 from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names
 
 UNFINISHED_SUFFIX = ".unfinished"
@@ -76,7 +76,7 @@ def _has_our_columns(table: pa.Table) -> bool:
         has_axes = all(name in types for name in axis_names(table))
     except (TypeError, ValueError):
         return False
-    return has_axes and all(types.get(name) == ARROW_TYPES[kind] for name, kind in COLUMNS.items())
+    return has_axes and all(types.get(name) == ARROW_TYPES[COLUMNS[name].kind] for name in RESERVED_NAMES)
 
 
 def make_unique_folder(parent: Path, name: str, separator: str) -> Path:

@@ -12,6 +12,7 @@ import filelock
 import pyarrow as pa
 
 from sweep.errors import UsageError
+from sweep.model.point import Point
 from sweep.results import schema
 from sweep.results.files import UNFINISHED_SUFFIX, make_unique_folder, replacing, write_arrow
 from sweep.results.merge import PARTS, PLAN, REPORT, RESULTS, plan_commands, read_plan
@@ -70,15 +71,21 @@ class RunFolder:
                 raise UsageError(f"{self.path} is not a run, and its {name} would be lost; give another out=")
 
     def record_plan(
-        self, point_ids: Sequence[str], defaults: Mapping[str, Any], command: str, config_yaml: str
+        self,
+        points: Sequence[Point],
+        defaults: Mapping[str, Any],
+        tuning: Mapping[str, Sequence[str]],
+        command: str,
+        config_yaml: str,
     ) -> None:
         """Points of earlier grids that this one lacks stay in front."""
         earlier = read_plan(self.path)
-        now = set(point_ids)
-        order = [point_id for point_id in earlier["point_id"].to_pylist() if point_id not in now]
+        point_ids = dict.fromkeys(point.id for point in points)
+        order = [point_id for point_id in earlier["point_id"].to_pylist() if point_id not in point_ids]
         commands = [*(typed for typed in plan_commands(earlier) if typed != command), command]
         plan = pa.table({"point_id": pa.array([*order, *point_ids], pa.string())})
         notes = {"defaults": schema.axis_defaults(earlier) | dict(defaults), "commands": {"": commands}}
+        notes["tuning"] = schema.tuning_axes(earlier) | dict(tuning)
         write_arrow(schema.annotate(plan, **notes), self.path / PLAN)
         for name, text in (("config.yaml", config_yaml), ("command.txt", "\n".join(commands) + "\n")):
             with replacing(self.path / name) as file:

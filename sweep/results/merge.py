@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from sweep.errors import UsageError
+from sweep.model.identity import RowKey
 from sweep.results import schema
 from sweep.results.combine import reorder, stack
 from sweep.results.files import UNFINISHED_SUFFIX, ForeignFileError, read_arrow, read_results
@@ -47,7 +48,12 @@ def merge_parts(folder: Path, passed_over: set[str] | None = None) -> pa.Table:
     rows = reorder(parts, lambda rows: _current_rows(rows, plan["point_id"].to_pylist()))
     name = os.fsencode(folder.resolve().name).decode(errors="replace")
     rows = rows.set_column(rows.schema.get_field_index("run"), "run", pa.repeat(name, len(rows)))
-    return schema.annotate(rows, defaults=schema.axis_defaults(plan), commands={name: plan_commands(plan)})
+    return schema.annotate(
+        rows,
+        defaults=schema.axis_defaults(plan),
+        tuning=schema.tuning_axes(plan),
+        commands={name: plan_commands(plan)},
+    )
 
 
 def read_plan(folder: Path) -> pa.Table:
@@ -123,13 +129,13 @@ def _read_parts(parts: Path, passed_over: set[str]) -> list[pa.Table]:
 
 def _current_rows(rows: pa.Table, grid_order: list[str]) -> list[int]:
     """The last row of each point and repeat, among those with the source and settings last used for it."""
-    names = ("point_id", "device", "pinned_to", "repeat", "source_hash", "settings_hash")
-    last_used: dict[tuple[str, str, str], tuple[str, str]] = {}
-    kept: dict[tuple[str, str, str, int], int] = {}
+    names = (*RowKey._fields, "settings_variant")
+    last_used: dict[tuple[str, str, str, str], tuple[str, str]] = {}
+    kept: dict[tuple[str, str, str, str, int], int] = {}
     records = list(zip(*(rows[name].to_pylist() for name in names), strict=True))
     for index in reversed(range(len(records))):
-        point_id, device, pinned_to, repeat, source, settings = records[index]
-        slot = (point_id, device, pinned_to or "")
+        point_id, device, pinned_to, repeat, source, settings, variant = records[index]
+        slot = (point_id, device, pinned_to or "", variant or "")
         if last_used.setdefault(slot, (source, settings)) == (source, settings):
             kept.setdefault((*slot, repeat), index)
     position = {point_id: index for index, point_id in enumerate(grid_order)}

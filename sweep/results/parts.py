@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sweep.columns import Row
+from sweep.model.columns import Row
 from sweep.results.combine import stack
 from sweep.results.files import write_arrow
 from sweep.results.merge import part_number

@@ -6,10 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from sweep.axes import Axis
-from sweep.columns import COLUMNS, Row
+from sweep.api.axes import Axis
+from sweep.model.columns import ADDED_PREFIX, BY_KEY, Row
+from sweep.model.units import as_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = b"sweep.format_version"
 
 ARROW_TYPES = {
@@ -34,12 +35,38 @@ def axis_names(table: pa.Table) -> list[str]:
 
 def metric_names(table: pa.Table) -> list[str]:
     axes = axis_names(table)
-    return [name for name in table.column_names if name not in COLUMNS and name not in axes]
+    keys = with_keys(table).column_names
+    return [key for key in keys if key not in BY_KEY and key not in axes and not key.startswith(ADDED_PREFIX)]
+
+
+def with_keys(table: pa.Table) -> pa.Table:
+    """Rename our columns to their keys, which no axis or metric can share. Those that it lacks are added, null."""
+    added = _note(table, "added", [])
+    keys = [f"{ADDED_PREFIX}{name}" if name in added else name for name in table.column_names]
+    keyed = table.rename_columns(keys).replace_schema_metadata(table.schema.metadata)
+    for key, column in BY_KEY.items():
+        if key not in keys:
+            keyed = keyed.append_column(key, pa.nulls(len(table), ARROW_TYPES[column.kind]))
+    return annotate(keyed, added=[])
+
+
+def with_names(table: pa.Table) -> pa.Table:
+    """Undo `with_keys`, for users. A column of ours keeps its key where an axis or a metric has its name."""
+    keys = table.column_names
+    bare = [key.removeprefix(ADDED_PREFIX) for key in keys]
+    names = [key if name in keys else name for key, name in zip(keys, bare, strict=True)]
+    named = table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
+    return annotate(named, added=[name for key, name in zip(keys, names, strict=True) if key != name])
 
 
 def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
     """For each task, the default of each of its axes that has one."""
     return dict(_note(table, "defaults", {}))
+
+
+def tuning_axes(table: pa.Table) -> dict[str, list[str]]:
+    """For each task that declares tuning axes or was tuned, those axes."""
+    return dict(_note(table, "tuning", {}))
 
 
 def run_commands(table: pa.Table) -> dict[str, list[str]]:
@@ -55,7 +82,7 @@ def annotate(table: pa.Table, **notes: Any) -> pa.Table:
 
 
 def column_order(axes: Iterable[str], metrics: Iterable[str]) -> list[str]:
-    first, *rest = COLUMNS
+    first, *rest = BY_KEY
     return [first, *axes, *rest, *metrics]
 
 
@@ -65,13 +92,6 @@ def common_kind(kinds: Iterable[str]) -> str:
     if len(distinct) == 1:
         return distinct.pop()
     return "float" if distinct == {"int", "float"} else "text"
-
-
-def as_text(value: object) -> str:
-    """One spelling for a value that shares a column with text: 4 and 4.0 are the same setting."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def to_array(values: Sequence[Any], kind: str) -> pa.Array:
@@ -84,8 +104,8 @@ def to_array(values: Sequence[Any], kind: str) -> pa.Array:
 
 
 def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Table:
-    """Keys that are neither fixed columns nor axes are metrics, typed by their values."""
-    kinds = {**COLUMNS, **axis_kinds}
+    """Make a table of keyed rows. What is neither our column nor an axis is a metric, typed by its values."""
+    kinds = {**{key: column.kind for key, column in BY_KEY.items()}, **axis_kinds}
     metrics = list(dict.fromkeys(name for row in rows for name in row if name not in kinds))
     scalar_kinds = {bool: "bool", int: "int", float: "float", str: "text"}
     arrays = {}
@@ -95,7 +115,7 @@ def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Tabl
             arrays[name] = to_array(values, kinds[name])
         elif seen := {scalar_kinds[type(value)] for value in values if value is not None}:
             arrays[name] = to_array(values, common_kind(seen))
-    return annotate(pa.table(arrays), axes=list(axis_kinds))
+    return with_names(annotate(pa.table(arrays), axes=list(axis_kinds)))
 
 
 def axis_kinds(axes: Mapping[str, Iterable[Axis]]) -> dict[str, str]:

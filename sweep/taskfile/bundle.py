@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from sweep.point import digest
+from sweep.model.hashing import short_hash
 from sweep.taskfile.discovery import is_code, used_files
 
 MOST_DATA_BYTES = 64 * 2**20
@@ -42,7 +42,7 @@ def _code(bundle: Bundle) -> dict[Path, bytes]:
 def source_hash(bundle: Bundle) -> str:
     """The same wherever the files lie and whichever line ends they have."""
     contents = ((path.name, content.replace(b"\r\n", b"\n")) for path, content in _code(bundle).items())
-    return digest(sorted((name, hashlib.sha256(content).hexdigest()) for name, content in contents))
+    return short_hash(sorted((name, hashlib.sha256(content).hexdigest()) for name, content in contents))
 
 
 def is_intact_here(bundle: Bundle) -> bool:
@@ -55,7 +55,7 @@ def is_intact_here(bundle: Bundle) -> bool:
 def unpack(bundle: Bundle, scratch: Path) -> Path:
     """Returns a folder that stands for the root of the driver's file system."""
     contents = {path: hashlib.sha256(content).hexdigest() for path, content in bundle["files"].items()}
-    root = scratch / f"task-{digest([contents, bundle['cwd']])}"
+    root = scratch / f"task-{short_hash([contents, bundle['cwd']])}"
     mirrored(root, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
     # File by file, since other workers do the same at once and cleaners of old files remove some.
     for path, content in bundle["files"].items():

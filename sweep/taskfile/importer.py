@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from sweep.point import digest
+from sweep.model.hashing import short_hash
 
 
 class TaskModule:
@@ -15,7 +15,7 @@ class TaskModule:
 
     def __init__(self, path: Path, import_roots: Sequence[Path]) -> None:
         self._roots = [str(root) for root in import_roots]
-        self._name = f"sweep_task_{digest(os.fsdecode(path))}"
+        self._name = f"sweep_task_{short_hash(os.fsdecode(path))}"
         self._module = types.ModuleType(self._name)
         self._module.__file__ = str(path)
         self._own = {self._name: self._module}

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from sweep.definition import Task
+from sweep.api.task import Task
 from sweep.errors import UsageError, one_line, suggest
 from sweep.paths import TASKS
 from sweep.taskfile.bundle import Bundle, make_bundle, source_hash
@@ -27,7 +27,8 @@ class FoundTask:
 def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
     """`spec` is a built-in name, FILE or FILE:NAME. A file is looked for from here, then from `folders`."""
     if spec.casefold() in BUILT_IN:
-        return _load(TASKS / f"{spec.casefold()}.py", None, [TASKS])
+        suite = TASKS / spec.casefold()
+        return _load(suite / f"{suite.name}.py", None, [suite, TASKS])
     file, _, name = spec.rpartition(":")
     if not file.casefold().endswith(".py"):
         file, name = spec, ""

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweep.definition import Task
+from sweep.api.task import Task
 from sweep.taskfile.bundle import Bundle, is_intact_here, mirrored, unpack
 from sweep.taskfile.importer import TaskModule
 

@@ -5,39 +5,32 @@ import io
 import math
 import socket
 import time
-import traceback
 from collections.abc import Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
-from sweep.case import Case, Skip
-from sweep.columns import COLUMNS, Row
+from sweep.api.case import Case, Skip
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.cache import InputCache
+from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.measurement import Measurement, SpoiledCaseError
 from sweep.measure.stop import make_rule
-from sweep.measure.verify import WrongOutputError
-from sweep.numbers import format_bytes
-from sweep.paths import PACKAGE, TASKS
-from sweep.point import Request
+from sweep.model.columns import RESERVED_NAMES, Row
+from sweep.model.messages import Answer, Outcome, PointRequest, Request
+from sweep.model.numbers import format_bytes
 from sweep.taskfile.bundle import Bundle
+from sweep.worker.failure import describe_failure
 from sweep.worker.gpu_lock import hold_gpu
 from sweep.worker.task_copy import TaskCopy
 
 CACHE_SHARE_OF_MEMORY, MOST_CACHE_BYTES = 0.25, 8 * 2**30
 COOLS_DOWN_IN_S = 0.1
 LONGEST_TEXT = 8000
-
-
-class Answer(TypedDict):
-    row: Row
-    printed: str
-    poisoned: bool  # every later CUDA call in this process would fail
 
 
 def make_backend(kind: str) -> Backend:
@@ -49,8 +42,15 @@ def make_backend(kind: str) -> Backend:
 
 
 class Worker:
-    def __init__(self, kind: str, bundles: Mapping[str, Bundle], scratch: Path, beside_driver: bool) -> None:
-        """Leaves the card untouched, so that the driver can still turn it down."""
+    def __init__(
+        self,
+        kind: str,
+        bundles: Mapping[str, Bundle],
+        scratch: Path,
+        beside_driver: bool,
+        is_inline: bool = False,
+    ) -> None:
+        """Identify the card without opening it, so that the driver can still turn it down."""
         self._backend = make_backend(kind)
         self.identity = {**self._backend.identity(), "host": socket.gethostname()}
         self._sources = (bundles, scratch, beside_driver)
@@ -71,10 +71,14 @@ class Worker:
                 self._axis_names.update(task.axes)
         gc.freeze()  # so that the collection after each point looks only at that point's objects
 
-    def measure(self, request: Request) -> Answer:
+    def close(self) -> None:
+        gc.unfreeze()
+
+    def measure(self, job: Request) -> Answer:
+        request = job["points"][0]
         started_at, began = datetime.now(UTC), time.perf_counter()
-        if request["repeat"] != self._repeat:  # a repeat is worth little on the same allocations
-            self._repeat = request["repeat"]
+        if job["repeat"] != self._repeat:  # a repeat is worth little on the same allocations
+            self._repeat = job["repeat"]
             self._cache.clear()
             self._backend.release_memory()
         with redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
@@ -83,9 +87,16 @@ class Worker:
         if row.get("message"):
             row["message"] = _bounded(self._tasks[request["task"]].with_original_paths(row["message"]))
         row |= {"started_at": started_at, "elapsed_s": time.perf_counter() - began}
-        return Answer(row=row, printed=_bounded(printed.getvalue()), poisoned=poisoned)
+        metrics = row.pop("metrics", {})
+        return Answer(
+            outcomes=[Outcome(row=row, metrics=metrics)],
+            printed=_bounded(printed.getvalue()),
+            poisoned=poisoned,
+            leftover=None,
+            wants_ahead=0,
+        )
 
-    def _outcome(self, request: Request) -> Row:
+    def _outcome(self, request: PointRequest) -> Row:
         had_inputs = bool(self._cache)
         try:
             return self._timed(request)
@@ -94,16 +105,16 @@ class Worker:
         except WrongOutputError as difference:
             return {"status": "wrong", "message": str(difference)}
         except MemoryError as error:
-            message = _traceback(error)
+            message = describe_failure(error)
         except BaseException as error:  # a task's sys.exit() too
-            return {"status": "error", "message": _traceback(error)}
+            return {"status": "error", "message": describe_failure(error)}
         self._cache.clear()
         gc.collect()
         if had_inputs:  # those kept from other points may be what took the room
             return self._outcome(request)
         return {"status": "error", "message": f"{message} [{format_bytes(self._backend.free_bytes())} free]"}
 
-    def _timed(self, request: Request) -> Row:
+    def _timed(self, request: PointRequest) -> Row:
         try:
             return self._set_up_and_time(request, None)
         except SpoiledCaseError as spoiled:
@@ -111,7 +122,7 @@ class Worker:
         gc.collect()  # the first case's memory
         return self._set_up_and_time(request, fallback)
 
-    def _set_up_and_time(self, request: Request, fallback: str | None) -> Row:
+    def _set_up_and_time(self, request: PointRequest, fallback: str | None) -> Row:
         name = request["task"]
         with self._tasks[name].active() as task:
             arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
@@ -124,12 +135,12 @@ class Worker:
             measurement = Measurement(case, self._backend, request["verify"], fallback=fallback)
             row = measurement.take(request["timer"], make_rule(request["stop"]), was_busy)
             self._last_timed = (name, time.monotonic())
-            return row | self._metrics(case)
+            return row | {"metrics": self._metrics(case)}
 
     def _metrics(self, case: Case) -> Row:
         metrics = {}
         for name, value in ((case.metrics() if callable(case.metrics) else case.metrics) or {}).items():
-            if name in COLUMNS or name in self._axis_names or not str(name).isidentifier():
+            if name in RESERVED_NAMES or name in self._axis_names or not str(name).isidentifier():
                 raise ValueError(f"a metric cannot be named {name!r}; use a word that no axis or column has")
             metrics[name] = _plain(name, value)
         return metrics
@@ -145,7 +156,7 @@ class Worker:
         except Exception as error:
             if row["status"] != "error":
                 row.clear()
-                row |= {"status": "error", "message": _traceback(error)}
+                row |= {"status": "error", "message": describe_failure(error)}
             return True
         return False
 
@@ -159,18 +170,6 @@ def _plain(name: str, value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value and _bounded(str(value))
     raise TypeError(f"the metric '{name}' is a {type(value).__name__}; give a number or text")
-
-
-def _traceback(error: BaseException) -> str:
-    """Without the harness's own frames, where the task has any."""
-    report = traceback.TracebackException.from_exception(error)
-    theirs = [
-        frame
-        for frame in report.stack
-        if not Path(frame.filename).is_relative_to(PACKAGE) or Path(frame.filename).is_relative_to(TASKS)
-    ]
-    report.stack = traceback.StackSummary.from_list(theirs)
-    return "".join(report.format()).rstrip()
 
 
 def _bounded(text: str) -> str:

@@ -5,15 +5,15 @@ import pty
 import subprocess
 import sys
 
-import doc_examples
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+
+import doc_examples
+import sweep
 from commands import BRIEF, environment, finish, rows_of, run_sweep, start_sweep, write_task
 from planning import plan
-
-import sweep
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 OUTCOMES = """
@@ -47,7 +47,7 @@ def test_the_main_job_on_a_machine_without_a_gpu(tmp_path):
     (folder,) = (tmp_path / "results").iterdir()
     assert {"parts", "results.arrow", "report.html", "config.yaml", "command.txt"} <= set(os.listdir(folder))
     table = pa.ipc.open_file(folder / "results.arrow").read_all()
-    assert table.schema.metadata[b"sweep.format_version"] == b"1"
+    assert table.schema.metadata[b"sweep.format_version"] == b"2"
     assert table.equals(sweep.load(folder))
     assert table.select(["dtype", "teams"]).to_pydict() == {
         "dtype": ["double", "double", "uint", "uint"],

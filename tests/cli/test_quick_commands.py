@@ -3,10 +3,10 @@ import sys
 
 import pytest
 import yaml
-from commands import ROOT, environment
 
+from commands import ROOT, environment
 from sweep.cli.main import main
-from sweep.grid.settings import READERS
+from sweep.config.settings import READERS
 
 
 def output(capsys, *arguments):

@@ -2,9 +2,8 @@
 
 import json
 
-from commands import write_task
-
 from cluster.loopback import wait_until
+from commands import write_task
 
 TASK = """
     import ctypes, fcntl, json

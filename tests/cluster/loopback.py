@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 import pyarrow as pa
-from commands import BRIEF, ROOT, start_sweep
 
-from sweep.cluster import janitor
+from commands import BRIEF, ROOT, start_sweep
+from sweep.cluster.connect import janitor
 
 STAND_IN = Path(__file__).with_name("stand_in")
 MARK = "SWEEP_TEST_PROCESS"

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from commands import finish, rows_of
 
 from cluster.loopback import MARK, Listener, saved_rows, wait_until
+from commands import finish, rows_of
 
 WITH_NO_GPU = "a node with a GPU, as the cluster has none"
 PENDING_REQUESTS = """
@@ -18,7 +18,7 @@ print([demand.bundles_by_count for demand in get_cluster_status(sys.argv[1]).res
 """
 LOSING_THE_CONNECTION = """
 import sys, ray
-from sweep.cluster.connection import connect
+from sweep.cluster.connect.connection import connect
 from sweep.errors import SweepError
 ray.init(sys.argv[1])
 try:

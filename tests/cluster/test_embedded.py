@@ -9,10 +9,10 @@ import subprocess
 import sys
 
 import psutil
-from commands import BRIEF, finish, rows_of, write_task
 
 import sweep
 from cluster.loopback import saved_rows, wait_until
+from commands import BRIEF, finish, rows_of, write_task
 
 # Left to the product, which is what these tests are about. The guard against outside requests stays.
 UNSET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": None, "RAY_AUTH_TOKEN": None}

@@ -9,9 +9,8 @@ import pytest
 from sweep.cluster import faults, supervision, waiting
 from sweep.cluster.actor import State
 from sweep.cluster.nodes import Nodes, Unused
-from sweep.cluster.placement import Placement
-from sweep.cluster.schedule import Job
 from sweep.errors import SweepError
+from sweep.model.placement import Placement
 
 
 @pytest.fixture
@@ -53,12 +52,6 @@ def test_a_cluster_of_broken_nodes_is_given_up_at_once(clock):
     wait.saw_problem("n7 cannot run points")
     with pytest.raises(SweepError, match="n7 cannot run points"):
         wait.check(False, Nodes({"n7": 1}, {"n7": Unused.BROKEN}), [], {None: 1})
-
-
-def test_a_point_that_keeps_losing_its_node_is_not_blamed_but_ends():
-    job = Job(None, 0, None)
-    assert [faults.excuse(job) for _ in range(5)] == [True] * 4 + [False]
-    assert job.faults == 0
 
 
 def test_a_kill_by_rays_memory_monitor_is_named():

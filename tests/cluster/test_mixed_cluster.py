@@ -6,9 +6,9 @@ from collections import Counter
 
 import psutil
 import pytest
-from commands import finish, rows_of
 
 from cluster.loopback import saved_rows, wait_until
+from commands import finish, rows_of
 
 CARDS = ("Alpha 10/0", "Alpha 100/0", "Alpha 100/1")
 FREE_GPUS = "import ray, sys; ray.init(sys.argv[1]); print(ray.available_resources().get('GPU'))"

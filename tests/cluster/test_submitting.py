@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from commands import BRIEF, ROOT, finish, rows_of, write_task
 
 from cluster.loopback import free_port
+from commands import BRIEF, ROOT, finish, rows_of, write_task
 from sweep.results.folder import RunFolder
 
 TASK = """

@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from card import stop_rule
 
 import reduction
+from card import stop_rule
 from reduction_shape import Shape
-from sweep.measure.verify import WrongOutputError
+from sweep.measure.check.outputs import WrongOutputError
 
 pytestmark = pytest.mark.gpu
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
-from card import stop_rule
 
 import latency
 import roundtrip
 import sweep
 import transform
 import writer
-from sweep.dtypes import DTYPES
-from sweep.measure.verify import WrongOutputError
+from card import stop_rule
+from sweep.api.dtypes import DTYPES
+from sweep.measure.check.outputs import WrongOutputError
 
 pytestmark = pytest.mark.gpu
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)

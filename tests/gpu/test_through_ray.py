@@ -1,5 +1,6 @@
-import doc_examples
 import pytest
+
+import doc_examples
 from commands import BRIEF, rows_of, run_sweep, write_task
 
 pytestmark = pytest.mark.gpu

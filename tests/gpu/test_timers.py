@@ -4,11 +4,11 @@ import time
 
 import numpy as np
 import pytest
-from card import stop_rule
 
 import sweep
+from card import stop_rule
 from sweep.device import libcuda
-from sweep.measure.verify import WrongOutputError
+from sweep.measure.check.outputs import WrongOutputError
 
 pytestmark = pytest.mark.gpu
 QUICK = stop_rule("count", samples=5)

@@ -4,8 +4,8 @@ import random
 import statistics
 
 import pytest
-from card import stop_rule
 
+from card import stop_rule
 from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, take_samples
 from sweep.measure.statistics import has_drift, relative_width
 

@@ -3,10 +3,10 @@ import time
 
 import numpy as np
 import pytest
-from card import stop_rule
 
 import sweep
-from sweep.measure.verify import WrongOutputError
+from card import stop_rule
+from sweep.measure.check.outputs import WrongOutputError
 
 FIVE = stop_rule("count", samples=5, warmups=0, batch=1)
 

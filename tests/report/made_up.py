@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from sweep.columns import COLUMNS
+from sweep.model.columns import BY_KEY
 from sweep.results import schema
 from sweep.results.files import write_arrow
 
@@ -30,7 +30,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "task.py", line 3, in ru
 
 def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, **values):
     """Keywords that are not columns are axes. A status other than ok leaves out the times."""
-    axes = {name: value for name, value in values.items() if name not in COLUMNS}
+    axes = {name: value for name, value in values.items() if name not in BY_KEY}
     made = {
         "task": "demo",
         "repeat": 0,

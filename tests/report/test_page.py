@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from report import made_up
 from report.made_up import CPU, L2, PEAK, grid, row, table
-from sweep.report import page, row_table
-from sweep.report.best_output import find_best, print_best
-from sweep.report.compare import compare
-from sweep.report.compare_output import print_comparison, print_markdown
-from sweep.report.terminal import print_results
+from sweep.analysis.compare import compare
+from sweep.report.html import page, row_table
+from sweep.report.terminal.best import find_best, print_best
+from sweep.report.terminal.compare import print_comparison, print_markdown
+from sweep.report.terminal.results import print_results
 
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>%{x}&amp;'
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from report.made_up import row, write_run
+from sweep.analysis.compare import VERDICTS
 from sweep.cli.result_commands import main
-from sweep.columns import COLUMNS
-from sweep.report.compare import VERDICTS
+from sweep.model.columns import COLUMNS
 
 DOC = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)

@@ -5,8 +5,9 @@ import pytest
 
 from report import made_up
 from report.made_up import TRACEBACK, row, table
-from sweep.columns import WARNINGS
-from sweep.report import terminal, units
+from sweep.model import units
+from sweep.model.warnings import WARNINGS
+from sweep.report.terminal import results as terminal
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_notes_explain_warnings_failures_and_mixed_sources_once(printed):
 
 def test_a_huge_run_is_cut_but_keeps_its_failures(printed):
     lines, _ = printed([*(row(n=n) for n in range(999)), row(n=999, status="timeout")])
-    assert len(lines) < terminal.DIGEST_LINES + 10
+    assert len(lines) < terminal.EXCERPT_LINES + 10
     assert "999 timeout" in lines
     assert lines[-5].startswith("998 ok")
     assert lines[-3].startswith("Shown, 30 of 1,000 points: failures, and a sample at spaced sizes.")

@@ -6,13 +6,14 @@ from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
-from commands import write_task
 
 import sweep
-from sweep.cli.call import Call
+from commands import write_task
 from sweep.cli.dry_run import print_dry_run
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
 from sweep.errors import UsageError
-from sweep.grid.application import Application
 from sweep.results import folder as folder_module
 from sweep.results.folder import RunFolder, new_folder
 from sweep.results.parts import PartWriter
@@ -67,7 +68,8 @@ def call(*overrides):
         "cluster.address": "local",
     }
     settings |= dict(override.split("=") for override in overrides)
-    return Call(Application(["-m", *(f"{key}={value}" for key, value in settings.items())]))
+    application = Application(["-m", *(f"{key}={value}" for key, value in settings.items())])
+    return Invocation(application, make_plan(application))
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import shutil
 
 import pyarrow as pa
 import pytest
-from commands import ROOT
 
 import sweep
+from commands import ROOT
 from sweep.cli.main import main
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"

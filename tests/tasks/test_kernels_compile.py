@@ -2,18 +2,18 @@
 
 import re
 
-import doc_examples
 import numpy as np
 import pytest
-from nvrtc import compile_cubin, disassemble
 
+import doc_examples
 import latency
 import reduction
 import roundtrip
 import transform
+from nvrtc import compile_cubin, disassemble
 from reduction_shape import choose_shape
+from sweep.api.dtypes import DTYPES
 from sweep.device.backend import Properties
-from sweep.dtypes import DTYPES
 from sweep.measure.cycles import harness
 from sweep.paths import PACKAGE
 

@@ -1,12 +1,12 @@
 import pytest
-from card import stop_rule
 
 import sweep
+from card import stop_rule
 from device_writer import DeviceWriter
 from latency import latency
 from roundtrip import roundtrip
-from sweep.dtypes import DTYPES
-from sweep.measure.verify import WrongOutputError
+from sweep.api.dtypes import DTYPES
+from sweep.measure.check.outputs import WrongOutputError
 from transform import transform
 from writer import writer
 

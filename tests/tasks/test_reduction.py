@@ -2,17 +2,17 @@ import math
 
 import numpy as np
 import pytest
-from card import stop_rule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reduction
 import reduction_data
 import sweep
+from card import stop_rule
 from periodic import PERIOD
 from reduction_shape import choose_shape
 from sweep.device.backend import Properties
-from sweep.measure.verify import WrongOutputError
+from sweep.measure.check.outputs import WrongOutputError
 
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
 OPS = [op for op in reduction.Op.__args__ if op != "pi"]

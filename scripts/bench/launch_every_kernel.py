@@ -1,0 +1,43 @@
+"""Launches each kernel of the project once or twice, at awkward sizes, for a checker to watch:
+
+compute-sanitizer --tool memcheck --error-exitcode 1 python scripts/bench/launch_every_kernel.py
+"""
+
+from typing import Any, get_args
+
+import reduction
+from card import Card, stop_rule
+from latency import latency
+from roundtrip import roundtrip
+from sweep.api.task import Task
+from transform import transform
+
+
+def main() -> None:
+    card = Card()
+    card.device.xp.cuda.set_allocator(None)  # the pool's padding would hide an overrun
+    once = stop_rule("count", samples=1, warmups=0, batch=1)
+
+    def launch(task: Task, **axes: Any) -> None:
+        card.measure(task(card.device, **axes), "wall", once)
+
+    for op in get_args(reduction.Op):
+        for dtype in ("float64",) if op == "pi" else ("float64", "uint32"):
+            launch(reduction.reduction, op=op, dtype=dtype, n=20_003, teams=5, threads=100)
+            launch(reduction.reduction, op=op, dtype=dtype, n=1001, teams=0)
+        launch(reduction.reduction, op=op, n=1001, teams=3, threads=64, impl="plain")
+    for n in (1, 101, 100_003, 1_000_003):
+        launch(reduction.reduction, n=n, teams=0)
+    for dtype in ("int8", "float16", "float64"):
+        for items in (0, 3):
+            launch(transform, dtype=dtype, n=20_003, items_per_thread=items)
+    for fn in ("isalnum", "isalpha", "sin", "exp", "sqrt"):
+        launch(latency, fn=fn, threads=45)  # also the gate and the clock probe
+    for program in ("add_two", "add_many"):
+        for impl in ("separate", "tuned"):
+            launch(roundtrip, program=program, impl=impl)
+    print("every kernel gave the right answer")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What a task's author touches: `task`, `Case`, `Skip`, axes and dtypes."""

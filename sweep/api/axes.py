@@ -1,0 +1,128 @@
+"""A task's parameter as an axis: how typed values are read, stored and passed to the task."""
+
+import enum
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from sweep.api.dtypes import DTYPES, dtype_name
+from sweep.errors import suggest
+from sweep.model.numbers import read_bool, read_float, read_whole
+from sweep.model.point import Value
+
+REQUIRED: Any = inspect.Parameter.empty
+
+_KINDS: dict[Any, str] = {bool: "bool", int: "int", float: "float", str: "text"}
+_SIZES = range(1, 2**63)
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    kind: str  # of its column
+    default: Value = REQUIRED
+    is_dtype: bool = False
+    optional: bool = False
+    allowed: range | None = None
+    choices: Mapping[Value, object] | None = None  # from the stored value to the task's
+
+    def read(self, typed: object) -> Value:
+        """The value as results hold it. Raises ValueError with the cause and the remedy."""
+        if typed is None or (self.optional and str(typed).casefold() in ("null", "none")):
+            if self.optional:
+                return None
+            raise ValueError("it has no value; give one")
+        if isinstance(typed, enum.Enum):
+            typed = typed.name
+        if self.is_dtype:
+            typed = dtype_name(typed)
+        if isinstance(typed, Mapping | list | tuple):
+            raise ValueError(f"{typed} is not a single value; give numbers or words, separated by commas")
+        value = _READERS[self.kind](typed)
+        if self.allowed is not None and value not in self.allowed:
+            raise ValueError(f"{value} is out of range; give {self.range_in_words}")
+        return value if self.choices is None else _choose(value, self.choices)
+
+    @property
+    def range_in_words(self) -> str:
+        assert self.allowed
+        least, most, step = self.allowed[0], self.allowed[-1], self.allowed.step
+        ends = f"{least} or more" if most >= 2**62 else f"from {least} to {most}"
+        return ends if step == 1 else f"{ends} in steps of {step}"
+
+    def argument(self, value: Value) -> object:
+        """What the task receives for a stored value."""
+        if value is None:
+            return None
+        if self.is_dtype:
+            return DTYPES[str(value)]
+        return value if self.choices is None else self.choices[value]
+
+
+def _read_text(typed: object) -> str:
+    text = str(typed).lower() if isinstance(typed, bool) else str(typed)
+    return text.encode(errors="backslashreplace").decode()  # Arrow holds only valid Unicode
+
+
+_READERS: dict[str, Callable[[object], Value]] = {
+    "bool": read_bool,
+    "int": read_whole,
+    "float": read_float,
+    "text": _read_text,
+}
+
+
+def _choose(value: Value, choices: Mapping[Value, object]) -> Value:
+    if value in choices:
+        return value
+    alike = [choice for choice in choices if str(choice).casefold() == str(value).casefold()]
+    if len(alike) != 1:
+        raise ValueError(f"unknown value '{value}'; {suggest(str(value), map(str, choices))}")
+    return alike[0]
+
+
+def axis_from_parameter(name: str, annotation: Any, default: Any) -> Axis:
+    """Raises ValueError when the annotation and the default do not say how to read values."""
+    fields = _fields(name, annotation, default)
+    if name == "n" and fields["kind"] == "int" and default != 0:
+        fields.setdefault("allowed", _SIZES)
+    axis = Axis(name, **{"optional": default is None, **fields})
+    return axis if default is REQUIRED else replace(axis, default=axis.read(default))
+
+
+def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        ranges = [extra for extra in arguments[1:] if isinstance(extra, range)]
+        return _fields(name, arguments[0], default) | ({"allowed": ranges[0]} if ranges else {})
+    if annotation == npt.DTypeLike or np.dtype in (annotation, origin):
+        return {"kind": "text", "is_dtype": True}
+    if origin in (typing.Union, types.UnionType) and type(None) in arguments:
+        others = tuple(argument for argument in arguments if argument is not type(None))
+        inner = npt.DTypeLike if annotation == npt.DTypeLike | None else typing.Union[others]  # noqa: UP007
+        return _fields(name, inner, default) | {"optional": True}
+    if annotation in (REQUIRED, Any):
+        if isinstance(default, np.dtype | type) or name == "dtype":
+            return {"kind": "text", "is_dtype": True}
+        if default is not REQUIRED and default is not None:
+            return _fields(
+                name, type(default.item() if isinstance(default, np.generic) else default), default
+            )
+    if origin is typing.Literal and name == "dtype":
+        return {"kind": "text", "is_dtype": True, "choices": dict.fromkeys(map(dtype_name, arguments))}
+    if origin is typing.Literal:
+        kinds = {_KINDS.get(type(choice), "text") for choice in arguments}
+        if len(kinds) == 1:
+            return {"kind": kinds.pop(), "choices": {choice: choice for choice in arguments}}
+        return {"kind": "text", "choices": {_read_text(choice): choice for choice in arguments}}
+    if isinstance(annotation, enum.EnumType):
+        return {"kind": "text", "choices": dict(annotation.__members__)}
+    if annotation in _KINDS:
+        return {"kind": _KINDS[annotation], "is_dtype": name == "dtype" and annotation is str}
+    raise ValueError("its type is unclear; annotate it as int, float, bool, str, a Literal or DTypeLike")

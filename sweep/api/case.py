@@ -1,0 +1,61 @@
+"""What a task hands back: the work to time, and how to check and count it."""
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+Metrics = Mapping[str, Any]
+
+
+class Skip(Exception):
+    """Raised by a task for a point that does not apply. The row is `skipped`, with this reason."""
+
+
+@dataclass
+class Case:
+    """One point, set up and ready to time.
+
+    run: the work. Everything else is outside the timing, unless said here.
+    output: the arrays that `run` writes. Without it, `expected` is compared with what `run` returns.
+    expected: what the output must hold. `rtol` and `atol` loosen the comparison of floating-point values.
+    inputs: the arrays that `run` must leave as they are, unless `reset` restores them.
+    reset: restores the input of an in-place kernel, before every run.
+    fetch: brings the result to the host, given what `run` returned. Only `timer=wall` calls and times it.
+    bytes_processed, items_processed, flops: the work of one run, for the rates.
+    device_memory: False when those bytes are not traffic to the card's memory, whose peak then is no limit.
+    measure: replaces the timers. Given a count, it does that many runs and returns the seconds for one.
+    metrics: extra columns, as numbers or text by name; or a function that gives them after the timing.
+    """
+
+    run: Callable[[], Any]
+    _: KW_ONLY
+    output: Any = None
+    expected: Any = None
+    rtol: float | None = None
+    atol: float = 0.0
+    inputs: Any = None
+    reset: Callable[[], object] | None = None
+    fetch: Callable[[Any], object] | None = None
+    bytes_processed: int | None = None
+    items_processed: int | None = None
+    flops: int | None = None
+    device_memory: bool = True
+    measure: Callable[[int], float] | None = None
+    metrics: Metrics | Callable[[], Metrics] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.run):
+            raise TypeError("run must be a function; write run=lambda: kernel(...), not run=kernel(...)")
+        self.bytes_processed = _count("bytes_processed", self.bytes_processed)
+        self.items_processed = _count("items_processed", self.items_processed)
+        self.flops = _count("flops", self.flops)
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is None:
+        return None
+    count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    if not 0 <= count < 2**63:
+        raise ValueError(f"{name} is {count}; give a count from 0 to 2**63 - 1")
+    return count

@@ -1,0 +1,50 @@
+"""`sweep best`."""
+
+import argparse
+from pathlib import Path
+
+from sweep.cli.paths import RUN_HELP, announce, prepare_file, typed_path
+from sweep.errors import SweepError
+
+
+def _axis_list(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise argparse.ArgumentTypeError("name one or more axes, as in teams,threads")
+    return names
+
+
+def _json_path(text: str) -> Path:
+    if typed_path(text).suffix.lower() != ".json":
+        raise argparse.ArgumentTypeError(f"'{text}' does not end in .json")
+    return typed_path(text)
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=typed_path, help=RUN_HELP)
+    parser.add_argument(
+        "--over",
+        metavar="AXES",
+        type=_axis_list,
+        action="extend",
+        required=True,
+        help="the axes to choose, as in teams,threads",
+    )
+    parser.add_argument("--json", metavar="FILE", type=_json_path, help="also write the winners to this file")
+
+
+def execute(options: argparse.Namespace) -> int:
+    """The fastest setting of some axes for each setting of the others, with its margins and ties."""
+    from sweep.report.terminal.best import find_best, print_best, write_winners
+    from sweep.results.merge import load_runs
+
+    rankings = find_best(load_runs([options.run]), options.over)
+    if not any(ranking.winner for ranking in rankings):
+        raise SweepError(f"no point with those axes is ok in {options.run}; `sweep report` lists the reasons")
+    if options.json:
+        prepare_file(options.json)
+        write_winners(rankings, options.json)
+    print_best(rankings)
+    if options.json:
+        announce(options.json)
+    return 0

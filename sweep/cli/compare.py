@@ -1,0 +1,49 @@
+"""`sweep compare`."""
+
+import argparse
+import logging
+import math
+
+from sweep.analysis.noise import DEFAULT_THRESHOLD
+from sweep.cli.paths import RUN_HELP, typed_path
+from sweep.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def _threshold(text: str) -> float:
+    """A bare 5 is refused: read as a fraction, it would let every slowdown through."""
+    try:
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        fraction = math.nan
+    if not 0 <= fraction < (math.inf if text.endswith("%") else 1):
+        raise argparse.ArgumentTypeError(f"write '{text}' as a percentage (5%) or a fraction below 1 (0.05)")
+    return fraction
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", type=typed_path, help=f"before the change: {RUN_HELP}")
+    parser.add_argument("new", metavar="NEW", type=typed_path, help="after the change")
+    parser.add_argument(
+        "--threshold",
+        type=_threshold,
+        default=DEFAULT_THRESHOLD,
+        help=f"the smallest change that counts, as 5%% or 0.05 (default: {100 * DEFAULT_THRESHOLD:g}%%)",
+    )
+    parser.add_argument("--markdown", action="store_true", help="print Markdown for a pull request")
+
+
+def execute(options: argparse.Namespace) -> int:
+    """Faster, slower, same or unsure for each point. Exits 1 when one is slower, or was ok and now fails."""
+    from sweep.analysis.compare import compare
+    from sweep.report.terminal.compare import print_comparison, print_markdown
+    from sweep.results.merge import load_runs
+
+    comparison = compare(load_runs([options.base]), load_runs([options.new]), options.threshold)
+    (print_markdown if options.markdown else print_comparison)(comparison)
+    for warning in comparison.warnings:
+        log.warning("%s", warning)
+    if not comparison.pairs:
+        raise UsageError(f"{options.base} and {options.new} share no point; run the same grid in both")
+    return int(comparison.regressed)

@@ -1,0 +1,36 @@
+"""The paths that subcommands take and write."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from sweep.errors import UsageError
+
+RUN_HELP = "a run's folder, or a results.arrow"
+
+
+def typed_path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"cannot make the folder {folder}: {error.strerror}; choose another place"
+        ) from error
+
+
+def prepare_file(path: Path) -> None:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder; name a file")
+    make_folder(path.parent)
+
+
+def announce(*paths: Path) -> None:
+    from sweep.report.text import show
+
+    show([(f"See {' and '.join(map(str, paths))}", "")], sys.stderr)

@@ -1,0 +1,90 @@
+"""Jobs that get another try after a fault, and finding which of a job's points is to blame. Without Ray."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sweep.model.job import Job, Lane, Record
+from sweep.model.messages import Outcome
+from sweep.model.status import Status
+from sweep.model.units import reason
+from sweep.model.warnings import warn
+
+MOST_FAULTS = 2
+MOST_LOST_NODES = 5  # a point that takes its node down must not do so for ever
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A job in the executor's hands."""
+
+    job: Job
+    record: Record
+    faults: int = 0  # that were its own doing
+    lost_nodes: int = 0
+
+
+class Retries:
+    def __init__(self) -> None:
+        self._waiting: list[Attempt] = []
+
+    def waiting(self) -> Counter[Lane]:
+        return Counter(attempt.job.lane for attempt in self._waiting)
+
+    def take(self, lane: Lane, is_fresh: bool) -> Attempt | None:
+        """The next try in this lane. A job that was blamed goes only to an actor that has run nothing yet."""
+        for attempt in self._waiting:
+            if attempt.job.lane == lane and (is_fresh or not attempt.faults):
+                self._waiting.remove(attempt)
+                return attempt
+        return None
+
+    def blame(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
+        """Count a fault of the job's own. `outcome` is its row, unless it gets another try."""
+        attempt.faults += 1
+        outcome["row"]["attempts"] = attempt.faults
+        if attempt.faults < MOST_FAULTS:
+            self._waiting.append(attempt)
+        elif len(attempt.job.timed) == 1:
+            attempt.record(attempt.job, [outcome], printed)
+        else:
+            self._waiting += _Apart(attempt, outcome).attempts
+
+    def excuse(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Count the loss of its node. `outcome` is the row of each of its points, if that was once too often."""
+        attempt.lost_nodes += 1
+        outcome["row"]["attempts"] = max(attempt.faults, 1)
+        if attempt.lost_nodes < MOST_LOST_NODES:
+            self._waiting.append(attempt)
+        else:
+            attempt.record(attempt.job, [outcome] * len(attempt.job.points), "")
+
+
+class _Apart:
+    """The points of a job that kept failing, each run alone to show which of them is at fault."""
+
+    def __init__(self, together: Attempt, fault: Outcome) -> None:
+        self._together = together
+        self._fault = fault
+        job = together.job
+        self.attempts = [
+            Attempt(replace(job, points=(one,), reference=None), self._collect) for one in job.timed
+        ]
+        self._outcomes: dict[Job, Outcome] = {}
+        self._printed = ""
+
+    def _collect(self, alone: Job, outcomes: Sequence[Outcome], printed: str) -> None:
+        self._outcomes[alone] = outcomes[0]
+        self._printed += printed
+        if len(self._outcomes) < len(self.attempts):
+            return
+        job = self._together.job
+        in_order = [self._outcomes[attempt.job] for attempt in self.attempts]
+        who, fault = "timed together, they", self._fault["row"]
+        if job.reference_index is not None and in_order[job.reference_index]["row"]["status"] != Status.OK:
+            who, fault = "the baseline", in_order[job.reference_index]["row"]
+        note = f"no speed-up: {who} ended as {fault['status']}: {reason(fault['message'])}"
+        for outcome in in_order:
+            if outcome["row"]["status"] == Status.OK:
+                warn(outcome["row"], "unpaired", note)
+        self._together.record(job, in_order[: len(job.points)], self._printed)

@@ -1,0 +1,1 @@
+"""Hydra: from arguments to settings and lists of values."""

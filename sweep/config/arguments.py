@@ -1,0 +1,91 @@
+"""The command line, tidied into flags and overrides that Hydra accepts."""
+
+import argparse
+import re
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from hydra._internal.utils import get_args_parser
+
+from sweep.config.values import parse_override, to_grammar
+from sweep.errors import UsageError, suggest
+from sweep.taskfile.lookup import BUILT_IN
+
+SUBCOMMANDS = ("tasks", "report", "best", "compare", "export", "doctor")
+_OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)
+_OWN_GROUPS = ("stop", "experiment")
+
+
+def parse_flags(argv: Sequence[str]) -> tuple[argparse.Namespace, argparse.ArgumentParser]:
+    def refuse(message: str) -> NoReturn:
+        raise UsageError(f"{message}; see sweep --help")
+
+    parser = get_args_parser()
+    parser.error = refuse  # type: ignore[method-assign]
+    flags = parser.parse_intermixed_args(argv)
+    flags.overrides = _rejoined(flags.overrides)
+    return flags, parser
+
+
+def _rejoined(words: Sequence[str]) -> list[str]:
+    """The shell splits `dtype=double, uint` and `n = 5` at their spaces."""
+    lines: list[str] = []
+    for word in filter(None, map(str.strip, words)):
+        continues = bool(lines) and lines[-1].endswith((",", "=")) and "=" not in word
+        if continues or (lines and word.startswith((",", "="))):
+            lines[-1] += word
+        else:
+            lines.append(word)
+    return lines
+
+
+def split_override(line: str) -> tuple[str, str, str]:
+    """The prefix, the key and the text of its value."""
+    match = _OVERRIDE.fullmatch(line)
+    if not match or (match["text"] is None and match["prefix"] != "~"):
+        if line.casefold() in BUILT_IN or line.endswith(".py"):
+            raise UsageError(f"'{line}' is not KEY=VALUE; did you mean 'task={line}'?")
+        remedy = suggest(line, SUBCOMMANDS).replace("choose from", "quote a value with spaces, or start with")
+        raise UsageError(f"'{line}' is neither KEY=VALUE nor a subcommand in first place; {remedy}")
+    return match["prefix"], match["key"], match["text"] or ""
+
+
+def hydra_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
+    """Values are forced in with `++`, as axes are not in the config. The planner checks their keys."""
+    overrides: dict[str, str] = {}
+    for line in lines:
+        prefix, key, text = split_override(line)
+        if key in overrides:
+            raise UsageError(
+                f"the key '{key}' is given twice; give it once, with -m and commas for several values"
+            )
+        if key in ("hydra/launcher", "hydra/sweeper"):
+            raise UsageError(f"{key} cannot be replaced; choose where points run with cluster.address")
+        if key in ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir"):
+            raise UsageError(f"{key} is not used; name the run's folder with out=")
+        if prefix == "~" or key.startswith(("hydra.", "hydra/")) or "@" in key:
+            overrides[key] = line
+        elif not text.strip():
+            raise UsageError(f"the key '{key}' has no value; write {key}=VALUE")
+        elif key in groups:
+            overrides[key] = f"{'' if key in _OWN_GROUPS else prefix}{key}={_options(key, text, groups[key])}"
+        else:
+            overrides[key] = f"++{key}={to_grammar(key, text)}"
+    kept = [line for line in overrides.values() if line != "experiment=null"]  # Hydra has no word for that
+    for line in kept:
+        parse_override(line)
+    return kept
+
+
+def _options(group: str, text: str, known: Sequence[str]) -> str:
+    if "(" in text and text.rstrip().endswith(")"):
+        return text
+    by_folded = {name.casefold(): name for name in known} | ({} if group == "stop" else {"null": "null"})
+    options = []
+    for typed in filter(None, (word.strip("'\" []") for word in text.split(","))):
+        word = "null" if typed.casefold() == "none" else typed.removesuffix(".yaml")
+        if word not in known and word.casefold() not in by_folded:
+            where = "" if group == "stop" else ", in conf/ or as a .yaml file under --config-dir"
+            raise UsageError(f"no {group} is named '{typed}'{where}; {suggest(word, known)}")
+        options.append(word if word in known else by_folded[word.casefold()])
+    return to_grammar(group, ",".join(dict.fromkeys(options)))

@@ -1,0 +1,80 @@
+"""The interpolations between one grid's keys."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
+
+from sweep.config.union import Keys
+from sweep.errors import UsageError, one_line
+
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*(\w+)")
+
+
+def is_interpolation(value: object) -> bool:
+    return isinstance(value, str) and "${" in value
+
+
+def has_interpolation(values: Sequence[Any]) -> bool:
+    return not isinstance(values, range) and any(map(is_interpolation, values))
+
+
+def referenced_keys(keys: Keys) -> Iterator[str]:
+    for values in filter(has_interpolation, keys.values()):
+        yield from (name for value in filter(is_interpolation, values) for name in _REFERENCE.findall(value))
+
+
+class Interpolations:
+    """`varying` keys have a value only within a point; other lists are there to be referred to whole."""
+
+    def __init__(self, keys: Keys, varying: Sequence[str]) -> None:
+        self._keys = keys
+        self._varying = varying
+        self._config: DictConfig | None = None
+
+    def resolve_early(self, key: str) -> Sequence[Any]:
+        """The key's values, with the interpolations that do not depend on the point resolved."""
+        values = self._keys[key]
+        if not has_interpolation(values):
+            return values
+        resolved = []
+        for value in values:
+            result = self._resolve(key, value) if is_interpolation(value) else value
+            resolved += [value] if result is MISSING else result if isinstance(result, list) else [result]
+        return resolved
+
+    def resolve_point(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        config = self._built()
+        for key in self._varying:
+            OmegaConf.update(config, key, point.get(key, MISSING))
+        resolved = {key: self._resolve(key, value) for key, value in point.items() if is_interpolation(value)}
+        for key, value in resolved.items():
+            if value is MISSING:
+                raise UsageError(
+                    f"{key}={point[key]} refers to a key that is no axis of its task; give a value"
+                )
+        return {**point, **resolved}
+
+    def _built(self) -> DictConfig:
+        if self._config is None:
+            self._config = OmegaConf.create()
+            for key, values in self._keys.items():
+                value = MISSING if key in self._varying else values[0] if len(values) == 1 else list(values)
+                OmegaConf.update(self._config, key, value)
+        return self._config
+
+    def _resolve(self, key: str, text: str) -> Any:
+        try:
+            config = self._built()
+            config["_probe"] = text.replace("${hydra:runtime.cwd}", os.getcwd())
+            value = config["_probe"]
+            return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        except InterpolationToMissingValueError:
+            return MISSING
+        except OmegaConfBaseException as error:
+            cause = one_line(str(error).partition("\n")[0])
+            cause = "of Hydra's own keys only runtime.cwd has a value here" if "${hydra:" in text else cause
+            raise UsageError(f"{key}={text} does not resolve: {cause}; refer to a key that exists") from error

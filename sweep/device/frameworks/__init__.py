@@ -1,0 +1,1 @@
+"""What PyTorch and JAX need of the harness. Neither is imported unless a task imports it."""

@@ -1,0 +1,1 @@
+"""One run: ask a source for jobs, give them to an executor, store the rows and tell the source."""

@@ -1,0 +1,85 @@
+"""The source of a plain grid: every point that is not done, in a shuffled order."""
+
+import itertools
+import random
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sweep.model.columns import Row
+from sweep.model.job import Job, Lane, NoJob
+from sweep.model.point import Point
+
+
+@dataclass
+class _Queue:
+    groups: deque[list[Job]]  # each is taken from its end
+    waiting: int
+    claimed: dict[Hashable, list[Job]] = field(default_factory=dict)  # each worker's present group
+
+
+class GridSource:
+    """Repeats come in rounds. Within one, points that share inputs form a group; groups and their points
+    are shuffled. A worker keeps to one group, and takes from another's only when none is left."""
+
+    note = ""
+
+    def __init__(
+        self,
+        points: Sequence[Point],
+        shares: Mapping[str, Sequence[str]],
+        is_done: Callable[[Point, int, Lane], bool],
+    ) -> None:
+        self._points = points
+        self._shares = shares
+        self._is_done = is_done
+        self._queues: dict[Lane, _Queue] = {}
+        self.total = 0
+
+    def open_lane(self, lane: Lane) -> None:
+        if lane in self._queues:
+            return
+        groups: dict[tuple[int, Hashable], list[Job]] = {}
+        for point in self._points:
+            shared = self._shares[point.task]
+            key = (point.task, *(point.axes[name] for name in shared)) if shared else point.id
+            reference = point.baseline.point if point.baseline else None
+            for repeat in range(point.method.repeats):
+                if not self._is_done(point, repeat, lane):
+                    groups.setdefault((repeat, key), []).append(Job((point,), repeat, lane, reference))
+        shuffler = random.Random(self._points[0].method.seed)
+        order = list(groups.values())
+        shuffler.shuffle(order)
+        for jobs in order:
+            shuffler.shuffle(jobs)
+        order.sort(key=lambda group: group[0].repeat)
+        count = sum(map(len, order))
+        self._queues[lane] = _Queue(deque(order), count)
+        self.total += count
+
+    def waiting(self) -> dict[Lane, int]:
+        return {lane: queue.waiting for lane, queue in self._queues.items() if queue.waiting}
+
+    def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob:
+        queue = self._queues[lane]
+        if not queue.claimed.get(worker) and queue.groups:
+            queue.claimed[worker] = queue.groups.popleft()
+        group = queue.claimed.get(worker) or max(queue.claimed.values(), key=len, default=None)
+        if not group:
+            return NoJob.DONE
+        queue.waiting -= 1
+        return group.pop()
+
+    def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
+        queue = self._queues[lane]
+        groups = itertools.chain([queue.claimed.get(worker, [])], queue.groups)
+        points = (point for group in groups for job in reversed(group) for point in job.timed)
+        return list(itertools.islice(points, count))
+
+    def tell(self, job: Job, rows: Sequence[Row]) -> None:
+        """A grid does not depend on its results."""
+
+    def forget(self, worker: Hashable) -> None:
+        for queue in self._queues.values():
+            if group := queue.claimed.pop(worker, None):
+                queue.groups.appendleft(group)

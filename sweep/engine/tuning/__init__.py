@@ -1,0 +1,1 @@
+"""The source of jobs that `sweep tune` runs."""

@@ -1,1 +1,0 @@
-"""Overrides to checked points."""

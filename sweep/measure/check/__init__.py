@@ -1,0 +1,1 @@
+"""Proving that a case's run does its work, and no more."""

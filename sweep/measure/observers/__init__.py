@@ -1,0 +1,1 @@
+"""What is watched while a case is timed."""

@@ -1,0 +1,217 @@
+"""The registry of our columns. The schema, the terminal, the page, the exports and the manual follow from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Row = dict[str, Any]
+
+ADDED_PREFIX = "sweep."
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str
+    meaning: str
+    unit: str = ""
+    title: str = ""  # where the name itself is no good heading
+    since: int = 1  # the format version that added it
+
+    @property
+    def heading(self) -> str:
+        return self.title or self.name
+
+    @property
+    def key(self) -> str:
+        """Its name among axes and metrics, which may be named like any column that format 1 lacks."""
+        return self.name if self.since == 1 else f"{ADDED_PREFIX}{self.name}"
+
+
+# In a table the axes come after `task`, and the tasks' metrics last.
+_IN_ORDER = (
+    Column("task", "text", "the task's name"),
+    Column("repeat", "int", "which independent measurement of the point, from 0"),
+    Column("point_id", "text", "identifies the task, the axes and the requested timer"),
+    Column("status", "text", "`ok`, `wrong`, `error`, `crashed`, `timeout` or `skipped`"),
+    Column("message", "text", "why the row is not `ok`, or more on its warnings"),
+    Column("verified", "bool", "whether the run's own work was checked"),
+    Column("warnings", "texts", "[codes](measuring.md#warnings)"),
+    Column("median_s", "float", "median time of one `run()`; can be 0", unit="s", title="time"),
+    Column("mean_s", "float", "mean of the samples", unit="s", title="mean"),
+    Column("min_s", "float", "fastest sample", unit="s", title="fastest"),
+    Column("max_s", "float", "slowest sample", unit="s", title="slowest"),
+    Column(
+        "stddev_s",
+        "float",
+        "standard deviation of the samples; null for one sample",
+        unit="s",
+        title="deviation",
+    ),
+    Column(
+        "ci_low_s",
+        "float",
+        "low end of the median's 95% interval; with fewer than 6 samples, the fastest",
+        unit="s",
+        title="low",
+    ),
+    Column(
+        "ci_high_s",
+        "float",
+        "high end of that interval; with fewer than 6 samples, the slowest",
+        unit="s",
+        title="high",
+    ),
+    Column(
+        "samples_s",
+        "floats",
+        "time of one `run()` in each sample, in the order taken; thinned to 1,000, while the statistics "
+        "use all",
+        unit="s",
+        title="samples",
+    ),
+    Column("iterations", "int", "timed calls of `run()` in all"),
+    Column(
+        "timer",
+        "text",
+        "the timer really used: `hot`, `cold`, `trace`, `wall`, or `self` for a task that times itself",
+        title="timer used",
+    ),
+    Column("timer_requested", "text", "the timer asked for", title="timer"),
+    Column("stop_rule", "text", "the rule and its settings, as in `count(samples=5, warmups=2, batch=0)`"),
+    Column("stop_reason", "text", "why sampling stopped"),
+    Column("bytes_processed", "int", "moved by one `run()`, if the task says", unit="bytes"),
+    Column("items_processed", "int", "handled by one `run()`, if the task says"),
+    Column(
+        "bytes_per_second", "float", "at the median; null when that is 0", unit="bytes/s", title="byte rate"
+    ),
+    Column(
+        "items_per_second", "float", "at the median; null when that is 0", unit="items/s", title="item rate"
+    ),
+    Column(
+        "peak_fraction",
+        "float",
+        "`bytes_per_second` over the card's peak, above 1 when the L2 cache serves the data; null on "
+        "`cpu`, and where the task says that the card's memory is not the limit",
+        unit="fraction",
+        title="of peak",
+    ),
+    Column("device", "text", "`cuda` or `cpu`"),
+    Column("gpu_name", "text", "the card's model; null on `cpu`", title="card"),
+    Column("gpu_uuid", "text", "the card itself", title="UUID"),
+    Column("peak_bytes_per_second", "float", "the card's memory bandwidth", unit="bytes/s", title="peak"),
+    Column("l2_bytes", "int", "the card's L2 cache", unit="bytes", title="L2"),
+    Column("sm_clock_mhz", "int", "SM clock after sampling", unit="MHz", title="SM clock"),
+    Column("memory_clock_mhz", "int", "memory clock after sampling", unit="MHz", title="memory clock"),
+    Column("temperature_c", "int", "the card's temperature after sampling", unit="°C", title="temperature"),
+    Column(
+        "power_w",
+        "float",
+        "NVML's mean over the last second; null for a point that ran for less",
+        unit="W",
+        title="power",
+    ),
+    Column("host", "text", "the machine that measured"),
+    Column("driver_version", "text", "NVIDIA driver", title="driver"),
+    Column("cuda_version", "text", "CUDA", title="CUDA"),
+    Column("cupy_version", "text", "CuPy", title="CuPy"),
+    Column("sweep_version", "text", "sweep", title="sweep"),
+    Column("started_at", "time", "when the point started"),
+    Column("elapsed_s", "float", "the whole point, with its setup and checks", unit="s", title="elapsed"),
+    Column("attempts", "int", "how many times the point was started"),
+    Column("seed", "int", "seed of the data"),
+    Column("source_hash", "text", "identifies the task's source"),
+    Column("settings_hash", "text", "identifies the settings that the measurement depends on"),
+    Column(
+        "settings_variant",
+        "text",
+        "set when one grid measures a point under several stop rules, seeds or checks",
+    ),
+    Column("pinned_to", "text", "a model or a card's UUID, when every point ran on each model or card"),
+    Column("run", "text", "the run that the row came from: its folder's name, or its path when names clash"),
+    Column(
+        "speedup",
+        "float",
+        "the baseline's time over this point's, from timing them in alternation; exactly 1, with no "
+        "interval, for the baseline itself",
+        unit="ratio",
+        title="speed-up",
+        since=2,
+    ),
+    Column("speedup_low", "float", "low end of the speed-up's 95% interval", unit="ratio", since=2),
+    Column("speedup_high", "float", "high end of that interval", unit="ratio", since=2),
+    Column("baseline", "text", "what the baseline differs by, as in `impl=cublas`", since=2),
+    Column(
+        "baseline_s",
+        "float",
+        "the baseline's median time in the same pair",
+        unit="s",
+        title="baseline time",
+        since=2,
+    ),
+    Column("flops", "int", "floating-point operations in one `run()`, if the task says", since=2),
+    Column(
+        "flops_per_second",
+        "float",
+        "at the median; null when that is 0",
+        unit="FLOP/s",
+        title="FLOP rate",
+        since=2,
+    ),
+    Column(
+        "max_error",
+        "float",
+        "the largest absolute difference from `expected` that a check saw",
+        title="max error",
+        since=2,
+    ),
+    Column("kernel_count", "int", "kernel launches in one `run()`", title="kernels", since=2),
+    Column("kernel_name", "text", "the main kernel among them", title="kernel", since=2),
+    Column("registers", "int", "for each of its threads", since=2),
+    Column(
+        "local_bytes",
+        "int",
+        "for each of its threads: spills and stack",
+        unit="bytes",
+        title="local memory",
+        since=2,
+    ),
+    Column(
+        "shared_bytes",
+        "int",
+        "for each of its blocks, static and dynamic",
+        unit="bytes",
+        title="shared memory",
+        since=2,
+    ),
+    Column(
+        "occupancy",
+        "float",
+        "the share of an SM's threads that its blocks can fill, in theory",
+        unit="fraction",
+        since=2,
+    ),
+    Column(
+        "sm_fraction",
+        "float",
+        "the share of the card's SMs for which its grid has a block",
+        unit="fraction",
+        title="of SMs",
+        since=2,
+    ),
+    Column("energy_j", "float", "for one `run()`, with `energy.time`", unit="J", title="energy", since=2),
+    Column("git_commit", "text", "of the repository that holds the task's folder", title="commit", since=2),
+    Column("git_dirty", "bool", "whether that folder differed from the commit", title="dirty", since=2),
+    Column("libraries", "texts", "the libraries that the task loaded, each with its version", since=2),
+    Column(
+        "used", "texts", "the files and environment variables that the point read, each with a hash", since=2
+    ),
+)
+COLUMNS = {column.name: column for column in _IN_ORDER}
+BY_KEY = {column.key: column for column in _IN_ORDER}
+# No axis or metric can have one of these names. The set never grows.
+RESERVED_NAMES = frozenset(column.name for column in _IN_ORDER if column.since == 1)
+
+
+def keyed(ours: Row) -> Row:
+    """Rename our columns from their names to their keys, so that they can join axes and metrics."""
+    return {COLUMNS[name].key: value for name, value in ours.items()}

@@ -1,0 +1,106 @@
+"""The registry of warnings. The terminal, the page and the manual's table follow from it."""
+
+from typing import NamedTuple
+
+from sweep.model.columns import Row
+
+
+class WarningKind(NamedTuple):
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}."
+
+
+_TABLE = {
+    "noisy": (
+        "the median's interval is wider than asked for",
+        "Free the machine of other work, raise stop.max_time, or use repeats=5 to see the spread",
+    ),
+    "drift": (
+        "the times moved while they were sampled",
+        "Let the card reach a steady temperature, or use repeats=5 to see the spread",
+    ),
+    "lumpy": (
+        "a few runs cost far more than the rest, which the median hides",
+        "Go by the mean, which the row's message names",
+    ),
+    "power_limited": (
+        "the card's power limit set its clock, so this is the sustained time, and a short burst is faster",
+        "That is normal for tensor cores; compare such kernels with baseline.AXIS=VALUE",
+    ),
+    "throttled": (
+        "the card slowed its clock for a reason other than its power limit; such samples were taken again "
+        "while time allowed",
+        "Check its cooling and power supply",
+    ),
+    "shared_gpu": (
+        "another process was on the card",
+        "Find it with nvidia-smi, end it and measure again",
+    ),
+    "sharing_unknown": (
+        "NVML cannot show who else uses the card, as under MPS or MIG",
+        "Make sure that nothing else does",
+    ),
+    "leftover": (
+        "an earlier point left something in the process that cannot be undone; the row's message says what",
+        "Drop cluster.address=inline, so that such a point is followed by a fresh process",
+    ),
+    "cache_resident": (
+        "the data fits the L2 cache, so the rate may pass the memory's peak",
+        "Use timer=cold or a larger size to measure the memory",
+    ),
+    "launch_bound": (
+        "launching the work costs as much as doing it; only timer=wall includes that cost",
+        "Use a larger size to measure the kernel itself",
+    ),
+    "unbatched": (
+        "too few runs fit between two events to hide the 3 us that these add",
+        "Use a larger size or stop.batch, or a kernel that needs no reset",
+    ),
+    "trace_fallback": (
+        "run cannot be replayed from a graph, so its time is the card's busy time; the row's message says why",
+        "Set timer=trace, or timer=wall to include the gaps between its kernels",
+    ),
+    "wall_fallback": (
+        "the device timers cannot see all of run's work, so the host's clock timed it; "
+        "the row's message says why",
+        "Launch on the current stream without synchronising, install the extra `trace`, or set timer=wall",
+    ),
+    "weak_check": (
+        "the check proves little; the row's message says why",
+        "Give a reference and tolerances that a broken kernel would miss",
+    ),
+    "cache_changed": (
+        "run wrote into data from device.cached, and may be timing a result that it computed once and kept there",
+        "Allocate outputs and workspaces outside device.cached",
+    ),
+    "unpaired": (
+        "the point was not timed in alternation with its baseline",
+        "The row's message says why",
+    ),
+    "dropped": (
+        "the setting was clearly slower than the best, so it got only a few samples",
+        "Run it as a plain point for a precise time",
+    ),
+    "no_energy": (
+        "the card has no energy counter that NVML can read, so energy_j is null",
+        "Drop energy.time",
+    ),
+}
+WARNINGS = {code: WarningKind(*texts) for code, texts in _TABLE.items()}
+
+
+def add_note(row: Row, note: str) -> None:
+    """Add a line to the row's message."""
+    row["message"] = f"{row['message']}\n{note}" if row.get("message") else note
+
+
+def warn(row: Row, code: str, note: str | None = None) -> None:
+    """Give the row a warning, with a line in its message where there is more to say."""
+    if code not in WARNINGS:
+        raise KeyError(code)
+    row["warnings"] = list(dict.fromkeys([*row.get("warnings", ()), code]))
+    if note:
+        add_note(row, note)

@@ -1,0 +1,38 @@
+"""The few points that stand for a long run in the terminal."""
+
+from collections.abc import Sequence
+
+from sweep.analysis.points import Item, PooledPoint, group_by, split
+from sweep.analysis.roles import roles
+from sweep.model import units
+
+
+def excerpt(points: Sequence[PooledPoint], limit: int) -> tuple[list[PooledPoint], str]:
+    """At most `limit` of one task's points, in their order, and words for how they were chosen."""
+    failed = [point for point in points if point.failed][:limit]
+    timed = [point for point in points if point.ok]
+    room = limit - len(failed)
+    kept, rule = set(failed), ["failures"] if failed else []
+    if timed and room:
+        role = roles(timed)
+        problems = split(timed, [name for name in role.varying if name not in (*role.sizes, *role.tuning)])
+        quota = max(room // len(problems), 1)
+        for problem in _spaced(problems, room):
+            by_size = group_by(problem, lambda point: point.key(role.sizes))
+            sizes = _spaced(sorted(by_size), quota)
+            for size in sizes:
+                kept.update(sorted(by_size[size], key=lambda point: point.time_s or 0)[: quota // len(sizes)])
+        what = f"the fastest {', '.join(map(units.title, role.tuning))}" if role.tuning else "a sample"
+        where = " at the largest size" if quota == 1 else " at spaced sizes"
+        some = " of some groups" if role.tuning and len(problems) > room else ""
+        rule.append(f"{what}{some}{where if role.sizes else ''}")
+    if not kept:
+        return list(points[:limit]), "the first"
+    return [point for point in points if point in kept], ", and ".join(rule)
+
+
+def _spaced(items: Sequence[Item], limit: int) -> Sequence[Item]:
+    """Evenly spaced, and always with the last."""
+    if len(items) <= limit:
+        return items
+    return [items[(step + 1) * len(items) // limit - 1] for step in range(limit)]

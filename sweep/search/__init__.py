@@ -1,0 +1,1 @@
+"""Which setting to try next: numbers in, numbers out."""

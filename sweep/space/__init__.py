@@ -1,0 +1,1 @@
+"""From values and constraints to points, without Hydra."""

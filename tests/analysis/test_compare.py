@@ -1,0 +1,127 @@
+import random
+from collections import Counter
+
+import pytest
+
+from report.made_up import CPU, row, table
+from sweep.analysis.compare import compare
+
+
+def verdicts(base, new, **options):
+    return [pair.verdict for pair in compare(table(base), table(new), **options).pairs]
+
+
+def repeated(times, **values):
+    return [row(time_s, repeat=index, **values) for index, time_s in enumerate(times)]
+
+
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(1.05, "slower"), (0.95, "faster"), (1.003, "same"), (1.018, "unsure")]
+)
+def test_verdict_follows_the_ratio(factor, verdict):
+    (pair,) = compare(table([row(1e-4)]), table([row(1e-4 * factor, source_hash="edited")])).pairs
+    assert pair.verdict == verdict
+    assert pair.ratio == pytest.approx(factor)
+    assert pair.interval[0] < factor < pair.interval[1]
+
+
+def test_a_slowdown_within_the_threshold_is_not_a_regression():
+    assert verdicts([row(1e-4)], [row(1.05e-4)], threshold=0.1) == ["same"]
+
+
+@pytest.mark.parametrize(
+    "conditions", [{"time_s": 4.5e-6}, {"timer": "wall"}, CPU, {"samples": 1}, {"spread": 0.1}], ids=str
+)
+def test_four_percent_proves_nothing_where_noise_can_cause_it(conditions):
+    base = {"time_s": 1e-4} | conditions
+    assert verdicts([row(**base)], [row(**base | {"time_s": base["time_s"] * 1.04})]) == ["unsure"]
+
+
+def test_repeats_that_disagree_widen_the_interval_and_repeats_that_agree_narrow_it():
+    assert verdicts(repeated([1e-4, 1.1e-4, 0.9e-4]), repeated([1.05e-4, 1.15e-4, 0.95e-4])) == ["unsure"]
+    steady = [repeated([time_s] * 5, timer="wall") for time_s in (1e-4, 1.05e-4)]
+    assert verdicts(steady[0][:1], steady[1][:1]) == ["unsure"]
+    assert verdicts(*steady) == ["slower"]
+
+
+def test_intervals_widen_with_the_number_of_points():
+    def width(points):
+        rows = table([row(n=n) for n in range(points)])
+        low, high = compare(rows, rows).pairs[0].interval
+        return high - low
+
+    assert width(200) == pytest.approx(width(1) * 3.66 / 1.96, rel=0.01)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_false_alarms_are_rare_and_a_planted_slowdown_is_caught(repeats):
+    rng = random.Random(repeats)
+    times = [2e-6 * 1.02**step for step in range(300)]
+
+    def run(factor=1.0):
+        return [
+            row(time_s * factor * rng.gauss(1, 0.02 if time_s < 8e-6 else 0.003), n=n, repeat=repeat)
+            for n, time_s in enumerate(times)
+            for repeat in range(repeats)
+        ]
+
+    unchanged = Counter(verdicts(run(), run()))
+    assert unchanged["slower"] + unchanged["faster"] <= 0.01 * len(times)
+    long = [
+        verdict for verdict, time_s in zip(verdicts(run(), run(1.05)), times, strict=True) if time_s >= 40e-6
+    ]
+    assert long.count("slower") >= 0.95 * len(long)
+
+
+def test_a_point_that_now_fails_is_a_regression_even_in_one_repeat_on_an_unknown_card():
+    crash = row(status="crashed", repeat=1, gpu_name=None, source_hash=None)
+    for new in ([crash], [row(), crash]):
+        comparison = compare(table([row()]), table(new))
+        assert [pair.verdict for pair in comparison.pairs] == ["broken"]
+        assert comparison.regressed
+        assert not comparison.warnings
+
+
+def test_other_changes_of_status_are_not_regressions():
+    base = [row(n=1, status="wrong"), row(n=2), row(n=3, status="error")]
+    new = [row(n=1), row(n=2, status="skipped"), row(n=3, status="error")]
+    assert verdicts(base, new) == ["fixed", "untimed", "untimed"]
+    assert not compare(table(base), table(new)).regressed
+
+
+def test_a_time_of_zero_has_no_ratio():
+    pairs = compare(table([row(0.0, n=1), row(0.0, n=2)]), table([row(0.0, n=1), row(1e-9, n=2)])).pairs
+    assert [(pair.verdict, pair.ratio) for pair in pairs] == [("same", None), ("unsure", None)]
+
+
+def test_points_match_whatever_the_type_or_order_of_their_axes():
+    comparison = compare(
+        table([row(a=1, b=4), row(a=2, b=4)]), table([row(b="4", a=1.0), row(b="auto", a=1.5)])
+    )
+    assert [pair.base.labels["a"] for pair in comparison.pairs] == [1]
+    assert [point.labels["a"] for point in comparison.only_base] == [2]
+    assert [point.labels["b"] for point in comparison.only_new] == ["auto"]
+
+
+def test_an_axis_that_the_base_lacks_matches_at_its_default():
+    new = table([row(n=1, unroll=1), row(2e-4, n=1, unroll=4)], {"demo": {"unroll": 1}})
+    comparison = compare(table([row(n=1)]), new)
+    assert [pair.new.labels["unroll"] for pair in comparison.pairs] == [1]
+    assert "no axis unroll in BASE" in comparison.warnings[0]
+
+
+def test_different_cards_timers_and_work_are_matched_with_a_warning():
+    new = row(gpu_name="Card B", timer_requested="cold", bytes_processed=8)
+    cards, timers, work = compare(table([row(bytes_processed=4)]), table([new])).warnings
+    assert "Card A in BASE, Card B in NEW" in cards
+    assert "hot in BASE, cold in NEW" in timers
+    assert "bytes or items" in work
+
+
+@pytest.mark.parametrize(
+    "other", [{"timer_requested": "cold"}, {"gpu_name": "Card B"}, {"pinned_to": "GPU-2"}], ids=str
+)
+def test_a_point_measured_in_two_ways_meets_its_like(other):
+    rows = [row(1e-4), row(3e-4, **other)]
+    assert verdicts(rows, rows[::-1]) == ["same", "same"]
+    assert verdicts(rows, rows[1:]) == ["same"]

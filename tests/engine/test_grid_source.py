@@ -1,0 +1,99 @@
+"""The scheduling policy, which needs no Ray."""
+
+import itertools
+
+from sweep.engine.grid_source import GridSource
+from sweep.model.job import NoJob
+from sweep.model.placement import Placement
+from sweep.model.point import Method, Point
+
+
+def schedule_of(seed=42, repeats=1, shares=(), is_done=lambda point, repeat, lane: False, lanes=(None,)):
+    method = Method({"name": "count"}, "ends", seed, repeats, 120)
+    grid = itertools.product(range(6), range(5))
+    points = [Point("t", {"n": n, "teams": teams}, "hot", method) for n, teams in grid]
+    schedule = GridSource(points, {"t": shares}, is_done)
+    for lane in lanes:
+        schedule.open_lane(lane)
+    return schedule
+
+
+def drain(schedule, worker="only", lane=None):
+    return list(iter(lambda: schedule.ask(worker, lane), NoJob.DONE))
+
+
+def order(**settings):
+    return [tuple(job.points[0].axes.values()) for job in drain(schedule_of(**settings))]
+
+
+def test_the_seed_alone_decides_the_shuffle():
+    assert order() == order() != order(seed=1)
+    assert order() != sorted(order())
+    assert sorted(order()) == sorted(order(seed=1))
+    assert len(set(order())) == 30
+
+
+def test_points_that_share_inputs_run_together_in_shuffled_groups():
+    jobs = drain(schedule_of(shares=["n"]))
+    groups = [(n, list(group)) for n, group in itertools.groupby(jobs, lambda job: job.points[0].axes["n"])]
+    assert sorted(n for n, _ in groups) == list(range(6)) != [n for n, _ in groups]
+    assert len({tuple(job.points[0].axes["teams"] for job in group) for _, group in groups}) > 1
+
+
+def test_repeats_come_in_rounds_each_in_its_own_order():
+    jobs = drain(schedule_of(repeats=3))
+    assert [job.repeat for job in jobs] == [0] * 30 + [1] * 30 + [2] * 30
+    assert (
+        len(
+            {
+                tuple(tuple(job.points[0].axes.values()) for job in jobs if job.repeat == repeat)
+                for repeat in range(3)
+            }
+        )
+        == 3
+    )
+
+
+def test_workers_keep_to_their_groups_and_share_only_the_last():
+    schedule = schedule_of(shares=["n"])
+    taken = [(worker, schedule.ask(worker, None).points[0].axes["n"]) for worker in "ab" * 5]
+    assert len(set(taken)) == len({n for _, n in taken}) == 2
+    schedule.ask("a", None)
+    assert len(drain(schedule, "b")) == 19
+    assert schedule.ask("a", None) is NoJob.DONE
+    assert schedule.waiting() == {}
+
+
+def test_the_group_of_a_worker_that_left_is_served_next():
+    schedule = schedule_of(shares=["n"])
+    first = schedule.ask("a", None)
+    schedule.forget("a")
+    rest = drain(schedule, "b")
+    assert [job.points[0].axes["n"] for job in rest[:4]] == [first.points[0].axes["n"]] * 4
+    assert len(rest) == 29
+
+
+def test_the_upcoming_points_are_those_that_a_lone_worker_gets_next():
+    source = schedule_of(shares=["n"])
+    source.ask("only", None)
+    assert source.upcoming("only", None, 12) == [job.points[0] for job in drain(source)[:12]]
+
+
+def test_each_lane_has_its_own_undone_jobs():
+    def is_done(point, repeat, lane):
+        return lane == "A" and point.axes["n"] > 0
+
+    schedule = schedule_of(is_done=is_done, lanes=("A", "B", "A"))
+    assert (schedule.total, schedule.waiting()) == (35, {"A": 5, "B": 30})
+    assert {(job.lane, job.points[0].axes["n"]) for job in drain(schedule, lane="A")} == {("A", 0)}
+
+
+def test_a_model_is_matched_by_whole_words():
+    names = ("NVIDIA A10", "NVIDIA A100-SXM4-80GB", "NVIDIA A100-PCIE-40GB")
+
+    def accepted(model):
+        return [name for name in names if Placement(model, None).accepts({"gpu_name": name})]
+
+    assert accepted("a10") == [names[0]]
+    assert accepted("A100") == list(names[1:])
+    assert accepted("A100 80gb") == [names[1]]

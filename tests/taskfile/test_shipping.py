@@ -1,0 +1,88 @@
+"""Which of the user's files travel and count as the task's source, and their copies on a node."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from commands import write_task
+from sweep.taskfile import bundle
+from sweep.taskfile.lookup import find_task
+from sweep.worker.task_copy import TaskCopy
+
+TASK = """
+    sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "lib"))
+    import far
+
+    @sweep.task
+    def mine(device, op="sum"):
+        import late
+        from pack import inner
+        here = pathlib.Path(__file__)
+        files = [here.with_suffix(".cu"), here.parent / "kernels" / f"{op}_op.cu", pathlib.Path("table.txt")]
+        return [far.WORD, late.WORD, inner.WORD, *(file.read_text() for file in files), "results"]
+"""
+CODE = {
+    "lib/far.py": "WORD = 'far'",
+    "bench/late.py": "WORD = 'late'",
+    "bench/pack/__init__.py": "",
+    "bench/pack/inner.py": "from .deep import WORD",
+    "bench/pack/deep.py": "WORD = 'deep'",
+    "bench/mine.cu": '#include "../lib/común.cuh"',
+    "lib/común.cuh": "// shared",
+    "bench/kernels/sum_op.cu": "// sum",
+}
+DATA = {"table.txt": "1 2 3"}
+UNUSED = {"bench/other.py": "", "bench/run/parts/old_op.cu": "", "results/run/parts/000000001.arrow": ""}
+READ = ["far", "late", "deep", CODE["bench/mine.cu"], "// sum", "1 2 3", "results"]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "mon projet é"
+    write_task(folder / "bench" / "mine.py", TASK)
+    for name, text in (CODE | DATA | UNUSED).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def read_by(copy):
+    with copy.active() as task:
+        return task.function(None)
+
+
+def test_only_what_the_task_uses_travels(project):
+    files = find_task("bench/mine.py").bundle["files"]
+    assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE, *DATA}
+
+
+@pytest.mark.parametrize("name", ["bench/mine.py", *CODE, *DATA, *UNUSED])
+def test_the_source_hash_follows_code_alone(project, name):
+    before = find_task("bench/mine.py").source_hash
+    (project / name).write_text((project / name).read_text() + "\n")
+    assert (find_task("bench/mine.py").source_hash != before) == (name not in DATA | UNUSED)
+
+
+def test_a_copy_works_without_the_originals_and_is_repaired(project, tmp_path, monkeypatch):
+    sent = find_task("bench/mine.py").bundle
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(project)
+    assert read_by(TaskCopy(sent, tmp_path, beside_driver=False)) == READ
+    next(tmp_path.rglob("late.py")).unlink()
+    next(tmp_path.rglob("sum_op.cu")).write_text("// tampered")
+    assert read_by(TaskCopy(sent, tmp_path, beside_driver=False)) == READ
+
+
+def test_an_edit_during_a_run_does_not_reach_its_points(project, tmp_path):
+    copy = TaskCopy(find_task("bench/mine.py").bundle, tmp_path, beside_driver=True)
+    assert read_by(copy) == READ
+    (project / "bench/kernels/sum_op.cu").write_text("// edited")
+    assert read_by(copy) == READ
+
+
+def test_data_beyond_the_limit_stays_behind(project, monkeypatch):
+    monkeypatch.setattr(bundle, "MOST_DATA_BYTES", 4)
+    files = find_task("bench/mine.py").bundle["files"]
+    assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE}
