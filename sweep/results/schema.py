@@ -74,6 +74,11 @@ def run_commands(table: pa.Table) -> dict[str, list[str]]:
     return dict(_note(table, "commands", {}))
 
 
+def unreached(table: pa.Table) -> int:
+    """How many rows of its runs' latest plans were never measured. Zero when that is not known."""
+    return int(_note(table, "unreached", 0))
+
+
 def annotate(table: pa.Table, **notes: Any) -> pa.Table:
     """Stamp the format version, and store each note as JSON under `sweep.<name>`."""
     metadata = {**(table.schema.metadata or {}), VERSION_KEY: str(FORMAT_VERSION).encode()}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweep.api.task import Task
+from sweep.model.columns import Row
 from sweep.taskfile.bundle import Bundle, is_intact_here, mirrored, unpack
 from sweep.taskfile.importer import TaskModule
 
@@ -28,6 +29,10 @@ class TaskCopy:
             task = self._module.names[self._bundle["attribute"]]
             assert isinstance(task, Task)
             yield task
+
+    def provenance(self) -> Row:
+        """Our columns that say what the points since the last call used. Call it outside `active()`."""
+        return {"libraries": None, "used": None}
 
     def with_original_paths(self, text: str) -> str:
         return text if self._root == _FILE_SYSTEM else text.replace(str(self._root), "")
