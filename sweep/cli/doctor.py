@@ -20,11 +20,14 @@ def doctor(argv: Sequence[str]) -> int:
     if key not in ("", "cluster.address"):
         raise UsageError(f"doctor has no key '{key}'; it takes only cluster.address")
     address = read_setting("cluster.address", typed)
-    gpus = nvml.visible_gpu_count() if address == "local" else 0
+    is_here = address in ("local", "inline")
+    gpus = nvml.visible_gpu_count() if is_here else 0
     print(f"sweep {VERSION}, cluster.address={address}")
-    faults = _show("driver", take_inventory(), gpus)
-    if address == "local" and not gpus:
+    faults = _show("driver", take_inventory(with_ray=address != "inline"), gpus)
+    if is_here and not gpus:
         print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
+    if address == "inline":
+        return int(faults > 0)
 
     from sweep.cluster.connect.connection import connect
     from sweep.cluster.node_inventory import inventory_of_nodes
@@ -48,7 +51,10 @@ def doctor(argv: Sequence[str]) -> int:
 def _show(title: str, found: dict[str, Any], gpus: int) -> int:
     labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
     print(f"{title}: {found['host']}")
-    print("  " + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items()))
+    print(
+        "  "
+        + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items() if key in found)
+    )
     if found["gpus"]:
         print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
     elif gpus:

@@ -78,6 +78,10 @@ def _dispatch(argv: list[str]) -> int:
         from sweep.cli.doctor import doctor
 
         return doctor(argv[1:])
+    if command == "tune":
+        from sweep.cli.tune import tune_command
+
+        return tune_command(argv[1:])
     from sweep.cli.sweeping import sweep_command
 
     return sweep_command(argv)

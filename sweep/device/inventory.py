@@ -21,11 +21,11 @@ def cupy_command(cuda_major: int | None) -> str:
     return 'pip install "cupy-cuda13x[ctk]", or cupy-cuda12x for a CUDA 12 driver'
 
 
-def take_inventory() -> dict[str, Any]:
+def take_inventory(with_ray: bool = True) -> dict[str, Any]:
     """Creates no CUDA context, so it disturbs no measurement."""
     found: dict[str, Any] = {"host": socket.gethostname(), "python": platform.python_version()}
     found |= {"gpus": nvml.gpu_names(), "driver": nvml.driver_version()}
-    for name in ("ray", "numpy", "cupy"):
+    for name in ("ray", "numpy", "cupy") if with_ray else ("numpy", "cupy"):
         try:
             found[name] = importlib.import_module(name).__version__
         except Exception as error:
