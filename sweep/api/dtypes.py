@@ -22,12 +22,30 @@ DTYPES: dict[str, np.dtype[Any]] = {
         "ulong": "uint64",
     }.items()
 }
-_SPELLINGS = {name: name for name in DTYPES} | {dtype.name: name for name, dtype in DTYPES.items()}
+# NumPy lacks these. The values are their names in ml_dtypes, PyTorch and JAX.
+ML_DTYPES = {"bfloat16": "bfloat16", "float8_e4m3": "float8_e4m3fn", "float8_e5m2": "float8_e5m2"}
+_SPELLINGS = (
+    {name: name for name in (*DTYPES, *ML_DTYPES)}
+    | {dtype.name: name for name, dtype in DTYPES.items()}
+    | {theirs: name for name, theirs in ML_DTYPES.items()}
+)
 
 
 def dtype_name(value: object) -> str:
     """The one name that results hold for a word, an `np.dtype` or a scalar type."""
     word = np.dtype(value).name if isinstance(value, type | np.dtype) else str(value).strip()
+    if word == "float8_e4m3" and not isinstance(value, str):
+        raise ValueError("ml_dtypes.float8_e4m3 has infinities, which CUDA's lacks; use ml_dtypes.float8_e4m3fn")
     if word.casefold() not in _SPELLINGS:
         raise ValueError(f"unknown dtype '{word}'; {suggest(word, _SPELLINGS)}")
     return _SPELLINGS[word.casefold()]
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """The dtype for a name that `dtype_name` gave. ml_dtypes is imported only for its own types."""
+    if name in DTYPES:
+        return DTYPES[name]
+    import ml_dtypes
+
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, ML_DTYPES[name]))
+    return dtype

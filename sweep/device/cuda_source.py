@@ -13,6 +13,9 @@ from sweep.api.dtypes import dtype_name
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 _C_TYPES = {
     "half": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float8_e4m3": "__nv_fp8_e4m3",
+    "float8_e5m2": "__nv_fp8_e5m2",
     "int8": "signed char",
     "uint8": "unsigned char",
     "ushort": "unsigned short",
@@ -20,6 +23,7 @@ _C_TYPES = {
     "long": "long long",
     "ulong": "unsigned long long",
 }
+_TYPE_HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_fp8": "cuda_fp8.h"}
 
 
 def read_source(path: Path) -> str:
@@ -50,7 +54,7 @@ def prepare(
         options = (*options, f"-I{source.parent.absolute()}")
         source = read_source(source)
     macros = {name: _macro(value) for name, value in defines.items()}
-    lines = ["#include <cuda_fp16.h>"] if "__half" in macros.values() else []
+    lines = [f"#include <{h}>" for c_type, h in _TYPE_HEADERS.items() if c_type in " ".join(macros.values())]
     lines += [f"#define {name} {value}" for name, value in macros.items()]
     # CuPy's disk cache does not look into headers, and would serve a stale kernel after one is edited.
     folders = [
