@@ -1,5 +1,6 @@
 """The `Device` that a task receives."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from sweep.api.case import Skip
 from sweep.device.backend import Backend, Properties
 from sweep.device.cache import InputCache
 from sweep.device.cuda_source import prepare
+from sweep.device.library import build_library
 from sweep.model.numbers import format_bytes
 
 T = TypeVar("T")
@@ -29,6 +31,11 @@ class Device:
         self._cache = cache
         self._scope = scope
 
+    @property
+    def stream(self) -> Any:
+        """The CuPy stream that the timers watch, which ctypes takes as a `cudaStream_t`. None on the CPU."""
+        return self._backend.stream
+
     def kernel(
         self,
         source: str | Path,
@@ -41,9 +48,16 @@ class Device:
 
         `defines` become macros; an `np.dtype` among them becomes its C type.
         """
-        if isinstance(source, str) and source.endswith(".cu") and "\n" not in source:
-            raise TypeError(f"a str is CUDA text; for a file, pass Path(__file__).parent / {source!r}")
         return _compile(self._backend, name, *prepare(source, defines or {}, options))
+
+    def library(
+        self, source: str | Path, *, defines: Mapping[str, object] | None = None, options: Sequence[str] = ()
+    ) -> ctypes.CDLL:
+        """CUDA C++ with host code, built by nvcc and loaded. Takes what `kernel` takes, and skips as it does."""
+        text, options = prepare(source, defines or {}, options)
+        if self.kind == "cpu":
+            raise Skip("it needs a CUDA library, and device=cpu has none")
+        return ctypes.CDLL(str(build_library(text, options, self.properties.compute_capability)))
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, or what it gave an earlier point of this task with the same key. Do not change it."""

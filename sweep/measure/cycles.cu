@@ -1,4 +1,10 @@
 // Appended to a task's source. SWEEP_FUNCTION takes a SWEEP_IN and returns a SWEEP_OUT.
+// cycles.py undefines the task's macros at the mark below.
+__device__ __forceinline__ SWEEP_OUT sweep_function(SWEEP_IN sweep_input) {
+  return static_cast<SWEEP_OUT>(SWEEP_FUNCTION(sweep_input));
+}
+// UNDEFINE
+
 namespace sweep_cycles {
 
 constexpr int EMPTY_MEASUREMENTS = 10;
@@ -64,8 +70,7 @@ extern "C" __global__ void sweep_time_function(const SWEEP_IN* inputs, SWEEP_OUT
 #pragma unroll 1
   for (int i = -1; i < iterations + int(zero); ++i) {  // call -1 fills the instruction and constant caches
     __syncthreads();
-    const int cycles =
-        cycles_of([](SWEEP_IN x) { return static_cast<SWEEP_OUT>(SWEEP_FUNCTION(x)); }, input, zero, sink) - overhead;
+    const int cycles = cycles_of([](SWEEP_IN x) { return sweep_function(x); }, input, zero, sink) - overhead;
     const bool counts = i >= 0;
     sum += counts ? cycles : 0;
     squares += counts ? (long long)cycles * cycles : 0;

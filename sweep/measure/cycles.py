@@ -1,7 +1,8 @@
 """The latency of a device function, read from the SM's clock inside a kernel."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ KERNEL = "sweep_time_function"
 MOST_THREADS = 1024
 
 
-def harness(source: str | Path) -> str:
+def harness(source: str | Path, macros: Iterable[str] = ()) -> str:
+    """`source` with the counting kernel after it, which sees neither `macros` nor those that it defines."""
     text = read_source(source) if isinstance(source, Path) else source
-    return f"{text}\n{read_source(Path(__file__).with_suffix('.cu'))}"
+    names = [*(macro.partition("(")[0] for macro in macros), *re.findall(r"#[ \t]*define\s+(\w+)", text)]
+    counter = read_source(Path(__file__).with_suffix(".cu"))
+    return f"{text}\n" + counter.replace("// UNDEFINE", "\n".join(f"#undef {name}" for name in names))
 
 
 def time_device_function(
@@ -45,7 +49,8 @@ def time_device_function(
         raise ValueError(f"there are {threads} inputs; give one for each thread, from 1 to {MOST_THREADS}")
     types = {"SWEEP_FUNCTION": name, "SWEEP_IN": inputs.dtype, "SWEEP_OUT": expected.dtype}
     options = [f"-I{source.parent.absolute()}"] if isinstance(source, Path) else []
-    kernel = device.kernel(harness(source), KERNEL, defines={**(defines or {}), **types}, options=options)
+    defines = defines or {}
+    kernel = device.kernel(harness(source, defines), KERNEL, defines={**defines, **types}, options=options)
     if threads > kernel.max_threads_per_block:
         raise Skip(
             f"{name} takes so many registers that a block holds {kernel.max_threads_per_block} threads"

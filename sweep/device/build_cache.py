@@ -1,0 +1,39 @@
+"""What compilers made, kept on disk by content and shared between processes."""
+
+import fcntl
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """A folder inside CuPy's kernel cache, so that one setting moves both and one command empties both."""
+    return Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache").expanduser().absolute() / "sweep"
+
+
+def built(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+    """The folder that `fill` wrote for this JSON-like key, now or earlier. It appears whole or not at all."""
+    entry = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
+    if entry.is_dir():
+        return entry
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    lock_path = entry.with_suffix(".lock")
+    with lock_path.open("w") as lock, tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
+        with suppress(OSError):  # the lock only saves work, and some network file systems have none
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            if not entry.is_dir():
+                (unfinished := Path(scratch, kind)).mkdir()
+                fill(unfinished)
+                try:
+                    unfinished.rename(entry)
+                except OSError:
+                    if not entry.is_dir():
+                        raise
+        finally:
+            lock_path.unlink(missing_ok=True)
+    return entry
