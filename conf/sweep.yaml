@@ -5,7 +5,7 @@ defaults:
 
 task: reduction  # a built-in name, FILE.py or FILE.py:NAME
 device: auto     # cuda or cpu
-timer: null      # hot, cold or wall; null is the task's own
+timer: null      # hot, cold, trace or wall; null is the task's own
 verify: ends     # each or off
 repeats: 1
 seed: 42
@@ -32,12 +32,15 @@ hydra:
         sweep -m dtype=double,uint teams=208,10400    every combination of these values
         sweep -m task=my.py 'n=geom(1Ki,1Gi,4)'       your own task, over a geometric range
         sweep experiment=xteam_quick                  a named grid
+        sweep -m n=1Mi,1Gi baseline.impl=cupy         each point's speed-up over another
 
       == Subcommands ==
+        tune OVERRIDES                     search the tuning axes for their best setting
         tasks [FILE.py]                    tasks with their axes and defaults, and experiments
         report RUN... [--out DIR]          merge runs; write results.arrow and report.html
         best RUN --over teams,threads      the fastest setting of those axes
         compare BASE NEW                   faster, slower, same or unsure for each point
+        compare RUN                        the same, from one run's baselines
         export RUN FILE                    .parquet, .csv or .json
         doctor [cluster.address=...]       what each machine has, and what to install
 
@@ -45,4 +48,13 @@ hydra:
       $APP_CONFIG_GROUPS
       == Keys (key=value; a task's axes are keys too) ==
       $CONFIG
+      == More keys ==
+        baseline.AXIS=VALUE                time each point in alternation with the one that differs so
+        baseline.task=FILE                 or with the same point of another task
+        energy.time=1s                     measure energy for this long at each point; 0 by default
+        tune.over=threads,unroll           the axes that `sweep tune` searches; the task's by default
+        tune.budget=100                    for each problem: a count of settings, a time such as 2min, or all
+        tune.by=energy_j                   the column to minimise; the time by default
+        tune.start_from=RUN                an earlier run to learn from
+
       Hydra's own flags are listed by --hydra-help.

@@ -4,22 +4,24 @@ import enum
 import inspect
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from sweep.api.dtypes import DTYPES, dtype_name
+from sweep.api.dtypes import dtype_name, dtype_named
 from sweep.errors import suggest
-from sweep.model.numbers import read_bool, read_float, read_whole
+from sweep.model.numbers import read_bool, read_float, read_shape, read_whole, shape_sizes
 from sweep.model.point import Value
 
 REQUIRED: Any = inspect.Parameter.empty
 
 _KINDS: dict[Any, str] = {bool: "bool", int: "int", float: "float", str: "text"}
 _SIZES = range(1, 2**63)
+_UNBOUNDED = 2**62
+_MOST_LISTED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,11 @@ class Axis:
     optional: bool = False
     allowed: range | None = None
     choices: Mapping[Value, object] | None = None  # from the stored value to the task's
+    is_shape: bool = False
+    rank: int | None = None  # a shape's number of sizes; None for any
 
     def read(self, typed: object) -> Value:
-        """The value as results hold it. Raises ValueError with the cause and the remedy."""
+        """Read a typed value as results hold it. Raises ValueError with the cause and the remedy."""
         if typed is None or (self.optional and str(typed).casefold() in ("null", "none")):
             if self.optional:
                 return None
@@ -42,6 +46,10 @@ class Axis:
             typed = typed.name
         if self.is_dtype:
             typed = dtype_name(typed)
+        if self.is_shape:
+            typed = read_shape(typed)
+            if self.rank not in (None, len(shape_sizes(typed))):
+                raise ValueError(f"{typed} has the wrong number of sizes; give {self.shape_in_words}")
         if isinstance(typed, Mapping | list | tuple):
             raise ValueError(f"{typed} is not a single value; give numbers or words, separated by commas")
         value = _READERS[self.kind](typed)
@@ -49,19 +57,45 @@ class Axis:
             raise ValueError(f"{value} is out of range; give {self.range_in_words}")
         return value if self.choices is None else _choose(value, self.choices)
 
+    def read_all(self, typed: Iterable[object]) -> Sequence[Value]:
+        """Read several values, dropping duplicates. A range of whole numbers stays a range."""
+        if isinstance(typed, range):
+            if self.kind == "int" and self.choices is None:
+                for value in (*typed[:2], *typed[-1:]):  # these settle whether all are allowed
+                    self.read(value)
+                return typed
+            if typed[_MOST_LISTED:]:
+                raise ValueError(f"its range is over the limit of {_MOST_LISTED:,} values; give fewer")
+        return list(dict.fromkeys(map(self.read, typed)))
+
+    @property
+    def every_value(self) -> Sequence[Value] | None:
+        """All that the axis can be, if its annotation bounds that."""
+        if self.choices:
+            return list(self.choices)
+        if self.allowed and self.allowed[-1] < _UNBOUNDED:
+            return self.allowed
+        return [False, True] if self.kind == "bool" else None
+
+    @property
+    def shape_in_words(self) -> str:
+        return f"a shape like {'x'.join(['64'] * (self.rank or 2))}{'' if self.rank else ', of any length'}"
+
     @property
     def range_in_words(self) -> str:
         assert self.allowed
         least, most, step = self.allowed[0], self.allowed[-1], self.allowed.step
-        ends = f"{least} or more" if most >= 2**62 else f"from {least} to {most}"
+        ends = f"{least} or more" if most >= _UNBOUNDED else f"from {least} to {most}"
         return ends if step == 1 else f"{ends} in steps of {step}"
 
     def argument(self, value: Value) -> object:
-        """What the task receives for a stored value."""
+        """Turn a stored value into what the task receives."""
         if value is None:
             return None
         if self.is_dtype:
-            return DTYPES[str(value)]
+            return dtype_named(str(value))
+        if self.is_shape:
+            return shape_sizes(str(value))
         return value if self.choices is None else self.choices[value]
 
 
@@ -88,7 +122,7 @@ def _choose(value: Value, choices: Mapping[Value, object]) -> Value:
 
 
 def axis_from_parameter(name: str, annotation: Any, default: Any) -> Axis:
-    """Raises ValueError when the annotation and the default do not say how to read values."""
+    """Make the axis of a parameter. Raises ValueError if its annotation and default leave its type open."""
     fields = _fields(name, annotation, default)
     if name == "n" and fields["kind"] == "int" and default != 0:
         fields.setdefault("allowed", _SIZES)
@@ -114,6 +148,8 @@ def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
             return _fields(
                 name, type(default.item() if isinstance(default, np.generic) else default), default
             )
+    if origin is tuple and (arguments == (int, ...) or set(arguments) == {int}):
+        return {"kind": "text", "is_shape": True, "rank": None if ... in arguments else len(arguments)}
     if origin is typing.Literal and name == "dtype":
         return {"kind": "text", "is_dtype": True, "choices": dict.fromkeys(map(dtype_name, arguments))}
     if origin is typing.Literal:
@@ -125,4 +161,6 @@ def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
         return {"kind": "text", "choices": dict(annotation.__members__)}
     if annotation in _KINDS:
         return {"kind": _KINDS[annotation], "is_dtype": name == "dtype" and annotation is str}
-    raise ValueError("its type is unclear; annotate it as int, float, bool, str, a Literal or DTypeLike")
+    raise ValueError(
+        "its type is unclear; annotate it as int, float, bool, str, a Literal, DTypeLike or tuple[int, ...]"
+    )

@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, overload
 
 import numpy as np
@@ -14,26 +14,38 @@ from sweep.api.axes import REQUIRED, Axis, axis_from_parameter
 from sweep.api.case import Case
 from sweep.errors import UsageError, suggest
 from sweep.model.columns import RESERVED_NAMES
+from sweep.model.point import Value
 
 TIMERS = ("hot", "cold", "wall", "trace")
+# No axis can have one of these names. The set never grows: a later key gives way to a user's name.
 SETTING_KEYS = (
     *("task", "experiment", "device", "timer", "stop", "verify", "repeats", "seed", "where", "out"),
     *("timeout", "dry_run", "cluster", "grids", "hydra", "defaults"),
 )
 
 TaskFunction = Callable[..., Case]
+Candidates = Mapping[str, Iterable[object]]
 
 
 class Task:
     """A task function, still callable as one, with what the planner needs to know of it."""
 
-    def __init__(self, function: TaskFunction, timer: str, shares: Sequence[str]) -> None:
+    def __init__(
+        self,
+        function: TaskFunction,
+        timer: str,
+        shares: Sequence[str],
+        tune: Candidates | None = None,
+        where: str | Sequence[str] = (),
+    ) -> None:
         functools.update_wrapper(self, function)
         self.function = function
         self.name = function.__name__
         self.timer = timer.casefold()
         self.axes = _axes_of(function)
         self.shares = (shares,) if isinstance(shares, str) else tuple(shares)
+        self.tune = _candidates(self, {} if tune is None else tune)
+        self.where = _constraints(self, where)
         if self.timer not in TIMERS:
             raise UsageError(f"task {self.name} has the unknown timer '{timer}'; {suggest(timer, TIMERS)}")
         for name in self.shares:
@@ -49,20 +61,67 @@ class Task:
 @overload
 def task(function: TaskFunction, /) -> Task: ...
 @overload
-def task(*, timer: str = "hot", shares: Sequence[str] = ()) -> Callable[[TaskFunction], Task]: ...
 def task(
-    function: TaskFunction | None = None, /, *, timer: str = "hot", shares: Sequence[str] = ()
+    *,
+    timer: str = "hot",
+    shares: Sequence[str] = (),
+    tune: Candidates | None = None,
+    where: str | Sequence[str] = (),
+) -> Callable[[TaskFunction], Task]: ...
+def task(
+    function: TaskFunction | None = None,
+    /,
+    *,
+    timer: str = "hot",
+    shares: Sequence[str] = (),
+    tune: Candidates | None = None,
+    where: str | Sequence[str] = (),
 ) -> Task | Callable[[TaskFunction], Task]:
     """Mark a function as a task.
 
     timer: the timer for its points, unless the sweep names one.
     shares: the axes that decide what it keeps in `device.cached`. Points that agree on them run together.
+    tune: the axes that `sweep tune` searches, each with its candidates.
+    where: one expression over its axes, or several, that every point must meet.
     """
     if function is not None and not callable(function):
         raise UsageError(f"sweep.task takes its settings by name; write @sweep.task(timer={function!r})")
     if function is None:
-        return lambda function: Task(function, timer, shares)
-    return Task(function, timer, shares)
+        return lambda function: Task(function, timer, shares, tune, where)
+    return Task(function, timer, shares, tune, where)
+
+
+def _candidates(task: Task, tune: Candidates) -> dict[str, Sequence[Value]]:
+    """Read a declaration of tuning axes into stored values, in the order of the task's axes."""
+    if not isinstance(tune, Mapping):
+        raise UsageError(f"task {task.name} has tune={tune!r}; write it like tune={{'threads': (64, 128)}}")
+    read = {}
+    for name, values in tune.items():
+        if name not in task.axes:
+            raise UsageError(
+                f"task {task.name} tunes the unknown axis '{name}'; {suggest(str(name), task.axes)}"
+            )
+        try:
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise ValueError(f"{values!r} is no collection; give a tuple, a list or a range")
+            # A set's order changes between processes, and the search's would with it.
+            read[name] = task.axes[name].read_all(
+                sorted(values, key=str) if isinstance(values, Set) else values
+            )
+            if not read[name]:
+                raise ValueError("there are none; give at least one")
+        except ValueError as error:
+            raise UsageError(f"the candidates for '{name}' of task {task.name}: {error}") from error
+    return {name: read[name] for name in task.axes if name in read}
+
+
+def _constraints(task: Task, where: str | Sequence[str]) -> tuple[str, ...]:
+    texts = tuple(where) if isinstance(where, list | tuple) else (where,)
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(
+            f"task {task.name} has a `where` that is not text; write it like where='a * b <= 64'"
+        )
+    return tuple(" ".join(str(text).splitlines()).strip() for text in texts)
 
 
 def _axes_of(function: TaskFunction) -> dict[str, Axis]:
@@ -91,7 +150,7 @@ def _looks_like_an_axis(first: inspect.Parameter) -> bool:
 
 
 def _annotation(function: TaskFunction, parameter: inspect.Parameter) -> Any:
-    """Resolved alone, so that a name imported only for type checkers spoils no other parameter."""
+    """Resolve one parameter's annotation, so that a name imported only for type checkers spoils no other."""
     holder = types.SimpleNamespace(__annotations__={"axis": parameter.annotation})
     names = {**vars(typing), **vars(npt), "np": np, "npt": npt, **inspect.unwrap(function).__globals__}
     try:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sweep.api.axes import REQUIRED, Axis
 from sweep.config.application import Application
+from sweep.model.point import Value
 from sweep.taskfile.lookup import BUILT_IN, find_task
 
 
@@ -26,6 +27,10 @@ def list_tasks(argv: Sequence[str]) -> int:
         for axis in task.axes.values():
             setting = axis.name if axis.default is REQUIRED else f"{axis.name}={axis.default}"
             print(f"  {setting:<22} {_values(axis)}")
+        for name, candidates in task.tune.items():
+            print(f"  tune {name}={_candidates(candidates)}")
+        for constraint in task.where:
+            print(f"  where {constraint}")
         print()
     print("experiments:")
     for name in application.options("experiment"):
@@ -33,9 +38,18 @@ def list_tasks(argv: Sequence[str]) -> int:
     return 0
 
 
+def _candidates(values: Sequence[Value]) -> str:
+    """Write candidates as the command line takes them."""
+    if isinstance(values, range):
+        return f"range({values.start},{values.stop},{values.step})"
+    return ",".join("null" if value is None else str(value) for value in values)
+
+
 def _values(axis: Axis) -> str:
     if axis.choices:
         values = ", ".join(map(str, axis.choices))
+    elif axis.is_shape:
+        values = axis.shape_in_words
     elif axis.allowed:
         values = axis.range_in_words
     else:

@@ -1,9 +1,11 @@
 """The Hydra application. It keeps out of Hydra's global state, so it also runs inside another one."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -14,10 +16,10 @@ from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
-from sweep.config.arguments import hydra_overrides, parse_flags
+from sweep.config.arguments import parse_flags, sort_overrides, split_override
 from sweep.config.config_files import ConfigFolder
 from sweep.config.sweeper import Composition
-from sweep.config.values import override_values, parse_override, to_grammar
+from sweep.config.values import Keys, listed, override_values, parse_override, quoted
 from sweep.errors import UsageError, one_line
 from sweep.paths import CONF
 
@@ -30,7 +32,7 @@ class _ConfigLoader(ConfigLoaderImpl):
         config_name: str | None = None,
         overrides: list[str] | None = None,
     ) -> list[str]:
-        """Hydra copies its repository for each listing, and --help lists some sixty times."""
+        """List a group without copying the repository, as Hydra would some sixty times for --help."""
         if config_name or overrides:  # these may extend the search path, which needs the copy
             return super().get_group_options(group_name, results_filter, config_name, overrides)
         return self.repository.get_group_options(group_name, results_filter)
@@ -59,7 +61,10 @@ class Application:
     def compose(self) -> list[Composition]:
         with _plain_errors():
             compositions: list[Composition] = self._hydra.multirun(
-                self._config_name, lambda config: None, self._overrides(), with_log_configuration=False
+                self._config_name,
+                lambda config: None,
+                self._sorted_overrides[0],
+                with_log_configuration=False,
             )
         if not isinstance(compositions, list) or not isinstance(compositions[0], Composition):
             raise UsageError(f"{self._config_name} lacks sweep's keys; put `sweep` first in its defaults")
@@ -84,24 +89,48 @@ class Application:
                 return False
         return True
 
-    def _overrides(self) -> list[str]:
+    @property
+    def typed(self) -> Keys:
+        """The command line's values, in its order."""
+        return self._sorted_overrides[1]
+
+    @property
+    def typed_lists(self) -> list[str]:
+        """The overrides of values that need -m."""
+        typed = self.typed
+        return [
+            line.lstrip("+")
+            for line in self.flags.overrides
+            if len(typed.get(split_override(line)[1], ())) > 1
+        ]
+
+    @cached_property
+    def _sorted_overrides(self) -> tuple[list[str], Keys]:
         keys = {line.partition("=")[0].strip("+~ ") for line in self.flags.overrides}
         named_paths = ("task", "out")  # folders of these names are no config groups
         groups = {key: options for key in keys if key not in named_paths and (options := self.options(key))}
-        return hydra_overrides(self.flags.overrides, groups)
+        return sort_overrides(self.flags.overrides, groups)
 
     def _overrides_as_one_config(self) -> list[str]:
-        """Swept values are shown as lists, and a swept group by its first option."""
+        """Write the overrides for Hydra to show: swept values as lists, and a swept group by its first option."""
         lines = []
-        for line in self._overrides():
+        for line in self._sorted_overrides[0]:
             override = parse_override(line)
             override.config_loader = self._hydra.config_loader
             if override.is_sweep_override():
-                key = override.get_key_element()
-                words = [to_grammar(key, str(value)) for value in override_values(override)]
-                line = f"{key}=[{','.join(words)}]" if override.is_force_add() else f"{key}={words[0]}"
+                line = f"{override.get_key_element()}={_in_grammar(override_values(override)[0])}"
             lines.append(line)
+        for key, values in self.typed.items():
+            lines.append(f"++{key}={_in_grammar(values[0] if len(values) == 1 else listed(values))}")
         return lines
+
+
+def _in_grammar(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_in_grammar, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_in_grammar(item)}' for key, item in value.items())}}}"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _register_plugins() -> None:

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from hydra._internal.utils import get_args_parser
 
-from sweep.config.values import parse_override, to_grammar
+from sweep.config.values import Keys, parse_override, quoted, typed_values
 from sweep.errors import UsageError, suggest
 from sweep.taskfile.lookup import BUILT_IN
 
-SUBCOMMANDS = ("tasks", "report", "best", "compare", "export", "doctor")
+SUBCOMMANDS = ("tune", "tasks", "report", "best", "compare", "export", "doctor")
 _OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)
 _OWN_GROUPS = ("stop", "experiment")
 
@@ -28,7 +28,7 @@ def parse_flags(argv: Sequence[str]) -> tuple[argparse.Namespace, argparse.Argum
 
 
 def _rejoined(words: Sequence[str]) -> list[str]:
-    """The shell splits `dtype=double, uint` and `n = 5` at their spaces."""
+    """Rejoin `dtype=double, uint` and `n = 5`, which the shell splits at their spaces."""
     lines: list[str] = []
     for word in filter(None, map(str.strip, words)):
         continues = bool(lines) and lines[-1].endswith((",", "=")) and "=" not in word
@@ -40,7 +40,7 @@ def _rejoined(words: Sequence[str]) -> list[str]:
 
 
 def split_override(line: str) -> tuple[str, str, str]:
-    """The prefix, the key and the text of its value."""
+    """Split an override into its prefix, its key and the text of its value."""
     match = _OVERRIDE.fullmatch(line)
     if not match or (match["text"] is None and match["prefix"] != "~"):
         if line.casefold() in BUILT_IN or line.endswith(".py"):
@@ -50,12 +50,13 @@ def split_override(line: str) -> tuple[str, str, str]:
     return match["prefix"], match["key"], match["text"] or ""
 
 
-def hydra_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -> list[str]:
-    """Values are forced in with `++`, as axes are not in the config. The planner checks their keys."""
+def sort_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -> tuple[list[str], Keys]:
+    """Part the overrides into those that steer Hydra's composition, and values, whose keys the planner checks."""
     overrides: dict[str, str] = {}
+    typed: Keys = {}
     for line in lines:
         prefix, key, text = split_override(line)
-        if key in overrides:
+        if key in overrides or key in typed:
             raise UsageError(
                 f"the key '{key}' is given twice; give it once, with -m and commas for several values"
             )
@@ -70,11 +71,13 @@ def hydra_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -
         elif key in groups:
             overrides[key] = f"{'' if key in _OWN_GROUPS else prefix}{key}={_options(key, text, groups[key])}"
         else:
-            overrides[key] = f"++{key}={to_grammar(key, text)}"
+            typed[key] = typed_values(key, text)
+            if not typed[key]:
+                raise UsageError(f"the grid is empty, as {key}={text} gives no value; give at least one")
     kept = [line for line in overrides.values() if line != "experiment=null"]  # Hydra has no word for that
     for line in kept:
         parse_override(line)
-    return kept
+    return kept, typed
 
 
 def _options(group: str, text: str, known: Sequence[str]) -> str:
@@ -88,4 +91,4 @@ def _options(group: str, text: str, known: Sequence[str]) -> str:
             where = "" if group == "stop" else ", in conf/ or as a .yaml file under --config-dir"
             raise UsageError(f"no {group} is named '{typed}'{where}; {suggest(word, known)}")
         options.append(word if word in known else by_folded[word.casefold()])
-    return to_grammar(group, ",".join(dict.fromkeys(options)))
+    return ",".join(option if option.isidentifier() else quoted(option) for option in dict.fromkeys(options))

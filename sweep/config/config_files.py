@@ -1,18 +1,40 @@
-"""Hydra's source of config files, made tolerant of how editors save them."""
+"""Reading and writing config files, in which a bare word means what it means on the command line."""
 
-import io
-import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
+from omegaconf._utils import get_yaml_loader
 
+from sweep.config.values import refuse_thousands, word_value
 from sweep.errors import UsageError, one_line
+
+_TAGS = {int: "int", float: "float", bool: "bool", str: "str", type(None): "null"}
+
+
+class _Loader(get_yaml_loader()):  # type: ignore[misc]
+    def resolve(self, kind: type, value: Any, implicit: Any) -> Any:
+        """Choose a node's type. YAML's own rules would turn 1.10, no and 16:9 into 1.1, false and 969."""
+        if kind is yaml.ScalarNode and implicit[0] and value not in ("", "~", "<<"):
+            return f"tag:yaml.org,2002:{_TAGS[type(word_value(value))]}"
+        return super().resolve(kind, value, implicit)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        for key, value in node.value:
+            if isinstance(value, yaml.SequenceNode) and value.flow_style:
+                refuse_thousands(
+                    key.value, value.start_mark.buffer[value.start_mark.pointer : value.end_mark.pointer]
+                )
+        return super().construct_mapping(node, deep)
 
 
 class ConfigFolder(FileConfigSource):
+    """Hydra's source of config files, made tolerant of how editors save them."""
+
     @staticmethod
     def scheme() -> str:
         return "sweep"
@@ -21,17 +43,15 @@ class ConfigFolder(FileConfigSource):
         path = Path(self.path, self._normalize_file_name(config_path))
         try:
             text = path.read_text(encoding="utf-8-sig")  # a byte-order mark would hide the @package line
-            config = OmegaConf.load(io.StringIO(text))
+            config = OmegaConf.create(_parsed(text))
             header = self._get_header_dict(text)
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+        except RecursionError as error:
+            raise UsageError(f"{path} is nested too deeply; write flat lists") from error
         except (OSError, ValueError, yaml.YAMLError) as error:
-            cause = one_line(error).replace('in "<file>", ', "at ")
+            cause = one_line(error).replace('in "<unicode string>", ', "at ")
             raise UsageError(f"cannot read {path}: {cause}; save it as valid YAML in UTF-8") from error
-        for token in yaml.scan(text):
-            if isinstance(token, yaml.ScalarToken) and token.plain and re.fullmatch(r"0\d+", token.value):
-                raise UsageError(
-                    f"{path} has {token.value} at line {token.start_mark.line + 1}, which YAML may read as octal; "
-                    "drop the leading zero, and group thousands as 1_000"
-                )
         if config_path.startswith("experiment/"):
             if not config:
                 raise UsageError(f"the experiment {path} is empty; write KEY: VALUES lines in it")
@@ -41,3 +61,26 @@ class ConfigFolder(FileConfigSource):
                     f"{path} is a list; write KEY: VALUES lines, with several grids under `grids:`"
                 )
         return ConfigResult(provider=self.provider, path=self.full_path(), config=config, header=header)
+
+
+def _parsed(text: str) -> Any:
+    content = yaml.load(text, _Loader)
+    if not isinstance(content, dict | list | None):
+        raise ValueError("it has no KEY: VALUES line")
+    return content or {}
+
+
+def as_yaml(grids: Sequence[Mapping[str, Any]]) -> str:
+    """Write a run's grids as a config: what all share at the top, and the rest under `grids`."""
+    shared = {
+        key: value for key, value in grids[0].items() if all(grid.get(key, ()) == value for grid in grids)
+    }
+    own = [{key: value for key, value in grid.items() if key not in shared} for grid in grids]
+    config: dict[str, Any] = {}
+    for key, value in shared.items():
+        group, _, name = key.partition(".")
+        if name and group not in shared:
+            config.setdefault(group, {})[name] = value
+        else:
+            config[key] = value
+    return yaml.safe_dump(config | ({"grids": own} if any(own) else {}), sort_keys=False, allow_unicode=True)

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
-from sweep.config.union import Keys
+from sweep.config.values import Keys, listed, refuse_deep_nesting
 from sweep.errors import UsageError, one_line
 
-_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*(\w+)")
+_REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*([\w.]+)")
+_WORD = re.compile(r"[\w-]+")
 
 
 def is_interpolation(value: object) -> bool:
@@ -23,20 +24,30 @@ def has_interpolation(values: Sequence[Any]) -> bool:
 
 
 def referenced_keys(keys: Keys) -> Iterator[str]:
-    for values in filter(has_interpolation, keys.values()):
-        yield from (name for value in filter(is_interpolation, values) for name in _REFERENCE.findall(value))
+    return (name for text in _interpolations(keys) for name in _REFERENCE.findall(text))
+
+
+def _interpolations(keys: Keys) -> Iterator[str]:
+    for key, values in keys.items():
+        for text in filter(is_interpolation, () if isinstance(values, range) else values):
+            refuse_deep_nesting(key, text)
+            yield text
 
 
 class Interpolations:
-    """`varying` keys have a value only within a point; other lists are there to be referred to whole."""
+    """Resolves references to keys, but for the `hidden` ones.
 
-    def __init__(self, keys: Keys, varying: Sequence[str]) -> None:
+    `varying` keys have a value only within a point; other lists are there to be referred to whole.
+    """
+
+    def __init__(self, keys: Keys, varying: Sequence[str], hidden: Collection[str]) -> None:
+        self._hidden = hidden
         self._keys = keys
         self._varying = varying
         self._config: DictConfig | None = None
 
     def resolve_early(self, key: str) -> Sequence[Any]:
-        """The key's values, with the interpolations that do not depend on the point resolved."""
+        """Give the key's values, with the interpolations that do not depend on the point resolved."""
         values = self._keys[key]
         if not has_interpolation(values):
             return values
@@ -61,9 +72,14 @@ class Interpolations:
     def _built(self) -> DictConfig:
         if self._config is None:
             self._config = OmegaConf.create()
+            referenced = set(
+                _WORD.findall(" ".join(_interpolations(self._keys)))
+            )  # the rest may be long lists
             for key, values in self._keys.items():
-                value = MISSING if key in self._varying else values[0] if len(values) == 1 else list(values)
-                OmegaConf.update(self._config, key, value)
+                if key.partition(".")[0] in referenced and key not in self._hidden:
+                    is_one = len(values) == 1
+                    value = MISSING if key in self._varying else values[0] if is_one else listed(values)
+                    OmegaConf.update(self._config, key, value)
         return self._config
 
     def _resolve(self, key: str, text: str) -> Any:

@@ -14,6 +14,8 @@ from sweep.measure.stop import RULES
 from sweep.model.numbers import read_bool, read_float, read_seconds
 from sweep.model.point import Method
 
+DEFAULT_BUDGET = 100
+
 
 @dataclass(frozen=True)
 class ClusterSettings:
@@ -26,11 +28,20 @@ class ClusterSettings:
 
 
 @dataclass(frozen=True)
+class TuneSettings:
+    count: int | None  # of settings for each problem; with `seconds` None too, all of them
+    seconds: float | None
+    by: str | None  # None for the time
+    start_from: str | None
+
+
+@dataclass(frozen=True)
 class RunSettings:
     device: str
     out: str | None
     dry_run: bool
     cluster: ClusterSettings
+    tune: TuneSettings
 
 
 def _one_of(*words: str, optional: bool = False) -> Callable[[Any], Any]:
@@ -56,7 +67,6 @@ def _number(
 
 
 def _verify(typed: Any) -> Any:
-    # YAML reads a bare `off` as false.
     return _one_of("ends", "each", "off")({"false": "off", "true": "ends"}.get(str(typed).lower(), typed))
 
 
@@ -71,6 +81,19 @@ def _address(typed: Any) -> str:
             f"'{address}'{origin} is no Ray address; give local, inline, auto, HOST:PORT or ray://HOST:PORT"
         )
     return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
+
+
+def _budget(typed: Any) -> tuple[int | None, float | None]:
+    """Read a count of settings or a time. As in other times, 5m is five minutes."""
+    text = str(DEFAULT_BUDGET if typed is None else typed).strip()
+    if text.casefold() == "all":
+        return None, None
+    try:
+        if re.search(r"(m|(?i:s|min|h))$", text):
+            return None, _number(0, inclusive=False, as_float=read_seconds)(text)
+        return _whole(1)(text), None
+    except ValueError:
+        raise ValueError(f"'{text}' is no budget; give a count from 1, a time such as 2min, or all") from None
 
 
 _TEXT = Axis("", "text", optional=True).read
@@ -99,6 +122,15 @@ _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     **{f"stop.{name}": _whole(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")},
     **{f"stop.{name}": _number(0, as_float=read_seconds) for name in ("min_time", "max_time", "warmup_time")},
 }
+# These are not in the config, and read a null as their default; later_keys.py says why.
+LATER_READERS: dict[str, Callable[[Any], Any]] = {
+    "baseline.task": _TEXT,
+    "energy.time": lambda typed: _number(0, as_float=read_seconds)(0 if typed in (None, "off") else typed),
+    "tune.over": _TEXT,
+    "tune.budget": _budget,
+    "tune.by": _TEXT,
+    "tune.start_from": _TEXT,
+}
 READERS = {
     "task": Axis("", "text").read,
     "timer": _one_of(*TIMERS, optional=True),
@@ -106,6 +138,7 @@ READERS = {
     **RUN_READERS,
     **METHOD_READERS,
     **_STOP_READERS,
+    **LATER_READERS,
 }
 
 
@@ -118,7 +151,9 @@ def read_setting(key: str, typed: Any) -> Any:
 
 def run_settings(values: Mapping[str, Any]) -> RunSettings:
     cluster = {key.removeprefix("cluster."): values[key] for key in RUN_READERS if key.startswith("cluster.")}
-    return RunSettings(values["device"], values["out"], values["dry_run"], ClusterSettings(**cluster))
+    count, seconds = values["tune.budget"]
+    tune = TuneSettings(count, seconds, values["tune.by"], values["tune.start_from"])
+    return RunSettings(values["device"], values["out"], values["dry_run"], ClusterSettings(**cluster), tune)
 
 
 def make_method(values: Mapping[str, Any], typed: Sequence[str]) -> Method:
@@ -143,5 +178,7 @@ def make_method(values: Mapping[str, Any], typed: Sequence[str]) -> Method:
             f"stop.max_time={stop['max_time']:g} would cut that short; raise it to {needed_s:g} or more"
         )
     return Method(
-        {"name": name, **{key: stop[key] for key in fields}}, **{k: values[k] for k in METHOD_READERS}
+        {"name": name, **{key: stop[key] for key in fields}},
+        **{k: values[k] for k in METHOD_READERS},
+        energy_time=values["energy.time"],
     )

@@ -1,50 +1,59 @@
-"""One task's part of one grid: a product of values that can be counted before it is expanded."""
+"""One task's part of one grid: its keys, read and checked."""
 
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sweep.api.axes import REQUIRED, Axis
-from sweep.api.task import Task
+from sweep.api.task import TIMERS, Task
 from sweep.config.interpolation import Interpolations, has_interpolation, is_interpolation, referenced_keys
-from sweep.config.settings import METHOD_READERS, READERS, make_method, read_setting
-from sweep.config.union import Keys
+from sweep.config.settings import LATER_READERS, METHOD_READERS, READERS, make_method, read_setting
+from sweep.config.union import GridKeys
+from sweep.config.values import listed
 from sweep.errors import UsageError
 from sweep.model.point import Method, Value
+from sweep.space.baseline import BaselineRule
+from sweep.space.grid import Grid
+from sweep.space.product import MOST_POINTS, too_many_points
+from sweep.space.where import Where
+from sweep.taskfile.lookup import FoundTask
+
+AxesByName = Mapping[str, list[Axis]]  # each name's axis in every task of the run
 
 log = logging.getLogger(__name__)
 
 
 class TaskGrid:
-    def __init__(self, name: str, task: Task, keys: Keys, typed: Sequence[str]) -> None:
-        """`typed` are the keys from the command line, in its order; the last varies fastest, as in Hydra."""
+    def __init__(self, name: str, task: Task, grid: GridKeys, typed: Sequence[str]) -> None:
+        """Join a task's defaults to a grid's keys.
+
+        `typed` are the keys from the command line, in its order; the last varies fastest, as in Hydra.
+        """
+        keys, later = grid.keys, grid.later
         self.name = name
         self.task = task
         self._typed = typed
+        self._given = keys.keys()
+        self._later = later
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
-        for key in task.axes.keys() - self.keys.keys():
-            raise UsageError(f"the axis '{key}' of task {name} has no default; give it as {key}=VALUE")
-        referenced = set(referenced_keys(keys))
+        variables = {key for name in referenced_keys(keys) for key in (name, name.partition(".")[0])}
         order = dict.fromkeys([*(key for key in keys if key not in typed), *typed, *task.axes])
-        dimensions = [
-            key for key in order if key in (*task.axes, "timer") or (key in typed and key in referenced)
+        self._dimensions = [
+            key for key in order if key in (*task.axes, "timer") or (key in typed and key in variables)
         ]
         self._interpolations = Interpolations(
-            self.keys, [key for key in dimensions if len(self.keys[key]) > 1]
+            self.keys, [key for key in self._dimensions if len(self.keys.get(key, ())) > 1], hidden=later
         )
-        self._dimensions = {key: self._interpolations.resolve_early(key) for key in dimensions}
-        self._is_late = any(map(has_interpolation, self._dimensions.values()))
+        self._record: dict[str, Sequence[Any]] = {}
 
     def setting(self, key: str) -> list[Any]:
-        if key not in self.keys:
-            raise UsageError(f"the config lacks the key '{key}'; put `sweep` first in its defaults")
-        values = self._interpolations.resolve_early(key)
-        if not values or has_interpolation(values):
-            raise UsageError(f"{key} is empty or refers to a swept key; give it a value of its own")
-        return list(dict.fromkeys(read_setting(key, value) for value in values))
+        """Read the values of a key that is no axis."""
+        if key in LATER_READERS and key not in self._later:
+            return [read_setting(key, None)]
+        return list(dict.fromkeys(read_setting(key, value) for value in listed(self._settled(key))))
 
     def single_setting(self, key: str) -> Any:
         value, *others = self.setting(key)
@@ -52,61 +61,158 @@ class TaskGrid:
             raise UsageError(f"{key} cannot be swept; give one value")
         return value
 
-    def count(self) -> int:
-        lengths = [len(values) for values in self._dimensions.values()]
-        lengths += [len(self.keys[key]) for key in self._method_keys() if key in self.keys]
-        return math.prod(lengths) * int(self.single_setting("repeats"))
+    def grid(
+        self,
+        all_axes: AxesByName,
+        task_names: Sequence[str],
+        baseline: BaselineRule | None,
+        tuned: Sequence[str],
+    ) -> Grid:
+        """Read its values. The `tuned` axes get candidates, and the others are swept."""
+        swept = [key for key in self._dimensions if key not in tuned]
+        for key in (key for key in swept if key not in self.keys):
+            raise UsageError(f"the axis '{key}' of task {self.name} has no default; give it as {key}=VALUE")
+        self._refuse_references_to(tuned)
+        values = {key: self._interpolations.resolve_early(key) for key in swept}
+        derived = frozenset(key for key in swept if has_interpolation(values[key]))
+        columns = {key: self._read_all(key, values[key], all_axes) for key in swept}
+        candidates = {key: self._candidates(key, all_axes) for key in tuned}
+        self._record = values | candidates
+        return Grid(
+            self.name,
+            self.task.axes,
+            columns if all(candidates.values()) else {"timer": []},
+            derived,
+            self._derive,
+            self._constraints(all_axes, task_names),
+            self._methods(),
+            baseline,
+            candidates,
+            self._default(candidates),
+        )
 
-    def methods(self) -> list[Method]:
-        self.single_setting("timeout")
-        keys = self._method_keys()
-        settings = itertools.product(*(self.setting(key) for key in keys))
-        return [make_method(dict(zip(keys, values, strict=True)), self._typed) for values in settings]
-
-    def points(self, all_axes: Mapping[str, list[Axis]]) -> Iterator[tuple[dict[str, Value], str]]:
-        """The axes and the timer of each point. `all_axes` are those of every task in the run."""
-        columns = [self._read_all(key, values, all_axes) for key, values in self._dimensions.items()]
-        for values in itertools.product(*columns):
-            point = dict(zip(self._dimensions, values, strict=True))
-            if self._is_late:
-                point = {
-                    key: self._read(key, value)
-                    for key, value in self._interpolations.resolve_point(point).items()
-                }
-            yield {key: point[key] for key in self.task.axes}, point["timer"] or self.task.timer
+    def baseline(self, name: str, found: FoundTask, all_axes: AxesByName) -> BaselineRule | None:
+        """Read the `baseline.` keys. The baseline is of the task `found`, whose name in the plan is `name`."""
+        differing = [key.removeprefix("baseline.") for key in self._later if key.startswith("baseline.")]
+        axes = found.task.axes
+        values = {}
+        for axis in (axis for axis in differing if axis != "task"):
+            typed = self._settled(f"baseline.{axis}")
+            if len(typed) > 1:
+                raise UsageError(f"baseline.{axis} cannot be swept; give one value")
+            if axis not in axes or self._is_for_another_task(axes[axis], typed[0], all_axes):
+                log.warning("task %s has no %s=%s, and gets no baseline", self.name, axis, typed[0])
+                return None
+            try:
+                values[axis] = axes[axis].read(typed[0])
+            except ValueError as error:
+                raise UsageError(f"baseline.{axis} of task {found.task.name}: {error}") from error
+        file = {"task": spec} if (spec := self.single_setting("baseline.task")) else {}
+        label = " ".join(f"{key}={value}" for key, value in (file | dict(sorted(values.items()))).items())
+        return BaselineRule(name, axes, values, label, found.source_hash) if label else None
 
     def resolved(self) -> dict[str, Any]:
-        """Its settings and axes, for the run's record."""
-        settings = {
-            key: _compact(self.setting(key)) for key in self.keys if key in READERS and key != "timer"
-        }
-        return settings | {key: _compact(values) for key, values in self._dimensions.items()}
+        """Describe its settings and axes, for the run's record."""
+        keys = [key for key in self.keys if key in READERS and key not in (*LATER_READERS, "timer")]
+        settings = {key: self.setting(key) for key in keys} | {key: self._settled(key) for key in self._later}
+        return {key: _compact(values) for key, values in (settings | self._record).items()}
 
-    def _method_keys(self) -> list[str]:
+    def _settled(self, key: str) -> Sequence[Any]:
+        """Give the values of a key that must not depend on the point."""
+        if key not in self.keys:
+            raise UsageError(f"the config lacks the key '{key}'; put `sweep` first in its defaults")
+        values = self._interpolations.resolve_early(key)
+        if not values or has_interpolation(values):
+            raise UsageError(f"{key} is empty or refers to a swept key; give it a value of its own")
+        return values
+
+    def _methods(self) -> list[Method]:
+        self.single_setting("timeout")
+        self.single_setting("repeats")
         stop_keys = (key for key in self.keys if key.startswith("stop.") and key in READERS)
-        return list(dict.fromkeys([*METHOD_READERS, "stop.name", *stop_keys]))
+        keys = list(dict.fromkeys([*METHOD_READERS, "stop.name", *stop_keys, "energy.time"]))
+        if (count := math.prod(len(self.keys.get(key, [None])) for key in keys)) > MOST_POINTS:
+            raise too_many_points(count)
+        settings = itertools.product(*map(self.setting, keys))
+        return [make_method(dict(zip(keys, values, strict=True)), self._typed) for values in settings]
 
-    def _read_all(self, key: str, values: Sequence[Any], all_axes: Mapping[str, list[Axis]]) -> list[Any]:
-        """A choice that only another task of the run offers, such as an `impl`, is left to that task."""
+    def _constraints(self, all_axes: AxesByName, task_names: Sequence[str]) -> list[Where]:
+        own = {name: [axis] for name, axis in self.task.axes.items()}
+        for key, words in {"task": task_names, "timer": TIMERS}.items():
+            own[key] = [Axis(key, "text", choices={word: word for word in words})]
+        constraints = [Where(text, own, self.name) for text in self.task.where]
+        if text := self.single_setting("where"):
+            where = Where(
+                text, {name: own.get(name, []) + all_axes.get(name, []) for name in {**all_axes, **own}}
+            )
+            if where.names <= own.keys():  # a task that lacks one of its axes keeps all its points
+                constraints.append(where)
+        return constraints
+
+    def _candidates(self, key: str, all_axes: AxesByName) -> Sequence[Value]:
+        if key in self._given:
+            return self._read_all(key, self._settled(key), all_axes)
+        if values := self.task.tune.get(key) or self.task.axes[key].every_value:
+            return values
+        raise UsageError(f"task {self.name} has no candidates for {key}; give them, as in {key}=VALUE,VALUE")
+
+    def _default(self, candidates: Mapping[str, Sequence[Value]]) -> dict[str, Value] | None:
+        """Give the task's own setting of the tuning axes, unless the grid pins one or narrows it to others."""
+        default = {key: self.task.axes[key].default for key in candidates}
+        for key, value in default.items():
+            values = candidates[key]
+            is_narrowed = key in self._given and (key in self.task.tune or len(values) == 1)
+            is_among = (
+                (value is not None or not isinstance(values, range))
+                and value is not REQUIRED
+                and value in values
+            )
+            if value is REQUIRED or (is_narrowed and not is_among):
+                return None
+        return default
+
+    def _refuse_references_to(self, tuned: Sequence[str]) -> None:
+        for key, values in self.keys.items():
+            for name in set(referenced_keys({key: values})).intersection(tuned):
+                raise UsageError(f"{key} refers to {name}, which is tuned; give it a value of its own")
+
+    def _derive(self, values: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: self._read(key, value) for key, value in self._interpolations.resolve_point(values).items()
+        }
+
+    def _read_all(self, key: str, values: Sequence[Any], all_axes: AxesByName) -> Sequence[Any]:
+        """Read a key's values, leaving interpolations for each point to resolve."""
         if not values:
             raise UsageError(f"the grid is empty, as {key} has no value; give at least one")
-        read: dict[Any, None] = {}
-        for value in values:
+        axis = self.task.axes.get(key)
+        if axis and isinstance(values, range) and not axis.choices:
             try:
-                read[value if is_interpolation(value) else self._read(key, value)] = None
-            except UsageError:
-                is_choice = key in self.task.axes and self.task.axes[key].choices
-                if not (is_choice and any(_accepts(axis, value) for axis in all_axes[key])):
-                    raise
-        if not read:
+                return axis.read_all(values)
+            except ValueError as error:
+                raise UsageError(f"{key} of task {self.name}: {error}") from error
+        own = [
+            value
+            for value in listed(values)
+            if not (axis and self._is_for_another_task(axis, value, all_axes))
+        ]
+        if not own:
             log.warning(
                 "task %s has no %s=%s, and is left out there", self.name, key, ",".join(map(str, values))
             )
-        return list(read)
+        return list(
+            dict.fromkeys(value if is_interpolation(value) else self._read(key, value) for value in own)
+        )
+
+    def _is_for_another_task(self, axis: Axis, value: Any, all_axes: AxesByName) -> bool:
+        """Whether a value is a choice that only other tasks of the run offer, such as an `impl`."""
+        if not axis.choices or is_interpolation(value) or _accepts(axis, value):
+            return False
+        return any(_accepts(other, value) for other in all_axes.get(axis.name, ()))
 
     def _read(self, key: str, value: Any) -> Any:
         if key not in self.task.axes:
-            return read_setting(key, value) if key == "timer" else value
+            return (read_setting(key, value) or self.task.timer) if key == "timer" else value
         try:
             return self.task.axes[key].read(value)
         except ValueError as error:

@@ -4,43 +4,55 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sweep.config.later_keys import NAMESPACES, later_keys
 from sweep.config.sweeper import Composition
-from sweep.config.values import declared_values
+from sweep.config.values import Keys, declared_values, listed
 from sweep.errors import UsageError
 from sweep.measure.stop import RULES
 
-Keys = dict[str, Sequence[Any]]
-
 
 @dataclass(frozen=True)
-class Grid:
+class GridKeys:
     keys: Keys
     own: Sequence[str]  # those written in its entry under `grids`
+    later: Sequence[str]  # those under `baseline.`, `tune.` and `energy.` that are not the user's variables
+    replaced_where: str | None  # the file's, when the command line gives another
 
 
-def grids_of(composition: Composition) -> list[Grid]:
-    """The command line goes before a grid, and a grid before the rest of its file."""
+def grids_of(composition: Composition, command_line: Keys) -> list[GridKeys]:
+    """List a config's grids. The command line goes before a grid, and a grid before the rest of its file."""
     config = dict(composition.config)
     entries = config.pop("grids", [{}])
     is_well_formed = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
-    if "grids" in composition.typed or not (entries and is_well_formed):
+    if "grids" in command_line or not (entries and is_well_formed):
         raise UsageError(
             "grids is empty or no list; write one `- {KEY: VALUES}` for each grid, in an experiment"
         )
-    typed = _flattened(composition.typed)
+    typed = _flattened(command_line)
     picks = any("task" in entry for entry in entries)
-    replaced = typed.keys() - ({"task"} if picks else set())
+    replaced = typed.keys() - {"where", *NAMESPACES, *["task"] * picks}
     shared = _declared({key: value for key, value in config.items() if key not in replaced})
-    grids = [Grid(shared | own, list(own)) for own in map(_declared, entries)]
+    owns = [_declared(entry) for entry in entries]
+    files = [shared | own for own in owns]
     if composition.rule_was_typed:
-        grids = [Grid(_without_other_rules(grid.keys), grid.own) for grid in grids]
-    if picks and (picked := _picked(grids, typed.get("task", ()))):
-        return [Grid(grid.keys | typed | {"task": names}, grid.own) for grid, names in picked]
-    return [Grid(grid.keys | typed, grid.own) for grid in grids]
+        files = [_without_other_rules(keys) for keys in files]
+    picked = _picked(files, typed.get("task", ())) if picks else None
+    return [
+        _grid_keys(keys, list(own), typed | ({"task": picked[index]} if picked else {}))
+        for index, (keys, own) in enumerate(zip(files, owns, strict=True))
+        if not picked or picked[index]
+    ]
+
+
+def _grid_keys(declared: Keys, own: Sequence[str], typed: Keys) -> GridKeys:
+    keys = declared | typed
+    where = next(iter(declared.get("where", ())), None)
+    is_replaced = where and not any(str(where) in str(text) for text in keys["where"])
+    return GridKeys(keys, own, later_keys(keys, declared), where if is_replaced else None)
 
 
 def _flattened(typed: Keys) -> Keys:
-    """`cluster={workers:2}` is `cluster.workers=2`."""
+    """Turn `cluster={workers:2}` into `cluster.workers=2`."""
     keys: Keys = {}
     for key, values in typed.items():
         if isinstance(values, range) or not any(isinstance(value, dict) for value in values):
@@ -52,20 +64,17 @@ def _flattened(typed: Keys) -> Keys:
     return keys
 
 
-def _picked(grids: Sequence[Grid], typed: Sequence[Any]) -> list[tuple[Grid, Sequence[Any]]]:
-    """Where grids name their tasks, `task=` picks among them rather than running each on every task."""
-    asked = {str(name).casefold() for name in typed}
-    named = {str(name).casefold() for grid in grids for name in grid.keys.get("task", ())}
+def _picked(grids: Sequence[Keys], typed: Sequence[Any]) -> list[list[Any]] | None:
+    """Find each grid's tasks among the typed ones, or None if one is typed that no grid names."""
+    asked = {str(name).casefold() for name in listed(typed)}
+    named = {str(name).casefold() for keys in grids for name in keys.get("task", ())}
     if not asked or not asked <= named:
-        return []
-    names = (
-        [name for name in grid.keys.get("task", typed) if str(name).casefold() in asked] for grid in grids
-    )
-    return [(grid, of_grid) for grid, of_grid in zip(grids, names, strict=True) if of_grid]
+        return None
+    return [[name for name in keys.get("task", typed) if str(name).casefold() in asked] for keys in grids]
 
 
 def _without_other_rules(keys: Keys) -> Keys:
-    """An experiment's settings for its own stop rule do not stand in the way of another rule."""
+    """Drop an experiment's settings for its own stop rule, which would stand in the way of another rule."""
     chosen = RULES.get(str(keys["stop.name"][0])) if "stop.name" in keys else None
     foreign = {f"stop.{field}" for rule in RULES.values() for field in rule.__dataclass_fields__}
     foreign -= {f"stop.{field}" for field in chosen.__dataclass_fields__} if chosen else foreign

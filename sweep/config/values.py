@@ -1,6 +1,7 @@
-"""The right-hand side of an override: from what people type to Hydra's grammar, and from that to values."""
+"""The right-hand side of an override, or a value in a config file: from what people type to a list of values."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -13,14 +14,82 @@ from hydra.errors import HydraException
 
 from sweep.errors import UsageError, one_line
 from sweep.model.numbers import read_number
+from sweep.space.product import MOST_POINTS, too_many_points
 
-MOST_POINTS = 1_000_000
-FREE_TEXT_KEYS = ("out", "where")
+Keys = dict[str, Sequence[Any]]
 
+FREE_TEXT_KEYS = ("out", "where", "tune.start_from")
+
+_DEEPEST_NESTING = 30
 _RANGE_CALL = re.compile(r"\b(range|geom)\(([^()=]*)\)")
 _GRAMMAR = re.compile(r"""^\s*(\w+\(.*\)|\[.*\]|\{.*\})\s*$|\$\{|\\|(^|,)\s*(['"]).*\3\s*(,|$)""")
-_BARE = re.compile(r"-?(0|[1-9]\d{0,17})|(?!(?i:nan|inf|true|false)$)[A-Za-z_]\w*|true|false", re.ASCII)
+_QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
+_SIMPLE_ITEM = rf"""{_QUOTED}|(?:range|geom)\([^()=]*\)|(?:\$\{{[\w.]+\}}|[^,'"\\()\[\]{{}}$])++"""
+_SIMPLE_LIST = re.compile(rf"\s*+(?:{_SIMPLE_ITEM})\s*+(?:,\s*+(?:{_SIMPLE_ITEM})?+\s*+)*+")
 _THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?![\w.])")
+
+
+def typed_values(key: str, text: str) -> Sequence[Any]:
+    """Read what follows `KEY=`. A lone range of whole numbers stays a range, to be counted unexpanded.
+
+    Hydra's parser gets only what needs it, as it is slow on long lists and reads the label 1.10 as 1.1.
+    """
+    text = text.strip()
+    if key in FREE_TEXT_KEYS:
+        return [
+            text[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", text) else None if text == "null" else text
+        ]
+    refuse_thousands(key, text)
+    unbracketed = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    if _SIMPLE_LIST.fullmatch(unbracketed):
+        items = filter(None, map(str.strip, re.findall(rf"\s*({_SIMPLE_ITEM})", unbracketed)))
+        return _joined([_item_values(key, item) for item in items])
+    spelled = _RANGE_CALL.sub(lambda call: ",".join(map(str, listed(_range(key, call[1], call[2])))), text)
+    if _GRAMMAR.search(spelled):
+        return override_values(parse_override(f"{key}={spelled}"))
+    return [word_value(word.strip()) for word in spelled.split(",") if word.strip()] or [text]
+
+
+def declared_values(key: str, value: Any) -> Sequence[Any]:
+    """Read a value of a config file, where a list or a string in the override grammar gives several."""
+    if isinstance(value, list):
+        return _joined([_declared_item(key, item) for item in value])
+    is_grammar = isinstance(value, str) and "${" not in value and re.search("[,(]", value)
+    return typed_values(key, value) if is_grammar and key not in FREE_TEXT_KEYS else [value]
+
+
+def word_value(word: str) -> Any:
+    """Read a bare word. Whatever would not print as it was typed stays text, for its axis to read."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word):
+        return int(word)
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+", word) and repr(float(word)) == word:
+        return float(word)
+    return None if word.casefold() == "null" else {"true": True, "false": False}.get(word, word)
+
+
+def listed(values: Sequence[Any]) -> list[Any]:
+    if len(values) > MOST_POINTS:
+        raise too_many_points(len(values))
+    return list(values)
+
+
+def refuse_thousands(key: str, text: str) -> None:
+    if _THOUSANDS.search(text) and not re.search("['\"]", text):
+        example = text.replace(",", "_") if re.fullmatch(r"\d+(,\d{3})+", text) else "1_000_000 for a million"
+        raise UsageError(
+            f"{key}={text} would be split at each comma into points of their own; write {example}"
+        )
+
+
+def refuse_deep_nesting(key: str, text: str) -> None:
+    """Refuse brackets that would exhaust the stack of Hydra's or OmegaConf's parser."""
+    depths = itertools.accumulate(1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
+    if max(depths, default=0) > _DEEPEST_NESTING:
+        raise UsageError(f"{key} has brackets nested over {_DEEPEST_NESTING} deep; write a flat list")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 @functools.cache
@@ -28,28 +97,8 @@ def _parser() -> OverridesParser:
     return OverridesParser.create()
 
 
-def to_grammar(key: str, text: str) -> str:
-    text = text.strip()
-    if key in FREE_TEXT_KEYS:
-        is_quoted = re.fullmatch(r"""'[^']*'|"[^"]*\"""", text)
-        return text if is_quoted or text == "null" else _quoted(text)
-    if _THOUSANDS.search(text) and not re.search("['\"]", text):
-        example = text.replace(",", "_") if re.fullmatch(r"\d+(,\d{3})+", text) else "1_000_000 for a million"
-        raise UsageError(
-            f"{key}={text} would be split at each comma into points of their own; write {example}"
-        )
-    is_alone = bool(re.fullmatch(r"(\w+\()*range\([^()]*\)[^(]*\)|range\([^()]*\)", text))
-    text = _RANGE_CALL.sub(lambda call: _range(key, call[1], call[2], is_alone), text)
-    if _GRAMMAR.search(text):
-        return text
-    # Quoted, a word reaches its axis as typed: Hydra would round 1e18, and turn the label 1.10 into 1.1.
-    words = [word.strip() for word in text.split(",") if word.strip()] or [text]
-    return ",".join(
-        word if _BARE.fullmatch(word) or _is_plain_float(word) else _quoted(word) for word in words
-    )
-
-
 def parse_override(line: str) -> Override:
+    refuse_deep_nesting(line.partition("=")[0], line)
     try:
         return _parser().parse_overrides([line])[0]
     except HydraException as error:
@@ -58,75 +107,69 @@ def parse_override(line: str) -> Override:
 
 
 def override_values(override: Override) -> Sequence[Any]:
-    """A range stays a range, so that it can be counted without being expanded."""
-    value = override.value()
-    if isinstance(value, RangeSweep):
-        assert value.start is not None
-        assert value.stop is not None
-        if not value.step:
-            raise UsageError(f"{override.key_or_group} has a range with a step of 0; give another step")
-        count = math.ceil((value.stop - value.start) / value.step)
-        if count > MOST_POINTS:
-            raise too_many_points(count)
-        span = value.range()
-        return span if isinstance(span, range) else list(span)
+    key, value = override.key_or_group, override.value()
+    if isinstance(value, RangeSweep):  # written with names, as in range(1,stop=9)
+        return _range(key, "range", f"{value.start},{value.stop},{value.step}")
     if override.is_interval_sweep():
-        raise UsageError(
-            f"{override.key_or_group} is an interval, which has no points; use range() or geom()"
-        )
+        raise UsageError(f"{key} is an interval, which has no points; use range() or geom()")
     if override.is_sweep_override():
         return [item.text if isinstance(item, QuotedString) else item for item in override.sweep_iterator()]
     return value if isinstance(value, list) else [value]
 
 
-def declared_values(key: str, value: Any) -> Sequence[Any]:
-    """In a config file, a list or a string in the override grammar gives several values."""
-    if isinstance(value, list):
-        spans = (declared_values(key, item) if _RANGE_CALL.fullmatch(str(item)) else [item] for item in value)
-        return [item for span in spans for item in span]
-    if (
-        isinstance(value, str)
-        and key not in FREE_TEXT_KEYS
-        and "${" not in value
-        and re.search("[,(]", value)
-    ):
-        return override_values(parse_override(f"{key}={to_grammar(key, value)}"))
-    return [value]
+def _item_values(key: str, item: str) -> Sequence[Any]:
+    if call := _RANGE_CALL.fullmatch(item):
+        return _range(key, call[1], call[2])
+    return [item[1:-1] if item[0] in "'\"" else word_value(item)]
 
 
-def too_many_points(count: int) -> UsageError:
-    return UsageError(f"the grid has {count:,} points, over the limit of {MOST_POINTS:,}; sweep fewer values")
+def _declared_item(key: str, item: Any) -> Sequence[Any]:
+    return _item_values(key, item) if isinstance(item, str) and _RANGE_CALL.fullmatch(item) else [item]
 
 
-def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _joined(spans: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    if len(spans) == 1:
+        return spans[0]
+    if (count := sum(map(len, spans))) > MOST_POINTS:
+        raise too_many_points(count)
+    return [value for span in spans for value in span]
 
 
-def _is_plain_float(word: str) -> bool:
-    return bool(re.fullmatch(r"-?\d+\.\d+", word)) and repr(float(word)) == word
-
-
-def _range(key: str, function: str, arguments: str, is_alone: bool) -> str:
-    """Hydra has no geom(), and takes a range() only as the whole value, so the rest are spelled out."""
+def _range(key: str, function: str, arguments: str) -> Sequence[Any]:
+    """Expand range() or geom() in exact arithmetic, so that steps of 0.1 reach 0.3."""
     try:
         numbers = [read_number(argument) for argument in arguments.split(",")]
+        if max(map(abs, numbers)) > 1e300:
+            raise ValueError("a number is too large; stay below 1e300")
+        return _arithmetic(numbers) if function == "range" else _geometric(numbers)
+    except UsageError:
+        raise
     except ValueError as error:
         raise UsageError(f"{key}={function}({arguments}): {error}") from error
-    if function == "range":
-        call = f"range({','.join(map(_spelled, numbers))})"
-        return call if is_alone else ",".join(map(str, override_values(parse_override(f"{key}={call}"))))
+
+
+def _arithmetic(numbers: Sequence[Fraction]) -> Sequence[Any]:
+    if len(numbers) > 3:
+        raise ValueError("it has too many arguments; write range(FIRST,END,STEP)")
+    first, end, step = [*[Fraction(0)] * (len(numbers) == 1), *numbers, Fraction(1)][:3]
+    if not step:
+        raise ValueError("it has a step of 0; give another step")
+    count = max(math.ceil((end - first) / step), 0)
+    is_whole = first.denominator == step.denominator == 1
+    if count > (2**62 if is_whole else MOST_POINTS):
+        raise ValueError(f"its values are over the limit of {MOST_POINTS:,}; sweep fewer")
+    if is_whole and end.denominator == 1:
+        return range(int(first), int(end), int(step))
+    return [float(first + step * index) for index in listed(range(count))]
+
+
+def _geometric(numbers: Sequence[Fraction]) -> Sequence[Any]:
     first, last, factor = [*numbers, Fraction(2), Fraction(2)][:3]
-    if len(numbers) not in (2, 3) or not (0 < first <= last < 1e300 and 1 + 1e-9 < factor < 1e300):
-        raise UsageError(
-            f"{key}=geom({arguments}) has no points; write geom(FIRST,LAST,FACTOR), rising from above 0"
-        )
+    if len(numbers) not in (2, 3) or not (1e-300 < first <= last and factor > 1 + 1e-9):
+        raise ValueError("it has no points; write geom(FIRST,LAST,FACTOR), rising from above 0")
     count = math.floor((math.log(last) - math.log(first)) / math.log(factor) + 1e-9) + 1
     if count > 10_000:
-        raise UsageError(f"{key}=geom({arguments}) has {count:,} values; use a larger factor")
-    steps = (first * factor**power for power in range(count))
+        raise ValueError(f"it has {count:,} values; use a larger factor")
     is_whole = first.denominator == last.denominator == 1
-    return ",".join(dict.fromkeys(_spelled(Fraction(round(step)) if is_whole else step) for step in steps))
-
-
-def _spelled(number: Fraction | int) -> str:
-    return str(int(number) if number.denominator == 1 else float(number))
+    steps = (first * factor**power for power in range(count))
+    return list(dict.fromkeys(round(s) if is_whole or s.denominator == 1 else float(s) for s in steps))

@@ -1,5 +1,6 @@
-"""Numbers as people type them: 1e6, 1_000_000, 2**20, 64KiB, 1M."""
+"""Numbers as people type them: 1e6, 1_000_000, 2**20, 64KiB, 1M, and shapes of them."""
 
+import functools
 import re
 from fractions import Fraction
 
@@ -11,7 +12,7 @@ _NUMBER = re.compile(
 
 
 def read_number(value: object) -> Fraction:
-    """The exact value. K, M, G and T are powers of 1000; Ki, Mi, Gi and Ti of 1024."""
+    """Read a number exactly. K, M, G and T are powers of 1000; Ki, Mi, Gi and Ti of 1024."""
     if isinstance(value, int) and not isinstance(value, bool):
         return Fraction(value)
     text = str(value).strip()
@@ -45,12 +46,29 @@ def read_float(value: object) -> float:
 
 
 def read_seconds(value: object) -> float:
-    """With a unit of time or none: here 5m is five minutes, not five million."""
+    """Read a time, with a unit or none. Here 5m is five minutes, not five million."""
     units = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
     match = re.fullmatch(r"([-+.\d_e]+)\s*([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in units:
         raise ValueError(f"'{value}' is not a time; write seconds, or as 500ms, 2s, 5min or 1h")
     return read_float(match[1]) * units[match[2]]
+
+
+def read_shape(value: object) -> str:
+    """Read sizes, in a tuple or joined by x, as the text that results hold. Here 0x10 is 0 by 10."""
+    words = value if isinstance(value, list | tuple) else re.split("[xX\N{MULTIPLICATION SIGN}]", str(value))
+    try:
+        sizes = [read_whole(word) for word in words]
+    except ValueError:
+        sizes = []
+    if not sizes or min(sizes) < 0:
+        raise ValueError(f"'{value}' is not a shape; join whole sizes with x, as in 4096x4096 or 4Kix128")
+    return "x".join(map(str, sizes))
+
+
+@functools.lru_cache(4096)
+def shape_sizes(stored: str) -> tuple[int, ...]:
+    return tuple(map(int, stored.split("x")))
 
 
 def read_bool(value: object) -> bool:

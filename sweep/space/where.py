@@ -1,152 +1,146 @@
-"""`where`: an expression over axes, walked as a syntax tree and never given to eval."""
+"""A constraint: an expression over axes, walked as a syntax tree and never given to eval."""
 
 import ast
-import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from sweep.api.axes import Axis
 from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_number
+from sweep.space.terms import OPERATIONS, Term, Values, applied, axis_term, constant
 
-Values = Mapping[str, Any]
-Evaluate = Callable[[Values], Any]
-
-_STRING_OR_SIZE = re.compile(r"""('[^']*'|"[^"]*")|\b(\d[\d_.]*[kmgt]i?b?)\b""", re.IGNORECASE)
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
-
-
-def _bounded(function: Callable[[Any, Any], Any], most_right: float = 1e300) -> Callable[[Any, Any], Any]:
-    """Numbers only, and of a size that is quick to compute with."""
-
-    def apply(left: Any, right: Any) -> Any:
-        if abs(left) > 1e300 or abs(right) > most_right:
-            raise OverflowError("a number is too large")
-        return function(left, right)
-
-    return apply
-
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: _bounded(operator.add),
-    ast.Sub: _bounded(operator.sub),
-    ast.Mult: _bounded(operator.mul),
-    ast.Div: _bounded(operator.truediv),
-    ast.FloorDiv: _bounded(operator.floordiv),
-    ast.Mod: _bounded(operator.mod),
-    ast.Pow: _bounded(operator.pow, 1024),
-    ast.LShift: _bounded(operator.lshift, 1024),
-    ast.RShift: _bounded(operator.rshift),
-    ast.Not: operator.not_,
-    ast.USub: operator.neg,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.In: lambda item, *among: item in among,
-    ast.NotIn: lambda item, *among: item not in among,
-}
+_SIZE = r"\d[\d_.]*(?:[kmgt]i?b?)?"
+# Sizes such as 1Ki and shapes such as 64x64 are not Python, so they are put in quotes to be parsed.
+_STRING_OR_WORD = re.compile(
+    rf"""('[^']*'|"[^"]*")|\b((?:{_SIZE}x)+{_SIZE}|\d[\d_.]*[kmgt]i?b?|(?<![.+-])0\d+(?!\.))\b""",
+    re.IGNORECASE,
+)
+_NAMED_CONSTANTS = {"true": True, "false": False, "null": None}
+_EQUALITIES = (ast.Eq, ast.NotEq, ast.In, ast.NotIn)
 
 
 class Where:
-    def __init__(self, text: str, axes: Mapping[str, list[Axis]]) -> None:
-        """`axes` has, for each name, that axis of every task in the grid."""
-        self._text = text
+    def __init__(self, text: str, axes: Mapping[str, Sequence[Axis]], task: str | None = None) -> None:
+        """Parse the `where` key, or a constraint that `task` declares.
+
+        Each name in `axes` has the axis of the task at hand first, then its namesakes in other tasks.
+        """
+        self.task = task
+        self.title = f"the constraint '{text}' of task {task}" if task else f"where={text}"
         self._axes = axes
-        self._names: set[str] = set()
+        python = _STRING_OR_WORD.sub(lambda match: match[1] or f"'{match[2]}'", text)
+        self._source = python.replace("&&", " and ").replace("||", " or ").strip()
         try:
-            python = _STRING_OR_SIZE.sub(lambda match: match[1] or str(int(read_number(match[2]))), text)
-            tree = ast.parse(python.replace("&&", " and ").replace("||", " or ").strip(), mode="eval")
-            self._evaluate = self._condition(tree.body)
+            self._term = self._condition(ast.parse(self._source, mode="eval").body)
         except UsageError:
             raise
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise self._mistake(
                 "it is no expression; write it like teams*threads<=n and dtype==uint"
             ) from error
+        self.names = self._term.names
+        self.conditions = self._term.conjuncts()
 
     def keeps(self, values: Values) -> bool:
-        """A task that lacks an axis of the expression keeps all its points."""
-        if not self._names <= values.keys():
-            return True
         try:
-            return bool(self._evaluate(values))
-        except (ArithmeticError, TypeError, ValueError) as error:
-            at = " ".join(f"{name}={values[name]}" for name in sorted(self._names))
+            return bool(self._term.evaluate(values))
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+            at = " ".join(f"{name}={values[name]}" for name in sorted(self.names))
             raise self._mistake(f"{error}, at {at}; guard that part with `and` or `or`") from error
 
     def _mistake(self, message: str) -> UsageError:
-        return UsageError(f"where={self._text}: {message}")
+        return UsageError(f"{self.title}: {message}")
 
-    def _condition(self, node: ast.expr) -> Evaluate:
-        """In `n == 1 or 2` and `n > 1, n < 4`, Python would find something that is always true."""
+    def _condition(self, node: ast.expr) -> Term:
+        """Compile what must be true or false. Python would find `n == 1 or 2` and `n > 1, n < 4` always true."""
         if isinstance(node, ast.Constant | ast.Tuple):
             remedy = "join comparisons with `and` or `or`, or write n in (1, 2)"
             raise self._mistake(f"{ast.unparse(node)} is no condition; {remedy}")
         return self._compile(node)
 
-    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr, words_of: str | None) -> Evaluate:
-        if not isinstance(op, ast.In | ast.NotIn):
-            return self._call(_OPERATORS[type(op)], [left, right], words_of)
-        members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
-        return self._call(_OPERATORS[type(op)], [left, *members], words_of)
-
-    def _compile(self, node: ast.expr, words_of: str | None = None) -> Evaluate:
-        """`words_of` is the text axis that `node` is compared with. It reads words, quoted or bare."""
+    def _compile(self, node: ast.expr) -> Term:
         match node:
             case ast.Name(name) if name in self._axes:
-                self._names.add(name)
-                return operator.itemgetter(name)
-            case ast.Name(word) | ast.Constant(word) if words_of:
-                value = self._word(words_of, word)
-                return lambda _: value
-            case ast.Name("true" | "false" | "null" as word):
-                return lambda _: {"true": True, "false": False, "null": None}[word]
+                return axis_term(name)
+            case ast.Name(word) if word in _NAMED_CONSTANTS:
+                return constant(_NAMED_CONSTANTS[word])
             case ast.Name(name):
                 raise self._mistake(f"'{name}' is no axis; {suggest(name, self._axes)}")
-            case ast.Constant(constant):
-                return lambda _: constant
+            case ast.Constant(str(word)):
+                try:
+                    number = read_number(word)
+                except ValueError as error:
+                    raise self._mistake(str(error)) from error
+                return constant(int(number) if number.denominator == 1 else float(number))
+            case ast.Constant(int() | float() | None as value):
+                return constant(value)
             case ast.BoolOp(op, operands):
-                parts = [self._condition(operand) for operand in operands]
-                join = all if isinstance(op, ast.And) else any
-                return lambda values: join(part(values) for part in parts)
-            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-                return self._call(_OPERATORS[type(op)], [operand])
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return self._call(_OPERATORS[type(op)], [left, right])
-            case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
-                return self._call(_FUNCTIONS[name], arguments)
-            case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
-                operands = [left, *rights]
-                words_of = next(filter(self._is_text_axis, (getattr(o, "id", "") for o in operands)), None)
-                parts = [
-                    self._comparison(first, op, second, words_of)
-                    for first, op, second in zip(operands, ops, rights, strict=False)
-                ]
-                return lambda values: all(part(values) for part in parts)
+                return applied(type(op), *map(self._condition, operands))
+            case ast.UnaryOp(op, operand) if type(op) in OPERATIONS:
+                return applied(type(op), self._compile(operand))
+            case ast.BinOp(left, op, right) if type(op) in OPERATIONS:
+                return applied(type(op), self._compile(left), self._compile(right))
+            case ast.Subscript(shape, index) if self._is_shape(shape):
+                return applied("index", applied("sizes", self._compile(shape)), self._compile(index))
+            case ast.Call(ast.Name("min" | "max" | "len" as name), [shape], []) if self._is_shape(shape):
+                return applied(name, applied("sizes", self._compile(shape)))
+            case ast.Call(ast.Name("min" | "max" | "abs" as name), [_, *_] as arguments, []):
+                return applied(name, *map(self._compile, arguments))
+            case ast.Compare(left, ops, rights) if not any(isinstance(op, ast.Is | ast.IsNot) for op in ops):
+                return applied(ast.And, *map(self._comparison, [left, *rights], ops, rights))
         raise self._mistake(
             f"'{ast.unparse(node)}' is not allowed; use axes, numbers, arithmetic, comparisons, and, or"
         )
 
-    def _call(
-        self, function: Callable[..., Any], nodes: list[ast.expr], words_of: str | None = None
-    ) -> Evaluate:
-        parts = [self._compile(node, words_of) for node in nodes]
-        return lambda values: function(*(part(values) for part in parts))
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
+        if not isinstance(op, _EQUALITIES) and (self._is_shape(left) or self._is_shape(right)):
+            raise self._mistake("shapes have no order; compare one size, as in shape[0] < 64")
+        if not isinstance(op, ast.In | ast.NotIn):
+            return applied(type(op), self._operand(left, right), self._operand(right, left))
+        members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
+        join, test = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
+        return applied(join, *(self._comparison(left, test, member) for member in members))
 
-    def _is_text_axis(self, name: str) -> bool:
-        return all(axis.kind == "text" for axis in self._axes.get(name, [])) and name in self._axes
+    def _operand(self, node: ast.expr, other: ast.expr) -> Term:
+        """Compile one side of a comparison. A word is read as the axis on the other side would read it."""
+        facing, own = self._axis(other), self._axis(node)
+        if facing and facing.kind == "text":
+            if own and own.kind == "text":
+                return axis_term(own.name)
+            if not own and (word := self._word(node, facing)) is not NotImplemented:
+                return self._value_of(facing.name, word)
+            raise self._mistake(
+                f"{facing.name} is text, and {ast.unparse(node)} is not; compare {facing.name} with a word"
+            )
+        if facing and isinstance(node, ast.Constant) and isinstance(node.value, str):
+            with suppress(UsageError):
+                return self._compile(node)
+            return self._value_of(facing.name, node.value)
+        return self._compile(node)
 
-    def _word(self, name: str, word: object) -> object:
-        first, *others = self._axes[name]
-        for axis in others:
-            with suppress(ValueError):
-                return axis.read(word)
-        try:
-            return first.read(word)
-        except ValueError as error:
-            raise self._mistake(f"{name}: {error}") from error
+    def _word(self, node: ast.expr, axis: Axis) -> object:
+        """Give a constant as it was typed, so that 1.10 stays apart from 1.1, or else NotImplemented."""
+        match node:
+            case ast.Constant(str() | bool() | None as word) | ast.Name(word):
+                return word
+            case ast.Constant() | ast.UnaryOp(ast.USub(), ast.Constant()):
+                return ast.get_source_segment(self._source, node)
+            case ast.Tuple(sizes) | ast.List(sizes) if axis.is_shape:
+                return [self._word(size, axis) for size in sizes]
+        return NotImplemented
+
+    def _value_of(self, name: str, word: object) -> Term:
+        errors = []
+        for axis in self._axes[name]:
+            try:
+                return constant(axis.read(word))
+            except ValueError as error:
+                errors.append(error)
+        raise self._mistake(f"{name}: {errors[0]}") from errors[0]
+
+    def _axis(self, node: ast.expr) -> Axis | None:
+        return self._axes[node.id][0] if isinstance(node, ast.Name) and node.id in self._axes else None
+
+    def _is_shape(self, node: ast.expr) -> bool:
+        return bool((axis := self._axis(node)) and axis.is_shape)

@@ -1,0 +1,90 @@
+"""The tasks that a run's keys name, each loaded once and given a name of its own."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sweep.api.axes import Axis
+from sweep.config.interpolation import Interpolations
+from sweep.config.settings import read_setting
+from sweep.config.union import GridKeys
+from sweep.config.values import listed
+from sweep.errors import UsageError
+from sweep.taskfile.lookup import FoundTask, find_task
+
+
+class NamedTasks:
+    def __init__(self, grids: Sequence[GridKeys], folders: Sequence[Path], only: FoundTask | None) -> None:
+        """Load each grid's tasks, unless `only` replaces them all. Two tasks of one name go by their specs."""
+        self._folders = folders
+        self._only = only
+        self._baseline_names: dict[str, str] = {}  # by spec
+        self.baselines: dict[str, FoundTask] = {}
+        specs = dict.fromkeys(spec for grid in grids for spec in self._specs(grid))
+        found = {spec: only or find_task(spec, folders) for spec in specs}
+        first_spec: dict[str, dict[tuple[str, str], str]] = {}  # by name, then by origin
+        for spec, task in found.items():
+            first_spec.setdefault(task.task.name, {}).setdefault(_origin(task), spec)
+        self._names = {
+            spec: task.task.name
+            if len(namesakes := first_spec[task.task.name]) == 1
+            else namesakes[_origin(task)]
+            for spec, task in found.items()
+        }
+        self.measured = {self._names[spec]: task for spec, task in found.items()}
+
+    def names_in(self, grid: GridKeys) -> list[str]:
+        return list(dict.fromkeys(self._names[spec] for spec in self._specs(grid)))
+
+    def baseline(self, spec: str | None, measured: str) -> tuple[str, FoundTask]:
+        """Find the name and the task of a baseline: what `baseline.task` names, or else the measured task."""
+        if spec is None:
+            return measured, self.measured[measured]
+        name = self._baseline_name(spec)
+        return name, self.baselines[name]
+
+    def baseline_axes(self, grid: GridKeys) -> list[str]:
+        """List the axes that a grid's `baseline.AXIS` may name."""
+        tasks = self.measured
+        if "baseline.task" in grid.later:
+            specs = filter(None, _values(grid, "baseline.task"))
+            tasks = {name: self.baselines[name] for name in map(self._baseline_name, specs)} or tasks
+        return list(axes_by_name(tasks))
+
+    def _baseline_name(self, spec: str) -> str:
+        if spec not in self._baseline_names:
+            try:
+                found = find_task(spec, self._folders)
+            except UsageError as error:
+                raise UsageError(f"baseline.task: {error}") from error
+            # No function's name and no spec ends like this. The spelling of the path must not stop a resume.
+            name = f"{found.task.name} (baseline)"
+            while name in self.baselines and _origin(self.baselines[name]) != _origin(found):
+                name += "'"
+            self._baseline_names[spec], self.baselines[name] = name, found
+        return self._baseline_names[spec]
+
+    def _specs(self, grid: GridKeys) -> list[str]:
+        if self._only:
+            return [self._only.task.name]
+        if not grid.keys.get("task"):
+            raise UsageError(
+                "no task is named; give task=NAME, or put `sweep` first in the config's defaults"
+            )
+        return _values(grid, "task")
+
+
+def axes_by_name(tasks: Mapping[str, FoundTask]) -> dict[str, list[Axis]]:
+    axes: dict[str, list[Axis]] = {}
+    for found in tasks.values():
+        for name, axis in found.task.axes.items():
+            axes.setdefault(name, []).append(axis)
+    return axes
+
+
+def _values(grid: GridKeys, key: str) -> list[str]:
+    specs = Interpolations(grid.keys, [], hidden=grid.later).resolve_early(key)
+    return [read_setting(key, spec) for spec in listed(specs)]
+
+
+def _origin(found: FoundTask) -> tuple[str, str]:
+    return found.bundle["entry"], found.bundle["attribute"]
