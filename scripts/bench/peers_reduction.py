@@ -1,19 +1,46 @@
-"""The reduction kernels beside CuPy's CUB reductions, PyTorch and cuBLAS."""
+"""The reduction kernels beside CuPy's CUB reductions, PyTorch and cuBLAS, and beside an empty launch.
 
+peers.py runs the sections. Run alone, this file does `any_teams`, or with --quick a part of it.
+"""
+
+import argparse
 import dataclasses
-from typing import Any
+import itertools
+import multiprocessing
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, get_args
 
 import numpy as np
 import yaml
 
+from card import ROOT, Card, stop_rule  # first, as it puts the rest on the path
+
+# isort: split
 import reduction
 import sweep
-from card import ROOT, Card
+from reduction_shape import choose_shape
 from sweep.api import dtypes
 from targets import Targets
 
 N = 177_777_777
 DTYPES = {name: dtypes.DTYPES[name] for name in ("double", "uint", "ulong")}
+THREADS = 512
+TEAMS = (132, 208, 300, 400, 1000, 3000, 5000, 10_400, 30_000, 100_000)
+FILLING_TEAMS_PER_SM = 1.5  # with fewer the card is not full, and the time is shown but has no target
+LAUNCHES = """
+extern "C" __global__ void empty(float* out, float never) {}
+extern "C" __global__ void arithmetic(float* out, float never) {
+  float x = threadIdx.x;
+#pragma unroll
+  for (int step = 0; step < 100; ++step) x = 0.9f * x + step;
+  if (x == never) *out = 0;
+}
+"""
+
+Problem = tuple[str, str, int]  # op, dtype and n
 
 
 def suite_sizes() -> list[int]:
@@ -96,3 +123,87 @@ def sizes(card: Card, targets: Targets) -> None:
             targets.show(
                 f"sum of {n} {name}, over the peer", theirs / ours, least=1.3 if n <= 10**6 else 1, note=note
             )
+
+
+def any_teams(card: Card, targets: Targets, quick: bool = False) -> None:
+    """Each count of teams over the sum of a bare launch of that grid and the time with `teams=0`."""
+    problems = team_problems(quick)
+    compile_ahead(card, problems)
+    rule = stop_rule("count", samples=3, warmups=1, batch=10)
+
+    def microseconds(case: sweep.Case) -> float:
+        row = card.measure(case, "hot", rule)
+        if row["timer"] != "hot" or (case.expected is not None and not row["verified"]):
+            raise RuntimeError(f"a case was not verified under hot: {row['message']}")
+        return float(row["median_s"] * 1e6)
+
+    print(f"{'us with teams =':<36}", *(f"{teams:>7}" for teams in (0, *TEAMS)))
+    bare = {}
+    for name in ("empty", "arithmetic"):
+        bare[name] = np.array([microseconds(bare_launch(card, name, teams)) for teams in TEAMS])
+        print(f"{name + ' launch':<44}", *(f"{time:7.2f}" for time in bare[name]))
+    fills = np.array(TEAMS) >= FILLING_TEAMS_PER_SM * card.device.properties.sm_count
+    ratios: dict[str, dict[str, float]] = {}
+    for op, dtype, n in problems:
+        chosen, *given = (
+            microseconds(reduction.reduction(card.device, op, dtypes.DTYPES[dtype], n, teams, THREADS))
+            for teams in (0, *TEAMS)
+        )
+        over = given / (bare["arithmetic" if op == "kernel_part" else "empty"] + chosen)
+        ratios.setdefault(op, {}).update(
+            {f"{dtype} n={n} teams={TEAMS[index]}": over[index] for index in np.flatnonzero(fills)}
+        )
+        times = (f"{time:7.2f}" for time in (chosen, *given))
+        print(f"{f'{op} {dtype} {n}':<36}", *times, f" worst {over[fills].max():.2f}", flush=True)
+    for op, by_point in ratios.items():
+        worst = max(by_point, key=by_point.__getitem__)
+        note = f"{worst}; {sum(ratio > 1.1 for ratio in by_point.values())} of {len(by_point)} above"
+        targets.show(f"{op}: worst over a bare launch plus teams=0", by_point[worst], most=1.1, note=note)
+
+
+def team_problems(quick: bool) -> list[Problem]:
+    """In an order in which neighbours share their data."""
+    ops = [op for op in get_args(reduction.Op) if op != "pi"]
+    names, sizes = list(DTYPES), suite_sizes()
+    if quick:
+        ops, names = ["sum", "dot", "combined", "kernel_part"], ["double", "uint"]
+        sizes = [100, 10_000, 1_000_000, 4_194_304, 23_445_657, N]
+    return [(op, name, n) for name, n, op in itertools.product(names, sizes, ops)] + [("pi", "double", N)]
+
+
+def bare_launch(card: Card, name: str, teams: int) -> sweep.Case:
+    kernel = card.device.kernel(LAUNCHES, name)
+    arguments = (card.device.xp.empty(1, np.float32), np.float32(-1))
+    return sweep.Case(lambda: kernel((teams,), (THREADS,), arguments))
+
+
+def compile_ahead(card: Card, problems: Sequence[Problem]) -> None:
+    """Fill CuPy's disk cache from several processes, which have ended before anything is timed."""
+    kernels = {}
+    for (op, name, n), teams in itertools.product(problems, (0, TEAMS[0])):
+        dtype, arrays = dtypes.DTYPES[name], reduction.array_count(op)
+        shape = choose_shape(card.device.properties, n, dtype.itemsize, arrays, teams, THREADS)
+        defines = reduction.kernel_defines(op, "tuned", dtype, shape)
+        kernels[str(defines)] = defines
+    count = min(len(os.sched_getaffinity(0)), 14)
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(_compile, [list(kernels.values())[first::count] for first in range(count)]))
+
+
+def _compile(kernels: Sequence[dict[str, object]]) -> None:
+    device = Card().device
+    for defines in kernels:
+        device.kernel(reduction.SOURCE, "reduce", defines=defines, options=reduction.OPTIONS)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=any_teams.__doc__)
+    parser.add_argument("--quick", action="store_true", help="four ops, two types and six sizes")
+    quick, card, targets = parser.parse_args().quick, Card(), Targets()
+    print(card.backend.identity())
+    any_teams(card, targets, quick)
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -45,10 +45,10 @@ __device__ __forceinline__ typename F::State fold_tile(typename F::State state, 
 }
 
 template <class F>
-__device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, Index n) {
+__device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, Index n, unsigned teams) {
   auto state = F::identity();
   const Index team = ONE_TEAM ? 0 : blockIdx.x;
-  const Index thread = team * WORKERS + threadIdx.x, threads = Index(gridDim.x) * WORKERS;
+  const Index thread = team * WORKERS + threadIdx.x, threads = Index(teams) * WORKERS;
   if (!TUNED) {
     for (Index i = thread; i < n; i += threads) state = F::join(state, of_element<F>(x, y, i));
     return state;
@@ -73,33 +73,35 @@ __device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, 
   return state;
 }
 
-__device__ __forceinline__ double leibniz_share(Index n) {
+__device__ __forceinline__ double leibniz_share(Index n, unsigned teams) {
   double sum = 0;
-  for (Index k = Index(blockIdx.x) * WORKERS + threadIdx.x; k < n; k += Index(gridDim.x) * WORKERS)
+  for (Index k = Index(blockIdx.x) * WORKERS + threadIdx.x; k < n; k += Index(teams) * WORKERS)
     sum += (k & 1 ? -4.0 : 4.0) / double(2 * k + 1);
   return sum;
 }
 
 template <Op WHICH>
-__device__ __forceinline__ auto thread_share(const T* x, const T* y, Index n) {
+__device__ __forceinline__ auto thread_share(const T* x, const T* y, Index n, unsigned teams) {
   if constexpr (WHICH == PI) {
-    return static_cast<T>(leibniz_share(n));
+    return static_cast<T>(leibniz_share(n, teams));
   } else if constexpr (WHICH == COMBINED_SEPARATE) {
-    const T sum = fold_share<Sum>(x, y, n);
+    const T sum = fold_share<Sum>(x, y, n, teams);
     asm volatile("" : "+l"(x)::"memory");
-    return SumAndMax::State{sum, fold_share<Max>(x, y, n)};
+    return SumAndMax::State{sum, fold_share<Max>(x, y, n, teams)};
   } else {
-    return fold_share<Fold>(x, y, n);
+    return fold_share<Fold>(x, y, n, teams);
   }
 }
 
-// `mail` starts as zeros. `never` is a value that KERNEL_PART's arithmetic cannot reach.
+// The first `teams` of the grid share the work. `mail` has a letter for each, and starts as zeros. `never` is a
+// value that KERNEL_PART's arithmetic cannot reach.
 extern "C" __global__ void __launch_bounds__(THREADS, TEAMS_PER_SM)
-reduce(const T* __restrict__ x, const T* __restrict__ y, Index n, Letter* mail, T* result, float never) {
-  if (WORKERS == THREADS || threadIdx.x < WORKERS) {
-    const bool collects = ONE_TEAM || blockIdx.x == gridDim.x - 1;
-    State state = thread_share<OP>(x, y, n);
-    if (!ONE_TEAM && collects) state = collect(mail, state);
+reduce(const T* __restrict__ x, const T* __restrict__ y, Index n, Letter* mail, T* result, unsigned teams,
+       float never) {
+  if ((ONE_PASS || blockIdx.x < teams) && (WORKERS == THREADS || threadIdx.x < WORKERS)) {
+    const bool collects = ONE_TEAM || blockIdx.x == teams - 1;
+    State state = thread_share<OP>(x, y, n, teams);
+    if (!ONE_TEAM && collects) state = collect(mail, teams - 1, state);
     state = join_team(state);
     if (threadIdx.x == 0) {
       if (collects) *result = Fold::value(state);

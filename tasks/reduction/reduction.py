@@ -17,7 +17,7 @@ Op = Literal[
 ]
 SOURCE = Path(__file__).with_suffix(".cu")
 OPTIONS = ["--std=c++17"]
-MAIL_WORDS = 4  # of 8 bytes, for each team: enough for a sum and a maximum of 64 bits
+MAIL_WORDS = 4  # of 8 bytes, for each busy team: enough for a sum and a maximum of 64 bits
 PI_ATOL = 1e-11  # above the rounding, and below the last of five billion terms
 PRODUCT_RTOL = 1e-6  # a product of doubles depends on the order; each factor is 1e-4 or more from 1
 
@@ -38,17 +38,16 @@ def reduction(
         raise sweep.Skip("op=pi is computed in double only")
     if dtype.itemsize < 4:
         raise sweep.Skip("reduction takes float, double, int, uint, long or ulong")
-    arrays = {"pi": 0, "dot": 2}.get(op, 1)
+    arrays = array_count(op)
     input_bytes = n * dtype.itemsize * arrays
-    uses_kernel = device.kind == "cuda" and impl != "cupy"
-    device.require_memory(input_bytes + uses_kernel * teams * MAIL_WORDS * 8)
+    device.require_memory(input_bytes)
     x, y = inputs(device, op, dtype, n)
     output, metrics = None, None
-    if uses_kernel:
+    if device.kind == "cuda" and impl != "cupy":
         wide_arrays = arrays if impl == "tuned" else 0
         shape = choose_shape(device.properties, n, dtype.itemsize, wide_arrays, teams, threads)
         run, output = kernel_launcher(device, op, impl, x, y, n, shape)
-        metrics = {"teams_used": shape.teams, "threads_used": shape.threads}
+        metrics = {"teams_used": shape.teams, "threads_used": shape.threads, "busy_teams": shape.busy_teams}
     else:
         run = library_call(device.xp, op, x, y, n)
     if op in ("max", "min"):
@@ -66,23 +65,33 @@ def reduction(
     )
 
 
+def array_count(op: str) -> int:
+    return {"pi": 0, "dot": 2}.get(op, 1)
+
+
 def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple[Any, Any]:
     """The array and, for `dot`, the second one; other ops get the first twice."""
     if op == "pi":
         return (device.xp.empty(1, dtype),) * 2
 
-    def array(role: str) -> Any:
-        return device.cached(
-            (role, dtype, n), lambda: repeated(device.xp, data.block(role, dtype, device.seed), n)
-        )
+    def array(role: str, last: Any = None) -> Any:
+        def make() -> Any:
+            made = repeated(device.xp, data.block(role, dtype, device.seed), n)
+            if last is not None:
+                made[-1:] = device.xp.asarray([last])
+            return made
 
-    x = array(data.role_of(op))
-    x[-1:] = device.xp.asarray([data.planted(op, dtype)])  # every op that shares the array plants its own
+        return device.cached((role, last, dtype, n), make)
+
+    x = array(data.role_of(op), data.planted(op, dtype))
     return x, array("weights") if op == "dot" else x
 
 
 def _try_other_places(device: sweep.Device, op: str, x: Any, run: Callable[[], Any]) -> None:
-    """One extreme shows only that its own element was read. Where `run` misses one, it stays for the check."""
+    """Move the extreme about, since it shows only that its own element was read, and then put it back.
+
+    Where `run` misses it, it stays, for the check to find.
+    """
     xp, extreme = device.xp, data.planted(op, x.dtype)
     ordinary = data.block("terms", x.dtype, device.seed)
     last = len(x) - 1
@@ -105,9 +114,9 @@ def kernel_launcher(
         SOURCE, "reduce", defines=kernel_defines(op, impl, x.dtype, shape), options=OPTIONS
     )
     result = device.xp.empty(1, x.dtype)
-    mail = device.xp.zeros(shape.teams * MAIL_WORDS, np.uint64)
+    mail = device.xp.zeros(shape.busy_teams * MAIL_WORDS, np.uint64)
     grid, block = (shape.teams,), (shape.threads,)
-    arguments = (x, y, np.int64(n), mail, result, np.float32(-1))
+    arguments = (x, y, np.int64(n), mail, result, np.uint32(shape.busy_teams), np.float32(-1))
 
     def run() -> Any:
         kernel(grid, block, arguments)

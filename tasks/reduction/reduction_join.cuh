@@ -51,8 +51,8 @@ __device__ __forceinline__ State join_team(State state) {
 // ---- Across teams
 //
 // Each team posts its state as 64-bit words that hold 32 bits of it and a flag, so a word is whole when
-// its flag shows and no fence or atomic is needed. The last team collects them in a fixed order and clears
-// them for the next launch. Only it ever waits, so the others always get to run.
+// its flag shows and no fence or atomic is needed. The last busy team collects them in a fixed order and
+// clears them for the next launch. Only it ever waits, so the others always get to run.
 
 constexpr Word POSTED = Word(1) << 32;
 constexpr int POLLS = ONE_PASS ? 1 : PIECES > 2 ? 2 : 4;  // letters that a thread asks for at once
@@ -106,8 +106,7 @@ __device__ __forceinline__ bool is_posted(const Letter& letter) {
   return flags;
 }
 
-__device__ __forceinline__ State collect(Letter* mail, State state) {
-  const unsigned others = gridDim.x - 1;
+__device__ __forceinline__ State collect(Letter* mail, unsigned others, State state) {
 #pragma unroll 1
   for (unsigned first = threadIdx.x; first < others; first += POLLS * WORKERS) {
     Letter letters[POLLS];

@@ -10,54 +10,81 @@ LOADS = 4  # vectors that a thread has in flight, over all its arrays
 SPREAD_LOADS = 2  # where a team has threads to spare
 MOST_LOADS = 12  # in a single pass, where no other team needs the registers
 THREADS_PER_SM = 1536  # enough to fill the memory's queues, and few enough to leave each 40 registers
+CACHED_THREADS_PER_SM = 512  # enough where the data comes from L2
 MOST_TEAMS_PER_SM = 16
 WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
+LEAST_TILES = 2  # for each team past those waves, to be worth its part in the finish
 
 
 @dataclass(frozen=True)
 class Shape:
     teams: int
     threads: int
+    busy_teams: (
+        int  # the teams that take elements; the rest would only lengthen the finish, and leave at once
+    )
     workers: int  # the threads of a team that take elements; the rest would only lengthen the join
     loads: int  # from each array, by a worker at a time
+    teams_per_sm: int = 1  # that the compiler must leave registers for
     one_pass: bool = False
 
     def defines(self) -> dict[str, object]:
+        """The macros of its kernel. Given teams and threads, they are the same for every n and nearly any teams."""
         return {
             "THREADS": self.threads,
             "WORKERS": self.workers,
             "LOADS": self.loads,
             "ONE_PASS": self.one_pass,
             "ONE_TEAM": self.teams == 1,
-            "TEAMS_PER_SM": 1 if self.one_pass else _teams_per_sm(THREADS_PER_SM, self.threads),
+            "TEAMS_PER_SM": self.teams_per_sm,
         }
 
 
 def choose_shape(card: Any, n: int, item_bytes: int, wide_arrays: int, teams: int, threads: int) -> Shape:
     """Fills in a `teams` or `threads` of 0. `wide_arrays` is how many arrays are read as vectors."""
     vectors, loose = divmod(n, VECTOR_BYTES // item_bytes)
-    loads, most_loads = (count // max(wide_arrays, 1) for count in (LOADS, MOST_LOADS))
-    size = threads or DEFAULT_THREADS
-    if teams:
-        return Shape(teams, size, size, loads)
-    if wide_arrays and size >= WARP:
-        if vectors <= size * most_loads:  # a finish across teams would cost more than it saves
-            busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
-            workers = min(size, _power_of_two(max(busy, loose)))
-            return Shape(1, threads or workers, workers, max(1, _ceil(vectors, workers)), one_pass=True)
-        if vectors <= 2 * card.sm_count * size * loads:
-            loads = min(loads, _ceil(vectors, card.sm_count * size))
-            return Shape(_ceil(vectors, size * loads), size, size, loads, one_pass=True)
+    if not teams and wide_arrays and (shape := _one_pass(card, vectors, loose, wide_arrays, threads)):
+        return shape
+    size, loads = threads or DEFAULT_THREADS, LOADS // max(wide_arrays, 1)
     tiles = _ceil(vectors + loose, size * loads) if wide_arrays else _ceil(n, size)
-    if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes:
-        most_teams = card.sm_count * _teams_per_sm(THREADS_PER_SM // 3, size)
-    else:
-        most_teams = WAVES * card.sm_count * _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
-    return Shape(_ceil(tiles, _ceil(tiles, most_teams)), size, size, loads)  # as many tiles for each
+    is_cached = n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes
+    per_sm = _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
+    layer = card.sm_count * _teams_per_sm(CACHED_THREADS_PER_SM, size)
+    enough = layer if is_cached else WAVES * card.sm_count * per_sm
+    if not teams:
+        teams = busy = _evenly(tiles, enough)
+    elif tiles <= min(teams, 2 * layer):
+        busy = tiles
+    elif teams >= enough:
+        busy = max(_evenly(tiles, enough), 0 if is_cached else min(teams, tiles // LEAST_TILES))
+    else:  # in whole layers, since a last few teams with a long share would have the card to themselves
+        busy = min(tiles, teams if teams < 2 * layer else teams // layer * layer)
+    return Shape(teams, size, busy, size, loads, per_sm)
+
+
+def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) -> Shape | None:
+    """A shape in which no thread loops, if the array is small enough for one."""
+    size, loads = threads or DEFAULT_THREADS, LOADS // arrays
+    if size < WARP:
+        return None
+    if vectors <= size * (MOST_LOADS // arrays):  # a finish across teams would cost more than it saves
+        busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
+        workers = min(size, _power_of_two(max(busy, loose)))
+        return Shape(1, threads or workers, 1, workers, max(1, _ceil(vectors, workers)), one_pass=True)
+    if vectors <= 2 * card.sm_count * size * loads:
+        loads = min(loads, _ceil(vectors, card.sm_count * size))
+        teams = _ceil(vectors, size * loads)
+        return Shape(teams, size, teams, size, loads, one_pass=True)
+    return None
+
+
+def _evenly(tiles: int, most_teams: int) -> int:
+    """The fewest teams that give none more tiles than `most_teams` would."""
+    return _ceil(tiles, _ceil(tiles, most_teams))
 
 
 def _teams_per_sm(threads_per_sm: int, threads: int) -> int:
-    return min(max(1, threads_per_sm // threads), MOST_TEAMS_PER_SM)
+    return min(max(1, threads_per_sm // (WARP * _ceil(threads, WARP))), MOST_TEAMS_PER_SM)
 
 
 def _ceil(dividend: int, divisor: int) -> int:

@@ -59,7 +59,7 @@ def test_pi(card, n):
 def test_an_extreme_is_found_wherever_it_lies(card):
     n = 70_001
     x = card.device.xp.ones(n)
-    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, Shape(5, 96, 96, 4))
+    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, Shape(7, 96, 5, 96, 4))
     for place in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
         x[place] = 7
         assert run().item() == 7
@@ -69,7 +69,9 @@ def test_an_extreme_is_found_wherever_it_lies(card):
 def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(card):
     host = np.random.default_rng(0).standard_normal(3_000_001).astype(np.float32)
     x = card.device.xp.asarray(host)
-    run, _ = reduction.kernel_launcher(card.device, "sum", "tuned", x, x, len(host), Shape(1000, 256, 256, 4))
+    run, _ = reduction.kernel_launcher(
+        card.device, "sum", "tuned", x, x, len(host), Shape(3000, 256, 1000, 256, 4)
+    )
     (total,) = {run().item() for _ in range(200)}
     assert total == pytest.approx(host.sum(dtype=np.float64), abs=0.05)
 
@@ -88,7 +90,7 @@ def test_a_kernel_that_drops_the_tail_is_wrong(card, op, tmp_path, monkeypatch):
     shutil.copytree(reduction.SOURCE.parent, tmp_path, dirs_exist_ok=True)
     broken = tmp_path / "reduction.cu"
     broken.write_text(
-        reduction.SOURCE.read_text().replace("thread_share<OP>(x, y, n)", "thread_share<OP>(x, y, n - 1)")
+        reduction.SOURCE.read_text().replace("thread_share<OP>(x, y, n,", "thread_share<OP>(x, y, n - 1,")
     )
     monkeypatch.setattr(reduction, "SOURCE", broken)
     with pytest.raises(WrongOutputError):

@@ -15,6 +15,7 @@ from sweep.device.backend import Properties
 from sweep.measure.check.outputs import WrongOutputError
 
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
+H100 = Properties("card", 0, 132, 2048, 50 * 2**20)
 OPS = [op for op in reduction.Op.__args__ if op != "pi"]
 DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
 
@@ -64,7 +65,7 @@ def test_bytes_are_the_size_of_the_input_arrays(cpu):
     n=st.integers(0, 36).flatmap(lambda bits: st.integers(1, 2**bits)),
     item_bytes=st.sampled_from([4, 8]),
     arrays=st.integers(0, 2),
-    teams=st.sampled_from([0, 0, 1, 208]),
+    teams=st.sampled_from([0, 0, 1, 208]) | st.integers(1, 100_000),
     threads=st.sampled_from([0, 512]) | st.integers(0, 1024),
     sm_count=st.sampled_from([1, 20, 132]),
 )
@@ -72,12 +73,33 @@ def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arra
     shape = choose_shape(Properties("card", 0, sm_count, 2048, 2**25), n, item_bytes, arrays, teams, threads)
     assert (shape.teams, shape.threads) == (teams or shape.teams, threads or shape.threads)
     assert 1 <= shape.workers <= shape.threads <= 1024
-    assert shape.teams >= 1
+    assert 1 <= shape.busy_teams <= shape.teams
     assert shape.workers == shape.threads or (shape.teams == 1 and shape.workers.bit_count() == 1)
     if shape.one_pass:
+        assert shape.busy_teams == shape.teams
         vectors, loose = divmod(n, 16 // item_bytes)
         assert shape.teams * shape.workers * shape.loads >= vectors
         assert shape.workers >= loose
+
+
+@pytest.mark.parametrize(
+    ("n", "teams", "busy"),
+    [(100, 10_400, 1), (10**6, 10_400, 245), (177_777_777, 208, 208), (177_777_777, 10_400, 10_400)],
+)
+def test_teams_are_busy_as_far_as_the_work_goes(n, teams, busy):
+    assert choose_shape(H100, n, 8, 1, teams, 512).busy_teams == busy
+
+
+def test_one_kernel_serves_every_size_and_count_of_teams():
+    shapes = [
+        choose_shape(H100, 10**power, 8, 1, teams, 512) for power in range(10) for teams in (208, 10_400)
+    ]
+    assert len({str(shape.defines()) for shape in shapes}) == 1
+
+
+def test_cases_that_are_alive_together_leave_each_others_data_alone(cpu):
+    cases = [reduction.reduction(cpu.device, op=op, n=1000) for op in ("sum", "min", "max", "dot")]
+    assert all(cpu.measure(case, rule=ONCE)["verified"] for case in cases)
 
 
 @pytest.mark.parametrize("seen", [slice(-1, None), slice(1, None), slice(None, None, 1000)])
