@@ -8,6 +8,7 @@ from typing import Any, get_args
 import reduction
 from card import Card, stop_rule
 from latency import latency
+from matmul import matmul
 from roundtrip import roundtrip
 from sweep.api.task import Task
 from transform import transform
@@ -28,6 +29,8 @@ def main() -> None:
         launch(reduction.reduction, op=op, n=1001, teams=3, threads=64, impl="plain")
     for n in (1, 101, 100_003, 1_000_003):
         launch(reduction.reduction, n=n, teams=0)
+        launch(reduction.reduction, n=n, teams=1000)  # most of them idle
+    launch(matmul, shape=(130, 67, 35), dtype="float32", impl="cuda")
     for dtype in ("int8", "float16", "float64"):
         for items in (0, 3):
             launch(transform, dtype=dtype, n=20_003, items_per_thread=items)

@@ -7,24 +7,27 @@ import pytest
 
 import doc_examples
 import latency
+import matmul
 import reduction
 import roundtrip
 import transform
 from nvrtc import compile_cubin, disassemble
 from reduction_shape import choose_shape
-from sweep.api.dtypes import DTYPES
+from sweep.api.dtypes import DTYPES, dtype_named
 from sweep.device.backend import Properties
 from sweep.measure.cycles import harness
 from sweep.paths import PACKAGE
 
-CARD = Properties("card", 0, 132, 2048, 50 * 2**20)
+THREADS_PER_SM = {"sm_75": 1024, "sm_80": 2048, "sm_89": 1536, "sm_90": 2048, "sm_100": 2048, "sm_120": 1536}
+STRICT = "--ptxas-options=--warning-as-error"  # launch bounds that a card cannot meet are only a warning
 
 
 def reduction_cubin(op="sum", dtype="double", impl="tuned", n=10**8, teams=208, threads=512, arch="sm_90"):
-    arrays = {"dot": 2, "pi": 0}.get(op, 1) * (impl == "tuned")
-    shape = choose_shape(CARD, n, DTYPES[dtype].itemsize, arrays, teams, threads)
+    card = Properties("card", 0, 132, THREADS_PER_SM[arch], 50 * 2**20)
+    arrays = reduction.array_count(op) * (impl == "tuned")
+    shape = choose_shape(card, n, DTYPES[dtype].itemsize, arrays, teams, threads)
     defines = reduction.kernel_defines(op, impl, DTYPES[dtype], shape)
-    return compile_cubin(reduction.SOURCE, defines, reduction.OPTIONS, arch)
+    return compile_cubin(reduction.SOURCE, defines, [*reduction.OPTIONS, STRICT], arch)
 
 
 def instructions(cubin, folder):
@@ -47,6 +50,33 @@ def test_reductions(op):
 def test_other_generations(arch):
     assert b"reduce" in reduction_cubin(dtype="uint", arch=arch)
     assert b"gate" in compile_cubin(PACKAGE / "device/stopwatch.cu", arch=arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_89"])
+def test_launch_bounds_suit_the_cards_with_the_smallest_sms(arch):
+    for threads in (1, 65, 100, 1024):
+        assert b"reduce" in reduction_cubin(dtype="uint", threads=threads, arch=arch)
+    assert b"transform" in compile_cubin(transform.SOURCE, {"T": DTYPES["int"], "ITEMS": 4}, [STRICT], arch)
+
+
+def test_launch_bounds_for_a_larger_sm_are_noticed(monkeypatch):
+    monkeypatch.setitem(THREADS_PER_SM, "sm_75", 2048)
+    with pytest.raises(AssertionError, match="threads per SM"):
+        reduction_cubin(arch="sm_75")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile", "patch", "arch"),
+    [
+        ("half", 16, 4, "sm_75"),
+        ("bfloat16", 32, 1, "sm_75"),
+        ("float", 64, 4, "sm_90"),
+        ("double", 128, 4, "sm_90"),
+    ],
+)
+def test_matmul(dtype, tile, patch, arch):
+    defines = matmul.cuda_defines(dtype_named(dtype), tile, patch)
+    assert b"matmul" in compile_cubin(matmul.SOURCE, defines, [STRICT], arch)
 
 
 def test_tuned_loads_are_wide_and_combined_separate_has_twice_as_many(tmp_path):

@@ -1,0 +1,37 @@
+"""Random matrices whose product is exact in any order of addition, and that product, from the host.
+
+It is rounded once, to the element type, so a result must match it to the bit. No element is 0, so every step
+of k counts in every sum.
+"""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+# The rows of A and the columns of B repeat, which leaves the host a small product to compute. The period is a
+# prime: an index that is off by a tile lands on other data.
+PERIOD = 251
+MOST_LEVELS = 256  # bfloat16 holds 8 bits
+EXACT_UP_TO = 2**24  # whole numbers in a float
+MARGIN = 10  # standard deviations of a sum
+
+
+def operands_and_product(shape: tuple[int, int, int], dtype: np.dtype[Any], seed: int) -> list[Array]:
+    m, n, k = shape
+    rng = np.random.default_rng(seed)
+    # A sum of k products of whole numbers up to `levels` has a standard deviation of sqrt(k) * levels**2 / 3.
+    levels = min(MOST_LEVELS, int((3 * EXACT_UP_TO / MARGIN / k**0.5) ** 0.5))
+    a, b = (
+        rng.integers(1, levels, size) * rng.choice([-1, 1], size) / MOST_LEVELS
+        for size in ((min(m, PERIOD), k), (k, min(n, PERIOD)))
+    )
+    return [
+        _repeated(block.astype(dtype), *size) for block, size in ((a, (m, k)), (b, (k, n)), (a @ b, (m, n)))
+    ]
+
+
+def _repeated(block: Array, rows: int, columns: int) -> Array:
+    return np.pad(block, ((0, rows - block.shape[0]), (0, columns - block.shape[1])), "wrap")

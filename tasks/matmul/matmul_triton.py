@@ -1,0 +1,127 @@
+"""The Triton kernel and its launch. In a file of its own, since a driver may have no Triton to import."""
+
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+MOST_STAGES = 6
+BARRIER_BYTES = 1024  # of shared memory, left for the pipeline's own use
+
+
+class Tiling(NamedTuple):
+    block_m: int
+    block_n: int
+    block_k: int
+    warps: int
+    stages: int  # steps of k in flight; 0 is as many as fit
+    group: int  # rows of tiles that are walked together, so that they find their operands in L2
+    persistent: bool  # a program for each SM, whose next tile loads while it stores the last
+    subtile: bool  # store a tile in two halves, which leaves more shared memory for stages
+
+
+@triton.jit
+def _places(matrix, top, left, rows, columns, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
+    """The addresses of a block of a row-major matrix, and which of them lie inside it."""
+    row, column = top + tl.arange(0, HEIGHT)[:, None], left + tl.arange(0, WIDTH)[None, :]
+    return matrix + row.to(tl.int64) * columns + column, (row < rows) & (column < columns)
+
+
+@triton.jit
+def _load(matrix, top, left, rows, columns, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, TMA: tl.constexpr):
+    if TMA:
+        block = matrix.load([top, left])
+    else:
+        places, inside = _places(matrix, top, left, rows, columns, HEIGHT, WIDTH)
+        block = tl.load(places, inside, other=0.0)
+    return block
+
+
+@triton.jit
+def _store(matrix, top, left, rows, columns, block, TMA: tl.constexpr):
+    if TMA:
+        matrix.store([top, left], block.to(matrix.dtype))
+    else:
+        places, inside = _places(matrix, top, left, rows, columns, block.shape[0], block.shape[1])
+        tl.store(places, block, inside)
+
+
+@triton.jit
+def _corner(tile, m, n, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP: tl.constexpr):
+    """The first row and column of a tile. Tiles are numbered down the columns of each group of rows."""
+    in_a_group = GROUP * tl.cdiv(n, BLOCK_N)
+    first_row, place = tile // in_a_group * GROUP, tile % in_a_group
+    height = min(tl.cdiv(m, BLOCK_M) - first_row, GROUP)
+    return (first_row + place % height) * BLOCK_M, place // height * BLOCK_N
+
+
+@triton.jit
+def matmul_kernel(
+    a,
+    b,
+    c,
+    m,
+    n,
+    k,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    GROUP: tl.constexpr,
+    PERSISTENT: tl.constexpr,
+    SUBTILE: tl.constexpr,
+    TMA: tl.constexpr,
+):
+    """c = a b. With TMA the matrices are tensor descriptors, and otherwise pointers."""
+    tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
+    for tile in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=PERSISTENT):
+        top, left = _corner(tile, m, n, BLOCK_M, BLOCK_N, GROUP)
+        sums = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for step in range(tl.cdiv(k, BLOCK_K)):
+            a_block = _load(a, top, step * BLOCK_K, m, k, BLOCK_M, BLOCK_K, TMA)
+            b_block = _load(b, step * BLOCK_K, left, k, n, BLOCK_K, BLOCK_N, TMA)
+            sums = tl.dot(a_block, b_block, sums, input_precision="ieee")
+        if SUBTILE:
+            first, second = sums.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1).split()
+            _store(c, top, left, m, n, first, TMA)
+            _store(c, top, left + BLOCK_N // 2, m, n, second, TMA)
+        else:
+            _store(c, top, left, m, n, sums, TMA)
+
+
+def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
+    """A function that launches the kernel, and the choices that were made for it."""
+    card = torch.cuda.get_device_properties(c.device)
+    (m, n), k = c.shape, len(b)
+    block_m, block_n, block_k = tiling.block_m, tiling.block_n, tiling.block_k
+    blocks = ([block_m, block_k], [block_k, block_n], [block_m, block_n // 2 if tiling.subtile else block_n])
+    a_bytes, b_bytes, c_bytes = (height * width * c.itemsize for height, width in blocks)
+    room = card.shared_memory_per_block_optin - BARRIER_BYTES - c_bytes
+    stages = tiling.stages or min(max(1, room // (a_bytes + b_bytes)), MOST_STAGES)
+    # The tensor memory accelerator came with Hopper, and needs every row to start at a multiple of 16 bytes.
+    tma = card.major >= 9 and all(size * c.itemsize % 16 == 0 for size in (n, k))
+    matrices = list(map(TensorDescriptor.from_tensor, (a, b, c), blocks)) if tma else [a, b, c]
+    tiles = triton.cdiv(m, block_m) * triton.cdiv(n, block_n)
+    launch = matmul_kernel[(min(tiles, card.multi_processor_count) if tiling.persistent else tiles,)]
+    arguments = (
+        *matrices,
+        m,
+        n,
+        k,
+        block_m,
+        block_n,
+        block_k,
+        tiling.group,
+        tiling.persistent,
+        tiling.subtile,
+        tma,
+    )
+
+    def run() -> None:
+        launch(*arguments, num_warps=tiling.warps, num_stages=stages)
+
+    return run, {"stages_used": stages, "uses_tma": tma}

@@ -1,0 +1,42 @@
+"""The examples of docs/frameworks.md, run by the commands that the page gives."""
+
+import importlib.util
+import re
+import shlex
+
+import pytest
+
+from commands import BRIEF, ROOT, rows_of, run_sweep
+
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL)
+FILES = {text.split()[1]: text for language, text in BLOCKS if language != "sh"}
+COMMANDS = {re.search(r"task=(\w+)", text)[1]: shlex.split(text)[3:] for kind, text in BLOCKS if kind == "sh"}
+NEEDS = {"attention": ["torch"], "softmax": ["torch", "triton"], "layer": ["jax"], "sort": []}
+
+
+def run_example(name, folder, *more):
+    for library in NEEDS[name]:
+        if not importlib.util.find_spec(library):
+            pytest.skip(f"needs {library}")
+    for file, text in FILES.items():
+        (folder / file).write_text(text)
+    return run_sweep(*COMMANDS[name], *BRIEF, "cluster.address=inline", "out=run", *more, cwd=folder)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", COMMANDS)
+def test_on_the_card(name, tmp_path):
+    run_example(name, tmp_path)
+    outcomes = {(row["status"], row["verified"], row["timer"]) for row in rows_of(tmp_path / "run")}
+    assert outcomes == {("ok", True, "trace" if name == "layer" else "hot")}
+
+
+@pytest.mark.parametrize("name", ["attention", "layer"])
+def test_on_the_cpu(name, tmp_path):
+    run_example(name, tmp_path, "device=cpu")
+    assert [row["verified"] for row in rows_of(tmp_path / "run")] == [True, True]
+
+
+@pytest.mark.parametrize(("name", "points"), [("softmax", 4), ("sort", 2)])
+def test_the_others_can_be_planned(name, points, tmp_path):
+    assert f"{points} points" in run_example(name, tmp_path, "dry_run=true").stdout
