@@ -30,10 +30,10 @@ def doctor(argv: Sequence[str]) -> int:
         return int(faults > 0)
 
     from sweep.cluster.connect.connection import connect
-    from sweep.cluster.node_inventory import inventory_of_nodes
+    from sweep.cluster.node_inventory import ask_every_node
 
-    with connect(address, 1, gpus) as scratch:
-        nodes = inventory_of_nodes(scratch)
+    with connect(address, 1, gpus) as link:
+        nodes = ask_every_node(link, "sweep.device.inventory:take_inventory")
     for node in nodes:
         title = f"node {node['address']}, with {node['gpus']} GPUs for Ray"
         if "failure" in node:

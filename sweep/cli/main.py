@@ -5,10 +5,9 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from sweep.cli.interruption import Interruption
-from sweep.cluster.supervision import is_stuck_in_ray
 from sweep.errors import SweepError
 from sweep.version import VERSION
 
@@ -36,15 +35,7 @@ def _logging_to_standard_error() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    status = _exit_status(list(sys.argv[1:] if argv is None else argv))
-    if argv is None and is_stuck_in_ray():  # Ray's exit handler would wait for it
-        with suppress(OSError):
-            sys.stdout.flush()
-        os._exit(status)
-    return status
-
-
-def _exit_status(argv: list[str]) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
     with _logging_to_standard_error(), Interruption() as interruption:
         try:
             status = _dispatch(argv)

@@ -1,25 +1,25 @@
 """The driver's handle on one actor, which has at most one call in flight."""
 
-import functools
+import itertools
 import math
+import pickle
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+from sweep.cluster.connect.link import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt
-from sweep.cluster.shipping import remote_code
 from sweep.model.columns import Row
 from sweep.model.job import Lane
+
+_keys = itertools.count()
 
 
 class State(Enum):
     PENDING = auto()  # Ray has not placed it yet
-    PREPARING = auto()
+    PREPARING = auto()  # it unpacks our code and identifies its card
     OPENING = auto()  # it may be waiting for the card's last user to leave
     BUSY = auto()
     IDLE = auto()  # the source has no job for it yet
@@ -27,24 +27,12 @@ class State(Enum):
     DEAD = auto()  # its node is being asked whether it is alive
 
 
-def on_node(function: Any, node: str) -> Any:
-    """`function` as a Ray task that runs on that node or fails."""
-    strategy = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.remote(num_cpus=0, max_retries=0, max_calls=1, scheduling_strategy=strategy)(function)
-
-
-@functools.cache
-def _actor_class() -> Any:
-    return ray.remote(remote_code().SweepActor)
-
-
 class Actor:
-    def __init__(self, kind: str, avoided_nodes: Collection[str]) -> None:
-        options: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if kind == "cuda" else {"num_cpus": 1}
-        if avoided_nodes:
-            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(avoided_nodes)})"}
-        self._handle = _actor_class().options(**options).remote()
-        self.avoided_nodes = set(avoided_nodes)
+    def __init__(self, link: Link, options: Mapping[str, Any]) -> None:
+        """`options` are Ray's: what it needs, and where it may run."""
+        self._link = link
+        self.key = next(_keys)
+        self.options = options
         self.node = self.host = self.gpu = self.log = ""
         self.identity: Row = {}
         self.lane: Lane = None
@@ -54,26 +42,36 @@ class Actor:
         self.parked_because: Unused | None = None
         self.death: str | None = None  # Ray's account of it; None when we killed it for overrunning
         self.ran_s = 0.0  # until then
-        self.ask(State.PENDING, "hello")
+        link.tell("start_actor", self.key, options)
+        self.call(State.PENDING, "hello")
 
-    def ask(self, state: State, method: str, *arguments: object, limit_s: float = math.inf) -> None:
-        self._expect(state, getattr(self._handle, method).remote(*arguments), limit_s)
+    @property
+    def owes_answer(self) -> bool:
+        return self.state not in (State.IDLE, State.PARKED)
+
+    def call(self, state: State, method: str, *arguments: object, limit_s: float = math.inf) -> None:
+        self._link.tell("call_actor", self.key, method, pickle.dumps(arguments))
+        self._enter(state, limit_s)
+
+    def prepare(self, limit_s: float) -> None:
+        self._link.tell("call_actor", self.key, "prepare", None)
+        self._enter(State.PREPARING, limit_s)
 
     def park(self, reason: Unused) -> None:
         self.parked_because = reason
-        self._expect(State.PARKED, None, math.inf)
+        self._enter(State.PARKED)
 
     def idle(self) -> None:
-        self._expect(State.IDLE, None, math.inf)
+        self._enter(State.IDLE)
 
     def kill(self) -> None:
-        ray.kill(self._handle)
+        self._link.tell("kill", self.key)
 
-    def ask_its_node(self, limit_s: float) -> None:
-        self._expect(State.DEAD, on_node(remote_code().last_words, self.node).remote(self.log), limit_s)
+    def ask_for_last_words(self, limit_s: float) -> None:
+        self._link.tell("call_on_node", self.key, self.node, "last_words", pickle.dumps([self.log]))
+        self._enter(State.DEAD, limit_s)
 
-    def _expect(self, state: State, call: Any, limit_s: float) -> None:
+    def _enter(self, state: State, limit_s: float = math.inf) -> None:
         self.state = state
-        self.call = call
-        self.asked_at = time.monotonic()
-        self.deadline = self.asked_at + limit_s
+        self.entered_at = time.monotonic()
+        self.deadline = self.entered_at + limit_s

@@ -1,18 +1,17 @@
 """The driver's loop: keep a job on every actor, and give each job its rows whatever becomes of its actor."""
 
 import logging
+import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
-
-import ray
-from ray.exceptions import RayError
+from typing import TYPE_CHECKING, Any
 
 from sweep.cluster import faults
 from sweep.cluster.actor import Actor, State
+from sweep.cluster.actor_options import ActorOptions
+from sweep.cluster.connect.link import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt, Retries
 from sweep.cluster.roster import Roster
@@ -27,7 +26,8 @@ from sweep.model.messages import Answer, Outcome
 if TYPE_CHECKING:
     from sweep.cluster.executor import RayExecutor
 
-TICK_S = 0.2
+TICK_S, ASK_SOURCE_AGAIN_S = 0.2, 0.02
+FRESH_ACTOR_LIMIT_S = 15.0  # after this, idle actors make room for one
 PREPARE_LIMIT_S = 300.0
 NODE_ANSWER_LIMIT_S = 120.0  # Ray gives up on a frozen node after about 65 s
 MOST_FAILED_STARTS = 3
@@ -36,62 +36,58 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, settings: "RayExecutor", scratch: str | None, source: Source, record: Record) -> None:
-        """`scratch` is an embedded cluster's folder."""
-        self._source = source
+    def __init__(self, settings: "RayExecutor", link: Link, source: Source, record: Record) -> None:
         self._settings = settings
+        self._link = link
+        self._source = source
         self._record = record
         self._retries = Retries()
-        # Sent once, not for each actor: from a laptop the link may be slow.
-        self._preparation = (
-            ray.put(package_archive()),
-            settings.kind,
-            ray.put(dict(settings.bundles)),
-            scratch,
-        )
-        self._is_embedded = scratch is not None
-        self._roster = Roster(settings.kind, settings.workers, not self._is_embedded, source)
+        self._options = ActorOptions(link, settings.kind, settings.placement)
+        self._roster = Roster(link, self._options, settings.workers, source)
         self._nodes = self._roster.nodes
-        self._waiting = Waiting(settings.kind, settings.placement, settings.wait_s, self._is_embedded)
+        self._waiting = Waiting(settings.kind, settings.placement, settings.wait_s, bool(link.scratch))
         self._has_lane = not settings.placement.each
 
     def run(self, tick: Callable[[], None]) -> None:
-        try:
+        preparation = (
+            package_archive(),
+            self._settings.kind,
+            dict(self._settings.bundles),
+            self._link.scratch,
+        )
+        self._link.tell("share", pickle.dumps(preparation))
+        tick()
+        while self._step():
             tick()
-            while self._step():
-                tick()
-        finally:
-            for actor in () if self._is_embedded else self._roster.actors:  # those go with their cluster
-                with suppress(Exception):
-                    actor.kill()
 
     def _step(self) -> bool:
+        """Give out jobs, and wait a moment for answers. Returns whether there is more to do."""
         roster = self._roster
         roster.look_at_nodes()
         for actor in roster.that_are(State.IDLE):
             self._assign(actor)
-        roster.resize(self._demand())
+        demand = self._demand()
+        roster.resize(demand)
         is_working = bool(roster.that_are(State.BUSY, State.IDLE, State.DEAD))
-        if not (is_working or self._demand()):
+        if not (is_working or demand):
             return False
         self._waiting.check(is_working, self._nodes, roster.actors, self._unstarted())
-        for actor in self._that_answered():
-            self._receive(actor)
-        for actor in [actor for actor in roster.actors if time.monotonic() > actor.deadline]:
-            if not ray.wait([actor.call], timeout=0)[0]:
-                self._fail(actor, None)
+        asked_at = time.monotonic()  # what is overdue by then is late whatever keeps the driver afterwards
+        answers = self._answers(ASK_SOURCE_AGAIN_S if roster.that_are(State.IDLE) else TICK_S)
+        for actor in list(roster.actors):
+            answer = answers.get(actor.key)
+            if isinstance(answer, bytes):
+                self._receive(actor, pickle.loads(answer))
+            elif answer or asked_at > actor.deadline:
+                self._fail(actor, answer)
         return True
 
-    def _that_answered(self) -> list[Actor]:
-        """All of them at once, so that the cost of a step is shared when there are many."""
-        calls = {actor.call: actor for actor in self._roster.actors if actor.call is not None}
-        if not calls:
-            time.sleep(TICK_S)
-            return []
-        ready, others = ray.wait(list(calls), timeout=TICK_S)
-        if ready and len(others) > 1:
-            ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
-        return [calls[call] for call in ready]
+    def _answers(self, limit_s: float) -> Mapping[int, bytes | str]:
+        if not any(actor.owes_answer for actor in self._roster.actors):
+            time.sleep(limit_s)
+            return {}
+        answers: Mapping[int, bytes | str] = self._link.ask("answers", limit_s)
+        return answers
 
     def _demand(self) -> int:
         """The actors that could be given something to do. Under `each`, a card not yet seen is a lane."""
@@ -99,16 +95,13 @@ class Dispatcher:
         return self._unstarted().total() + unseen
 
     def _unstarted(self) -> Counter[Lane]:
-        return Counter(self._source.waiting()) + self._retries.waiting()
+        # A source that is still thinking may guess 0, but its lane needs an actor all the same.
+        guesses = {lane: max(count, 1) for lane, count in self._source.waiting().items()}
+        return Counter(guesses) + self._retries.waiting()
 
     # ---- An actor's answers
 
-    def _receive(self, actor: Actor) -> None:
-        try:
-            answer = ray.get(actor.call)
-        except RayError as error:
-            self._fail(actor, f"{type(error).__name__}: {error}")
-            return
+    def _receive(self, actor: Actor, answer: Any) -> None:
         if actor.state is State.PENDING:
             self._placed(actor, answer)
         elif actor.state is State.BUSY:
@@ -127,7 +120,7 @@ class Dispatcher:
         self._nodes.failed_starts.pop("", None)
         if actor.node not in self._nodes.capacity:
             self._roster.look_at_nodes(at_once=True)
-        actor.ask(State.PREPARING, "prepare", *self._preparation, limit_s=PREPARE_LIMIT_S)
+        actor.prepare(PREPARE_LIMIT_S)
 
     def _identified(self, actor: Actor, identity: Row) -> None:
         actor.identity = identity
@@ -136,13 +129,14 @@ class Dispatcher:
             self._roster.park(actor, Unused.OTHER_MODEL)
             return
         self._nodes.saw_gpu(actor.node, actor.gpu)
+        self._options.saw_wanted_card(self._nodes.resources.get(actor.node, {}))
         actor.lane = self._settings.placement.lane(identity)
         self._source.open_lane(actor.lane)
         self._has_lane = True
         if self._unstarted()[actor.lane]:
-            actor.ask(State.OPENING, "open")
+            actor.call(State.OPENING, "open")
         else:
-            self._assign(actor)
+            self._dismiss(actor)
 
     def _opened(self, actor: Actor) -> None:
         self._nodes.failed_starts.pop(actor.node, None)
@@ -165,12 +159,17 @@ class Dispatcher:
             actor.attempt, actor.is_fresh = attempt or Attempt(job, self._record), False
             ahead = self._source.upcoming(actor, actor.lane, actor.wants_ahead)
             limit_s = job.points[0].method.timeout * (len(job.timed) + bool(ahead))
-            actor.ask(State.BUSY, "measure", job.request(ahead), limit_s=limit_s)
+            actor.call(State.BUSY, "measure", job.request(ahead), limit_s=limit_s)
+        elif job is NoJob.WAIT and self._retries.longest_wait_s(actor.lane) < FRESH_ACTOR_LIMIT_S:
+            actor.idle()
         elif self._retries.waiting()[actor.lane]:  # for a fresh actor, which may need this card
             self._roster.release(actor)
-        elif job is NoJob.WAIT:
-            actor.idle()
-        elif self._demand():
+        else:
+            self._dismiss(actor)
+
+    def _dismiss(self, actor: Actor) -> None:
+        """Let go of an actor whose lane is finished."""
+        if self._demand():
             self._roster.park(actor, Unused.FINISHED)
         else:
             self._roster.release(actor)
@@ -194,13 +193,13 @@ class Dispatcher:
     # ---- Faults
 
     def _fail(self, actor: Actor, error: str | None) -> None:
-        """`error` is Ray's, or None when the actor's deadline has passed."""
+        """Deal with a call that failed. `error` is Ray's, or None when its deadline has passed."""
         if actor.state is State.BUSY:
             # A crash and a lost node raise the same error, and a frozen node looks like a hang.
-            actor.death, actor.ran_s = error, time.monotonic() - actor.asked_at
+            actor.death, actor.ran_s = error, time.monotonic() - actor.entered_at
             actor.kill()
             self._source.forget(actor)
-            actor.ask_its_node(NODE_ANSWER_LIMIT_S)
+            actor.ask_for_last_words(NODE_ANSWER_LIMIT_S)
         elif actor.state is State.DEAD:
             is_alive = "OutOfMemoryError" in (error or "")  # only a live node kills for that
             self._settle(actor, last_words="" if is_alive else None)
@@ -221,7 +220,7 @@ class Dispatcher:
         """Blame or excuse a dead actor's job. `last_words` is None when its node did not answer."""
         attempt = actor.attempt
         assert attempt
-        self._roster.actors.remove(actor)
+        self._roster.release(actor)
         started_at = datetime.now(UTC) - timedelta(seconds=actor.ran_s)
         known = {**actor.identity, "started_at": started_at, "elapsed_s": actor.ran_s}
         if last_words is None:

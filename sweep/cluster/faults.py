@@ -1,4 +1,4 @@
-"""The row of a point whose actor died or overran. Without Ray."""
+"""The row of a point whose actor died or overran."""
 
 import itertools
 import re
@@ -36,11 +36,11 @@ def _task_stack(dump: str) -> str:
 
 
 def crash_row(ray_error: str, last_words: str) -> Row:
-    """`last_words` is the end of the actor's standard error."""
+    """Name the cause of a death, then the task's stack. `last_words` ends the actor's standard error."""
     fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", last_words)
     if fatal:
-        stack = _task_stack(fatal[2])
-        return {"status": Status.CRASHED, "message": f"{stack}the process died: {fatal[1]}"}
+        message = f"the process died: {fatal[1]}\n{_task_stack(fatal[2])}"
+        return {"status": Status.CRASHED, "message": message.rstrip()}
     if "low on memory" in ray_error or "OutOfMemoryError" in ray_error:
         cause = "Ray killed it, as the node ran out of memory; use a smaller size"
     elif "SYSTEM_ERROR" in ray_error or "ActorDiedError" in ray_error:

@@ -1,30 +1,34 @@
-"""Asking every node what it has."""
+"""Asking every node a question, such as what it has."""
 
+import pickle
+import time
 from typing import Any
 
-import ray
-from ray.exceptions import RayError
-
-from sweep.cluster.actor import on_node
-from sweep.cluster.shipping import package_archive, remote_code
+from sweep.cluster.connect.link import Link
+from sweep.cluster.shipping import package_archive
 from sweep.errors import one_line
 
 LIMIT_S = 20.0
 
 
-def inventory_of_nodes(scratch: str | None) -> list[dict[str, Any]]:
-    """For each live node: its `address`, its declared `gpus`, and its inventory as `result` or a `failure`."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    archive = package_archive()
-    calls = [on_node(remote_code().examine_node, node["NodeID"]).remote(archive, scratch) for node in nodes]
-    answered, _ = ray.wait(calls, num_returns=len(calls), timeout=LIMIT_S)
+def ask_every_node(link: Link, function: str, *arguments: object) -> list[dict[str, Any]]:
+    """Call `function`, given as `module:name`, in our shipped code on each live node.
+
+    Gives each node's `address`, its declared `gpus`, and the `result` or a `failure`.
+    """
+    nodes = {-1 - index: node for index, node in enumerate(link.ask("nodes"))}  # no actor has such a key
+    link.tell("share", pickle.dumps((package_archive(), link.scratch, function, arguments)))
+    for key, node in nodes.items():
+        link.tell("call_on_node", key, node["NodeID"], "call_shipped", None)
+    answers: dict[int, bytes | str] = {}
+    deadline = time.monotonic() + LIMIT_S
+    while len(answers) < len(nodes) and time.monotonic() < deadline:
+        answers |= link.ask("answers", 1.0)
     reports = []
-    for node, call in zip(nodes, calls, strict=True):
-        try:
-            answer = ray.get(call) if call in answered else {"failure": f"no answer within {LIMIT_S:.0f} s"}
-        except RayError as error:
-            answer = {"failure": one_line(error)[:300]}
-        reports.append(
-            {"address": node["NodeManagerAddress"], "gpus": int(node["Resources"].get("GPU", 0)), **answer}
-        )
+    for key, node in nodes.items():
+        link.tell("kill", key)
+        answer = answers.get(key, f"no answer within {LIMIT_S:.0f} s")
+        found = pickle.loads(answer) if isinstance(answer, bytes) else {"failure": one_line(answer)[:300]}
+        gpus = int(node["Resources"].get("GPU", 0))
+        reports.append({"address": node["NodeManagerAddress"], "gpus": gpus, **found})
     return reports

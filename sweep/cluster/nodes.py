@@ -1,4 +1,4 @@
-"""What the driver knows of the nodes: their capacity, and which of them are of no use. Without Ray."""
+"""What the driver knows of the nodes: their capacity, and which of them are of no use."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,9 +20,12 @@ class Nodes:
     set_aside: dict[str, Unused] = field(default_factory=dict)
     seen_gpus: dict[str, set[str]] = field(default_factory=dict)
     failed_starts: Counter[str] = field(default_factory=Counter)  # in a row
+    resources: Mapping[str, dict[str, float]] = field(default_factory=dict)  # as each live node declares them
 
-    def update(self, capacity: Mapping[str, int]) -> None:
-        self.capacity = {node: count for node, count in capacity.items() if count}
+    def update(self, resources: Mapping[str, dict[str, float]], needed: str) -> None:
+        """Hear which nodes are alive. An actor takes one of the `needed` resource."""
+        self.resources = resources
+        self.capacity = {node: int(has[needed]) for node, has in resources.items() if has.get(needed, 0) >= 1}
         self.set_aside = {node: why for node, why in self.set_aside.items() if node in self.capacity}
 
     def saw_gpu(self, node: str, gpu: str) -> None:

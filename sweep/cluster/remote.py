@@ -4,19 +4,37 @@ import ctypes
 import hashlib
 import io
 import os
+import pickle
+import pkgutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ray
 
+# Ray learns of a worker's death when its socket closes, which a child that inherited the socket prevents.
+_WATCHER = """
+import os, socket, sys, time
+actor, *descriptors = map(int, sys.argv[1:])
+while os.getppid() == actor:
+    time.sleep(0.05)
+for descriptor in descriptors:
+    try:
+        socket.socket(fileno=descriptor).shutdown(socket.SHUT_RDWR)
+    except OSError:
+        pass
+os.killpg(actor, 9)
+"""
+
 
 def place_files(contents: dict[Path, bytes]) -> None:
-    """File by file, since other actors do the same at once and cleaners of old files remove some."""
+    """Write the missing files. One by one, since other actors do the same, and cleaners of /tmp remove some."""
     for path, content in contents.items():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -39,15 +57,30 @@ def unpack_package(archive: bytes, scratch: str | None) -> Path:
 
 
 def _die_with_the_raylet() -> None:
-    """Ray can leave the actor of a dead raylet running, and the card would stay locked for its successor."""
+    """Have the kernel end this process with its raylet. Ray can leave it running, with its card locked."""
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
 
 
+def _watch_for_death() -> subprocess.Popen[bytes]:
+    """Start a process that, once this one has died, lets Ray know and ends the children that a task left."""
+    with suppress(PermissionError):  # it leads a session, and so a group, already
+        os.setpgid(0, 0)
+    sockets = [int(link.name) for link in Path("/proc/self/fd").glob("*") if link.is_socket()]
+    command = [sys.executable, "-I", "-S", "-c", _WATCHER, *map(str, [os.getpid(), *sockets])]
+    return subprocess.Popen(command, pass_fds=sockets)
+
+
 class SweepActor:
+    def call(self, method: str, arguments: bytes) -> bytes:
+        return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
+
     def hello(self) -> dict[str, Any]:
         _die_with_the_raylet()
+        self._watcher = _watch_for_death()
+        if os.environ.get("OMP_NUM_THREADS") == "":  # it only kept Ray from setting it
+            del os.environ["OMP_NUM_THREADS"]
         context = ray.get_runtime_context()
         return {
             "node": context.get_node_id(),
@@ -57,7 +90,7 @@ class SweepActor:
         }
 
     def prepare(self, archive: bytes, kind: str, bundles: Any, scratch: str | None) -> dict[str, Any]:
-        """`scratch` is given on the driver's own machine."""
+        """Unpack our code and identify the card. `scratch` is given on the driver's own machine."""
         folder = unpack_package(archive, scratch)
 
         def make_worker() -> Any:
@@ -76,7 +109,7 @@ class SweepActor:
 
 
 def _attempt(step: Any) -> dict[str, Any]:
-    """Failures go back as text: the driver may lack the module that defines their class."""
+    """The step's result, or its failure as text: the driver may lack the module of an error's class."""
     try:
         return {"result": step()}
     except (Exception, SystemExit) as error:
@@ -93,12 +126,11 @@ def last_words(log: str) -> str:
         return file.read().decode(errors="replace")
 
 
-def examine_node(archive: bytes, scratch: str | None) -> dict[str, Any]:
+def call_shipped(archive: bytes, scratch: str | None, function: str, arguments: Any) -> dict[str, Any]:
     unpack_package(archive, scratch)
+    return _attempt(lambda: pkgutil.resolve_name(function)(*arguments))
 
-    def examine() -> Any:
-        from sweep.device.inventory import take_inventory
 
-        return take_inventory()
-
-    return _attempt(examine)
+def call(function: str, arguments: bytes) -> bytes:
+    functions: dict[str, Any] = {"last_words": last_words, "call_shipped": call_shipped}
+    return pickle.dumps(functions[function](*pickle.loads(arguments)))

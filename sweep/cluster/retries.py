@@ -1,5 +1,7 @@
-"""Jobs that get another try after a fault, and finding which of a job's points is to blame. Without Ray."""
+"""Jobs that get another try after a fault, and finding which of a job's points is to blame."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +24,7 @@ class Attempt:
     record: Record
     faults: int = 0  # that were its own doing
     lost_nodes: int = 0
+    blamed_at: float = math.inf
 
 
 class Retries:
@@ -30,6 +33,11 @@ class Retries:
 
     def waiting(self) -> Counter[Lane]:
         return Counter(attempt.job.lane for attempt in self._waiting)
+
+    def longest_wait_s(self, lane: Lane) -> float:
+        """How long a blamed job of this lane has been waiting for a fresh actor."""
+        since = (attempt.blamed_at for attempt in self._waiting if attempt.job.lane == lane)
+        return max(0.0, time.monotonic() - min(since, default=math.inf))
 
     def take(self, lane: Lane, is_fresh: bool) -> Attempt | None:
         """The next try in this lane. A job that was blamed goes only to an actor that has run nothing yet."""
@@ -42,13 +50,14 @@ class Retries:
     def blame(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
         """Count a fault of the job's own. `outcome` is its row, unless it gets another try."""
         attempt.faults += 1
+        attempt.blamed_at = time.monotonic()
         outcome["row"]["attempts"] = attempt.faults
         if attempt.faults < MOST_FAULTS:
             self._waiting.append(attempt)
         elif len(attempt.job.timed) == 1:
             attempt.record(attempt.job, [outcome], printed)
         else:
-            self._waiting += _Apart(attempt, outcome).attempts
+            self._waiting += _EachAlone(attempt, outcome).attempts
 
     def excuse(self, attempt: Attempt, outcome: Outcome) -> None:
         """Count the loss of its node. `outcome` is the row of each of its points, if that was once too often."""
@@ -60,7 +69,7 @@ class Retries:
             attempt.record(attempt.job, [outcome] * len(attempt.job.points), "")
 
 
-class _Apart:
+class _EachAlone:
     """The points of a job that kept failing, each run alone to show which of them is at fault."""
 
     def __init__(self, together: Attempt, fault: Outcome) -> None:

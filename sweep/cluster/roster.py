@@ -3,25 +3,25 @@
 import math
 import time
 
-import ray
-
 from sweep.cluster.actor import Actor, State
+from sweep.cluster.actor_options import ActorOptions
+from sweep.cluster.connect.link import Link
 from sweep.cluster.nodes import Nodes, Unused
 from sweep.model.job import Source
 
 LOOK_AT_NODES_EVERY_S = 1.0
-SLOW_OPENING_S = 10.0
+SLOW_START_S = 10.0
 MOST_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (State.PENDING, State.PREPARING, State.OPENING)
 
 
 class Roster:
-    def __init__(self, kind: str, most_busy: int | None, can_grow: bool, source: Source) -> None:
+    def __init__(self, link: Link, options: ActorOptions, most_busy: int | None, source: Source) -> None:
         self.actors: list[Actor] = []
         self.nodes = Nodes()
-        self._kind = kind
+        self._link = link
+        self._options = options
         self._most_busy = most_busy or math.inf
-        self._can_grow = can_grow
         self._source = source
         self._looked_at = -math.inf
 
@@ -35,32 +35,44 @@ class Roster:
     def look_at_nodes(self, at_once: bool = False) -> None:
         if not at_once and time.monotonic() - self._looked_at < LOOK_AT_NODES_EVERY_S:
             return
-        resource = "GPU" if self._kind == "cuda" else "CPU"
-        alive = (node for node in ray.nodes() if node["Alive"])
-        self.nodes.update({node["NodeID"]: int(node["Resources"].get(resource, 0)) for node in alive})
+        self.nodes.update(
+            {node["NodeID"]: node["Resources"] for node in self._link.ask("nodes")}, self._options.resource
+        )
         self._looked_at = time.monotonic()
         for actor in self.that_are(State.PARKED):
             if actor.node not in self.nodes.capacity:
                 self.release(actor)
 
     def resize(self, demand: int) -> None:
-        """`demand` is the number of further actors that could be given something to do."""
+        """Ask Ray for actors, or withdraw. `demand` is how many more could be given something to do."""
         if not demand:
             for actor in self.that_are(State.PARKED, *_STARTING):
                 self.release(actor)
             return
-        for actor in self.that_are(State.PENDING):
-            if actor.avoided_nodes != self.nodes.set_aside.keys():
-                self.release(actor)
-        # An actor that waits for a card's last user to leave must not keep the work from other cards.
-        now = time.monotonic()
-        held_up = sum(now - actor.asked_at > SLOW_OPENING_S for actor in self.that_are(State.OPENING))
         busy = len(self.that_are(State.BUSY, State.IDLE))
+        # An actor that waits for a card's last user to leave must not keep the work from other cards.
+        needed = len(self._slow(State.OPENING)) + int(min(demand, self._most_busy - busy))
+        room = self.nodes.usable_capacity - busy - len(self.that_are(State.PARKED))
+        if not (needed or self.that_are(State.PENDING)):
+            return
+        ordinary, for_new_node = self._options.ordinary(self.nodes), self._options.for_new_node()
+        held_by_others = sum(actor.options == ordinary for actor in self._slow(State.PENDING))
+        wants_new_node = for_new_node is not None and needed > room - held_by_others
+        for actor in self.that_are(State.PENDING):
+            if actor.options != ordinary and not (wants_new_node and actor.options == for_new_node):
+                self.release(actor)
+        asking = [actor for actor in self.that_are(State.PENDING) if actor.options == for_new_node]
         # One request beyond the capacity stays pending: the autoscaler sees it, and a new node fills it.
-        room = self.nodes.usable_capacity + self._can_grow - busy - len(self.that_are(State.PARKED))
-        wanted = min(room, held_up + min(demand, self._most_busy - busy))
-        for _ in range(min(int(wanted) - len(self.that_are(*_STARTING)), MOST_STARTED_AT_ONCE)):
-            self.actors.append(Actor(self._kind, self.nodes.set_aside))
+        if for_new_node is None:
+            room += not self._link.scratch
+        starting = len(self.that_are(*_STARTING)) - len(asking)
+        wanted = [ordinary] * min(min(room, needed) - starting, MOST_STARTED_AT_ONCE)
+        if for_new_node and wants_new_node and not asking:
+            wanted.append(for_new_node)
+        self.actors += [Actor(self._link, options) for options in wanted]
+
+    def _slow(self, state: State) -> list[Actor]:
+        return [actor for actor in self.that_are(state) if time.monotonic() - actor.entered_at > SLOW_START_S]
 
     def release(self, actor: Actor) -> None:
         actor.kill()

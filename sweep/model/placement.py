@@ -1,6 +1,7 @@
 """Which cards may run a point: any, one model, each model, or each card."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweep.model.columns import Row
@@ -18,12 +19,17 @@ class Placement:
 
     @property
     def only_lane(self) -> Lane:
-        """When `each` is not set."""
+        """The lane of every job when `each` is not set."""
         return " ".join(_words(self.gpu_model)) if self.gpu_model else None
 
     def accepts(self, identity: Row) -> bool:
-        """By whole words, so that A10 is not an A100."""
+        """Whether the card is of the wanted model. By whole words, so that A10 is not an A100."""
         return not self.gpu_model or set(_words(self.gpu_model)) <= set(_words(identity["gpu_name"]))
+
+    def family_among(self, families: Iterable[str]) -> str | None:
+        """The broadest that every accepted card belongs to, as A100 is for `A100 80GB`."""
+        wanted = set(_words(self.gpu_model or ""))
+        return min((family for family in families if set(_words(family)) <= wanted), key=len, default=None)
 
     def lane(self, identity: Row) -> Lane:
         if self.each:

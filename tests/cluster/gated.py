@@ -34,6 +34,7 @@ TASK = """
         if fault == "segfault":
             ctypes.string_at(0)
         if fault == "exit":
+            os.system("sleep 600 & setsid sleep 600 &")  # these hold Ray's sockets open
             os._exit(3)
         if fault == "oom":
             os.kill(os.getpid(), signal.SIGKILL)
@@ -41,7 +42,8 @@ TASK = """
             ctypes.PyDLL(None).sleep(600)  # in C, holding the interpreter's lock
         if fault == "poison":
             device.xp.cuda.runtime.is_poisoned = True
-        return sweep.Case(run=lambda: None, metrics=where)
+        shell = {{"nice": os.nice(0), "omp": os.environ.get("OMP_NUM_THREADS", "unset")}}
+        return sweep.Case(run=lambda: None, metrics=where | shell)
 """
 
 

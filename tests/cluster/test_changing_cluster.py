@@ -22,9 +22,10 @@ from sweep.cluster.connect.connection import connect
 from sweep.errors import SweepError
 ray.init(sys.argv[1])
 try:
-    with connect(sys.argv[1], 0, 0):
+    with connect(sys.argv[1], 0, 0) as link:
+        assert link.ask("nodes")
         ray.shutdown()
-        ray.nodes()
+        link.ask("nodes")
 except SweepError as error:
     print(error)
 """

@@ -2,26 +2,30 @@
 
 import ipaddress
 import os
+import re
 import resource
 import shlex
 import signal
+import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
+import pytest
 
 import sweep
 from cluster.loopback import saved_rows, wait_until
 from commands import BRIEF, finish, rows_of, write_task
 
 # Left to the product, which is what these tests are about. The guard against outside requests stays.
-UNSET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": None, "RAY_AUTH_TOKEN": None}
+UNSET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": None, "RAY_AUTH_TOKEN": None, "OMP_NUM_THREADS": None}
 STRANGER = "import sys, ray; ray._raylet.GcsClient(sys.argv[1]).internal_kv_keys(b'', None, 5)"
 
 
 def start(machine, gated, *arguments, **options):
     arguments = ("-m", "task=gated.py", "device=cpu", *BRIEF, *arguments)
-    return machine.sweep(*arguments, cwd=gated.folder, env=UNSET, **options)
+    return machine.sweep(*arguments, cwd=gated.folder, env=UNSET | {"RAY_AUTH_MODE": "disabled"}, **options)
 
 
 def start_and_hold_the_last(machine, gated, out="run"):
@@ -31,6 +35,12 @@ def start_and_hold_the_last(machine, gated, out="run"):
     wait_until(lambda: len(saved_rows(gated.folder / out)) == 2, "two rows are saved", driver)
     gated.wait_for_starts(3, driver)
     return driver
+
+
+def scratch_of(driver):
+    (raylet,) = driver.family.named("raylet")
+    flag = next(word for word in raylet.cmdline() if word.startswith("--temp_dir="))
+    return Path(flag.partition("=")[2]).parent
 
 
 def check_safeguards(machine, driver):
@@ -43,9 +53,10 @@ def check_safeguards(machine, driver):
     (raylet,), (gcs,) = driver.family.named("raylet"), driver.family.named("gcs_server")
     assert raylet.environ()["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert "--node_ip_address=127.0.0.1" in raylet.cmdline()
-    # Not the API server, which is what asks metadata addresses, nor the autoscaler.
-    (janitor,) = set(psutil.Process(driver.pid).children()) - {raylet, gcs}
-    assert janitor.cmdline()[3].endswith("janitor.py")
+    # Not the API server, which is what asks metadata addresses, nor the autoscaler or the agents.
+    assert set(raylet.parent().children()) == {raylet, gcs}
+    assert {child.name() for child in raylet.children() if not child.name().startswith("ray::")} == {"sleep"}
+    assert stat.S_IMODE(scratch_of(driver).stat().st_mode) == 0o700
 
     (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
     ask = [sys.executable, "-c", STRANGER, f"127.0.0.1:{port}"]
@@ -66,6 +77,7 @@ def test_ctrl_c_merges_and_the_printed_command_resumes(machine, gated):
     wait_until(lambda: not driver.family.processes(), "every process has gone")
     before = rows_of(run)
     assert [row["i"] for row in before] == [1, 2]
+    assert {(row["nice"], row["omp"]) for row in before} == {(os.nice(0), "unset")}
     assert (run / "report.html").exists()
     assert "Traceback" not in stopped.stderr
 
@@ -78,12 +90,18 @@ def test_ctrl_c_merges_and_the_printed_command_resumes(machine, gated):
     assert len(gated.starts) == 4
 
 
-def test_sigterm_to_every_process_merges_and_leaves_nothing(machine, gated):
+@pytest.mark.parametrize("victim", ["driver", "raylet"])
+def test_sigterm_or_a_dead_raylet_merges_quietly_and_leaves_nothing(machine, gated, victim):
     driver = start_and_hold_the_last(machine, gated)
-    os.killpg(driver.pid, signal.SIGTERM)  # as `timeout` and batch systems do
-    stopped = finish(driver, status=143)
+    if victim == "driver":
+        os.killpg(driver.pid, signal.SIGTERM)  # as `timeout` and batch systems do
+    else:
+        driver.family.named("raylet")[0].kill()
+    said = finish(driver, status=143 if victim == "driver" else 1).stderr
     assert [row["i"] for row in rows_of(gated.run)] == [1, 2]
-    assert "resume with:" in stopped.stderr
+    assert "resume with:" in said
+    assert ("lost the Ray cluster" in said) == (victim == "raylet")
+    assert not re.search(r"\*\*\*|\.cc:\d|Traceback", said)
     wait_until(lambda: not driver.family.processes(), "every process has gone")
 
 
@@ -99,8 +117,7 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(machine, gated):
 
 def test_sigkill_keeps_finished_rows_and_a_changed_source_is_measured_again(machine, gated):
     driver = start_and_hold_the_last(machine, gated)
-    (raylet,) = driver.family.named("raylet")
-    scratch = next(word for word in raylet.cmdline() if word.startswith("--temp_dir=")).partition("=")[2]
+    scratch = scratch_of(driver)
     driver.kill()
     driver.communicate()
     wait_until(lambda: not driver.family.processes(), "every process has gone")
@@ -136,12 +153,12 @@ def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, gated):
 def test_the_library_runs_twice_and_leaves_the_process_as_it_was(machine, tmp_path):
     write_task(tmp_path / "quick.py", "@sweep.task\ndef quick(device, i=0):\n    return sweep.Case(run=int)")
     program = f"""
-import os, signal, psutil, sweep
+import os, signal, sys, psutil, sweep
 handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
 for points in ("i=0", "i=0,1"):
     print(sweep.run(["task=quick.py", "device=cpu", "out=run", points, *{BRIEF}])["status"].to_pylist())
 assert handlers == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM))
-assert "RAY_AUTH_TOKEN" not in os.environ
+assert "RAY_AUTH_TOKEN" not in os.environ and "ray" not in sys.modules
 assert all(child.status() == "zombie" for child in psutil.Process().children())
 """
     environment = machine.driver_environment(**UNSET)

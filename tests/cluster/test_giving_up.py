@@ -1,13 +1,13 @@
 """When the driver stops waiting or trying again. These cases would take minutes on a real cluster."""
 
-import threading
-import time
+from multiprocessing import Pipe
 from types import SimpleNamespace
 
 import pytest
 
-from sweep.cluster import faults, supervision, waiting
+from sweep.cluster import faults, waiting
 from sweep.cluster.actor import State
+from sweep.cluster.connect.link import Link, RelayError
 from sweep.cluster.nodes import Nodes, Unused
 from sweep.errors import SweepError
 from sweep.model.placement import Placement
@@ -60,23 +60,10 @@ def test_a_kill_by_rays_memory_monitor_is_named():
     assert "ran out of memory" in row["message"]
 
 
-def test_a_call_that_never_returns_is_left_behind(monkeypatch):
-    monkeypatch.setattr(supervision, "PARTING_S", 0)
-    answered, went_on = threading.Event(), threading.Event()
-
-    was_patient = []
-
-    def work(own_work):
-        own_work()(time.sleep)(0.5)  # longer than the limit
-        was_patient.append(True)
-        answered.wait()
-        own_work()(time.sleep)(0)
-        went_on.set()
-
-    with pytest.raises(SweepError, match="has not answered"):
-        supervision.supervise(work, silence_limit_s=0.2)
-    (thread,) = (thread for thread in threading.enumerate() if thread.name == supervision.THREAD_NAME)
-    answered.set()
-    thread.join()
-    assert was_patient
-    assert not went_on.is_set()
+def test_a_relay_that_falls_silent_or_dies_is_given_up():
+    line, far_end = Pipe()
+    with pytest.raises(RelayError, match="no answer within"):
+        Link(line).ask("nodes", limit_s=0.2)
+    far_end.close()
+    with pytest.raises(RelayError, match="Ray ended the process"):
+        Link(line).ask("nodes")

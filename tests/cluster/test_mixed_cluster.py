@@ -95,8 +95,9 @@ def test_a_fault_costs_only_its_point(cluster, gated):
         "hang": ("timeout", 2),
     }
     assert len(saved_rows(gated.run)) == len(rows)
-    assert "Segmentation fault" in rows["segfault"]["message"]
-    assert rows["segfault"]["message"].startswith(f'  File "{gated.file}", line')
+    cause, outermost, *_ = rows["segfault"]["message"].splitlines()
+    assert cause == "the process died: Segmentation fault"
+    assert outermost.startswith(f'  File "{gated.file}", line')
     assert "os._exit" in rows["exit"]["message"]
     assert "out-of-memory" in rows["oom"]["message"]
     assert "illegal memory access" in rows["poison"]["message"]

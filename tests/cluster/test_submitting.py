@@ -1,9 +1,11 @@
 """Each way of reaching a cluster whose token authentication is on, and each way of failing to."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -22,7 +24,8 @@ TASK = """
         return sweep.Case(
             run=lambda: None,
             metrics={"size": SIZE, "code": kernel.code, "files": " ".join(files), "task_file": __file__,
-                     "package": sweep.__file__, "table": open("table.txt").read(), "folder": "earlier"},
+                     "package": sweep.__file__, "table": open("table.txt").read(), "folder": "earlier",
+                     "nice": os.nice(0), "omp": os.environ.get("OMP_NUM_THREADS")},
         )
 """
 
@@ -58,6 +61,7 @@ def check_shipped(run, project):
         assert row["files"] == "common.cuh kernel.cu shipped.py sizes.py table.txt"
         assert not row["task_file"].startswith(str(project))
         assert "/package-" in row["package"]
+        assert (row["nice"], row["omp"]) == (os.nice(0), os.environ.get("OMP_NUM_THREADS"))
 
 
 def test_auto_finds_the_cluster_of_this_node(cluster, project):
@@ -117,7 +121,11 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
         (closed, {}, [f"cannot reach a Ray cluster at {closed}", "check the address"]),
         (address, {"RAY_AUTH_TOKEN": None}, ["wants its token", "RAY_AUTH_TOKEN"]),
         (address, {"RAY_AUTH_TOKEN": "0" * 64}, ["wants its token", "RAY_AUTH_TOKEN"]),
-        (address, another_ray(tmp_path), ["version mismatch", "has Ray 2.6", "this is Ray 2.1.0"]),
+        (
+            address,
+            another_ray(tmp_path),
+            ["version mismatch", f"pip install ray=={version('ray')}", "this is Ray 2.1.0"],
+        ),
     ]
     drivers = [
         cluster.measure("task=shipped.py", f"out=run{number}", cwd=project, address=where, env=env)

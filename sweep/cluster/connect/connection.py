@@ -1,82 +1,86 @@
-"""A connection to Ray, whichever way the address names."""
+"""A link to Ray, whichever way the address names."""
 
 import logging
+import multiprocessing.connection
+import os
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from unittest.mock import patch
+from contextlib import AbstractContextManager, closing, contextmanager
 
-import ray
-from ray._private import auto_init_hook, services
-from ray.exceptions import RayError
-
-from sweep.cluster.connect.embedded import embedded_cluster
-from sweep.cluster.connect.ray_internals import quiet_init, quiet_shutdown
-from sweep.cluster.connect.reachability import CLIENT_SERVER_FAILED, check_reachable, explain
+from sweep.cluster.connect.embedded import embedded_environment
+from sweep.cluster.connect.link import Link, RelayError
+from sweep.cluster.connect.reachability import CLIENT_SERVER_FAILED, check_reachable, explain, last_error
+from sweep.cluster.connect.relay_process import RelayProcess
 from sweep.errors import SweepError, one_line
 
+START_LIMIT_S, JOIN_LIMIT_S, PARTING_S = 120.0, 20.0, 2.0
 MOST_CLIENT_TRIES = 3
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def connect(address: str, cpus: int, gpus: int) -> Iterator[str | None]:
-    """Yields an embedded cluster's scratch folder, or None. The counts are for an embedded cluster."""
-    # Once a connection is lost, Ray's next call would join another cluster, or start one with its defaults.
-    with (
-        patch.object(auto_init_hook, "enable_auto_connect", False),
-        _connection(address, cpus, gpus) as scratch,
-    ):
+def connect(address: str, cpus: int, gpus: int) -> Iterator[Link]:
+    """The counts are for an embedded cluster."""
+    with _open_link(address, cpus, gpus) as link:
         try:
-            yield scratch
-        except SweepError:
-            raise
-        except Exception as error:
-            if ray.is_initialized() and not isinstance(error, RayError | ConnectionError):
-                raise
-            raise SweepError(
-                f"lost the Ray cluster ({one_line(error)[:300]}); check it, then resume"
-            ) from error
+            yield link
+        except RelayError as error:
+            remedy = "resume" if link.scratch else "check its head and this node, then resume"
+            raise SweepError(f"lost the Ray cluster ({one_line(error)[:300]}); {remedy}") from error
+
+
+def _open_link(address: str, cpus: int, gpus: int) -> AbstractContextManager[Link]:
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return _borrow_connection()
+    return _start_embedded(cpus, gpus) if address == "local" else _join(address)
 
 
 @contextmanager
-def _connection(address: str, cpus: int, gpus: int) -> Iterator[str | None]:
-    if ray.is_initialized():  # by the program that calls sweep.run, whose connection it stays
-        yield None
-    elif address == "local":
-        with embedded_cluster(cpus, gpus) as scratch:
-            yield scratch
-    else:
-        address = _running_cluster() if address == "auto" else address
-        check_reachable(address)
-        try:
-            _join(address)
-            yield None
-        finally:
-            quiet_shutdown()
+def _borrow_connection() -> Iterator[Link]:
+    """Use the connection of the program that calls `sweep.run`, and leave it open."""
+    from sweep.cluster.connect.relay import serve
 
-
-def _join(address: str) -> None:
-    for tries_left in reversed(range(MOST_CLIENT_TRIES)):
-        try:
-            quiet_init(address)
-            return
-        except Exception as error:
-            # Now and then the process that a head starts for each client dies at once.
-            if not (tries_left and CLIENT_SERVER_FAILED in str(error)):
-                raise SweepError(explain(address, f"{type(error).__name__}: {error}")) from error
-            log.warning("%s failed to start a server for this client; trying again", address)
-            quiet_shutdown()
-
-
-def _running_cluster() -> str:
+    line, far_end = multiprocessing.connection.Pipe()
+    thread = threading.Thread(target=serve, args=(far_end,), daemon=True)
+    thread.start()
     try:
-        with patch.object(
-            services.logger, "disabled", True
-        ):  # it would warn of other sweeps' embedded clusters
-            return str(services.get_ray_address_from_environment("auto", None))
-    except ConnectionError as error:
-        raise SweepError(
-            "cluster.address=auto found no Ray cluster on this machine; "
-            "start one with `ray start`, or use cluster.address=local"
-        ) from error
+        yield Link(line)
+    finally:
+        line.close()
+        thread.join(PARTING_S)
+
+
+@contextmanager
+def _start_embedded(cpus: int, gpus: int) -> Iterator[Link]:
+    with closing(RelayProcess(embedded_environment(), parting_s=0)) as relay:
+        link = Link(relay.line, str(relay.folder))
+        try:
+            # Ray opens its folder to every user, so it gets one inside ours.
+            link.ask("start_embedded", cpus, gpus, str(relay.folder / "ray"), limit_s=START_LIMIT_S)
+        except RelayError as error:
+            cause = last_error(f"{relay.output}\n{error}") or error
+            raise SweepError(
+                f"Ray did not start ({cause}); cluster.address=inline runs without it"
+            ) from error
+        yield link
+
+
+@contextmanager
+def _join(address: str) -> Iterator[Link]:
+    for tries_left in reversed(range(MOST_CLIENT_TRIES)):
+        with closing(RelayProcess(os.environ, PARTING_S)) as relay:
+            link = Link(relay.line)
+            try:
+                address = link.ask("find_cluster") if address == "auto" else address
+                check_reachable(address)
+                link.ask("join", address, limit_s=START_LIMIT_S if "://" in address else JOIN_LIMIT_S)
+            except RelayError as error:
+                # Now and then the process that a head starts for each client dies at once.
+                if not (tries_left and CLIENT_SERVER_FAILED in str(error)):
+                    raise SweepError(explain(address, str(error), relay.output)) from error
+                log.warning("%s failed to start a server for this client; trying again", address)
+            else:
+                yield link
+                return

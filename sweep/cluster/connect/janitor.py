@@ -1,8 +1,8 @@
-"""A script that outlives the driver just long enough to end its embedded cluster, even after SIGKILL.
+"""A script that outlives the driver just long enough to end its relay and embedded cluster, even after SIGKILL.
 
     janitor.py NAME=VALUE FOLDER
 
-When its standard input closes, it kills every process that inherited that variable and removes the folder.
+At a line of input, or its end, it kills every process that inherited that variable and removes the folder.
 """
 
 import os
@@ -27,7 +27,7 @@ def marked_processes(mark: bytes) -> list[int]:
 
 def main() -> None:
     mark, folder = sys.argv[1:]
-    sys.stdin.read()
+    sys.stdin.readline()
     deadline = time.monotonic() + GIVE_UP_AFTER_S
     quiet_looks = 0
     # A process shows no environment while it is being started, so one empty look proves nothing.

@@ -1,39 +1,109 @@
-"""`ray.init` and `ray.shutdown` without their side effects on the driver."""
+"""Starting and joining Ray. Every private name of Ray's that sweep relies on is in this file.
 
-import gc
+All but `without_auto_connect` change Ray for good, so they are for the relay's own process.
+"""
+
 import logging
-import warnings
-from contextlib import AbstractContextManager, nullcontext
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants, utils
+from ray._private import auto_init_hook, node, services, utils, worker
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
+
+from sweep.cluster.connect.ray_versions import require_embeddable
+from sweep.errors import SweepError
+
+OBJECT_STORE_BYTES = 256 * 2**20
+# The API server asks cloud metadata services who it is, even with the dashboard and statistics off.
+# The autoscaler and the log forwarder have no work here, and would only slow the start.
+_UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
+# Nor have the node's two agents, for which the raylet would wait 2 s. It insists on a process for each.
+_WITHOUT_AGENTS = (
+    "--dashboard_agent_command=sh -c 'exec sleep infinity'",
+    "--runtime_env_agent_command=sh -c 'exec sleep infinity'",
+    "--metrics-agent-port=-1",
+    "--metrics_export_port=-1",
+    "--dashboard_agent_listen_port=-1",
+    "--runtime_env_agent_port=-1",
+)
+_SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    # The raylet can be ahead of its own object store, and would then sleep a whole second.
+    "raylet_client_connect_timeout_milliseconds": 10,
+    "raylet_client_num_connect_attempts": 1000,
+}
 
 
-def quiet_init(address: str, **options: Any) -> None:
-    with (
-        patch.object(utils, "set_sigterm_handler", lambda handler: None),  # ours saves the results first
-        patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # it uploads the working folder
-        _client_patience(address),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+def start_embedded(cpus: int, gpus: int, folder: str) -> None:
+    """Start a cluster of one node. The environment of `embedded.py` must be set before Ray is imported."""
+    require_embeddable(ray.__version__)
+    for service in _UNWANTED_SERVICES:
+        setattr(node.Node, service, lambda *arguments, **keywords: None)
+    services.start_ray_process = partial(_start_without_agents, services.start_ray_process)
+    services.get_node = partial(_get_node_promptly, services.get_node)
+    utils.get_dashboard_dependency_error = ImportError  # or it imports the dashboard's libraries to find out
+    _init(
+        "local",
+        num_cpus=cpus,
+        num_gpus=gpus,
+        include_dashboard=False,
+        object_store_memory=OBJECT_STORE_BYTES,
+        _temp_dir=folder,
+        _skip_env_hook=True,
+        _system_config=_SYSTEM_CONFIG,
+    )
 
 
-def _client_patience(address: str) -> AbstractContextManager[object]:
-    """Ray's client would wait 30 s in all for a port that is open but not its server's."""
-    if not address.startswith("ray://"):
-        return nullcontext()
-    return patch("ray.util.client.worker.MAX_TIMEOUT_SEC", 6)
+def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+    return start([*command, *_WITHOUT_AGENTS] if kind == "raylet" else command, kind, **options)
 
 
-def quiet_shutdown() -> None:
-    """Ray ends the process if another thread collects one of its objects meanwhile."""
-    was_collecting = gc.isenabled()
-    gc.disable()
+def _get_node_promptly(get_node: Callable[..., Any], *arguments: Any) -> Any:
+    """Wait for the raylet to register. Ray's own wait looks only once a second."""
+    for _ in range(1000):
+        if internal_kv_get_gcs_client().get_all_node_info():
+            break
+        time.sleep(0.01)
+    return get_node(*arguments)
+
+
+def dead_embedded_processes() -> list[str]:
+    """Their kinds, such as `raylet`. Empty on a cluster that this process did not start."""
+    return [kind for kind, _ in worker._global_node.dead_processes()] if worker._global_node else []
+
+
+def find_cluster() -> str:
+    """The address of the cluster that runs on this machine."""
     try:
-        ray.shutdown()
+        return str(services.get_ray_address_from_environment("auto", None))
+    except ConnectionError as error:
+        raise SweepError(
+            "cluster.address=auto found no Ray cluster on this machine; "
+            "start one with `ray start`, or use cluster.address=local"
+        ) from error
+
+
+def join(address: str) -> None:
+    if address.startswith("ray://"):
+        from ray.util.client import worker as client
+
+        client.MAX_TIMEOUT_SEC = 6  # or it waits 30 s in all for a port that is open but not its server's
+    _init(address)
+
+
+def _init(address: str, **options: Any) -> None:
+    ray.init(address, logging_level=logging.WARNING, log_to_driver=False, **options)
+
+
+@contextmanager
+def without_auto_connect() -> Iterator[None]:
+    """Keep Ray, once its connection is lost, from joining another cluster or starting one with its defaults."""
+    earlier, auto_init_hook.enable_auto_connect = auto_init_hook.enable_auto_connect, False
+    try:
+        yield
     finally:
-        if was_collecting:
-            gc.enable()
+        auto_init_hook.enable_auto_connect = earlier

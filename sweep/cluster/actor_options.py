@@ -1,0 +1,42 @@
+"""What the driver asks of Ray for an actor: its resources, its nodes and its environment."""
+
+import os
+from typing import Any
+
+from sweep.cluster.connect.link import Link
+from sweep.cluster.nodes import Nodes
+from sweep.model.placement import Placement
+
+
+class ActorOptions:
+    def __init__(self, link: Link, kind: str, placement: Placement) -> None:
+        self.resource = "GPU" if kind == "cuda" else "CPU"
+        self._common: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if kind == "cuda" else {"num_cpus": 1}
+        # Ray's label for the wanted model. It names only a node's first card, and without its variant.
+        self.accelerator: str | None = None
+        if not link.scratch:
+            # Ray would run the task at nice 15 and with OMP_NUM_THREADS=1. It fills in the node's own value.
+            threads = os.environ.get("OMP_NUM_THREADS", "${OMP_NUM_THREADS}")
+            self._common["runtime_env"] = {
+                "env_vars": {"RAY_worker_niceness": "0", "OMP_NUM_THREADS": threads}
+            }
+            if placement.gpu_model:
+                self.accelerator = placement.family_among(link.ask("accelerator_types"))
+
+    def ordinary(self, nodes: Nodes) -> dict[str, Any]:
+        """For any usable node. Where `for_new_node` has an answer, only for those that exist."""
+        if self.accelerator:
+            return self._on_nodes("in", set(nodes.capacity) - set(nodes.set_aside))
+        return self._on_nodes("!in", set(nodes.set_aside)) if nodes.set_aside else self._common
+
+    def for_new_node(self) -> dict[str, Any] | None:
+        """What makes the autoscaler start a node of the wanted model. None if any node will do."""
+        return self._common | {"accelerator_type": self.accelerator} if self.accelerator else None
+
+    def saw_wanted_card(self, resources_of_its_node: dict[str, float]) -> None:
+        """Stop asking by the label if this cluster does not give it to such nodes."""
+        if f"accelerator_type:{self.accelerator}" not in resources_of_its_node:
+            self.accelerator = None
+
+    def _on_nodes(self, operator: str, nodes: set[str]) -> dict[str, Any]:
+        return self._common | {"label_selector": {"ray.io/node-id": f"{operator}({','.join(sorted(nodes))})"}}

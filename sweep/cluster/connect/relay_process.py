@@ -1,0 +1,68 @@
+"""The relay's process, with a private folder. Nothing of either outlasts the driver, however that ends."""
+
+import multiprocessing.connection
+import re
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+_MARK = "SWEEP_RELAY"
+_USABLE_TEMP_DIR = r"[\w/.-]{1,20}"  # Ray's socket paths add about 85 bytes, and end at 107
+_PROGRAM = "import sys; sys.path[:] = {path!a}; from sweep.cluster.connect.relay import main; main({line})"
+_SETTINGS = {
+    "SPT_NOENV": "1",  # otherwise Ray's process titles overwrite the environment, and the mark in it
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the working folder
+}
+
+
+class RelayProcess:
+    def __init__(self, environment: Mapping[str, str], parting_s: float) -> None:
+        """`parting_s` is the time that it gets to say goodbye to its cluster."""
+        self._parting_s = parting_s
+        parent = tempfile.gettempdir()
+        parent = parent if re.fullmatch(_USABLE_TEMP_DIR, parent, re.ASCII) else "/tmp"
+        mark = uuid.uuid4().hex
+        with ExitStack() as stack:
+            self.folder = Path(tempfile.mkdtemp(prefix="sweep", dir=parent))
+            self._janitor = _start_janitor(f"{_MARK}={mark}", self.folder)
+            self.line, far_end = multiprocessing.connection.Pipe()
+            stack.enter_context(far_end)
+            log = stack.enter_context((self.folder / "relay.log").open("w"))
+            program = _PROGRAM.format(path=list(map(str, sys.path)), line=far_end.fileno())
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", program, sys.argv[0]],
+                env={**environment, **_SETTINGS, _MARK: mark},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is for the driver alone
+            )
+
+    @property
+    def output(self) -> str:
+        return (self.folder / "relay.log").read_text(errors="replace")
+
+    def close(self) -> None:
+        self.line.close()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(self._parting_s)
+        finally:
+            self._process.kill()
+            self._janitor.communicate(b"\n")
+            self._process.wait()
+
+
+def _start_janitor(mark: str, folder: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", Path(__file__).with_name("janitor.py"), mark, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
