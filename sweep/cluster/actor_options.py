@@ -8,6 +8,17 @@ from sweep.cluster.nodes import Nodes
 from sweep.model.placement import Placement
 
 
+def _as_from_a_shell() -> dict[str, str]:
+    """The variables that keep Ray from running a task at nice 15 and with OMP_NUM_THREADS=1."""
+    threads = os.environ.get("OMP_NUM_THREADS")
+    job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    if threads is None or (
+        job and "OMP_NUM_THREADS" not in job
+    ):  # a job's driver has Ray's 1, not the user's
+        threads = "${OMP_NUM_THREADS}"  # Ray fills in the node's value, or nothing
+    return {"RAY_worker_niceness": "0", "OMP_NUM_THREADS": threads}
+
+
 class ActorOptions:
     def __init__(self, link: Link, kind: str, placement: Placement) -> None:
         self.resource = "GPU" if kind == "cuda" else "CPU"
@@ -15,11 +26,7 @@ class ActorOptions:
         # Ray's label for the wanted model. It names only a node's first card, and without its variant.
         self.accelerator: str | None = None
         if not link.scratch:
-            # Ray would run the task at nice 15 and with OMP_NUM_THREADS=1. It fills in the node's own value.
-            threads = os.environ.get("OMP_NUM_THREADS", "${OMP_NUM_THREADS}")
-            self._common["runtime_env"] = {
-                "env_vars": {"RAY_worker_niceness": "0", "OMP_NUM_THREADS": threads}
-            }
+            self._common["runtime_env"] = {"env_vars": _as_from_a_shell()}
             if placement.gpu_model:
                 self.accelerator = placement.family_among(link.ask("accelerator_types"))
 

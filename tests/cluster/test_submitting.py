@@ -61,7 +61,7 @@ def check_shipped(run, project):
         assert row["files"] == "common.cuh kernel.cu shipped.py sizes.py table.txt"
         assert not row["task_file"].startswith(str(project))
         assert "/package-" in row["package"]
-        assert (row["nice"], row["omp"]) == (os.nice(0), os.environ.get("OMP_NUM_THREADS"))
+        assert (row["nice"], row.get("omp")) == (os.nice(0), os.environ.get("OMP_NUM_THREADS"))
 
 
 def test_auto_finds_the_cluster_of_this_node(cluster, project):

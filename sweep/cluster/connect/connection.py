@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from contextvars import ContextVar
 
 from sweep.cluster.connect.embedded import embedded_environment
 from sweep.cluster.connect.link import Link, RelayError
@@ -18,6 +19,21 @@ START_LIMIT_S, JOIN_LIMIT_S, PARTING_S = 120.0, 20.0, 2.0
 MOST_CLIENT_TRIES = 3
 
 log = logging.getLogger(__name__)
+_started_ahead: ContextVar[tuple[str, RelayProcess] | None] = ContextVar("started_ahead", default=None)
+
+
+@contextmanager
+def relay_ahead(address: str) -> Iterator[None]:
+    """Let a relay import Ray while the caller does other things. The next `connect` inside takes it."""
+    if address == "inline" or _is_connected():
+        yield
+        return
+    with closing(_relay_for(address)) as relay:
+        _started_ahead.set((address, relay))
+        try:
+            yield
+        finally:
+            _started_ahead.set(None)
 
 
 @contextmanager
@@ -32,9 +48,20 @@ def connect(address: str, cpus: int, gpus: int) -> Iterator[Link]:
 
 
 def _open_link(address: str, cpus: int, gpus: int) -> AbstractContextManager[Link]:
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+    if _is_connected():
         return _borrow_connection()
     return _start_embedded(cpus, gpus) if address == "local" else _join(address)
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def _relay_for(address: str) -> RelayProcess:
+    if (ahead := _started_ahead.get()) and ahead[0] == address:
+        _started_ahead.set(None)
+        return ahead[1]
+    return RelayProcess(embedded_environment() if address == "local" else os.environ)
 
 
 @contextmanager
@@ -54,7 +81,7 @@ def _borrow_connection() -> Iterator[Link]:
 
 @contextmanager
 def _start_embedded(cpus: int, gpus: int) -> Iterator[Link]:
-    with closing(RelayProcess(embedded_environment(), parting_s=0)) as relay:
+    with closing(_relay_for("local")) as relay:
         link = Link(relay.line, str(relay.folder))
         try:
             # Ray opens its folder to every user, so it gets one inside ours.
@@ -70,7 +97,7 @@ def _start_embedded(cpus: int, gpus: int) -> Iterator[Link]:
 @contextmanager
 def _join(address: str) -> Iterator[Link]:
     for tries_left in reversed(range(MOST_CLIENT_TRIES)):
-        with closing(RelayProcess(os.environ, PARTING_S)) as relay:
+        with closing(_relay_for(address)) as relay:
             link = Link(relay.line)
             try:
                 address = link.ask("find_cluster") if address == "auto" else address
@@ -82,5 +109,6 @@ def _join(address: str) -> Iterator[Link]:
                     raise SweepError(explain(address, str(error), relay.output)) from error
                 log.warning("%s failed to start a server for this client; trying again", address)
             else:
+                relay.parting_s = PARTING_S
                 yield link
                 return

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 _MARK = "SWEEP_RELAY"
@@ -20,18 +20,15 @@ _SETTINGS = {
 
 
 class RelayProcess:
-    def __init__(self, environment: Mapping[str, str], parting_s: float) -> None:
-        """`parting_s` is the time that it gets to say goodbye to its cluster."""
-        self._parting_s = parting_s
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.parting_s = 0.0  # the time that it gets to take leave of its cluster
         parent = tempfile.gettempdir()
         parent = parent if re.fullmatch(_USABLE_TEMP_DIR, parent, re.ASCII) else "/tmp"
         mark = uuid.uuid4().hex
-        with ExitStack() as stack:
-            self.folder = Path(tempfile.mkdtemp(prefix="sweep", dir=parent))
-            self._janitor = _start_janitor(f"{_MARK}={mark}", self.folder)
-            self.line, far_end = multiprocessing.connection.Pipe()
-            stack.enter_context(far_end)
-            log = stack.enter_context((self.folder / "relay.log").open("w"))
+        self.folder = Path(tempfile.mkdtemp(prefix="sweep", dir=parent))
+        self._janitor = _start_janitor(f"{_MARK}={mark}", self.folder)
+        self.line, far_end = multiprocessing.connection.Pipe()
+        with far_end, (self.folder / "relay.log").open("w") as log:
             program = _PROGRAM.format(path=list(map(str, sys.path)), line=far_end.fileno())
             self._process = subprocess.Popen(
                 [sys.executable, "-c", program, sys.argv[0]],
@@ -48,10 +45,12 @@ class RelayProcess:
         return (self.folder / "relay.log").read_text(errors="replace")
 
     def close(self) -> None:
+        if self.line.closed:
+            return
         self.line.close()
         try:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(self._parting_s)
+                self._process.wait(self.parting_s)
         finally:
             self._process.kill()
             self._janitor.communicate(b"\n")
