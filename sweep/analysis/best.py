@@ -1,12 +1,22 @@
-"""The fastest setting of some axes for each setting of the others, and what ties with it."""
+"""The best setting of some axes for each setting of the others, and what ties with it."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import pyarrow as pa
 
 from sweep.analysis import noise
-from sweep.analysis.points import PooledPoint, dimensions, distinct, split, varies
-from sweep.model.units import as_text
+from sweep.analysis.pairs import paired
+from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, pool, split, varies
+from sweep.analysis.rows import AGAINST_BASELINE, BASELINE, ENERGY, PLAY_OFF, SPEEDUP, TIME, Rows, column_key
+from sweep.errors import UsageError, suggest
+from sweep.model import units
+
+WEAK_CHECKS = ("weak_check", "cache_changed")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,10 +24,10 @@ class Ranking:
     """One group of points that differ only in the axes `over`."""
 
     over: Sequence[str]
-    group: Sequence[str]  # the labels that tell this group from the task's others
+    group: Sequence[str]  # the labels that tell this group from the others
+    by: str  # the key of the column that is minimised
     points: list[PooledPoint]
-    ranked: list[PooledPoint]  # the ok points, fastest first
-    ties: list[PooledPoint]
+    ranked: list[PooledPoint]  # a point for each setting that can win, the best first
     default: PooledPoint | None
 
     @property
@@ -34,53 +44,158 @@ class Ranking:
         return [name for name in self.over if varies(self.points, name)]
 
     def ratio(self, other: PooledPoint | None) -> float | None:
-        """How many times as long as the winner `other` takes."""
-        if other is None or other.time_s is None or self.winner is None or not self.winner.time_s:
+        """The value of `other` over the winner's: by time, how many times as long it takes."""
+        if other is None or not other.ok or (winner := self.winner) is None:
             return None
-        return other.time_s / self.winner.time_s
+        if self.by == TIME and _share_a_reference([winner, other]):
+            return float(winner.pooled(SPEEDUP) / other.pooled(SPEEDUP))
+        value, best = other.pooled(self.by), winner.pooled(self.by)
+        return float(value / best) if _is_number(value) and best > 0 else None
 
-    def caveats(self) -> list[str]:
-        """Reasons to doubt the winner."""
-        differences = {
-            "only setting": not self.contested,
-            "timers differ": len(distinct(self.ranked, "timer")) > 1,
-            "sources differ": len(distinct(self.ranked, "source_hash")) > 1,
-            "work differs": len({point.work for point in self.ranked}) > 1,
-        }
-        caveats = [caveat for caveat, applies in differences.items() if applies]
-        if failures := sum(point.failed for point in self.points):
-            caveats.append(f"{failures} failed")
-        return caveats
+    def ties(self) -> list[PooledPoint]:
+        return [other for other in self.ranked[1:] if self.is_tie(other)]
 
-
-def rank(points: Sequence[PooledPoint], over: Sequence[str], defaults: Mapping[str, Any]) -> list[Ranking]:
-    """`points` are one task's, and `defaults` that task's."""
-    group = [name for name in dimensions(points) if name not in over and name != "timer"]
-    return [_rank_group(members, over, group, defaults) for members in split(points, group)]
-
-
-def _rank_group(
-    points: list[PooledPoint], over: Sequence[str], group: Sequence[str], defaults: Mapping[str, Any]
-) -> Ranking:
-    ranked = sorted((point for point in points if point.ok), key=lambda point: point.time_s or 0)
-    default = None
-    if all(name in defaults for name in over):
-        wanted = [as_text(defaults[name]) for name in over]
-        default = next((p for p in points if list(map(as_text, p.key(over))) == wanted), None)
-    return Ranking(over, group, points, ranked, _ties(ranked), default)
-
-
-def _ties(ranked: list[PooledPoint]) -> list[PooledPoint]:
-    if len(ranked) < 2:
-        return []
-    winner, *others = ranked
-    winner_noise = winner.uncertainty()
-
-    def ties(other: PooledPoint) -> bool:
-        other_noise = other.uncertainty()
-        if winner_noise and other_noise and winner.time_s and other.time_s:
-            ratio = other.time_s / winner.time_s
-            return noise.ratio_interval(ratio, winner_noise, other_noise, len(others))[0] <= 1
+    def is_tie(self, other: PooledPoint) -> bool:
+        """Whether a ranked point cannot be told from the winner. After a play-off only a finalist can tie."""
+        winner, ratio = self.ranked[0], self.ratio(other)
+        pair = (winner, other)
+        if other.is_finalist != winner.is_finalist or "dropped" in other.warnings:
+            return False
+        comparisons = (
+            sum(p.is_finalist for p in self.ranked) if winner.is_finalist else len(self.ranked)
+        ) - 1
+        doubts: list[noise.Uncertainty | None]
+        if self.by == ENERGY:
+            doubts = [noise.Uncertainty(noise.ENERGY_NOISE**2)] * 2
+        elif self.by != TIME:
+            return bool(other.pooled(self.by) == winner.pooled(self.by))
+        elif _share_a_reference(pair):
+            doubts = [point.speedup_uncertainty() for point in pair if not point.is_own_baseline]
+        else:
+            doubts = [point.uncertainty() for point in pair]
+        if ratio and all(doubts):
+            return noise.ratio_interval(ratio, list(filter(None, doubts)), comparisons)[0] <= 1
         return (other.interval()[0] or other.time_s or 0) <= (winner.interval()[1] or winner.time_s or 0)
 
-    return [other for other in others if ties(other)]
+    def winning_points(self) -> list[PooledPoint]:
+        """The winner, and whatever else its setting gave in a search."""
+        if not (self.winner and self.winner.is_finalist):
+            return self.ranked[:1]
+        setting = (*self.over, "source_hash")
+        return [point for point in self.points if point.key(setting) == self.winner.key(setting)]
+
+    def winning_pair(self) -> PooledPoint | None:
+        """The winner as it was timed against the user's baseline."""
+        return next(iter(paired(self.winning_points())), None)
+
+    def notes(self) -> list[str]:
+        """Reasons to doubt the winner, and its warnings."""
+        warnings = dict.fromkeys(code for point in self.winning_points() for code in point.warnings)
+        doubts = {
+            "unverified": self.winner and not self.winner.verified,
+            "weakly verified": self.winner and self.winner.verified and warnings.keys() & WEAK_CHECKS,
+            "only setting": not self.contested,
+            "timers differ": len(distinct(self.ranked, "timer")) > 1,
+            "sources differ": len(distinct(self.ranked, "source_hash")) > len(distinct(self.ranked, "task")),
+            "work differs": len({point.work for point in self.ranked}) > 1,
+        }
+        notes = [doubt for doubt, applies in doubts.items() if applies]
+        if failures := len({point.key(self.over) for point in self.points if point.failed}):
+            notes.append(f"{failures} failed")
+        return [*notes, *warnings]
+
+
+def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) -> list[Ranking]:
+    """Rank a run's points. `over` and `by` are as the user typed them; by default, the tuning axes and the time."""
+    rows = Rows(table)
+    axes = list(dict.fromkeys(_axis_named(word, rows.axes) for word in over))
+    key = _ranking_column(by, rows) if by else TIME
+    if not axes and not any(rows.tuning_axes.values()):
+        among = f", from {', '.join(map(units.printable, rows.axes))}" if rows.axes else ""
+        raise UsageError(f"the run declares no tuning axes; name them with --over{among}")
+    tasks = by_task(pool(rows, across_runs=True))
+    held = {
+        task: [axis for axis in rows.axes if distinct(points, axis) != [None]]
+        for task, points in tasks.items()
+    }
+    if "task" in axes:
+        # An axis that some tasks lack is part of the choice, or no group would hold two tasks.
+        uneven = [axis for axis in rows.axes if len({axis in own for own in held.values()}) > 1]
+        everything = [point for points in tasks.values() for point in points]
+        return rank(everything, list(dict.fromkeys([*axes, *uneven])), key)
+    rankings = []
+    for task, points in tasks.items():
+        if own := [axis for axis in axes or rows.tuning_axes.get(task, []) if axis in held[task]]:
+            rankings += rank(points, own, key)
+        else:
+            lack = "has none of those axes" if axes else "declares no tuning axes"
+            log.warning("%s %s; leaving it out", units.setting(task), lack)
+    return rankings
+
+
+def _axis_named(word: str, axes: list[str]) -> str:
+    known = [*axes, "task"]
+    matches = [word] if word in known else [axis for axis in known if axis.casefold() == word.casefold()]
+    if len(matches) != 1:
+        raise UsageError(f"the run has no axis '{units.printable(word)}'; {suggest(word, known)}")
+    return matches[0]
+
+
+def _ranking_column(word: str, rows: Rows) -> str:
+    key = column_key(word, [*rows.axes, *rows.metrics])
+    if key != TIME and not any(map(_is_number, rows[key])):
+        remedy = "measure it with energy.time=1s" if key == ENERGY else "choose another column"
+        raise UsageError(f"no row has a number in the column '{units.printable(word)}'; {remedy}")
+    return key
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
+
+
+def rank(points: Sequence[PooledPoint], over: Sequence[str], by: str = TIME) -> list[Ranking]:
+    """A ranking for each setting of the other axes and conditions. A play-off joins its search's group."""
+    shared = [*over, "timer", BASELINE]
+    if set(distinct(points, "settings_variant")) <= {None, PLAY_OFF, AGAINST_BASELINE}:
+        shared.append("settings_variant")
+    group = [name for name in dimensions(points) if name not in shared]
+    return [_rank_group(members, over, group, by) for members in split(points, group)]
+
+
+def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[str], by: str) -> Ranking:
+    able = [point for point in points if point.ok and _is_number(point.pooled(by))]
+    able.sort(key=lambda point: (point.pooled(by), point.time_s))
+    failures = [point for point in points if point.failed]
+    if failed := {point.key(over) for point in failures}:
+        able = [point for point in able if point.key(over) not in failed]
+    if any(point.is_finalist for point in points):
+        finalists = _play_off(points, able, by)
+        placed = {point.key(over) for point in finalists}
+        able = [*finalists, *(p for p in able if not p.is_rematch and p.key(over) not in placed)]
+    defaults = points[0].rows.defaults.get(points[0].task, {})
+    default = None
+    if all(name in defaults for name in over):
+        wanted = [units.as_text(defaults[name]) for name in over]
+        matching = (p for p in (*able, *failures, *points) if list(map(units.as_text, p.key(over))) == wanted)
+        default = next(matching, None)
+    return Ranking(over, group, by, points, able, default)
+
+
+def _play_off(points: list[PooledPoint], able: list[PooledPoint], by: str) -> list[PooledPoint]:
+    """The finalists of the last play-off, ordered by their speed-ups, which are more exact than their times."""
+
+    def occasion(point: PooledPoint) -> tuple[str, str]:
+        return point.first("source_hash"), point.first("settings_hash")
+
+    last = max((point for point in points if point.is_finalist), key=lambda point: point.started_us)
+    if last.first("source_hash") != max(points, key=lambda point: point.started_us).first("source_hash"):
+        return []  # the task has been edited and searched again since
+    finalists = [point for point in able if point.is_finalist and occasion(point) == occasion(last)]
+    if by == TIME and _share_a_reference(finalists):
+        finalists.sort(key=lambda point: -point.pooled(SPEEDUP))
+    return finalists
+
+
+def _share_a_reference(points: Sequence[PooledPoint]) -> bool:
+    """Whether these are finalists that all have a speed-up over the same point."""
+    return all(p.is_finalist and p.pooled(SPEEDUP) for p in points) and len(distinct(points, BASELINE)) == 1

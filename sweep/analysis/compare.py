@@ -1,38 +1,44 @@
-"""Matching the points of two runs, and judging each pair."""
+"""Verdicts on each point, against an earlier run or against its baseline, and whether the gate fails."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from sweep.analysis import noise
-from sweep.analysis.points import UNKNOWN_CARD, PooledPoint, Rows, by_task, distinct, group_by, pool
+from sweep.analysis.matching import match
+from sweep.analysis.pairs import paired
+from sweep.analysis.points import PooledPoint, pool
+from sweep.analysis.provenance import Difference, differences
+from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_CARD, Rows
 from sweep.model import units
 from sweep.results import schema
 
-# Worst first. `broken` was ok and now fails; `untimed` has no time on a side for any other reason.
-VERDICTS = ("broken", "slower", "faster", "fixed", "unsure", "untimed", "same")
-REGRESSIONS = ("broken", "slower")
+# Worst first. docs/results.md says what each means.
+REGRESSIONS = ("broken", "lost", "unjudged", "slower")
+VERDICTS = (*REGRESSIONS, "faster", "fixed", "unsure", "untimed", "same")
 
-# These take part in the match only where a side has several points with the same task and axes.
-_REFINEMENTS = ("timer_requested", "settings_variant", "device", "pinned_to", "timer")
+_SKIPPED_BASELINE = "the baseline ended as skipped"
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    base: PooledPoint
+    base: PooledPoint | None  # None where `new` is judged against its own baseline
     new: PooledPoint
     verdict: str
-    ratio: float | None = None  # new time over base time
+    ratio: float | None = None  # the new time over the base's or the baseline's
     interval: tuple[float, float] | None = None
 
-    def differences(self) -> dict[str, tuple[Any, Any]]:
+    @property
+    def base_s(self) -> float | None:
+        return self.base.time_s if self.base else self.new.pooled("sweep.baseline_s")
+
+    def changed_conditions(self) -> dict[str, tuple[Any, Any]]:
         """The card and the timer, where they are known and are not the same on both sides."""
-        sides = {
-            name: (self.base.labels.get(name), self.new.labels.get(name)) for name in ("device", "timer")
-        }
+        base = self.base or self.new
+        sides = {name: (base.labels.get(name), self.new.labels.get(name)) for name in ("device", "timer")}
         return {
             name: values
             for name, values in sides.items()
@@ -40,100 +46,70 @@ class Match:
         }
 
     def work_differs(self) -> bool:
-        return self.ratio is not None and self.base.work != self.new.work
+        """Whether the sides state different work. Format 1 holds no flops, so a missing count is no change."""
+        if self.base is None or self.ratio is None:
+            return False
+        (*before, old_flops), (*after, flops) = self.base.work, self.new.work
+        return before != after or (None not in (old_flops, flops) and old_flops != flops)
 
 
 @dataclass(frozen=True)
 class Comparison:
     threshold: float
-    pairs: list[Match]
-    only_base: list[PooledPoint]
-    only_new: list[PooledPoint]
-    warnings: list[str]
+    matches: list[Match]
+    unreached: int  # rows that the new run planned and never measured
+    is_paired: bool = False
+    only_base: list[PooledPoint] = field(default_factory=list)
+    only_new: list[PooledPoint] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+
+    @property
+    def new_failures(self) -> list[PooledPoint]:
+        """Failed points that the base lacks. A search is expected to meet some."""
+        return [point for point in self.only_new if point.failed and not point.is_searched]
 
     @property
     def regressed(self) -> bool:
-        return any(pair.verdict in REGRESSIONS for pair in self.pairs)
+        """Whether the gate fails."""
+        return bool(self.unreached or self.new_failures) or any(
+            m.verdict in REGRESSIONS for m in self.matches
+        )
 
 
 def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
-    sides = [pool(Rows(table), across_runs=True) for table in (base, new)]
-    warnings = [
-        *_assume_defaults("BASE", sides[0], sides[1], schema.axis_defaults(new)),
-        *_assume_defaults("NEW", sides[1], sides[0], schema.axis_defaults(base)),
-    ]
-    base_points, new_points = (group_by(points, _identity) for points in sides)
-    groups = [
-        group
-        for identity, points in new_points.items()
-        for group in _match(base_points.get(identity, []), points, _REFINEMENTS)
-    ]
-    if ambiguous := sum(len(before) > 1 or len(after) > 1 for before, after in groups):
-        warnings.append(
-            f"a side holds several sources for {units.count(ambiguous, 'point')}, and the latest was used; "
-            "compare the runs' own folders to choose"
-        )
-    matches = [(_latest(before), _latest(after)) for before, after in groups]
-    comparisons = sum(before.ok and after.ok for before, after in matches)
-    pairs = [_judge(before, after, threshold, comparisons) for before, after in matches]
-    matched = {point for group in groups for side in group for point in side}
-    only_base, only_new = ([point for point in points if point not in matched] for points in sides)
-    return Comparison(threshold, pairs, only_base, only_new, [*warnings, *_mismatches(pairs)])
+    """Judge each point of a new run against the same point in a base run."""
+    found = match(*(pool(Rows(table), across_runs=True) for table in (base, new)))
+    comparisons = sum(before.ok and after.ok for before, after in found.couples)
+    matches = [_judge_change(before, after, threshold, comparisons) for before, after in found.couples]
+    return Comparison(
+        threshold,
+        matches,
+        schema.unreached(new),
+        only_base=found.only_base,
+        only_new=found.only_new,
+        warnings=[*found.warnings, *_mismatches(matches)],
+        differences=differences(found.couples),
+    )
 
 
-def _identity(point: PooledPoint) -> tuple[str, frozenset[tuple[str, str]]]:
-    """As text, since an axis may be an integer in one run and a float or text in the other."""
-    conditions = (*_REFINEMENTS, "source_hash")
-    axes = ((name, units.as_text(value)) for name, value in point.labels.items() if name not in conditions)
-    return point.task, frozenset(axes)
+def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
+    """Judge each point of one run against its baseline. A run without a baseline gives no matches."""
+    points = pool(Rows(table), across_runs=True)
+    judged = set(paired(points))
+    if any(BASELINE in point.labels and not point.is_finalist for point in points):
+        judged |= {point for point in points if point.failed and not point.is_searched}
+    points = [point for point in points if point in judged]
+    comparisons = sum(point.speedup_uncertainty() is not None for point in points)
+    matches = [_judge_pair(point, threshold, comparisons) for point in points]
+    return Comparison(threshold, matches, schema.unreached(table), is_paired=True)
 
 
-def _assume_defaults(
-    side: str, points: list[PooledPoint], others: list[PooledPoint], defaults: dict[str, dict[str, Any]]
-) -> Iterator[str]:
-    """Points from before a task gained an axis stand for that axis's default."""
-    other_tasks = by_task(others)
-    for task, members in by_task(points).items():
-        for axis, default in defaults.get(task, {}).items():
-            if default is None or distinct(members, axis) != [None]:
-                continue
-            if any(axis in point.labels for point in other_tasks.get(task, [])):
-                for point in members:
-                    point.labels[axis] = default
-                yield (
-                    f"{units.setting(task)} has no axis {units.title(axis)} in {side}; "
-                    f"its points were matched with the default, {units.setting(default)}"
-                )
-
-
-def _match(
-    base: list[PooledPoint], new: list[PooledPoint], refinements: Sequence[str]
-) -> Iterator[tuple[list[PooledPoint], list[PooledPoint]]]:
-    if not base or not new:
-        return
-    if not refinements or len(base) == len(new) == 1:
-        yield base, new
-        return
-    name, *rest = refinements
-    # A failed point has no timer, and must still meet the point that it was.
-    untimed = name == "timer" and None in distinct([*base, *new], name)
-    if untimed or len(distinct(base, name)) == len(distinct(new, name)) == 1:
-        yield from _match(base, new, rest)
-        return
-    for value in distinct(new, name):
-        before, after = ([p for p in side if p.labels.get(name) == value] for side in (base, new))
-        yield from _match(before, after, rest)
-
-
-def _latest(points: list[PooledPoint]) -> PooledPoint:
-    if len(points) == 1:
-        return points[0]
-    return max(points, key=lambda point: max((t.timestamp() for t in point.values("started_at")), default=0))
-
-
-def _judge(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: int) -> Match:
-    if base.ok and new.failed:
+def _judge_change(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: int) -> Match:
+    if new.failed and not base.failed:
         return Match(base, new, "broken")
+    if base.ok and not new.ok:
+        return Match(base, new, "lost")
     if base.failed and new.ok:
         return Match(base, new, "fixed")
     if base.time_s is None or new.time_s is None:
@@ -142,28 +118,45 @@ def _judge(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: i
     if base_noise is None or new_noise is None:
         return Match(base, new, "same" if base.time_s == new.time_s else "unsure")
     ratio = new.time_s / base.time_s
-    low, high = noise.ratio_interval(ratio, base_noise, new_noise, comparisons)
-    limit = 1 + threshold
+    interval = noise.ratio_interval(ratio, (base_noise, new_noise), comparisons)
+    return Match(base, new, _verdict(ratio, interval, threshold), ratio, interval)
+
+
+def _judge_pair(point: PooledPoint, threshold: float, comparisons: int) -> Match:
+    if not point.ok:
+        return Match(None, point, "broken" if point.failed else "untimed")
+    if not (speedup := point.pooled(SPEEDUP)):
+        if 0 in (point.time_s, point.pooled("sweep.baseline_s")):
+            return Match(None, point, "unsure")
+        messages = point.values("message")
+        is_excused = messages and all(_SKIPPED_BASELINE in message for message in messages)
+        return Match(None, point, "untimed" if is_excused else "unjudged")
+    if (doubt := point.speedup_uncertainty()) is None:
+        return Match(None, point, "unsure", 1 / speedup)
+    interval = noise.ratio_interval(1 / speedup, [doubt], comparisons)
+    return Match(None, point, _verdict(1 / speedup, interval, threshold), 1 / speedup, interval)
+
+
+def _verdict(ratio: float, interval: tuple[float, float], threshold: float) -> str:
+    (low, high), limit = interval, 1 + threshold
     if low > 1 and ratio > limit:
-        verdict = "slower"
-    elif high < 1 and ratio < 1 / limit:
-        verdict = "faster"
-    else:
-        verdict = "same" if 1 / limit <= low and high <= limit else "unsure"
-    return Match(base, new, verdict, ratio, (low, high))
+        return "slower"
+    if high < 1 and ratio < 1 / limit:
+        return "faster"
+    return "same" if 1 / limit <= low and high <= limit else "unsure"
 
 
-def _mismatches(pairs: list[Match]) -> Iterator[str]:
+def _mismatches(matches: Sequence[Match]) -> Iterator[str]:
     wording = {"device": ("cards", "on the same model"), "timer": ("timers", "with the same timer")}
-    counts = Counter(difference for pair in pairs for difference in pair.differences().items())
+    counts = Counter(change for one in matches for change in one.changed_conditions().items())
     for (name, (before, after)), amount in counts.items():
         what, remedy = wording[name]
         yield (
             f"the {what} differ for {units.count(amount, 'point')} ({units.setting(before)} in BASE, "
             f"{units.setting(after)} in NEW); measure both {remedy} to judge the code alone"
         )
-    if amount := sum(pair.work_differs() for pair in pairs):
+    if amount := sum(one.work_differs() for one in matches):
         yield (
-            f"the bytes or items processed differ for {units.count(amount, 'point')}; "
+            f"the bytes, items or flops differ for {units.count(amount, 'point')}; "
             "the verdicts are on time, not on rate"
         )

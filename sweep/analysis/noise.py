@@ -16,6 +16,8 @@ DEVICE_NOISE = 0.002
 WALL_NOISE = 0.025
 SELF_TIMED_NOISE = 0.01
 CPU_NOISE = 0.05
+POWER_LIMITED_NOISE = 0.01
+ENERGY_NOISE = 0.01
 # Where the data lands in the caches moves a short kernel by a fixed time, up to a share of its own.
 SHORT_KERNEL_NOISE_S = 0.08e-6
 SHORT_KERNEL_NOISE_LIMIT = 0.08
@@ -29,21 +31,22 @@ _NORMAL = NormalDist()
 
 @dataclass(frozen=True, slots=True)
 class Uncertainty:
-    """Of a pooled time. `observed` comes from the spread of the repeats; `assumed` is taken as known."""
+    """The variance of a pooled time or speed-up: `observed` in the spread of the repeats, or `assumed`."""
 
     assumed: float
     observed: float = 0.0
     repeats: int = 1
 
 
-def noise_floor(time_s: float, timer: str | None, on_cpu: bool) -> float:
+def noise_floor(time_s: float, timer: str | None, on_cpu: bool, power_limited: bool) -> float:
     if on_cpu:
         return CPU_NOISE
     if timer == "wall":
         return WALL_NOISE
     if timer == "self":
         return SELF_TIMED_NOISE
-    return math.hypot(DEVICE_NOISE, min(SHORT_KERNEL_NOISE_S / time_s, SHORT_KERNEL_NOISE_LIMIT))
+    steady = POWER_LIMITED_NOISE if power_limited else DEVICE_NOISE
+    return math.hypot(steady, min(SHORT_KERNEL_NOISE_S / time_s, SHORT_KERNEL_NOISE_LIMIT))
 
 
 def sampling_error(median_s: float, low_s: float | None, high_s: float | None, samples: int) -> float:
@@ -53,6 +56,11 @@ def sampling_error(median_s: float, low_s: float | None, high_s: float | None, s
     # Under 6 samples the interval is their range, which holds the median less than 95% of the time.
     tail = max(0.5**samples, 0.025)
     return (high_s - low_s) / median_s / (2 * -_NORMAL.inv_cdf(tail))
+
+
+def interval_error(low: float, high: float) -> float:
+    """The standard error of a ratio, read from its 95% interval."""
+    return math.log(high / low) / (2 * _NORMAL.inv_cdf((1 + CONFIDENCE) / 2))
 
 
 def uncertainty(medians_s: Sequence[float], sampling_errors: Sequence[float], floor: float) -> Uncertainty:
@@ -68,11 +76,11 @@ def uncertainty(medians_s: Sequence[float], sampling_errors: Sequence[float], fl
     return Uncertainty(between_runs + sampling, max(observed - sampling, 0), repeats)
 
 
-def ratio_interval(ratio: float, a: Uncertainty, b: Uncertainty, comparisons: int) -> tuple[float, float]:
-    """Wide enough that all of `comparisons` such intervals hold together (Bonferroni, Welch)."""
-    variance = a.assumed + a.observed + b.assumed + b.observed
+def ratio_interval(ratio: float, sides: Sequence[Uncertainty], comparisons: int) -> tuple[float, float]:
+    """A ratio's interval, so wide that all of `comparisons` such intervals hold together (Bonferroni, Welch)."""
+    variance = sum(side.assumed + side.observed for side in sides)
     tail = (1 - CONFIDENCE) / 2 / comparisons
-    doubt = sum(side.observed**2 / (side.repeats - 1) for side in (a, b) if side.observed)
+    doubt = sum(side.observed**2 / (side.repeats - 1) for side in sides if side.observed)
     if doubt:
         from scipy.special import stdtrit  # slow to load, and only repeats need it
 

@@ -6,33 +6,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import pyarrow as pa
-
 from sweep.analysis import noise
+from sweep.analysis.rows import AGAINST_BASELINE, BASELINE, CPU, PLAY_OFF, SPEEDUP, UNKNOWN_CARD, Rows
 from sweep.model.identity import CONDITIONS, ORIGINS
-from sweep.model.status import FAILED_STATUSES
-from sweep.results import schema
+from sweep.model.status import FAILED_STATUSES, Status
 
-CPU = "CPU"
-UNKNOWN_CARD = "unknown GPU"
+# What was asked of a measurement, besides its task and axes.
+ASKED = (*CONDITIONS, BASELINE)
+WORK = ("bytes_processed", "items_processed", "sweep.flops")
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
-
-
-class Rows(dict[str, list[Any]]):
-    """A table's columns as lists, ours by their keys, each converted when it is first asked for."""
-
-    def __init__(self, table: pa.Table) -> None:
-        self.table = schema.with_keys(table)
-        self.axes = schema.axis_names(table)
-        self.metrics = schema.metric_names(table)
-        lengths = (chunk.value_lengths().to_pylist() for chunk in table["samples_s"].chunks)
-        self.sample_counts: list[int] = [length or 0 for chunk in lengths for length in chunk]
-
-    def __missing__(self, name: str) -> list[Any]:
-        self[name] = self.table[name].to_pylist()
-        return self[name]
 
 
 @dataclass(slots=True, eq=False)
@@ -40,19 +24,20 @@ class PooledPoint:
     """One setting of a task on one card. It is `ok`, and has a time, only if no repeat failed."""
 
     task: str
-    labels: dict[str, Any]  # the axes, conditions and tie-breakers that are not null
+    labels: dict[str, Any]  # the task, axes, conditions and origins that are not null
     status: str
     rows: Rows = field(repr=False)
     indices: list[int]  # of the rows that have this status
-    time_s: float | None = None
+    ok: bool = field(init=False)
+    failed: bool = field(init=False)
+    time_s: float | None = field(init=False)
+    work: tuple[int | None, ...] = field(init=False)  # as the task states it, by the columns of WORK
 
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    @property
-    def failed(self) -> bool:
-        return self.status in FAILED_STATUSES
+    def __post_init__(self) -> None:
+        self.ok = self.status == Status.OK
+        self.failed = self.status in FAILED_STATUSES
+        self.time_s = self.pooled("median_s") if self.ok else None
+        self.work = tuple([self.rows[column][self.indices[0]] for column in WORK])
 
     @property
     def card(self) -> str:
@@ -67,8 +52,31 @@ class PooledPoint:
         return all(self.values("verified") or [False])
 
     @property
-    def work(self) -> tuple[int | None, int | None]:
-        return self.first("bytes_processed"), self.first("items_processed")
+    def is_finalist(self) -> bool:
+        return self.labels.get("settings_variant") == PLAY_OFF
+
+    @property
+    def is_rematch(self) -> bool:
+        """Whether a search had tried this setting already, and timed it again in alternation with others."""
+        return self.labels.get("settings_variant") in (PLAY_OFF, AGAINST_BASELINE)
+
+    @property
+    def is_searched(self) -> bool:
+        return self.first("run") in self.rows.searches
+
+    @property
+    def started_us(self) -> int:
+        """When its last row started, in microseconds since 1970."""
+        return max(self.values("started_at"), default=0)
+
+    @property
+    def is_own_baseline(self) -> bool:
+        """Whether this is the point that the others' speed-ups are over."""
+        return (
+            self.pooled(SPEEDUP) == 1
+            and not self.values("sweep.speedup_low")
+            and "unpaired" not in self.warnings
+        )
 
     def key(self, names: Iterable[str]) -> tuple[Any, ...]:
         return tuple(map(self.labels.get, names))
@@ -83,7 +91,7 @@ class PooledPoint:
     def pooled(self, column: str) -> Any:
         """The repeats' common value, else their geometric mean, which keeps rate x time equal to the work."""
         if len(self.indices) == 1:
-            return self.first(column)
+            return self.rows[column][self.indices[0]]
         values = self.values(column)
         if len(values) < len(self.indices):
             return None
@@ -91,7 +99,7 @@ class PooledPoint:
             return values[0]
         if isinstance(values[0], str | bool):
             return "varies"
-        if column.endswith(("_min", "_max")):  # a metric such as cycles_min stays an extreme
+        if column.endswith(("_min", "_max", ".max_error")):  # a metric such as cycles_min stays an extreme
             return min(values) if column.endswith("_min") else max(values)
         if min(values) <= 0:
             return sum(values) / len(values)
@@ -105,7 +113,7 @@ class PooledPoint:
         return min(lows), max(highs)
 
     def uncertainty(self) -> noise.Uncertainty | None:
-        """None when a time is zero, where a ratio means nothing."""
+        """How far its time can move between runs. None when a time is zero, where a ratio means nothing."""
         medians = self.values("median_s")
         if not self.time_s or min(medians) <= 0:
             return None
@@ -116,8 +124,26 @@ class PooledPoint:
             )
             for i in self.indices
         ]
-        floor = noise.noise_floor(self.time_s, self.labels.get("timer"), on_cpu=self.card == CPU)
+        is_limited = "power_limited" in self.warnings
+        floor = noise.noise_floor(self.time_s, self.labels.get("timer"), self.card == CPU, is_limited)
         return noise.uncertainty(medians, errors, floor)
+
+    def speedup_uncertainty(self) -> noise.Uncertainty | None:
+        """How far its speed-up can move. None unless every repeat has an interval."""
+        lows, highs = self.values("sweep.speedup_low"), self.values("sweep.speedup_high")
+        if not (self.ok and self.pooled(SPEEDUP) and len(lows) == len(highs) == len(self.indices)):
+            return None
+        if min(lows) <= 0 or max(highs) == math.inf:
+            return None
+        return noise.uncertainty(self.values(SPEEDUP), list(map(noise.interval_error, lows, highs)), floor=0)
+
+    def speedup_interval(self) -> tuple[float, float] | None:
+        """The row's own 95% interval, or that of its repeats' geometric mean."""
+        if (doubt := self.speedup_uncertainty()) is None:
+            return None
+        if len(self.indices) == 1:
+            return self.first("sweep.speedup_low"), self.first("sweep.speedup_high")
+        return noise.ratio_interval(self.pooled(SPEEDUP), [doubt], 1)
 
 
 def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -144,12 +170,17 @@ def varies(points: Sequence[PooledPoint], name: str) -> bool:
     return any(point.labels.get(name) != first for point in points)
 
 
+def combinations(points: Iterable[PooledPoint], names: Sequence[str]) -> int:
+    return len({point.key(names) for point in points})
+
+
 def dimensions(points: Sequence[PooledPoint]) -> list[str]:
-    """The labels that vary among one task's points, and are enough to tell them apart."""
-    names = [name for name in (*points[0].rows.axes, *CONDITIONS) if varies(points, name)]
-    told_apart = len({point.key(names) for point in points})
-    for name in ORIGINS:
-        if told_apart < len(points) and (more := len({p.key([*names, name]) for p in points})) > told_apart:
+    """The labels that vary among these points, and are enough to tell them apart."""
+    names = [name for name in ("task", *points[0].rows.axes, *ASKED) if varies(points, name)]
+    origins = [name for name in ORIGINS if varies(points, name)]
+    told_apart = combinations(points, names) if origins else 0
+    for name in origins:
+        if told_apart < len(points) and (more := combinations(points, [*names, name])) > told_apart:
             names.append(name)
             told_apart = more
     return names
@@ -161,43 +192,27 @@ def fixed_labels(points: Sequence[PooledPoint]) -> list[str]:
     return [name for name in names if name in points[0].labels and not varies(points, name)]
 
 
-def card_names(rows: Rows) -> list[str]:
-    """For each row. One that crashed may lack a name, and takes the only one that it can have had."""
-    places = list(zip(rows["run"], rows["device"], rows["pinned_to"], strict=True))
-    seen = defaultdict(set)
-    for place, name in zip(places, rows["gpu_name"], strict=True):
-        if name:
-            seen[place].add(name)
-    only = {place: names.pop() for place, names in seen.items() if len(names) == 1}
-    return [
-        CPU if place[1] == "cpu" else name or only.get(place, UNKNOWN_CARD)
-        for place, name in zip(places, rows["gpu_name"], strict=True)
-    ]
-
-
 def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
-    """In the table's order. With `across_runs`, the same point in several runs counts as repeats."""
-    names = [*rows.axes, "timer_requested", "settings_variant", "pinned_to"]
-    if not across_runs:
-        names.append("run")
-    identities = list(zip(rows["task"], rows["device"], *(rows[name] for name in names), strict=True))
-    cards = card_names(rows)
+    """The table's points, in its order. With `across_runs`, the same point in several runs counts as repeats."""
+    names = ["task", *rows.axes, *ASKED, *([] if across_runs else ["run"])]
+    identities = list(zip(*(rows[name] for name in names), strict=True))
+    names += ["device", "source_hash", "timer"]  # a point's `device` is its card's name
     points = []
-    for (task, _, *values), indices in group_by(range(len(identities)), identities.__getitem__).items():
-        labels = {name: value for name, value in zip(names, values, strict=True) if value is not None}
-        for (card, source, timer), alike in _split_repeats(rows, cards, indices).items():
-            origin = {"device": card, "source_hash": source, "timer": timer}
-            known = {name: value for name, value in origin.items() if value is not None}
-            points.append(_point(rows, task, labels | known, alike))
+    for identity, indices in group_by(range(len(identities)), identities.__getitem__).items():
+        for origin, alike in _split_repeats(rows, indices).items():
+            pairs = zip(names, identity + origin, strict=True)
+            points.append(_point(rows, {name: value for name, value in pairs if value is not None}, alike))
     return points
 
 
-def _split_repeats(rows: Rows, cards: list[str], indices: list[int]) -> dict[tuple[Any, ...], list[int]]:
-    """By card, source and timer. A row without a time joins every group that it may belong to."""
-    status, sources, timers = rows["status"], rows["source_hash"], rows["timer"]
-    timed = (index for index in indices if status[index] == "ok")
+def _split_repeats(rows: Rows, indices: list[int]) -> dict[tuple[Any, ...], list[int]]:
+    """Group rows by card, source and timer. A row without a time joins every group that it may belong to."""
+    cards, status, sources, timers = rows.cards, rows["status"], rows["source_hash"], rows["timer"]
+    if len(indices) == 1 and status[only := indices[0]] == Status.OK:  # by far the commonest case
+        return {(cards[only], sources[only], timers[only]): indices}
+    timed = (index for index in indices if status[index] == Status.OK)
     groups: dict[tuple[Any, ...], list[int]] = group_by(timed, lambda i: (cards[i], sources[i], timers[i]))
-    for index in (index for index in indices if status[index] != "ok"):
+    for index in (index for index in indices if status[index] != Status.OK):
         card, source = cards[index], sources[index]
         homes = [key for key in groups if card in (key[0], UNKNOWN_CARD) and source in (key[1], None)]
         for key in homes or [(card, source, None)]:
@@ -205,14 +220,11 @@ def _split_repeats(rows: Rows, cards: list[str], indices: list[int]) -> dict[tup
     return groups
 
 
-def _point(rows: Rows, task: str, labels: dict[str, Any], indices: list[int]) -> PooledPoint:
+def _point(rows: Rows, labels: dict[str, Any], indices: list[int]) -> PooledPoint:
     statuses = rows["status"]
     status = statuses[indices[0]]
     if len(indices) > 1:
         seen = {statuses[index] for index in indices}
-        status = next((word for word in (*FAILED_STATUSES, "ok") if word in seen), status)
+        status = next((word for word in (*FAILED_STATUSES, Status.OK) if word in seen), status)
         indices = [index for index in indices if statuses[index] == status]
-    point = PooledPoint(task, labels, status, rows, indices)
-    if point.ok:
-        point.time_s = point.pooled("median_s")
-    return point
+    return PooledPoint(labels["task"], labels, status, rows, indices)

@@ -1,100 +1,104 @@
-"""Guessing, for the page, what each axis is for and which quantity to draw."""
+"""What each axis is for: as the task declares, else as far as the rows show."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
-from sweep.analysis.points import PooledPoint, dimensions, distinct, group_by, split, varies
-from sweep.model import units
+from sweep.analysis.points import PooledPoint, dimensions, distinct, split, varies
 
 _SIZE_NAMES = ("n", "total", "chunk", "size", "length")
 # These choose the problem, so no value of theirs is better than another.
 _PROBLEM_NAMES = ("dtype", "op", "fn", "input", "mode", "program")
-# The rate of a few scalars says nothing that their time does not.
-_LEAST_WORK_FOR_A_RATE = 1024
-
-
-@dataclass(frozen=True)
-class Measure:
-    column: str
-    name: str
-    units: units.Units
-    is_rate: bool = False
-
-    def of(self, point: PooledPoint) -> float:
-        return float(point.pooled(self.column))
-
-    def interval(self, point: PooledPoint) -> tuple[float, float]:
-        """The time's interval, carried over to this quantity."""
-        value, (low_s, high_s) = self.of(point), point.interval()
-        if not point.time_s or low_s is None or high_s is None:
-            return value, value
-        low, high = low_s / point.time_s, high_s / point.time_s
-        if not self.is_rate:
-            return value * low, value * high
-        # A time's interval that reaches zero puts no upper limit on the rate.
-        return value / high, value / max(low, 0.1)
-
-
-BANDWIDTH = Measure("bytes_per_second", "bandwidth", units.BYTE_RATES, is_rate=True)
-THROUGHPUT = Measure("items_per_second", "throughput", units.ITEM_RATES, is_rate=True)
-LATENCY = Measure("cycles_mean", "latency", units.CYCLES)
-TIME = Measure("median_s", "time", units.SECONDS)
+_TUNING_NAME = re.compile(r"impl|threads|teams|block|tile|unroll|warps|stages", re.IGNORECASE)
+_SHAPE = re.compile(r"[0-9]{1,19}(x[0-9]{1,19})*")
 
 
 @dataclass(frozen=True)
 class Roles:
     varying: list[str]
-    sizes: list[str]  # the one with the most values first
+    sizes: list[str]  # numbers and shapes that set the amount of work, the one with the most values first
     tuning: list[str]  # change how the work is done, and not what it is
+    unclear: list[str]  # may do either, so they are drawn side by side and not ranked
+
+    @property
+    def alternatives(self) -> list[str]:
+        return [name for name in self.varying if name in self.tuning or name in self.unclear]
 
     def among(self, points: Sequence[PooledPoint]) -> "Roles":
-        """Without the labels on which these points agree."""
-        lists = (self.varying, self.sizes, self.tuning)
-        return Roles(*([name for name in names if varies(points, name)] for names in lists))
+        """These roles, without the labels on which the points agree."""
+        return self.without([name for name in self.varying if not varies(points, name)])
+
+    def without(self, dropped: Sequence[str]) -> "Roles":
+        lists = (self.varying, self.sizes, self.tuning, self.unclear)
+        return Roles(*([name for name in names if name not in dropped] for names in lists))
 
 
 def is_numeric(points: Sequence[PooledPoint], name: str) -> bool:
     return all(type(value) in (int, float) and abs(value) < 1e300 for value in distinct(points, name))
 
 
-def changes_work(points: Sequence[PooledPoint], axis: str, varying: Sequence[str]) -> bool:
-    """Whether points that differ only in `axis` process different amounts."""
-    neighbours = split(points, [name for name in varying if name != axis])
-    return any(len({point.work for point in group}) > 1 for group in neighbours if len(group) > 1)
+def is_shape(points: Sequence[PooledPoint], name: str) -> bool:
+    values = distinct(points, name)
+    return all(isinstance(v, str) and _SHAPE.fullmatch(v) for v in values) and any("x" in v for v in values)
+
+
+@lru_cache(maxsize=4096)
+def magnitude(size: Any) -> tuple[float, ...]:
+    """What a number or a shape is ordered by: a shape's product, then its extents."""
+    extents = [int(extent) for extent in size.split("x")] if isinstance(size, str) else [size]
+    return math.prod(extents), *extents
+
+
+def size_key(point: PooledPoint, sizes: Sequence[str]) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(magnitude, point.key(sizes)))
+
+
+def shapes_in_order(points: Sequence[PooledPoint]) -> list[PooledPoint]:
+    """One task's points by the size of their shapes, and otherwise in the order given."""
+    shapes = [axis for axis in points[0].rows.axes if is_shape(points, axis)]
+    return sorted(points, key=lambda point: size_key(point, shapes)) if shapes else list(points)
 
 
 def roles(points: Sequence[PooledPoint]) -> Roles:
-    """For points of one task."""
-    varying = dimensions(points)
+    """The roles of the axes that vary among one task's points."""
+    rows = points[0].rows
+    declared = rows.tuning_axes.get(points[0].task)
+    role = Roles(dimensions(points), [], [], [])
     timed = [point for point in points if point.ok]
-    sizes, tuning = [], []
-    for axis in (name for name in points[0].rows.axes if name in varying):
-        if axis.casefold() in _PROBLEM_NAMES:
+    states_work = bool(timed) and all(any(point.work) for point in timed)
+    for axis in (name for name in rows.axes if name in role.varying):
+        if declared and axis in declared:
+            role.tuning.append(axis)
+        elif axis.casefold() in _PROBLEM_NAMES:
             continue
-        if axis.casefold() not in _SIZE_NAMES and not changes_work(timed, axis, varying):
-            tuning.append(axis)
-        elif is_numeric(points, axis):
-            sizes.append(axis)
-    return Roles(varying, sorted(sizes, key=lambda axis: -len(distinct(points, axis))), tuning)
+        elif is_shape(points, axis):
+            role.sizes.append(axis)
+        elif axis.casefold() in _SIZE_NAMES or _sets_the_work(timed, axis, role.varying):
+            role.sizes.extend([axis] * is_numeric(points, axis))
+        elif not declared and (states_work or _TUNING_NAME.search(axis)):
+            role.tuning.append(axis)
+        else:
+            role.unclear.append(axis)
+    role.sizes.sort(key=lambda axis: -len(distinct(points, axis)))
+    return role
 
 
-def by_measure(points: Sequence[PooledPoint]) -> dict[Measure, list[PooledPoint]]:
-    """One task's ok points, by the most telling quantity that each has."""
+def _sets_the_work(timed: Sequence[PooledPoint], axis: str, varying: Sequence[str]) -> bool:
+    """Whether the stated work changes with `axis` alone, or the time always grows about as it does."""
+    lines = [line for line in split(timed, [name for name in varying if name != axis]) if len(line) > 1]
+    if any(point.work != line[0].work for line in lines for point in line):
+        return True
+    if not lines or _TUNING_NAME.search(axis) or not is_numeric(timed, axis):
+        return False
+    return all(_grows(sorted((point.labels[axis], point.time_s or 0) for point in line)) for line in lines)
 
-    def worth_a_rate(work: str) -> bool:
-        return any((point.first(work) or 0) >= _LEAST_WORK_FOR_A_RATE for point in points)
 
-    rates = ((BANDWIDTH, "bytes_processed"), (THROUGHPUT, "items_processed"))
-    candidates = [measure for measure, work in rates if worth_a_rate(work)]
-    has_cycles = bool(points) and LATENCY.column in points[0].rows.metrics
-
-    def choose(point: PooledPoint) -> Measure:
-        if (
-            has_cycles
-            and type(cycles := point.pooled(LATENCY.column)) in (int, float)
-            and 0 <= cycles < 1e300
-        ):
-            return LATENCY
-        return next((measure for measure in candidates if point.pooled(measure.column)), TIME)
-
-    return group_by(points, choose)
+def _grows(line: list[tuple[float, float]]) -> bool:
+    """Whether the time never clearly falls, and at the end rises by at least the root of the value's rise."""
+    (value, time_s), (last_value, last_s) = line[-2:]
+    rise = math.sqrt(last_value / value) if value > 0 else 2
+    return last_s > time_s * rise and all(after > 0.9 * before for (_, before), (_, after) in pairwise(line))

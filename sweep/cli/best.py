@@ -27,18 +27,21 @@ def declare(parser: argparse.ArgumentParser) -> None:
         metavar="AXES",
         type=_axis_list,
         action="extend",
-        required=True,
-        help="the axes to choose, as in teams,threads",
+        default=[],
+        help="the axes to choose, as in teams,threads, or task (default: the tuning axes that the run declares)",
     )
+    parser.add_argument("--by", metavar="COLUMN", help="the column or metric to minimise (default: the time)")
     parser.add_argument("--json", metavar="FILE", type=_json_path, help="also write the winners to this file")
 
 
 def execute(options: argparse.Namespace) -> int:
-    """The fastest setting of some axes for each setting of the others, with its margins and ties."""
-    from sweep.report.terminal.best import find_best, print_best, write_winners
+    """The best setting of some axes for each setting of the others, with its margins and ties."""
+    from sweep.analysis.best import find_best
+    from sweep.report.terminal.best import print_best
+    from sweep.report.winners import write_winners
     from sweep.results.merge import load_runs
 
-    rankings = find_best(load_runs([options.run]), options.over)
+    rankings = find_best(load_runs([options.run]), options.over, options.by)
     if not any(ranking.winner for ranking in rankings):
         raise SweepError(f"no point with those axes is ok in {options.run}; `sweep report` lists the reasons")
     if options.json:

@@ -24,7 +24,13 @@ def _threshold(text: str) -> float:
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", metavar="BASE", type=typed_path, help=f"before the change: {RUN_HELP}")
-    parser.add_argument("new", metavar="NEW", type=typed_path, help="after the change")
+    parser.add_argument(
+        "new",
+        metavar="NEW",
+        type=typed_path,
+        nargs="?",
+        help="after the change; without it, BASE's points are judged against the baseline that they were paired with",
+    )
     parser.add_argument(
         "--threshold",
         type=_threshold,
@@ -35,15 +41,23 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Faster, slower, same or unsure for each point. Exits 1 when one is slower, or was ok and now fails."""
-    from sweep.analysis.compare import compare
+    """Faster, slower, same or unsure for each point. Exits 1 when one is slower, broken or missing."""
+    from sweep.analysis.compare import compare, compare_pairs
     from sweep.report.terminal.compare import print_comparison, print_markdown
     from sweep.results.merge import load_runs
 
-    comparison = compare(load_runs([options.base]), load_runs([options.new]), options.threshold)
+    base = load_runs([options.base])
+    if options.new:
+        comparison = compare(base, load_runs([options.new]), options.threshold)
+    else:
+        comparison = compare_pairs(base, options.threshold)
+        if not comparison.matches:
+            raise UsageError(
+                f"{options.base} holds no pairs; name a second run, or measure with baseline.AXIS=VALUE"
+            )
     (print_markdown if options.markdown else print_comparison)(comparison)
     for warning in comparison.warnings:
         log.warning("%s", warning)
-    if not comparison.pairs:
+    if not comparison.matches:
         raise UsageError(f"{options.base} and {options.new} share no point; run the same grid in both")
     return int(comparison.regressed)

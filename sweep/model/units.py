@@ -1,8 +1,11 @@
 """Numbers and a user's values as short, readable text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
+
+from sweep.model.columns import ADDED_PREFIX, BY_KEY
 
 Units = Sequence[tuple[float, str]]
 
@@ -10,13 +13,21 @@ SECONDS: Units = ((1e-9, "ns"), (1e-6, "us"), (1e-3, "ms"), (1, "s"))
 # Bandwidths stop at GB/s, the unit that cards are specified in.
 BYTE_RATES: Units = ((1, "B/s"), (1e3, "kB/s"), (1e6, "MB/s"), (1e9, "GB/s"))
 ITEM_RATES: Units = ((1, "items/s"), (1e3, "k items/s"), (1e6, "M items/s"), (1e9, "G items/s"))
+FLOP_RATES: Units = ((1, "FLOP/s"), (1e6, "MFLOP/s"), (1e9, "GFLOP/s"), (1e12, "TFLOP/s"))
+JOULES: Units = ((1e-6, "uJ"), (1e-3, "mJ"), (1, "J"))
 CYCLES: Units = ((1, "cycles"),)
+RATIO: Units = ((1, "x"),)
+# By the unit that the registry of columns gives.
+SCALED = {"s": SECONDS, "bytes/s": BYTE_RATES, "items/s": ITEM_RATES, "FLOP/s": FLOP_RATES, "J": JOULES}
 
-_TITLES = {"timer_requested": "timer", "timer": "timer used"}
+_TRACEBACK = "Traceback (most recent call last):"
 
 
 def unit_for(value: float, units: Units) -> tuple[float, str]:
-    return next((unit for unit in reversed(units) if abs(value) >= unit[0]), units[0])
+    for unit in reversed(units):
+        if abs(value) >= unit[0]:
+            break
+    return unit
 
 
 def number(value: float) -> str:
@@ -38,23 +49,35 @@ def seconds(value: float | None) -> str:
     return quantity(value, SECONDS)
 
 
-def rate(bytes_per_second: float | None, items_per_second: float | None) -> str:
-    if bytes_per_second:
-        return quantity(bytes_per_second, BYTE_RATES)
-    return quantity(items_per_second or None, ITEM_RATES)
+def size(count: float) -> str:
+    """Bytes, in the largest binary unit of which they are a round number."""
+    for scale, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
+        if count >= scale and not 4 * count % scale:
+            return f"{count / scale:g} {name}"
+    return f"{count:,.0f} B"
+
+
+def ratio(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3f}" if 0.01 <= value < 1000 else f"{value:.2g}"
+
+
+def ratio_range(ends: Sequence[float | None] | None) -> str:
+    return " to ".join(map(ratio, ends)) if ends and None not in ends else ""
 
 
 def share(fraction: float | None) -> str:
     return "" if fraction is None else f"{fraction:.1%}"
 
 
-def change(ratio: float | None) -> str:
+def change(factor: float | None) -> str:
     """A ratio of times: a percentage near 1, a multiple from 2 up."""
-    if ratio is None:
+    if factor is None:
         return ""
-    if ratio >= 2:
-        return f"{ratio:,.2f}x" if ratio < 1e6 else f"{ratio:.1e}x"
-    return f"{ratio - 1:+.1%}"
+    if factor >= 2:
+        return f"{factor:,.2f}x" if factor < 1e6 else f"{factor:.1e}x"
+    return f"{factor - 1:+.1%}"
 
 
 def spread(centre: float | None, low: float | None, high: float | None) -> str:
@@ -78,7 +101,7 @@ def printable(text: str) -> str:
 
 
 def clip(text: str, limit: int) -> str:
-    """Keeps both ends, where names that share a prefix or a suffix differ."""
+    """Shorten text in the middle, since names that share a prefix or a suffix differ at the other end."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}...{text[len(text) - (limit - limit // 2 - 3) :]}"
@@ -102,18 +125,50 @@ def metric(value: Any) -> str:
     return "" if value is None else setting(value)
 
 
-def title(name: str) -> str:
-    return _TITLES.get(name, printable(name))
+def _plain(value: Any) -> str:
+    if isinstance(value, list):
+        return printable(", ".join(value))
+    return ("yes" if value else "no") if isinstance(value, bool) else metric(value)
+
+
+_WRITERS: dict[str, Callable[[Any], str]] = {
+    "": _plain,
+    "bytes": size,
+    "fraction": share,
+    "ratio": lambda value: f"{ratio(value)}x",
+    **{unit: partial(quantity, units=scales) for unit, scales in SCALED.items()},
+}
+
+
+def cell(key: str, value: Any) -> str:
+    """A value of one of our columns in its unit, or of a metric."""
+    if value is None or key not in BY_KEY:
+        return metric(value)
+    unit = BY_KEY[key].unit
+    return _WRITERS[unit](value) if unit in _WRITERS else f"{metric(value)} {unit}"
+
+
+def span(key: str, values: Collection[float]) -> str:
+    """The lowest and the highest of a column's values."""
+    return " to ".join(dict.fromkeys(cell(key, value) for value in (min(values), max(values))))
+
+
+def title(key: str) -> str:
+    """The heading of one of our columns, or the name of an axis or a metric."""
+    return BY_KEY[key].heading if key in BY_KEY else printable(key)
 
 
 def settings(labels: Mapping[str, Any], names: Sequence[str]) -> str:
-    return " ".join(f"{title(name)}={setting(labels[name])}" for name in names if name in labels)
+    """These labels as `name=value` words. A column added since format 1 goes by its key, which no axis has."""
+    words = ((name if name.startswith(ADDED_PREFIX) else title(name), name) for name in names)
+    return " ".join(f"{word}={setting(labels[name])}" for word, name in words if name in labels)
 
 
 def reason(message: str | None) -> str:
-    """Why a point has no time, in one line: the last of a traceback, else the first."""
-    lines = [line.strip() for line in (message or "").splitlines() if line.strip()]
-    if not lines:
-        return "no reason was recorded"
-    is_traceback = any(line.startswith("Traceback (most recent call last)") for line in lines)
-    return clip(printable(lines[-1 if is_traceback else 0]), 300)
+    """Why a point has no time: its message's first line, or in format 1 the line that ends its traceback."""
+    text = (message or "").strip("\n")
+    if text.startswith(_TRACEBACK):
+        text = text.rpartition(_TRACEBACK)[2]
+    lines = [line for line in text.splitlines() if line.strip()] or ["no reason was recorded"]
+    cause = next((line for line in lines if not line.startswith("  ")), lines[0])
+    return clip(printable(cause.strip()), 300)

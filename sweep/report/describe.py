@@ -1,34 +1,45 @@
-"""What the terminal and the page both say about points: their names, failures, warnings and sources."""
+"""What the terminal and the page both say about points: their names, columns, failures and warnings."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, fixed_labels, group_by
+from sweep.analysis.causes import Cause
+from sweep.analysis.measures import bandwidth_share
+from sweep.analysis.pairs import MeanSpeedup
+from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by
+from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
+from sweep.model.columns import ADDED_PREFIX, BY_KEY
 from sweep.model.warnings import WARNINGS
-from sweep.report.text import TextColumn
+from sweep.report.text import TextColumn, filled
 
-
-@dataclass(frozen=True)
-class FailureGroup:
-    """Points of one task that have no time for the same reason."""
-
-    status: str
-    reason: str
-    example: str
-    points: list[PooledPoint]
+POOLED = "A time is the geometric mean of its repeats' medians, and its interval spans all of theirs."
 
 
 def heading(points: Sequence[PooledPoint]) -> str:
-    """The task, and the card and settings that all its points share."""
+    """The task, and the card, settings and baseline that all its points share."""
     cards = distinct(points, "device")
     place = f" on {units.setting(cards[0])}" if len(cards) == 1 else ""
     fixed = units.settings(points[0].labels, fixed_labels(points))
     timers = [timer for timer in distinct(points, "timer") if timer]
     if len(timers) == 1 and timers != distinct(points, "timer_requested"):
         fixed += f" (timer used: {units.setting(timers[0])})"
-    return f"{units.setting(points[0].task)}{place}{': ' if fixed else ''}{fixed}"
+    baselines = distinct(points, BASELINE)
+    against = f", against {units.setting(baselines[0])}" if len(baselines) == 1 and baselines[0] else ""
+    tasks = ", ".join(map(units.setting, distinct(points, "task")))
+    return f"{tasks}{place}{': ' if fixed else ''}{fixed}{against}"
+
+
+def own_title(title: str, rows: Rows) -> str:
+    """A heading of ours, which steps aside for an axis or a metric of that name."""
+    is_taken = any(title.casefold() == name.casefold() for name in (*rows.axes, *rows.metrics))
+    return f"{ADDED_PREFIX}{title}" if is_taken else title
+
+
+def table(columns: Iterable[TextColumn], rows: Rows) -> list[TextColumn]:
+    """The columns that hold anything, each under a title that no other has."""
+    return [c if c.is_users else replace(c, title=own_title(c.title, rows)) for c in filled(columns)]
 
 
 def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[TextColumn]:
@@ -36,8 +47,38 @@ def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[T
     for name in names:
         values = [point.labels.get(name) for point in points]
         numeric = any(type(value) in (int, float) for value in values)
-        columns.append(TextColumn(units.title(name), [units.setting(value) for value in values], numeric))
+        cells = [units.setting(value) for value in values]
+        columns.append(TextColumn(units.title(name), cells, numeric, is_users=name not in BY_KEY))
     return columns
+
+
+def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:
+    """One of our numeric columns, as the registry describes it, or a metric."""
+    cells = [units.cell(key, point.pooled(key)) if point else "" for point in points]
+    return TextColumn(units.title(key), cells, numeric=True, is_users=key not in BY_KEY)
+
+
+def rate_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
+    """The rates that a task states. That of items shows only where there is no other."""
+    others = (FLOP_RATE, "bytes_per_second")
+    only_items = [point if point and not any(map(point.pooled, others)) else None for point in points]
+    return [
+        *(value_column(points, key) for key in others),
+        value_column(only_items, "items_per_second"),
+        value_column([p if p and bandwidth_share(p) is not None else None for p in points], "peak_fraction"),
+    ]
+
+
+def speedup_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
+    intervals = [units.ratio_range(point.speedup_interval()) if point else "" for point in points]
+    return [value_column(points, SPEEDUP), TextColumn("95% interval", intervals, numeric=True)]
+
+
+def mean_speedup(mean: MeanSpeedup) -> str:
+    interval = f" ({units.ratio_range(mean.interval)})" if mean.interval else ""
+    of = f", the geometric mean of {len(mean.points):,} pairs" if len(mean.points) > 1 else ""
+    lacking = f"; {mean.without:,} more got none" if mean.without else ""
+    return f"Speed-up over {units.setting(mean.baseline)}: {units.cell(SPEEDUP, mean.mean)}{interval}{of}{lacking}."
 
 
 def tally(points: Sequence[PooledPoint]) -> str:
@@ -46,22 +87,19 @@ def tally(points: Sequence[PooledPoint]) -> str:
     return f"{units.count(len(points), 'point')}: {parts}" if points else "no points"
 
 
-def problems(points: Sequence[PooledPoint]) -> list[FailureGroup]:
-    """Failures before skips."""
-    found = []
-    for task, members in by_task(points).items():
-        if untimed := [point for point in members if not point.ok]:
-            names = dimensions(members)
-            reasons = group_by(untimed, lambda point: (point.status, units.reason(point.first("message"))))
-            for (status, reason), alike in reasons.items():
-                example = f"{units.setting(task)} {units.settings(alike[0].labels, names)}".strip()
-                found.append(FailureGroup(status, reason, example, alike))
-    return sorted(found, key=lambda problem: not problem.points[0].failed)
+def culprits(cause: Cause) -> str:
+    """The first point of a cause, how many follow, and what they all have in common."""
+    first, *others = cause.points
+    named = f"{units.setting(first.task)} {units.settings(first.labels, cause.names)}".strip()
+    if not others:
+        return named
+    shared = units.settings(first.labels, cause.shared)
+    return f"{named} and {len(others):,} more{shared and f', all with {shared}'}"
 
 
 def warnings(points: Sequence[PooledPoint]) -> list[tuple[str, int, str]]:
     """Each code that occurred, on how many points, and what to do about it."""
-    counts = Counter(code for point in points for code in point.warnings)
+    counts = Counter(code for point in points if any(point.values("warnings")) for code in point.warnings)
     unknown = "this version of sweep does not know the code."
     return [(code, amount, str(WARNINGS.get(code, unknown))) for code, amount in counts.most_common()]
 

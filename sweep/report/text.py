@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
-from rich.cells import cell_len
-
 from sweep.model.units import printable
 
 # Text and its rich style.
 Line = tuple[str, str]
 
+_GAP = "  "
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~#@$!:]|(?<![^\W_])_|_(?![^\W_])")
 
 
@@ -21,22 +20,37 @@ class TextColumn:
     title: str
     cells: Sequence[str]
     numeric: bool = False
+    is_users: bool = False  # an axis or a metric, whose title is the user's own
+    style: str = ""  # a class of the page's style sheet
 
 
 def filled(columns: Iterable[TextColumn]) -> list[TextColumn]:
     return [column for column in columns if any(column.cells)]
 
 
+def _cell_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # slow to load
+
+    return cell_len(text)
+
+
+def column_width(column: TextColumn) -> int:
+    """The room that it takes in a line of `table_lines`."""
+    return max(_cell_width(printable(cell)) for cell in (column.title, *column.cells)) + len(_GAP)
+
+
 def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
     padded = []
     for column in filled(columns):
         cells = [printable(cell) for cell in (column.title, *column.cells)]
-        lengths = [cell_len(cell) for cell in cells]
+        lengths = [_cell_width(cell) for cell in cells]
         width = max(lengths)
         gaps = (" " * (width - length) for length in lengths)
         pairs = zip(cells, gaps, strict=True)
         padded.append([gap + cell if column.numeric else cell + gap for cell, gap in pairs])
-    heading, *body = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    heading, *body = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
     return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
 
 

@@ -3,8 +3,10 @@ import json
 import pytest
 
 from report.made_up import CPU, row, table
+from sweep.analysis.best import find_best
 from sweep.errors import UsageError
-from sweep.report.terminal.best import find_best, print_best, write_winners
+from sweep.report.terminal.best import print_best
+from sweep.report.winners import write_winners
 
 
 def teams(points):
@@ -53,7 +55,7 @@ def test_a_setting_with_a_failed_repeat_cannot_win():
     rows = [row(1e-5, teams=1), row(teams=1, repeat=1, status="wrong"), row(1e-4, teams=2)]
     (ranking,) = find_best(table(rows), ["teams"])
     assert teams(ranking.ranked) == [2]
-    assert ranking.caveats() == ["1 failed"]
+    assert ranking.notes() == ["1 failed"]
 
 
 def test_one_lucky_repeat_does_not_win():
@@ -61,7 +63,7 @@ def test_one_lucky_repeat_does_not_win():
     rows = [row(t, teams=value, repeat=index) for value in times for index, t in enumerate(times[value])]
     (ranking,) = find_best(table(rows), ["teams"])
     assert teams(ranking.ranked) == [2, 1]
-    assert teams(ranking.ties) == [1]
+    assert teams(ranking.ties()) == [1]
 
 
 @pytest.mark.parametrize("other", [{"gpu_name": "Card B"}, CPU, {"timer_requested": "cold"}], ids=str)
@@ -73,13 +75,13 @@ def test_cards_and_requested_timers_are_ranked_apart(other):
 def test_a_ranking_says_when_more_than_the_setting_differs():
     rows = [row(teams=1), row(teams=2, timer="wall", source_hash="edited", bytes_processed=8)]
     (ranking,) = find_best(table(rows), ["teams"])
-    assert ranking.caveats() == ["timers differ", "sources differ", "work differs"]
+    assert ranking.notes() == ["timers differ", "sources differ", "work differs"]
 
 
 def test_a_winner_that_took_no_time_has_no_margin():
     (ranking,) = find_best(table([row(0.0, teams=1), row(0.0, teams=2), row(1e-9, teams=3)]), ["teams"])
     assert ranking.ratio(ranking.ranked[2]) is None
-    assert teams(ranking.ties) == [2]
+    assert teams(ranking.ties()) == [2]
 
 
 def test_a_task_without_the_axes_is_left_out_aloud(caplog):

@@ -8,7 +8,7 @@ from sweep.analysis.compare import compare
 
 
 def verdicts(base, new, **options):
-    return [pair.verdict for pair in compare(table(base), table(new), **options).pairs]
+    return [pair.verdict for pair in compare(table(base), table(new), **options).matches]
 
 
 def repeated(times, **values):
@@ -19,7 +19,7 @@ def repeated(times, **values):
     ("factor", "verdict"), [(1.05, "slower"), (0.95, "faster"), (1.003, "same"), (1.018, "unsure")]
 )
 def test_verdict_follows_the_ratio(factor, verdict):
-    (pair,) = compare(table([row(1e-4)]), table([row(1e-4 * factor, source_hash="edited")])).pairs
+    (pair,) = compare(table([row(1e-4)]), table([row(1e-4 * factor, source_hash="edited")])).matches
     assert pair.verdict == verdict
     assert pair.ratio == pytest.approx(factor)
     assert pair.interval[0] < factor < pair.interval[1]
@@ -47,7 +47,7 @@ def test_repeats_that_disagree_widen_the_interval_and_repeats_that_agree_narrow_
 def test_intervals_widen_with_the_number_of_points():
     def width(points):
         rows = table([row(n=n) for n in range(points)])
-        low, high = compare(rows, rows).pairs[0].interval
+        low, high = compare(rows, rows).matches[0].interval
         return high - low
 
     assert width(200) == pytest.approx(width(1) * 3.66 / 1.96, rel=0.01)
@@ -77,20 +77,28 @@ def test_a_point_that_now_fails_is_a_regression_even_in_one_repeat_on_an_unknown
     crash = row(status="crashed", repeat=1, gpu_name=None, source_hash=None)
     for new in ([crash], [row(), crash]):
         comparison = compare(table([row()]), table(new))
-        assert [pair.verdict for pair in comparison.pairs] == ["broken"]
+        assert [pair.verdict for pair in comparison.matches] == ["broken"]
         assert comparison.regressed
         assert not comparison.warnings
 
 
-def test_other_changes_of_status_are_not_regressions():
-    base = [row(n=1, status="wrong"), row(n=2), row(n=3, status="error")]
-    new = [row(n=1), row(n=2, status="skipped"), row(n=3, status="error")]
-    assert verdicts(base, new) == ["fixed", "untimed", "untimed"]
-    assert not compare(table(base), table(new)).regressed
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "fails"),
+    [
+        ("wrong", "ok", "fixed", False),
+        ("error", "error", "untimed", False),
+        ("skipped", "ok", "untimed", False),
+        ("ok", "skipped", "lost", True),
+        ("skipped", "timeout", "broken", True),
+    ],
+)
+def test_a_change_of_status(before, after, verdict, fails):
+    comparison = compare(table([row(status=before)]), table([row(status=after)]))
+    assert (comparison.matches[0].verdict, comparison.regressed) == (verdict, fails)
 
 
 def test_a_time_of_zero_has_no_ratio():
-    pairs = compare(table([row(0.0, n=1), row(0.0, n=2)]), table([row(0.0, n=1), row(1e-9, n=2)])).pairs
+    pairs = compare(table([row(0.0, n=1), row(0.0, n=2)]), table([row(0.0, n=1), row(1e-9, n=2)])).matches
     assert [(pair.verdict, pair.ratio) for pair in pairs] == [("same", None), ("unsure", None)]
 
 
@@ -98,7 +106,7 @@ def test_points_match_whatever_the_type_or_order_of_their_axes():
     comparison = compare(
         table([row(a=1, b=4), row(a=2, b=4)]), table([row(b="4", a=1.0), row(b="auto", a=1.5)])
     )
-    assert [pair.base.labels["a"] for pair in comparison.pairs] == [1]
+    assert [pair.base.labels["a"] for pair in comparison.matches] == [1]
     assert [point.labels["a"] for point in comparison.only_base] == [2]
     assert [point.labels["b"] for point in comparison.only_new] == ["auto"]
 
@@ -106,7 +114,7 @@ def test_points_match_whatever_the_type_or_order_of_their_axes():
 def test_an_axis_that_the_base_lacks_matches_at_its_default():
     new = table([row(n=1, unroll=1), row(2e-4, n=1, unroll=4)], {"demo": {"unroll": 1}})
     comparison = compare(table([row(n=1)]), new)
-    assert [pair.new.labels["unroll"] for pair in comparison.pairs] == [1]
+    assert [pair.new.labels["unroll"] for pair in comparison.matches] == [1]
     assert "no axis unroll in BASE" in comparison.warnings[0]
 
 
@@ -115,7 +123,7 @@ def test_different_cards_timers_and_work_are_matched_with_a_warning():
     cards, timers, work = compare(table([row(bytes_processed=4)]), table([new])).warnings
     assert "Card A in BASE, Card B in NEW" in cards
     assert "hot in BASE, cold in NEW" in timers
-    assert "bytes or items" in work
+    assert "bytes, items or flops" in work
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from report import made_up
 from report.made_up import CPU, L2, PEAK, grid, row, table
+from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare
 from sweep.report.html import page, row_table
-from sweep.report.terminal.best import find_best, print_best
+from sweep.report.terminal.best import print_best
 from sweep.report.terminal.compare import print_comparison, print_markdown
 from sweep.report.terminal.results import print_results
 
@@ -23,6 +24,7 @@ class Page:
         page.write_page(table(rows), folder / "report.html")
         source = (folder / "report.html").read_text("utf-8")
         self.figures, self.rows = map(json.loads, re.findall(r'-data">(.*?)</script>', source)[:2])
+        self.headings = [column["title"] for column in self.rows["columns"] if column["shown"]]
         body = source[source.index("<body>") : source.index("</main>")]
         self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
@@ -76,8 +78,8 @@ def test_a_wide_interval_stays_inside_the_chart(written):
 
 
 def test_the_rows_name_the_source_only_when_a_task_has_several(written):
-    assert "source_hash" not in written([row(), row(task="other", source_hash="cc")]).rows["columns"]
-    assert "source_hash" in written([row(n=1), row(n=2, source_hash="cc")]).rows["columns"]
+    assert "source_hash" not in written([row(), row(task="other", source_hash="cc")]).headings
+    assert "source_hash" in written([row(n=1), row(n=2, source_hash="cc")]).headings
 
 
 def test_a_larger_size_without_rivals_does_not_hide_the_contest(written):
@@ -98,7 +100,7 @@ def test_findings_say_when_the_winner_depends_on_the_size(written):
 def test_long_findings_fold_after_the_largest_gains_and_follow_the_warnings(written):
     rows = [row(1e-4 * teams**op, op=f"op{op}", teams=teams) for op in range(1, 13) for teams in (1, 2)]
     text = written([*rows, row(task="other", warnings=["noisy"])]).text
-    places = [text.index(words) for words in ("Warnings", "op12 ", "op5 ", "4 more groups", "op4 ")]
+    places = [text.index(words) for words in ("Warnings", "op12 ", "op5 ", "4 more lines", "op4 ")]
     assert places == sorted(places)
 
 

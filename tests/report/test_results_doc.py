@@ -8,15 +8,25 @@ from sweep.analysis.compare import VERDICTS
 from sweep.cli.result_commands import main
 from sweep.model.columns import COLUMNS
 
-DOC = (Path(__file__).parents[2] / "docs" / "results.md").read_text("utf-8")
+PATH = Path(__file__).parents[2] / "docs" / "results.md"
+DOC = PATH.read_text("utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
+COLUMN_TABLE = re.search(
+    r"(?<=\| column \| heading \| type \| meaning \|\n\|---\|---\|---\|---\|\n)(\|.*\n)*", DOC
+)[0]
 
 
-def test_every_column_has_a_unit_and_a_meaning():
-    described = re.findall(
-        r"^\| `(\w+)` \| [^|]+ \| [^|]+ \|$", DOC.split("The built-in tasks")[0], re.MULTILINE
+def column_table():
+    kinds = {"texts": "list of text", "floats": "list of float", "time": "UTC time"}
+    return "".join(
+        f"| `{column.name}` | {column.title} | {kinds.get(column.kind, column.kind)}"
+        f"{column.unit and f', {column.unit}'} | {column.meaning} |\n"
+        for column in COLUMNS.values()
     )
-    assert described == list(COLUMNS)
+
+
+def test_the_table_of_columns_is_the_registry():
+    assert column_table() == COLUMN_TABLE, "run: PYTHONPATH=.:tests python tests/report/test_results_doc.py"
 
 
 def test_every_verdict_is_explained():
@@ -34,3 +44,7 @@ def test_the_example_finds_the_fastest(library, tmp_path, monkeypatch):
     names = {}
     exec(example, names)
     assert names["fastest"] == {"int": 2, "long": 1}
+
+
+if __name__ == "__main__":
+    PATH.write_text(DOC.replace(COLUMN_TABLE, column_table()), "utf-8")

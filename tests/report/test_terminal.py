@@ -24,7 +24,7 @@ def test_only_varying_axes_get_a_column(printed):
     lines, notes = printed([row(5e-4, n=n, dtype="int", bytes_processed=n * 10**9) for n in (1, 2)])
     assert lines[:3] == [
         "demo on Card A: dtype=int timer=hot",
-        "n status verified time interval rate of peak",
+        "n status verified time interval byte rate of peak",
         "1 ok yes 500.0 us ±0.02% 2,000 GB/s 41.7%",
     ]
     assert notes == ""

@@ -5,16 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sweep.analysis.points import PooledPoint, dimensions, distinct, split, varies
-from sweep.analysis.roles import BANDWIDTH, Measure, Roles, by_measure, changes_work, is_numeric, roles
+from sweep.analysis import rows
+from sweep.analysis.best import Ranking
+from sweep.analysis.limits import intensity
+from sweep.analysis.measures import BANDWIDTH, SPEEDUP, Measure, by_measure
+from sweep.analysis.pairs import paired
+from sweep.analysis.points import PooledPoint, combinations, dimensions, distinct, split, varies
+from sweep.analysis.roles import Roles, is_numeric, roles, shapes_in_order, size_key
 from sweep.model import units
-from sweep.report.html import figures
+from sweep.report.html import figures, scatters
 
 MAX_SERIES = 8
 MAX_BARS = 40
 MAX_HEAT_MAP_SIDE = 64
-# With more values than this, a numeric axis reads better as a line than as bars.
-MAX_BARS_FOR_A_NUMBER = 8
+# With more values than this, numbers or shapes read better as a line than as bars.
+MAX_BARS_FOR_AN_ORDER = 8
 
 
 @dataclass(frozen=True)
@@ -30,30 +35,45 @@ class ChartGroup:
     panels: list[Panel]
 
 
-def plan_charts(points: Sequence[PooledPoint]) -> list[ChartGroup]:
-    """For the points of one task on one card."""
-    groups = []
-    names = dimensions(points)
-    for measure, members in by_measure([point for point in points if point.ok]).items():
-        for drawn, group in _groups(members, measure, members):
-            scope = units.settings(drawn[0].labels, [name for name in names if not varies(drawn, name)])
-            groups.append(replace(group, title=f"{group.title} ({scope})") if scope else group)
-    return groups
+def plan_charts(
+    points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]
+) -> Iterator[ChartGroup]:
+    """The charts for the points of one task on one card."""
+    timed = [point for point in shapes_in_order(points) if point.ok]
+    pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
+    if points[0].is_searched and rankings:
+        yield _search_courses(rankings)
+        timed = [point for ranking in rankings for point in ranking.ranked]
+    else:
+        for measure, members in (({SPEEDUP: pairs} if pairs else {}) | by_measure(timed)).items():
+            for drawn, group in _groups(members, role.among(members), measure, members):
+                scope = units.settings(
+                    drawn[0].labels, [name for name in role.varying if not varies(drawn, name)]
+                )
+                yield replace(group, title=f"{group.title} ({scope})") if scope else group
+    if placed := [point for point in timed if intensity(point)]:
+        yield _roofline(placed, role.among(placed))
+    if metered := [point for point in timed if point.pooled(rows.ENERGY)]:
+        yield _energy(metered, role.among(metered))
 
 
 def _groups(
-    points: list[PooledPoint], measure: Measure, whole: list[PooledPoint]
+    points: list[PooledPoint], role: Roles, measure: Measure, whole: list[PooledPoint]
 ) -> Iterator[tuple[list[PooledPoint], ChartGroup]]:
-    """A run may join several grids, so each kind of chart takes only the points that give it a shape."""
-    role = roles(points)
-    knobs = sorted((a for a in role.tuning if is_numeric(points, a)), key=lambda a: -len(distinct(points, a)))
-    knob_values = len(distinct(points, knobs[0])) if knobs else 0
-    pair = [axis for axis in role.tuning if axis in knobs[:2]]
-    mapped = _spanning(points, role, pair) if len(pair) == 2 and knob_values <= MAX_HEAT_MAP_SIDE else []
-    along = role.sizes[:1] or (knobs[:1] if not mapped and knob_values > MAX_BARS_FOR_A_NUMBER else [])
-    lined = _spanning(points, role, along) if along else []
+    """Charts and their points. A run may join several grids, so each kind takes the points that give it a shape."""
+    values = {axis: len(distinct(points, axis)) for axis in role.varying}
+    knobs = sorted((axis for axis in role.alternatives if is_numeric(points, axis)), key=lambda a: -values[a])
+    pair = [axis for axis in role.alternatives if axis in knobs[:2]]
+    mapped = _spanning(points, role, pair) if len(pair) == 2 and values[knobs[0]] <= MAX_HEAT_MAP_SIDE else []
+    along = [axis for axis in role.sizes if is_numeric(points, axis) or values[axis] > MAX_BARS_FOR_AN_ORDER]
+    along += [axis for axis in knobs if not mapped and values[axis] > MAX_BARS_FOR_AN_ORDER]
+    lined = _spanning(points, role, along[:1]) if along else []
     if lined:
         yield lined, _lines(lined, measure, role.among(lined), along[0])
+    elif mapped and "run" in role.varying:  # a heat map has no series, so it cannot set runs side by side
+        best = _fastest(mapped, [name for name in role.varying if name not in pair])
+        bars = _bars(best, measure, role.among(best).without(pair))
+        yield mapped, replace(bars, note=f"{bars.note} {_fastest_of(pair)}")
     if mapped:
         yield mapped, _heat_maps(mapped, measure, role.among(mapped), pair)
     drawn = {*lined, *mapped}
@@ -61,11 +81,19 @@ def _groups(
         barred = _completed(points, whole)
         yield barred, _bars(barred, measure, role if len(barred) == len(points) else roles(barred))
     elif rest := [point for point in points if point not in drawn]:
-        yield from _groups(rest, measure, whole)
+        yield from _groups(rest, role.among(rest), measure, whole)
+
+
+def _fastest(points: list[PooledPoint], names: Sequence[str]) -> list[PooledPoint]:
+    return [min(group, key=lambda point: point.time_s or 0) for group in split(points, names)]
+
+
+def _fastest_of(axes: Sequence[str]) -> str:
+    return f"Each is the fastest setting of {', '.join(map(units.title, axes))}."
 
 
 def _completed(points: list[PooledPoint], whole: list[PooledPoint]) -> list[PooledPoint]:
-    """With those that another chart took from their grid, since a missing bar reads as a failure."""
+    """These points and those that another chart took from their grid, since a missing bar reads as a failure."""
     values = {name: set(distinct(points, name)) for name in dimensions(whole)}
     return [point for point in whole if all(point.labels.get(name) in values[name] for name in values)]
 
@@ -75,10 +103,6 @@ def _spanning(points: list[PooledPoint], role: Roles, axes: Sequence[str]) -> li
     groups = split(points, [name for name in role.varying if name not in axes])
     kept = {point for group in groups if all(varies(group, axis) for axis in axes) for point in group}
     return [point for point in points if point in kept]
-
-
-def _combinations(points: Sequence[PooledPoint], names: Sequence[str]) -> int:
-    return len({point.key(names) for point in points})
 
 
 def _panel(
@@ -91,27 +115,34 @@ def _direction(measure: Measure) -> str:
     return "Higher is faster." if measure.is_rate else "Lower is faster."
 
 
+def _series(points: list[PooledPoint], role: Roles, names: Sequence[str], most: int) -> list[str]:
+    """The labels to set side by side in a panel: the runs first, then settings and conditions, then the rest."""
+
+    def place(name: str) -> tuple[bool, bool, bool, int]:
+        is_problem = name in points[0].rows.axes and name not in role.alternatives
+        return name != "run", is_problem, name in role.sizes, combinations(points, [name])
+
+    series: list[str] = []
+    for name in sorted(names, key=place):
+        if len(series) < most and combinations(points, [*series, name]) <= MAX_SERIES:
+            series.append(name)
+    # The first gets the colours, which are easier to tell apart than dashes.
+    return sorted(series, key=lambda name: (name != "run", -combinations(points, [name])))
+
+
 def _lines(points: list[PooledPoint], measure: Measure, role: Roles, along: str) -> ChartGroup:
     others = [name for name in role.varying if name != along]
     tuning = [name for name in role.tuning if name != along]
     note = f"{_direction(measure)} Whiskers are the intervals."
-    in_bytes = measure is BANDWIDTH and _bytes_follow(points, along, role.varying)
-    if _combinations(points, tuning) > MAX_SERIES:
+    in_bytes = measure is BANDWIDTH and is_numeric(points, along) and _bytes_follow(points, others)
+    if combinations(points, tuning) > MAX_SERIES:
         others = [name for name in others if name not in tuning]
-        points = [
-            min(group, key=lambda point: point.time_s or 0) for group in split(points, [*others, along])
-        ]
-        note += f" Each point is the fastest setting of {', '.join(map(units.title, tuning))}."
-    series: list[str] = []
-    # What a reader compares goes in one panel: settings, cards and runs first, then the fewest values.
-    for name in sorted(
-        others, key=lambda n: (n in points[0].rows.axes and n not in tuning, _combinations(points, [n]))
-    ):
-        if len(series) < 2 and _combinations(points, [*series, name]) <= MAX_SERIES:
-            series.append(name)
+        points = _fastest(points, [*others, along])
+        note += f" {_fastest_of(tuning)}"
+    series = _series(points, role, others, most=2)
     facets = [name for name in others if name not in series]
     scale = figures.Scale.fitting(points, measure)
-    styles = figures.line_styles(points, series)
+    styles = figures.series_styles(points, series)
     draw = partial(
         figures.lines,
         scale=scale,
@@ -122,39 +153,38 @@ def _lines(points: list[PooledPoint], measure: Measure, role: Roles, along: str)
         names=role.varying,
     )
     panels = [_panel(members, facets, draw) for members in split(points, facets)]
-    return ChartGroup(f"{measure.name.capitalize()} against {units.title(along)}", note, panels)
+    return ChartGroup(f"{measure.title} against {units.title(along)}", note, panels)
 
 
-def _bytes_follow(points: list[PooledPoint], axis: str, varying: Sequence[str]) -> bool:
-    """Drawn against bytes, types of every width meet the L2's size at one place."""
-    lines = split(points, [name for name in varying if name != axis])
-    return changes_work(points, axis, varying) and all(
-        len({point.first("bytes_processed") for point in line}) == len(line) for line in lines
-    )
+def _bytes_follow(points: list[PooledPoint], others: Sequence[str]) -> bool:
+    """Whether each line can be drawn against bytes, so that types of every width meet the L2's size at one place."""
+    lines = split(points, others)
+    return all(len({point.first("bytes_processed") for point in line}) == len(line) for line in lines)
 
 
 def _heat_maps(points: list[PooledPoint], measure: Measure, role: Roles, axes: list[str]) -> ChartGroup:
     facets = [name for name in role.varying if name not in axes]
-    largest_first = sorted(
-        split(points, facets), key=lambda group: [-size for size in group[0].key(role.sizes)]
+    problems = split(points, [name for name in facets if name != "run"])
+    problems.sort(key=lambda group: size_key(group[0], role.sizes), reverse=True)
+    is_ranked = all(axis in role.tuning for axis in axes)
+    draw = partial(
+        figures.heat_map, measure=measure, across=axes[0], up=axes[1], names=role.varying, is_ranked=is_ranked
     )
-    draw = partial(figures.heat_map, measure=measure, across=axes[0], up=axes[1], names=role.varying)
     return ChartGroup(
-        f"{measure.name.capitalize()} by {' and '.join(map(units.title, axes))}",
-        "Darker is faster, on each panel's own scale; the fastest is outlined. A blank cell has no time.",
-        [_panel(members, facets, draw) for members in largest_first],
+        f"{measure.title} by {' and '.join(map(units.title, axes))}",
+        f"Darker is faster, on each panel's own scale{'; the fastest is outlined' * is_ranked}. "
+        "A blank cell has no time.",
+        [_panel(members, facets, draw) for problem in problems for members in split(problem, facets)],
     )
 
 
 def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGroup:
-    compared = [name for name in role.varying if name in role.tuning or name not in points[0].rows.axes]
-    fitting = [name for name in compared or role.varying[::-1] if _combinations(points, [name]) <= MAX_SERIES]
-    series = fitting[:1] if len(role.varying) > 1 else []
+    series = _series(points, role, role.varying[::-1], most=1) if len(role.varying) > 1 else []
     categories = [name for name in role.varying if name not in series]
     groups = split(points, categories)
-    per_panel = math.ceil(len(groups) / math.ceil(len(groups) * _combinations(points, series) / MAX_BARS))
+    per_panel = math.ceil(len(groups) / math.ceil(len(groups) * combinations(points, series) / MAX_BARS))
     scale = figures.Scale.fitting(points, measure)
-    styles = figures.line_styles(points, series)
+    styles = figures.series_styles(points, series)
     draw = partial(
         figures.bars, scale=scale, categories=categories, series=series, styles=styles, names=role.varying
     )
@@ -163,6 +193,35 @@ def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGrou
         for start in range(0, len(groups), per_panel)
     ]
     by = f" by {', '.join(map(units.title, role.varying))}" if role.varying else ""
+    return ChartGroup(f"{measure.title}{by}", f"{_direction(measure)} Whiskers are the intervals.", panels)
+
+
+def _search_courses(rankings: Sequence[Ranking]) -> ChartGroup:
     return ChartGroup(
-        f"{measure.name.capitalize()}{by}", f"{_direction(measure)} Whiskers are the intervals.", panels
+        "The best against settings tried",
+        "Lower is faster. These are the search's own times; the winner's comes from the play-off, if there was one.",
+        [
+            Panel(units.settings(r.ranked[0].labels, r.group), partial(scatters.search_course, r))
+            for r in rankings
+        ],
     )
+
+
+def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
+    choices = [name for name in role.varying if name not in role.sizes and not is_numeric(points, name)]
+    draw = partial(scatters.roofline, series=_series(points, role, choices, most=2), names=role.varying)
+    note = (
+        "A sloping roof is the memory's peak, from the card's clock and bus width. A flat roof is the highest rate "
+        "measured here for a dtype, so the card may be able to do more."
+    )
+    return ChartGroup("Roofline", note, [_panel(points, [], draw)])
+
+
+def _energy(points: list[PooledPoint], role: Roles) -> ChartGroup:
+    """A panel for each problem that was solved in several ways."""
+    facets = role.without(
+        [*role.alternatives, *[rows.BASELINE, "settings_variant"] * points[0].is_searched]
+    ).varying
+    draw = partial(scatters.time_against_energy, names=role.varying)
+    panels = [_panel(members, facets, draw) for members in split(points, facets) if len(members) > 1]
+    return ChartGroup("Time against energy", "Lower and further left is better.", panels)

@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,20 +9,24 @@ from typing import Any
 import jinja2
 import pyarrow as pa
 
-from sweep.analysis.points import CPU, PooledPoint, Rows, by_task, distinct, group_by, pool
+from sweep.analysis import causes
+from sweep.analysis.best import rank
+from sweep.analysis.points import PooledPoint, by_task, distinct, group_by, pool
+from sweep.analysis.roles import roles
+from sweep.analysis.rows import Rows
 from sweep.errors import SweepError
 from sweep.model import units
 from sweep.report import describe
-from sweep.report.html import environment, findings
-from sweep.report.html.charts import plan_charts
+from sweep.report.html import setup
+from sweep.report.html.charts import ChartGroup, plan_charts
 from sweep.report.html.row_table import row_table, script_json
-from sweep.results import schema
+from sweep.report.html.summary import Summary, card_standings, summarise
 from sweep.results.files import replacing
 
 MAX_SECTIONS = 40
 MAX_PANELS = 24
 MAX_FIGURE_BYTES = 5_000_000
-MAX_PROBLEMS = 20
+MAX_CAUSES = 20
 
 _ASSETS = Path(__file__).parent
 
@@ -32,11 +35,8 @@ _ASSETS = Path(__file__).parent
 class Section:
     """One task on one card."""
 
-    heading: str
-    tally: str
-    highlights: list[findings.Highlight]
-    best: findings.Listing | None
-    notes: list[str]
+    summary: Summary
+    planned: list[ChartGroup]
     charts: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -48,7 +48,7 @@ def write_page(table: pa.Table, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"clip": units.clip, "count": units.count}
+    templates.filters |= {"clip": units.clip, "count": units.count, "culprits": describe.culprits}
     assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "charts.js", "table.js")}
     page = templates.get_template("page.html.j2").render(_content(table), assets=assets, plotly=_plotly())
     with replacing(path) as file:
@@ -56,7 +56,7 @@ def write_page(table: pa.Table, path: Path) -> None:
 
 
 def _plotly() -> str:
-    """Found without importing the package, which is slow."""
+    """The text of plotly.js, found without importing the package, which is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise SweepError("the report needs Plotly, which is not installed; run pip install plotly")
@@ -66,21 +66,19 @@ def _plotly() -> str:
 def _content(table: pa.Table) -> dict[str, Any]:
     rows = Rows(table)
     points = pool(rows)
-    groups = list(group_by(points, lambda point: (point.task, point.card)).values())
-    shown = groups[:MAX_SECTIONS]
-    defaults = schema.axis_defaults(table)
-    sections = [_section(members, defaults.get(members[0].task, {})) for members in shown]
+    groups = list(group_by(points, lambda point: (point.task, point.card, point.is_searched)).values())
+    sections = [_section(members) for members in groups[:MAX_SECTIONS]]
     figures: list[str] = []
     omissions = []
-    for section, members in zip(sections, shown, strict=True):
-        if left_out := _add_charts(section, members, figures, MAX_FIGURE_BYTES // len(shown)):
-            omissions.append(
-                f"{units.count(left_out, 'chart')} of {units.clip(section.heading, 100)} are not drawn."
-            )
-    if len(groups) > len(shown):
-        omissions.append(f"{len(groups) - len(shown):,} pairs of task and card have no findings or charts.")
+    for section in sections:
+        if left_out := _draw_charts(section, figures, MAX_FIGURE_BYTES // len(sections)):
+            heading = units.clip(section.summary.heading, 100)
+            omissions.append(f"{units.count(left_out, 'chart')} of {heading} are not drawn.")
+    if len(groups) > len(sections):
+        omissions.append(
+            f"{len(groups) - len(sections):,} pairs of task and card have no findings or charts."
+        )
     data = row_table(rows)
-    problems = describe.problems(points)
     tasks = by_task(points)
     return {
         "title": units.clip(", ".join(map(units.setting, tasks)), 120) or "No results",
@@ -88,49 +86,31 @@ def _content(table: pa.Table) -> dict[str, Any]:
         "statuses": Counter(point.status for point in points).most_common(),
         "unverified": sum(point.ok and not point.verified for point in points),
         "sections": sections,
-        "standings": [listing for task in tasks.values() if (listing := findings.card_standings(task))],
-        "problems": problems[:MAX_PROBLEMS],
-        "other_problems": sum(len(problem.points) for problem in problems[MAX_PROBLEMS:]),
+        "standings": [listing for task in tasks.values() if (listing := card_standings(task))],
+        "failures": causes.failures(points),
+        "remarks": causes.remarks(points),
+        "max_causes": MAX_CAUSES,
         "warnings": describe.warnings(points),
         "notices": list(describe.mixed_sources(points)),
         "omissions": [*omissions, *data.omissions],
-        "hardware": environment.hardware(rows),
-        "runs": environment.runs(rows),
+        "hardware": setup.hardware(rows),
+        "runs": setup.runs(rows),
         "figures_json": f"[{','.join(figures)}]",
         "rows_json": data.json,
     }
 
 
-def _section(points: list[PooledPoint], defaults: dict[str, Any]) -> Section:
-    return Section(
-        describe.heading(points),
-        describe.tally(points),
-        list(findings.highlights(points)),
-        findings.best_settings(points, defaults),
-        list(_notes(points)),
-    )
+def _section(points: list[PooledPoint]) -> Section:
+    role = roles(points)
+    rankings = [r for r in rank(points, role.tuning) if r.winner and r.contested] if role.tuning else []
+    return Section(summarise(points, role, rankings), list(plan_charts(points, role, rankings)))
 
 
-def _notes(points: Sequence[PooledPoint]) -> Iterator[str]:
-    timed = [point for point in points if point.ok]
-    if points[0].card == CPU:
-        yield "Measured on the CPU: these times say nothing about a GPU."
-    for members in group_by(timed, lambda point: point.labels.get("timer_requested")).values():
-        if len(timers := distinct(members, "timer")) > 1:
-            used = ", ".join(map(units.setting, timers))
-            yield f"These points were timed in different ways ({used}); see the charts' tooltips."
-    if len(distinct(timed, "source_hash")) > 1:
-        yield "These points come from different versions of the task's source; the table names each row's."
-    if any(len(point.indices) > 1 for point in timed):
-        yield "A time is the geometric mean of its repeats' medians, and its interval spans all of theirs."
-
-
-def _add_charts(section: Section, points: list[PooledPoint], figures: list[str], budget: int) -> int:
-    """Append the figures that fit, and return how many did not."""
+def _draw_charts(section: Section, figures: list[str], budget: int) -> int:
+    """Append the section's figures that fit a budget of bytes, and return how many did not."""
     left_out = 0
-    groups = plan_charts(points)
-    for group in groups:
-        allowance = budget // len(groups)
+    for group in section.planned:
+        allowance = budget // len(section.planned)
         panels = []
         for panel in group.panels[:MAX_PANELS]:
             figure = panel.draw()

@@ -2,12 +2,19 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
-from sweep.analysis.points import Rows, card_names
+from sweep.analysis.points import ASKED
+from sweep.analysis.rows import ENERGY, FLOP_RATE, MAX_ERROR, SPEEDUP, TIME, Rows
 from sweep.model import units
+from sweep.model.columns import BY_KEY
+from sweep.model.identity import ORIGINS
+from sweep.model.status import FAILED_STATUSES
+from sweep.report.describe import own_title
+from sweep.report.html.row_command import row_commands
 
 MAX_ROWS = 20_000
 MAX_BYTES = 12_000_000
@@ -18,7 +25,21 @@ MAX_CELL = 200
 # Text, or text and the number that it sorts by.
 Cell = str | tuple[str, float]
 
-_IF_VARYING = ("repeat", "timer", "settings_variant", "pinned_to", "host", "source_hash", "run")
+_SHOWN_IF_VARYING = ("gpu_name", "repeat", *(key for key in (*ASKED, *ORIGINS) if key != "device"), "host")
+_RATES = (FLOP_RATE, "bytes_per_second", "items_per_second", "peak_fraction")
+_KERNEL = ("sweep.registers", "sweep.local_bytes", "sweep.shared_bytes", "sweep.occupancy")
+# Every other column shows when its row is selected. These are too long, or are shown in another form.
+_LEFT_OUT = ("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id")
+
+
+@dataclass(frozen=True)
+class _Column:
+    title: str
+    cell: Callable[[int], Cell]
+    names: Sequence[str] = ()  # by which the filter knows it, besides its title
+    is_shown: bool = True
+    is_list: bool = False
+    is_constant: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,13 +49,15 @@ class RowTable:
 
 
 def script_json(value: Any) -> str:
-    """Without a `<`, no text can close the script element that holds it."""
+    """JSON without a `<`, so that no text can close the script element that holds it."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def row_table(rows: Rows) -> RowTable:
     total = len(rows.table)
-    columns = _columns(rows)
+    columns = sorted(_columns(rows), key=lambda column: column.is_constant) if total else []
+    varying = [column.cell for column in columns if not column.is_constant]
+    command = row_commands(rows)
     wanted = _most_telling(rows)
     sample_limit = _sample_limit([rows.sample_counts[index] for index in wanted])
     samples = rows.table["samples_s"]
@@ -42,8 +65,8 @@ def row_table(rows: Rows) -> RowTable:
     spent = 0
     for index in wanted:
         kept = _evenly(samples[index].as_py() or [], sample_limit)
-        detail = [units.clip(rows["message"][index] or "", MAX_MESSAGE), rows["stop_reason"][index]]
-        cells = [cell(index) for cell in columns.values()]
+        detail = [units.clip(rows["message"][index] or "", MAX_MESSAGE), command(index)]
+        cells = [cell(index) for cell in varying]
         times = [float(f"{time:.6g}") for time in kept]
         text = script_json([cells, rows["status"][index], *detail, rows.sample_counts[index], times])
         spent += len(text)
@@ -58,16 +81,19 @@ def row_table(rows: Rows) -> RowTable:
     if any(rows.sample_counts[index] > sample_limit for index in encoded):
         omissions.append(f"A row shows at most {sample_limit:,} of its samples, evenly spaced.")
     body = ",".join(encoded[index] for index in sorted(encoded))
-    return RowTable(
-        f'{{"columns":{script_json([units.printable(name) for name in columns])},"rows":[{body}]}}', omissions
-    )
+    described = [
+        {"title": c.title, "names": c.names, "shown": c.is_shown, "list": c.is_list}
+        | ({"constant": c.cell(0)} if c.is_constant else {})
+        for c in columns
+    ]
+    return RowTable(f'{{"columns":{script_json(described)},"rows":[{body}]}}', omissions)
 
 
 def _most_telling(rows: Rows) -> list[int]:
-    """In an order of which any first part is a fair choice: failures, then the rest in ever finer steps."""
+    """The rows in an order of which any first part is a fair choice: failures, then ever finer steps."""
     status = rows["status"]
     golden_ratio = (math.sqrt(5) - 1) / 2
-    order = sorted(range(len(status)), key=lambda i: (status[i] in ("ok", "skipped"), i * golden_ratio % 1))
+    order = sorted(range(len(status)), key=lambda i: (status[i] not in FAILED_STATUSES, i * golden_ratio % 1))
     return order[:MAX_ROWS]
 
 
@@ -89,41 +115,60 @@ def _cell(value: Any, text: str) -> Cell:
     return (text, float(f"{value:.12g}")) if sortable else units.clip(text, MAX_CELL)
 
 
-def _columns(rows: Rows) -> dict[str, Callable[[int], Cell]]:
-    def column(name: str, show: Callable[[Any], str]) -> Callable[[int], Cell]:
-        values = rows[name]
-        return lambda index: "" if values[index] is None else _cell(values[index], show(values[index]))
+def _columns(rows: Rows) -> Iterator[_Column]:
+    """Every column that holds anything, those of the table first."""
 
     def interval(index: int) -> Cell:
-        centre, low, high = (rows[name][index] for name in ("median_s", "ci_low_s", "ci_high_s"))
+        centre, low, high = (rows[name][index] for name in (TIME, "ci_low_s", "ci_high_s"))
         text = units.spread(centre, low, high) if rows.sample_counts[index] > 1 else ""
         return text and _cell(max(centre - low, high - centre) / centre, text)
 
-    def if_filled(name: str, title: str, show: Callable[[Any], str]) -> dict[str, Callable[[int], Cell]]:
-        return {title: column(name, show)} if rows.table[name].null_count < len(rows.table) else {}
+    def speedup_interval(index: int) -> Cell:
+        return units.ratio_range([rows[f"{SPEEDUP}_{end}"][index] for end in ("low", "high")])
 
-    cards = card_names(rows)
-    columns = {"task": column("task", units.setting)}
-    for name in rows.axes:
-        columns |= if_filled(name, name, units.setting)
-    if len(set(cards)) > 1:
-        columns["device"] = lambda index: cards[index]
-    for name in ("timer_requested", *_IF_VARYING):
-        varies = len(set(rows[name]) - {None}) > 1
-        if name == "source_hash":  # different tasks always differ in it
-            varies = len(set(zip(rows["task"], rows[name], strict=True))) > len(set(rows["task"]))
-        if varies and not (name == "timer_requested" and rows[name] == rows["timer"]):
-            columns[name] = column(name, units.setting)
-    columns["status"] = column("status", str)
-    columns |= if_filled("verified", "verified", lambda verified: "yes" if verified else "no")
-    # The spaces keep these titles apart from an axis or a metric named `time`.
-    columns |= if_filled("median_s", "median time", units.seconds)
-    columns["its interval"] = interval
-    columns |= if_filled("bytes_per_second", "byte rate", lambda v: units.quantity(v, units.BYTE_RATES))
-    columns |= if_filled("items_per_second", "item rate", lambda v: units.quantity(v, units.ITEM_RATES))
-    columns |= if_filled("peak_fraction", "of peak", units.share)
-    for name in rows.metrics:
-        columns |= if_filled(name, name, units.metric)
-    if any(rows["warnings"]):
-        columns["warnings"] = column("warnings", ", ".join)
-    return columns
+    shown = [
+        *("task", *rows.axes, *filter(partial(_tells_rows_apart, rows), _SHOWN_IF_VARYING)),
+        *(
+            SPEEDUP,
+            "status",
+            "verified",
+            TIME,
+            *_RATES,
+            ENERGY,
+            MAX_ERROR,
+            *_KERNEL,
+            *rows.metrics,
+            "warnings",
+        ),
+    ]
+    intervals = {SPEEDUP: ("95% interval", speedup_interval), TIME: ("interval", interval)}
+    for key in dict.fromkeys([*shown, *BY_KEY]):
+        if key not in _LEFT_OUT and (rows.has(key) or key == "gpu_name"):
+            yield _column(rows, key, key in shown)
+            if key in intervals:
+                yield _Column(own_title(intervals[key][0], rows), intervals[key][1])
+
+
+def _tells_rows_apart(rows: Rows, key: str) -> bool:
+    if key == "source_hash":  # different tasks always differ in it
+        return len(set(zip(rows["task"], rows[key], strict=True))) > len(set(rows["task"]))
+    is_repeat = key == "timer" and all(
+        used in (None, asked) for used, asked in zip(rows[key], rows["timer_requested"], strict=True)
+    )
+    return not is_repeat and len(set(rows.cards if key == "gpu_name" else rows[key])) > 1
+
+
+def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
+    values = rows.cards if key == "gpu_name" else rows[key]
+    write = units.setting if key in rows.axes else partial(units.cell, key)
+
+    def cell(value: Any) -> Cell:
+        return "" if value is None else _cell(value, write(value))
+
+    is_list = key in BY_KEY and BY_KEY[key].kind == "texts"
+    remembered = cell if is_list else cache(cell)
+    title, names = units.title(key), []
+    if key in BY_KEY:
+        title, names = own_title(title, rows), [key, own_title(BY_KEY[key].name, rows)]
+    is_constant = not is_shown and values.count(values[0]) == len(values)
+    return _Column(title, lambda index: remembered(values[index]), names, is_shown, is_list, is_constant)

@@ -1,42 +1,65 @@
-// The table of rows: filter, sort, pages, and a row's samples. A user's text is only ever set as textContent.
+// The table of rows: filter, sort, pages, and a row's details. A user's text is only ever set as textContent.
 "use strict";
 
 {
   const PAGE_SIZE = 50;
   const byId = (id) => document.getElementById(id);
   const data = JSON.parse(byId("row-data").textContent);
-  const rows = data.rows.map(([cells, status, message, stopReason, sampleCount, samples]) => ({
-    cells, status, message, stopReason, sampleCount, samples,
+  const rows = data.rows.map(([cells, status, message, command, sampleCount, samples]) => ({
+    cells, status, message, command, sampleCount, samples,
   }));
-  const textOf = (cell) => (Array.isArray(cell) ? cell[0] : cell);
-  const numeric = data.columns.map((_, column) => rows.some((row) => Array.isArray(row.cells[column])));
+  // A cell is text, or text and its number. A constant column holds its one cell itself.
+  const columns = data.columns.map((column, index) => {
+    const cell = (row) => column.constant ?? row.cells[index];
+    const text = (row) => (Array.isArray(cell(row)) ? cell(row)[0] : cell(row));
+    const number = (row) => (Array.isArray(cell(row)) ? cell(row)[1] : undefined);
+    return { ...column, text, number, className: rows.some((row) => number(row) !== undefined) ? "number" : "" };
+  });
+  const shownColumns = columns.filter((column) => column.shown);
   const collator = new Intl.Collator(undefined, { numeric: true });
   const view = { rows, page: 0, column: null, direction: 1 };
+  const body = byId("table").tBodies[0];
 
   const add = (parent, tag, text = "", className = "") =>
     parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 
-  function matcher(word) {
-    const [name, ...rest] = word.split("=");
-    const column = data.columns.findIndex((title) => title.toLowerCase() === name);
-    if (rest.length && column >= 0) {
-      const values = rest.join("=").split(",");
-      return (row) => values.includes(textOf(row.cells[column]).toLowerCase());
+  // As on the command line: 4096, 1e6, 1_000_000, 2**20, 0x100, 1M, 64KiB.
+  function readNumber(word) {
+    const [, digits, power, prefix, binary] = word.match(/^(.+?)(?:(?:\*\*|\^)(-?\d+)|(?:([kmgt])(i)?)?b?)$/) ?? [];
+    const scale = prefix ? (binary ? 1024 : 1000) ** ("kmgt".indexOf(prefix) + 1) : 1;
+    return Number((Number(digits?.replaceAll("_", "")) ** (power ?? 1) * scale).toPrecision(12));
+  }
+
+  function matcher(term) {
+    const [name, ...rest] = term.split("=");
+    const named = (titles) => titles.some((title) => title.toLowerCase() === name);
+    const column = columns.find((one) => named([one.title])) ?? columns.find((one) => named(one.names));
+    if (!rest.length || !column) {
+      const everything = (row) => [...columns.filter((one) => one.shown).map((one) => one.text(row)), row.message];
+      return (row) => (row.text ??= everything(row).join("\n").toLowerCase()).includes(term);
     }
-    return (row) => (row.text ??= [...row.cells.map(textOf), row.message].join("\n").toLowerCase()).includes(word);
+    const whole = rest.join("=");
+    const words = [whole, ...whole.split(",")];
+    const texts = new Set([...words, ...words.map((word) => ({ true: "yes", false: "no" })[word])]);
+    const numbers = new Set(words.map(readNumber));
+    return (row) => {
+      const text = column.text(row).toLowerCase();
+      return numbers.has(column.number(row)) || (column.list ? text.split(", ") : [text]).some((one) => texts.has(one));
+    };
   }
 
   function order(first, second) {
-    const [a, b] = [first.cells[view.column], second.cells[view.column]];
+    const [a, b] = [first, second].map(view.column.text);
     if (a === "" || b === "") return (a === "") - (b === ""); // blanks last in both directions
-    const bothNumbers = Array.isArray(a) && Array.isArray(b);
-    return view.direction * (bothNumbers ? a[1] - b[1] : collator.compare(textOf(a), textOf(b)));
+    const difference = view.column.number(first) - view.column.number(second);
+    return view.direction * (Number.isNaN(difference) ? collator.compare(a, b) : difference);
   }
 
   function select() {
-    const matchers = byId("filter").value.toLowerCase().split(/\s+/).filter(Boolean).map(matcher);
+    const terms = byId("filter").value.toLowerCase().match(/(?:"[^"]*"?|[^\s"])+/g) ?? [];
+    const matchers = terms.map((term) => matcher(term.replaceAll('"', "")));
     view.rows = rows.filter((row) => matchers.every((matches) => matches(row)));
-    if (view.column !== null) view.rows.sort(order);
+    if (view.column) view.rows.sort(order);
     showPage(0);
   }
 
@@ -44,22 +67,29 @@
     view.page = page;
     const start = page * PAGE_SIZE;
     const shown = view.rows.slice(start, start + PAGE_SIZE);
-    const body = byId("table").tBodies[0];
     body.querySelectorAll(".samples").forEach((chart) => Plotly.purge(chart));
     body.replaceChildren();
     // Other tasks' axes would push the times out of sight.
-    const blank = data.columns.map((_, column) => shown.length > 0 && shown.every((row) => row.cells[column] === ""));
-    blank.forEach((hidden, column) => (headings.children[column].hidden = hidden));
-    for (const row of shown) {
+    for (const column of shownColumns) {
+      column.heading.hidden = shown.length > 0 && shown.every((row) => column.text(row) === "");
+    }
+    const lines = shown.map((row, index) => {
       const line = add(body, "tr");
       line.dataset.status = row.status;
-      line.tabIndex = 0;
-      row.cells.forEach((cell, column) => {
-        add(line, "td", textOf(cell), numeric[column] ? "number" : "").hidden = blank[column];
+      line.tabIndex = index ? -1 : 0; // the rows are one stop for Tab
+      line.ariaExpanded = false;
+      for (const column of shownColumns) add(line, "td", column.text(row), column.className).hidden = column.heading.hidden;
+      line.addEventListener("focus", () => lines.forEach((other) => (other.tabIndex = other === line ? 0 : -1)));
+      line.addEventListener("click", () => toggleDetail(line, row));
+      line.addEventListener("keydown", (event) => {
+        const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+        if (step) lines[index + step]?.focus();
+        else if (event.key === "Enter" || event.key === " ") toggleDetail(line, row);
+        else return;
+        event.preventDefault();
       });
-      line.onclick = () => toggleDetail(line, row);
-      line.onkeydown = (event) => event.key === "Enter" && toggleDetail(line, row);
-    }
+      return line;
+    });
     byId("range").textContent = shown.length
       ? `${start + 1} to ${start + shown.length} of ${view.rows.length}`
       : "No row matches";
@@ -68,44 +98,55 @@
   }
 
   function toggleDetail(line, row) {
-    if (line.nextSibling?.className === "detail") {
+    line.ariaExpanded = line.ariaExpanded !== "true";
+    if (line.ariaExpanded === "false") {
       line.nextSibling.querySelectorAll(".samples").forEach((chart) => Plotly.purge(chart));
       line.nextSibling.remove();
       return;
     }
     const detail = Object.assign(document.createElement("tr"), { className: "detail" });
     line.after(detail);
-    const cell = Object.assign(add(detail, "td"), { colSpan: data.columns.length });
-    if (row.message) add(cell, "pre", row.message);
-    const part = row.samples.length < row.sampleCount ? ` (${row.samples.length} shown)` : "";
-    const stop = row.stopReason ? `. Stopped by: ${row.stopReason}` : "";
-    add(cell, "p", `Samples: ${row.sampleCount}${part}${stop}`, "note");
-    if (row.samples.length) drawSamples(add(cell, "div", "", "samples"), row.samples);
+    const box = add(Object.assign(add(detail, "td"), { colSpan: shownColumns.length }), "div");
+    if (row.message) add(box, "pre", row.message);
+    if (row.samples.length) drawSamples(add(box, "div", "", "samples"), row);
+    if (row.command) add(box, "pre", row.command, "command");
+    const facts = add(box, "dl", "", "facts");
+    for (const column of columns.filter((one) => !one.shown && one.text(row))) {
+      const fact = add(facts, "div");
+      add(fact, "dt", column.title);
+      add(fact, "dd", column.text(row));
+    }
+    // All of it where the window is tall enough, else its start.
+    box.scrollIntoView({ block: "nearest", inline: "nearest" });
+    box.firstChild.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 
-  function drawSamples(element, samples) {
-    const longest = Math.max(...samples);
+  function drawSamples(element, row) {
+    const longest = Math.max(...row.samples);
     const [scale, unit] = [[1, "s"], [1e-3, "ms"], [1e-6, "us"]].find(([size]) => longest >= size) ?? [1e-9, "ns"];
-    const trace = { x0: 1, y: samples.map((time) => time / scale), mode: "markers", marker: { color: "#0072b2" } };
+    const trace = { x0: 1, y: row.samples.map((time) => time / scale), mode: "markers", marker: { color: "#1a80c4" } };
+    const part = row.samples.length < row.sampleCount ? `${row.samples.length} of ` : "";
     const layout = {
       height: 220,
-      xaxis: { title: { text: "sample, in the order taken" } },
+      xaxis: { title: { text: `${part}${row.sampleCount} samples, in the order taken` } },
       yaxis: { title: { text: `time (${unit})` } },
     };
-    drawFigure(element, { data: [trace], layout });
+    const labels = shownColumns.slice(0, shownColumns.findIndex((column) => column.title === "status"));
+    const point = labels.filter((column) => column.text(row)).map((column) => `${column.title}=${column.text(row)}`);
+    drawFigure(element, { data: [trace], layout }, "Samples", point.join(" "));
   }
 
   const headings = add(byId("table").tHead, "tr");
-  data.columns.forEach((title, column) => {
-    const heading = add(headings, "th", "", numeric[column] ? "number" : "");
-    add(heading, "button", title).onclick = () => {
+  for (const column of shownColumns) {
+    column.heading = add(headings, "th", "", column.className);
+    add(column.heading, "button", column.title).onclick = () => {
       view.direction = view.column === column ? -view.direction : 1;
       view.column = column;
       for (const other of headings.children) other.removeAttribute("aria-sort");
-      heading.setAttribute("aria-sort", view.direction > 0 ? "ascending" : "descending");
+      column.heading.setAttribute("aria-sort", view.direction > 0 ? "ascending" : "descending");
       select();
     };
-  });
+  }
   byId("filter").oninput = select;
   byId("previous").onclick = () => showPage(view.page - 1);
   byId("next").onclick = () => showPage(view.page + 1);

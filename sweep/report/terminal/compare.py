@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from sweep.analysis.compare import REGRESSIONS, VERDICTS, Comparison, Match
 from sweep.analysis.noise import CONFIDENCE
-from sweep.analysis.points import PooledPoint, dimensions, group_by
+from sweep.analysis.pairs import mean_speedups
+from sweep.analysis.points import PooledPoint, by_task, dimensions, group_by
+from sweep.analysis.roles import shapes_in_order
 from sweep.model import units
 from sweep.model.identity import CONDITIONS
 from sweep.report import describe
@@ -15,7 +17,7 @@ from sweep.report.text import Line, TextColumn, markdown_table, markdown_text, s
 MAX_MARKDOWN_ROWS = 100
 MAX_MARKDOWN_UNMATCHED = 20
 
-_STYLES = {"broken": "bold red", "slower": "red", "faster": "green", "fixed": "green", "unsure": "yellow"}
+_STYLES = {**dict.fromkeys(REGRESSIONS, "red"), "faster": "green", "fixed": "green", "unsure": "yellow"}
 _CHANGES = (*REGRESSIONS, "faster", "fixed")
 
 
@@ -30,30 +32,29 @@ def print_markdown(comparison: Comparison) -> None:
 def _lines(comparison: Comparison) -> Iterator[Line]:
     for side, points in _unmatched(comparison):
         yield f"Only in {side}, {units.count(len(points), 'point')}:", "bold"
-        yield from ((f"  {_full_name(point)}", "") for point in points)
+        yield from ((f"  {_full_name(point)}", "red" if point.failed else "") for point in points)
         yield "", ""
-    for pairs in group_by(comparison.pairs, lambda pair: pair.new.task).values():
-        points = [pair.new for pair in pairs]
-        # The worst come last, where a long table leaves them on the screen.
-        pairs.sort(key=lambda pair: -VERDICTS.index(pair.verdict))
-        yield describe.heading(points), "bold"
-        columns = _columns(pairs, dimensions(points))
-        yield from table_lines(columns, [_STYLES.get(pair.verdict, "") for pair in pairs])
+    # The worst come last, where a long table leaves them on the screen.
+    worst_last = sorted(_by_size(comparison.matches), key=lambda match: -VERDICTS.index(match.verdict))
+    for heading, matches, columns in _tables(comparison, worst_last):
+        yield heading, "bold"
+        yield from table_lines(columns, [_STYLES.get(match.verdict, "") for match in matches])
         yield "", ""
+    yield from ((sentence, "") for sentence in _context(comparison))
     yield _summary(comparison), "bold red" if comparison.regressed else "bold"
     yield from ((sentence, "dim") for sentence in _legend(comparison))
 
 
 def _markdown(comparison: Comparison) -> Iterator[str]:
     yield f"**{_summary(comparison)}**"
+    for sentence in _context(comparison):
+        yield from ("", markdown_text(sentence))
     for warning in comparison.warnings:
         yield from ("", f"> Warning: {markdown_text(warning)}")
-    worst_first = sorted(
-        comparison.pairs, key=lambda pair: (VERDICTS.index(pair.verdict), -(pair.ratio or 0))
-    )
-    shown = worst_first[:MAX_MARKDOWN_ROWS]
-    yield from _markdown_tables(comparison, [pair for pair in shown if pair.verdict in _CHANGES])
-    if rest := [pair for pair in shown if pair.verdict not in _CHANGES]:
+    worst_first = sorted(comparison.matches, key=lambda m: (VERDICTS.index(m.verdict), -(m.ratio or 0)))
+    shown = sorted(_by_size(worst_first[:MAX_MARKDOWN_ROWS]), key=lambda match: VERDICTS.index(match.verdict))
+    yield from _markdown_tables(comparison, [match for match in shown if match.verdict in _CHANGES])
+    if rest := [match for match in shown if match.verdict not in _CHANGES]:
         yield from ("", "<details><summary>Points with no clear change</summary>")
         yield from _markdown_tables(comparison, rest)
         yield from ("", "</details>")
@@ -61,51 +62,61 @@ def _markdown(comparison: Comparison) -> Iterator[str]:
         yield from ("", f"Not listed: {_verdict_counts(left_out)}.")
     for side, points in _unmatched(comparison):
         yield from ("", f"Only in {side}, {units.count(len(points), 'point')}:", "")
-        yield from (f"- {markdown_text(_full_name(point))}" for point in points[:MAX_MARKDOWN_UNMATCHED])
-        if len(points) > MAX_MARKDOWN_UNMATCHED:
-            yield f"- and {len(points) - MAX_MARKDOWN_UNMATCHED:,} more"
+        listed = sorted(points, key=lambda point: not point.failed)[:MAX_MARKDOWN_UNMATCHED]
+        yield from (f"- {markdown_text(_full_name(point))}" for point in listed)
+        if len(points) > len(listed):
+            yield f"- and {len(points) - len(listed):,} more"
     yield from ("", " ".join(_legend(comparison)))
 
 
 def _markdown_tables(comparison: Comparison, shown: Sequence[Match]) -> Iterator[str]:
-    for task, pairs in group_by(shown, lambda pair: pair.new.task).items():
-        points = [pair.new for pair in comparison.pairs if pair.new.task == task]
-        yield from ("", f"#### {markdown_text(describe.heading(points))}", "")
-        yield from markdown_table(_columns(pairs, dimensions(points)))
+    for heading, _, columns in _tables(comparison, shown):
+        yield from ("", f"#### {markdown_text(heading)}", "")
+        yield from markdown_table(columns)
 
 
-def _columns(pairs: Sequence[Match], names: Sequence[str]) -> list[TextColumn]:
-    intervals = [" to ".join(map(_ratio, pair.interval or ())) for pair in pairs]
-    return [
-        *describe.label_columns([pair.new for pair in pairs], names),
-        TextColumn("base", [_outcome(pair.base) for pair in pairs], numeric=True),
-        TextColumn("new", [_outcome(pair.new) for pair in pairs], numeric=True),
-        TextColumn("new/base", [_ratio(pair.ratio) for pair in pairs], numeric=True),
-        TextColumn("interval", intervals, numeric=True),
-        TextColumn("verdict", [pair.verdict for pair in pairs]),
-        TextColumn("notes", [", ".join(_notes(pair)) for pair in pairs]),
-    ]
+def _by_size(matches: Sequence[Match]) -> list[Match]:
+    of_point = {match.new: match for match in matches}
+    return [of_point[point] for points in by_task(of_point).values() for point in shapes_in_order(points)]
 
 
-def _ratio(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:.3f}" if 0.01 <= value < 1000 else f"{value:.2g}"
+def _tables(
+    comparison: Comparison, shown: Sequence[Match]
+) -> Iterator[tuple[str, list[Match], list[TextColumn]]]:
+    """For each task with a match among those shown: its heading, those matches and their columns."""
+    of_task = group_by(shown, lambda match: match.new.task)
+    for task, everything in by_task(match.new for match in comparison.matches).items():
+        if not (matches := of_task.get(task)):
+            continue
+        base, new = ("baseline", "time") if comparison.is_paired else ("base", "new")
+        before = [_outcome(match.base) if match.base else units.seconds(match.base_s) for match in matches]
+        columns = [
+            *describe.label_columns([match.new for match in matches], dimensions(everything)),
+            TextColumn(base, before, numeric=True),
+            TextColumn(new, [_outcome(match.new) for match in matches], numeric=True),
+            TextColumn(f"{new}/{base}", [units.ratio(match.ratio) for match in matches], numeric=True),
+            TextColumn("interval", [units.ratio_range(match.interval) for match in matches], numeric=True),
+            TextColumn("verdict", [match.verdict for match in matches]),
+            TextColumn("notes", [", ".join(_notes(match)) for match in matches]),
+        ]
+        yield describe.heading(everything), matches, describe.table(columns, everything[0].rows)
 
 
 def _outcome(point: PooledPoint) -> str:
     return units.seconds(point.time_s) if point.ok else point.status
 
 
-def _notes(pair: Match) -> Iterator[str]:
-    for before, after in pair.differences().values():
+def _notes(match: Match) -> Iterator[str]:
+    for before, after in match.changed_conditions().values():
         yield f"{units.setting(before)} -> {units.setting(after)}"
-    if pair.work_differs():
+    if match.work_differs():
         yield "work differs"
-    if pair.verdict != "same":
-        yield from dict.fromkeys([*pair.base.warnings, *pair.new.warnings])
-    if not pair.new.ok:
-        yield units.reason(pair.new.first("message"))
+    if match.verdict != "same":
+        yield from dict.fromkeys([*(match.base.warnings if match.base else ()), *match.new.warnings])
+    if not match.new.ok:
+        yield units.reason(match.new.first("message"))
+    elif match.base is None and match.ratio is None:
+        yield from (units.clip(" ".join(text.split()), 300) for text in match.new.values("message")[:1])
 
 
 def _unmatched(comparison: Comparison) -> list[tuple[str, list[PooledPoint]]]:
@@ -115,27 +126,52 @@ def _unmatched(comparison: Comparison) -> list[tuple[str, list[PooledPoint]]]:
 
 def _full_name(point: PooledPoint) -> str:
     settings = units.settings(point.labels, [*point.rows.axes, *CONDITIONS])
-    return f"{units.setting(point.task)} {settings} ({_outcome(point)})"
+    why = f": {units.reason(point.first('message'))}" if point.failed else ""
+    return f"{units.setting(point.task)} {settings} ({_outcome(point)}{why})"
 
 
-def _verdict_counts(pairs: Sequence[Match]) -> str:
-    counts = Counter(pair.verdict for pair in pairs)
+def _verdict_counts(matches: Sequence[Match]) -> str:
+    counts = Counter(match.verdict for match in matches)
     return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
 
 
+def _context(comparison: Comparison) -> Iterator[str]:
+    if comparison.differences:
+        changes = "; ".join(f"{what} {base} -> {new}" for what, base, new in comparison.differences)
+        yield f"The runs differ in: {changes}."
+    if comparison.is_paired:
+        yield from map(describe.mean_speedup, mean_speedups(match.new for match in comparison.matches))
+
+
 def _summary(comparison: Comparison) -> str:
-    if not comparison.pairs:
+    if not comparison.matches:
         return "No point is in both runs."
-    outcome = "Regression" if comparison.regressed else "No regression found"
-    alone = "".join(f" {len(points):,} only in {side}." for side, points in _unmatched(comparison))
-    return (
-        f"{outcome} in {units.count(len(comparison.pairs), 'point')} at a threshold of "
-        f"{100 * comparison.threshold:g}%: {_verdict_counts(comparison.pairs)}.{alone}"
+    is_worse = comparison.new_failures or any(m.verdict in REGRESSIONS for m in comparison.matches)
+    outcome = (
+        "Regression in"
+        if is_worse
+        else "Unfinished, with"
+        if comparison.unreached
+        else "No regression found in"
     )
+    sentences = [
+        f"{outcome} {units.count(len(comparison.matches), 'point')} "
+        f"at a threshold of {100 * comparison.threshold:g}%: {_verdict_counts(comparison.matches)}.",
+        *(f"{len(points):,} only in {side}." for side, points in _unmatched(comparison)),
+    ]
+    if failures := comparison.new_failures:
+        sentences.append(f"{units.count(len(failures), 'new point')} failed.")
+    if comparison.unreached:
+        sentences.append(
+            f"The run stopped {units.count(comparison.unreached, 'row')} short of its plan; resume it."
+        )
+    return " ".join(sentences)
 
 
 def _legend(comparison: Comparison) -> Iterator[str]:
-    if any(pair.interval for pair in comparison.pairs):
-        yield f"The intervals allow for noise between runs, and all hold with {CONFIDENCE:.0%} confidence."
-    if any(pair.verdict == "unsure" for pair in comparison.pairs):
-        yield "An unsure point may have moved past the threshold; repeats=5 in both runs may settle it."
+    if any(match.interval for match in comparison.matches):
+        allowance = "" if comparison.is_paired else "allow for noise between runs, and "
+        yield f"The intervals {allowance}all hold with {CONFIDENCE:.0%} confidence."
+    if any(match.verdict == "unsure" for match in comparison.matches):
+        where = "" if comparison.is_paired else " in both runs"
+        yield f"An unsure point may have moved past the threshold; repeats=5{where} may settle it."

@@ -1,27 +1,28 @@
 """The table at the end of a run, and the notes under it."""
 
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from sweep.analysis.points import PooledPoint, Rows, by_task, dimensions, distinct, pool
+from sweep.analysis import causes
+from sweep.analysis.excerpt import excerpt
+from sweep.analysis.pairs import mean_speedups
+from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, pool
+from sweep.analysis.rows import ENERGY, MAX_ERROR, TIME, Rows
 from sweep.model import units
 from sweep.report import describe
-from sweep.report.terminal.excerpt import excerpt
-from sweep.report.text import Line, TextColumn, show, table_lines
+from sweep.report.text import Line, TextColumn, column_width, show, table_lines
 
 # A run of more points than this gets an excerpt, whose lines its tasks share.
 MAX_POINTS = 60
 EXCERPT_LINES, LEAST_EXCERPT_LINES = 30, 15
-MAX_PROBLEMS = 10
-MAX_METRICS = 4
-
-_LESSER_METRICS = ("cycles_stddev",)
+MAX_CAUSES = 10
 
 
 def print_results(table: pa.Table) -> None:
-    """A table for each task on standard output; warnings and failures on standard error."""
+    """Print a table for each task on standard output, and warnings and failures on standard error."""
     points = pool(Rows(table))
     tasks = by_task(points)
     several_runs = len(distinct(points, "run")) > 1
@@ -41,56 +42,71 @@ def _task_lines(points: list[PooledPoint], limit: int, several_runs: bool) -> It
     if "timer" not in names and len({used for _, used in timers}) > 1 and any(a != b for a, b in timers):
         names.append("timer")
     shown, rule = excerpt(points, limit) if len(points) > limit else (points, "")
-    columns = [*describe.label_columns(shown, names), *_result_columns(shown), *_metric_columns(shown)]
-    columns.append(TextColumn("warnings", [",".join(point.warnings) for point in shown]))
+    warnings = TextColumn("warnings", [",".join(point.warnings) for point in shown])
+    fixed = describe.table([*describe.label_columns(shown, names), *_result_columns(shown)], points[0].rows)
+    extras = describe.table(_extra_columns(shown), points[0].rows)
+    kept = _fitting(extras, sum(map(column_width, describe.table([*fixed, warnings], points[0].rows))))
     yield describe.heading(points), "bold"
-    yield from table_lines(columns, ["red" if p.failed else "" if p.ok else "dim" for p in shown])
+    yield from table_lines(
+        [*fixed, *kept, warnings], ["red" if p.failed else "" if p.ok else "dim" for p in shown]
+    )
+    yield from ((describe.mean_speedup(mean), "bold") for mean in mean_speedups(points))
+    if left_out := [column.title for column in extras if column not in kept]:
+        yield (
+            f"Left out for lack of width: {', '.join(left_out)}. The page and results.arrow have them.",
+            "dim",
+        )
     if rule:
         yield f"Shown, {len(shown)} of {len(points):,} points: {rule}. results.arrow has them all.", "dim"
     if any(point.ok and len(point.indices) > 1 for point in shown):
-        yield (
-            "A time is the geometric mean of its repeats' medians, and the interval spans all of theirs.",
-            "dim",
-        )
+        yield describe.POOLED, "dim"
     yield "", ""
 
 
 def _result_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
+    yield from describe.speedup_columns(points)
     yield TextColumn("status", [point.status for point in points])
     yield TextColumn("verified", [("yes" if p.verified else "no") * p.ok for p in points])
     if any(len(point.indices) > 1 for point in points):
         yield TextColumn("repeats", [str(len(point.indices)) for point in points], numeric=True)
-    rates = [units.rate(p.pooled("bytes_per_second"), p.pooled("items_per_second")) for p in points]
-    yield TextColumn("time", [units.seconds(point.time_s) for point in points], numeric=True)
+    yield describe.value_column(points, TIME)
     yield TextColumn("interval", [units.spread(p.time_s, *p.interval()) for p in points], numeric=True)
-    yield TextColumn("rate", rates, numeric=True)
-    yield TextColumn(
-        "of peak", [units.share(point.pooled("peak_fraction")) for point in points], numeric=True
-    )
+    yield describe.value_column([p if "lumpy" in p.warnings else None for p in points], "mean_s")
+    yield from describe.rate_columns(points)
+    yield describe.value_column(points, ENERGY)
 
 
-def _metric_columns(points: Sequence[PooledPoint]) -> list[TextColumn]:
-    """The first few that say something: `threads_used` does only where it is not `threads`."""
-    columns = []
+def _extra_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
+    """The metrics, and the error where there is one. `threads_used` shows only where it is not `threads`."""
     for name in points[0].rows.metrics:
-        cells = [units.metric(point.pooled(name)) for point in points]
+        column = describe.value_column(points, name)
         asked = [units.metric(point.labels.get(name.removesuffix("_used"))) for point in points]
-        if name not in _LESSER_METRICS and any(
-            cell not in ("", a) for cell, a in zip(cells, asked, strict=True)
-        ):
-            columns.append(TextColumn(units.title(name), cells, numeric=True))
-    return columns[:MAX_METRICS]
+        if any(cell not in ("", value) for cell, value in zip(column.cells, asked, strict=True)):
+            yield column
+    if any(point.pooled(MAX_ERROR) for point in points):
+        yield describe.value_column(points, MAX_ERROR)
+
+
+def _fitting(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
+    """The columns for which the terminal has room, and a first metric in any case. A pipe has room for all."""
+    room = shutil.get_terminal_size(fallback=(sys.maxsize, 1)).columns + 2 - used
+    kept: list[TextColumn] = []
+    for column in columns:
+        if column_width(column) <= room or (column.is_users and not kept):
+            kept.append(column)
+            room -= column_width(column)
+    return kept
 
 
 def _notes(points: Sequence[PooledPoint]) -> Iterator[Line]:
     for code, amount, remedy in describe.warnings(points):
         yield f"{code} ({units.count(amount, 'point')}): {remedy}", "yellow"
-    problems = describe.problems(points)
-    for problem in problems[:MAX_PROBLEMS]:
-        others = f" and {len(problem.points) - 1:,} more" if len(problem.points) > 1 else ""
-        style = "red" if problem.points[0].failed else "dim"
-        yield f"{problem.status}: {problem.example}{others}: {problem.reason}", style
-    if rest := [point for problem in problems[MAX_PROBLEMS:] for point in problem.points]:
-        yield f"For other reasons, given in the message column of results.arrow, {describe.tally(rest)}", ""
+    for found in (causes.remarks(points), causes.failures(points)):
+        for cause in found[:MAX_CAUSES]:
+            first = cause.points[0]
+            word, style = ("note", "yellow") if first.ok else (cause.status, "red" if first.failed else "dim")
+            yield f"{word}: {describe.culprits(cause)}: {cause.reason}", style
+        if rest := list(dict.fromkeys(point for cause in found[MAX_CAUSES:] for point in cause.points)):
+            yield f"The message column of results.arrow explains {describe.tally(rest)}", ""
     for notice in describe.mixed_sources(points):
         yield notice, "yellow"

@@ -3,22 +3,25 @@
 from collections.abc import Sequence
 
 from sweep.analysis.points import Item, PooledPoint, group_by, split
-from sweep.analysis.roles import roles
+from sweep.analysis.roles import roles, size_key
 from sweep.model import units
 
 
 def excerpt(points: Sequence[PooledPoint], limit: int) -> tuple[list[PooledPoint], str]:
     """At most `limit` of one task's points, in their order, and words for how they were chosen."""
-    failed = [point for point in points if point.failed][:limit]
     timed = [point for point in points if point.ok]
+    # However many settings of a search fail, its best must show.
+    failed = [point for point in points if point.failed][: limit // 3 if timed else limit]
     room = limit - len(failed)
     kept, rule = set(failed), ["failures"] if failed else []
-    if timed and room:
+    if failed and len(failed) < sum(point.failed for point in points):
+        rule = ["the first failures"]
+    if timed:
         role = roles(timed)
         problems = split(timed, [name for name in role.varying if name not in (*role.sizes, *role.tuning)])
         quota = max(room // len(problems), 1)
         for problem in _spaced(problems, room):
-            by_size = group_by(problem, lambda point: point.key(role.sizes))
+            by_size = group_by(problem, lambda point: size_key(point, role.sizes))
             sizes = _spaced(sorted(by_size), quota)
             for size in sizes:
                 kept.update(sorted(by_size[size], key=lambda point: point.time_s or 0)[: quota // len(sizes)])

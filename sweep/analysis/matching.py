@@ -1,0 +1,82 @@
+"""Finding, for each point of a new run, the point that it was in a base run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sweep.analysis.points import ASKED, PooledPoint, by_task, distinct, group_by
+from sweep.model import units
+from sweep.model.identity import ORIGINS
+
+# These take part in the match only where a side has several points with the same task and axes.
+_REFINEMENTS = (*ASKED, "timer")
+
+
+@dataclass(frozen=True)
+class Matching:
+    couples: list[tuple[PooledPoint, PooledPoint]]  # base, new
+    only_base: list[PooledPoint]
+    only_new: list[PooledPoint]
+    warnings: list[str]
+
+
+def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
+    warnings = [*_assume_defaults("BASE", base, new), *_assume_defaults("NEW", new, base)]
+    base_points = group_by(base, _task_and_axes)
+    groups = [
+        group
+        for identity, points in group_by(new, _task_and_axes).items()
+        for group in _refine(base_points.get(identity, []), points, _REFINEMENTS)
+    ]
+    if ambiguous := sum(len(before) > 1 or len(after) > 1 for before, after in groups):
+        warnings.append(
+            f"a side holds several sources for {units.count(ambiguous, 'point')}, and the latest was used; "
+            "compare the runs' own folders to choose"
+        )
+    matched = {point for group in groups for side in group for point in side}
+    only_base, only_new = ([point for point in points if point not in matched] for points in (base, new))
+    couples = [(_latest(before), _latest(after)) for before, after in groups]
+    return Matching(couples, only_base, only_new, warnings)
+
+
+def _task_and_axes(point: PooledPoint) -> frozenset[tuple[str, str]]:
+    """Its task and axes as text, since an axis may be an integer in one run and a float or text in the other."""
+    labels = point.labels.items()
+    return frozenset((n, units.as_text(value)) for n, value in labels if n not in ASKED and n not in ORIGINS)
+
+
+def _assume_defaults(side: str, points: list[PooledPoint], others: list[PooledPoint]) -> Iterator[str]:
+    """Let points from before a task gained an axis stand for that axis's default, and say so."""
+    own_tasks = by_task(points)
+    for task, counterparts in by_task(others).items():
+        members = own_tasks.get(task, [])
+        for axis, default in counterparts[0].rows.defaults.get(task, {}).items():
+            if default is not None and distinct(members, axis) == [None] != distinct(counterparts, axis):
+                for point in members:
+                    point.labels[axis] = default
+                yield (
+                    f"{units.setting(task)} has no axis {units.title(axis)} in {side}; "
+                    f"its points were matched with the default, {units.setting(default)}"
+                )
+
+
+def _refine(
+    base: list[PooledPoint], new: list[PooledPoint], refinements: Sequence[str]
+) -> Iterator[tuple[list[PooledPoint], list[PooledPoint]]]:
+    if not base or not new:
+        return
+    if not refinements or len(base) == len(new) == 1:
+        yield base, new
+        return
+    name, *rest = refinements
+    # A failed point has no timer, and must still meet the point that it was.
+    untimed = name == "timer" and None in distinct([*base, *new], name)
+    if untimed or len(distinct(base, name)) == len(distinct(new, name)) == 1:
+        yield from _refine(base, new, rest)
+        return
+    for value in distinct(new, name):
+        before, after = ([p for p in side if p.labels.get(name) == value] for side in (base, new))
+        yield from _refine(before, after, rest)
+
+
+def _latest(points: list[PooledPoint]) -> PooledPoint:
+    return points[0] if len(points) == 1 else max(points, key=lambda point: point.started_us)

@@ -1,0 +1,101 @@
+"""A table of results as lists of Python values, and the column that a user's word names."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from sweep.errors import UsageError, suggest
+from sweep.model.columns import BY_KEY
+from sweep.model.units import printable
+from sweep.results import schema
+
+CPU = "CPU"
+UNKNOWN_CARD = "unknown GPU"
+# The `settings_variant` of a search's finalists, and of its winner when timed against the user's baseline.
+PLAY_OFF = "play-off"
+AGAINST_BASELINE = "baseline"
+
+TIME = "median_s"
+BASELINE = "sweep.baseline"
+SPEEDUP = "sweep.speedup"
+FLOP_RATE = "sweep.flops_per_second"
+ENERGY = "sweep.energy_j"
+MAX_ERROR = "sweep.max_error"
+
+
+class Rows(dict[str, list[Any]]):
+    """A table's columns as lists, ours by their keys, each converted when it is first asked for.
+
+    A time of day is a count of microseconds, since a datetime would need a time-zone database.
+    """
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = schema.with_keys(table)
+        self.axes = schema.axis_names(table)
+        self.metrics = schema.metric_names(table)
+        self.defaults = schema.axis_defaults(table)
+        self.tuning_axes = schema.tuning_axes(table)
+        self.commands = schema.run_commands(table)
+
+    def __missing__(self, key: str) -> list[Any]:
+        column = self.table[key]
+        if not self.has(key):
+            self[key] = [None] * len(column)
+        elif pa.types.is_timestamp(column.type):
+            self[key] = [time for chunk in column.chunks for time in chunk.view(pa.int64()).to_pylist()]
+        else:
+            self[key] = column.to_pylist()
+        return self[key]
+
+    def has(self, key: str) -> bool:
+        """Whether any row has a value in this column."""
+        return bool(self.table[key].null_count < len(self.table))
+
+    @cached_property
+    def sample_counts(self) -> list[int]:
+        offsets = (chunk.offsets.to_pylist() for chunk in self.table["samples_s"].chunks if len(chunk))
+        return [end - start for of_chunk in offsets for start, end in pairwise(of_chunk)]
+
+    @cached_property
+    def cards(self) -> list[str]:
+        """Each row's card. One that crashed may lack a name, and takes the only one that it can have had."""
+        places = list(zip(self["run"], self["device"], self["pinned_to"], strict=True))
+        seen = defaultdict(set)
+        for place, name in zip(places, self["gpu_name"], strict=True):
+            if name:
+                seen[place].add(name)
+        only = {place: names.pop() for place, names in seen.items() if len(names) == 1}
+        return [
+            CPU if place[1] == "cpu" else name or only.get(place, UNKNOWN_CARD)
+            for place, name in zip(places, self["gpu_name"], strict=True)
+        ]
+
+    @cached_property
+    def searches(self) -> set[str]:
+        """The runs that `sweep tune` filled."""
+        variants = zip(self["run"], self["settings_variant"], strict=True)
+        return {run for run, variant in variants if variant == PLAY_OFF} | {
+            run
+            for run, commands in self.commands.items()
+            if any(command.startswith("python -m sweep tune ") for command in commands)
+        }
+
+
+def column_key(word: str, users_names: Iterable[str]) -> str:
+    """The key of the numeric column that `word` names. A user's axis or metric goes before one of ours."""
+    numeric = [column for column in BY_KEY.values() if column.kind in ("int", "float")]
+    keys = {
+        **{name: column.key for column in numeric for name in (column.heading, column.key, column.name)},
+        **{name: name for name in users_names},
+    }
+    folded = {name.casefold(): key for name, key in keys.items()}
+    if not (key := keys.get(word) or folded.get(word.casefold())):
+        remedy = suggest(word, keys)
+        if remedy.startswith("choose"):
+            remedy = "name a metric of the task, or a column such as median_s or energy_j"
+        raise UsageError(f"no numeric column is named '{printable(word)}'; {remedy}")
+    return key

@@ -1,0 +1,55 @@
+"""How a search went, and which of its axes matter."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, geometric_mean
+
+from sweep.analysis.best import Ranking
+from sweep.analysis.points import PooledPoint, group_by
+
+
+@dataclass(frozen=True)
+class Influence:
+    axis: str
+    explained: float  # the share of the variance of log time that this axis alone accounts for
+    next_ratio: float | None  # the best time with another value than the winner's, over the best of all
+
+
+def trials(ranking: Ranking) -> list[PooledPoint]:
+    """The settings in the order tried, before the play-off. One that failed later stands as that failure."""
+    failures = {point.key(ranking.over): point for point in ranking.points if point.failed}
+    tried = sorted((p for p in ranking.points if not p.is_rematch), key=lambda point: point.started_us)
+    return [failures.get(point.key(ranking.over), point) for point in tried]
+
+
+def influences(rankings: Sequence[Ranking]) -> list[Influence]:
+    """For each tuning axis, the one that explains most first, averaged over one task's problems."""
+    timed = [(ranking, [point for point in trials(ranking) if point.time_s]) for ranking in rankings]
+    found = []
+    for axis in rankings[0].over:
+        effects = [_effect(r, points, axis) for r, points in timed if points and axis in r.contested]
+        if effects:
+            ratios = [ratio for _, ratio in effects if ratio]
+            explained = fmean(share for share, _ in effects)
+            found.append(Influence(axis, explained, geometric_mean(ratios) if ratios else None))
+    return sorted(found, key=lambda influence: -influence.explained)
+
+
+def _effect(ranking: Ranking, points: list[PooledPoint], axis: str) -> tuple[float, float | None]:
+    """The share explained is omega squared, which an axis does not earn just by having many values."""
+    groups = group_by(points, lambda point: point.labels.get(axis))
+    logs = {value: [math.log(point.time_s or 0) for point in group] for value, group in groups.items()}
+    total = _squares([time for times in logs.values() for time in times])
+    within = sum(map(_squares, logs.values()))
+    error = within / max(len(points) - len(groups), 1)
+    share = (total - within - (len(groups) - 1) * error) / (total + error) if total else 0
+    chosen = ranking.ranked[0].labels.get(axis)
+    rivals = [min(times) for value, times in logs.items() if value != chosen]
+    ratio = math.exp(min(rivals) - min(map(min, logs.values()))) if rivals else None
+    return max(share, 0), ratio
+
+
+def _squares(values: list[float]) -> float:
+    mean = fmean(values)
+    return sum((value - mean) ** 2 for value in values)

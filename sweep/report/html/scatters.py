@@ -1,0 +1,111 @@
+"""Figures with a dot for each point: the course of a search, the roofline, and time against energy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from sweep.analysis.best import Ranking
+from sweep.analysis.limits import arithmetic_roofs, intensity, pareto_front
+from sweep.analysis.measures import ARITHMETIC, ENERGY, TIME
+from sweep.analysis.points import PooledPoint, split
+from sweep.analysis.searches import trials
+from sweep.model import units
+from sweep.model.status import Status
+from sweep.report.html.figures import COLOURS, GUIDE, SYMBOLS, Figure, Scale, guide, hover, inert, thinned
+
+MAX_DOTS = 1500
+HEIGHT = 380
+
+_RED = "#d9432f"
+
+
+def _dots(
+    name: str, x: Sequence[float], y: Sequence[float], hovers: list[str], **marker: Any
+) -> dict[str, Any]:
+    trace = {"type": "scatter", "mode": "markers", "name": inert(name), "showlegend": bool(name and x)}
+    return trace | {"x": x, "y": y, "marker": {"size": 7, **marker}, "hoverinfo": "text", "hovertext": hovers}
+
+
+def _figure(
+    traces: list[dict[str, Any]], x_axis: dict[str, Any], y_axis: dict[str, Any], count: int
+) -> Figure:
+    note = f"Of {count:,} points, {MAX_DOTS:,} evenly spaced ones have a dot." if count > MAX_DOTS else ""
+    return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": HEIGHT}, "note": note}
+
+
+def _axis(title: str, is_log: bool) -> dict[str, Any]:
+    return {"title": {"text": title}, "type": "log" if is_log else "linear", "tickformat": ",~g"}
+
+
+def search_course(ranking: Ranking) -> Figure:
+    """Each setting's time in the order tried, with the best so far. Failures are marked along the top."""
+    tried = list(enumerate(trials(ranking), 1))
+    timed = [(place, point) for place, point in tried if point.time_s]
+    scale = Scale.fitting([*ranking.ranked[:1], *(point for _, point in timed)], TIME)
+    records: list[tuple[int, PooledPoint]] = []
+    for place, point in timed:
+        if not records or TIME.of(point) < TIME.of(records[-1][1]):
+            records.append((place, point))
+
+    def dots(name: str, placed: list[tuple[int, PooledPoint]], **marker: Any) -> dict[str, Any]:
+        points = [point for _, point in placed]
+        heights = [scale.values([point])[0] if point.ok else 1.3 * scale.top for point in points]
+        hovers = [hover(point, TIME, ranking.over) for point in points]
+        return _dots(name, [place for place, _ in placed], heights, hovers, **marker)
+
+    wrong = [(place, point) for place, point in tried if point.status == Status.WRONG]
+    broken = [(place, point) for place, point in tried if point.failed and point.status != Status.WRONG]
+    best = dots("best so far", [*records, *((len(tried), point) for _, point in records[-1:])])
+    traces = [
+        dots("tried", thinned(timed, MAX_DOTS), color=COLOURS[4], size=6),
+        best | {"mode": "lines", "line": {"shape": "hv", "color": COLOURS[0], "width": 3}},
+        dots("wrong", thinned(wrong, MAX_DOTS), color=_RED, symbol="x", size=9),
+        dots("failed", thinned(broken, MAX_DOTS), color=GUIDE, symbol="x-thin-open"),
+    ]
+    if ranking.default and ranking.default.time_s:
+        traces.append(guide("default", [1, len(tried)], scale.values([ranking.default]) * 2, 1, "top left"))
+    return _figure(traces, _axis("settings tried", False), _axis(scale.title, True), len(timed))
+
+
+def roofline(points: list[PooledPoint], *, series: Sequence[str], names: Sequence[str]) -> Figure:
+    scale = Scale.fitting(points, ARITHMETIC)
+    traces = []
+    for index, members in enumerate(split(thinned(points, MAX_DOTS), series)):
+        places = [intensity(point) or 0 for point in members]
+        hovers = [hover(point, ARITHMETIC, names) for point in members]
+        name = units.settings(members[0].labels, series)
+        traces.append(
+            _dots(name, places, scale.values(members), hovers, color=COLOURS[index], symbol=SYMBOLS[index])
+        )
+    places = [intensity(point) or 0 for point in points]
+    left, right = min(places) / 2, max(places) * 2
+    roofs = sorted(arithmetic_roofs(points), key=ARITHMETIC.of)
+    bandwidth = (points[0].first("peak_bytes_per_second") or math.inf) / scale.divisor
+    for roof, height in zip(roofs, scale.values(roofs), strict=True):
+        label = f"{units.settings(roof.labels, ['dtype'])} {units.quantity(ARITHMETIC.of(roof), ARITHMETIC.units)}"
+        ridge = min(height / bandwidth or left, intensity(roof) or 0)
+        traces.append(guide(f"best measured: {label.strip()}", [ridge, right], [height] * 2, 1, "top left"))
+        left = min(left, ridge / 2)
+    if bandwidth < math.inf:
+        ends = [left, max(min(right, 1.5 * scale.top / bandwidth), left * 2)]
+        label = f"memory: {units.quantity(bandwidth * scale.divisor, units.BYTE_RATES)}"
+        traces.append(guide(label, ends, [end * bandwidth for end in ends], 0, "bottom right"))
+    return _figure(traces, _axis("operations for each byte", True), _axis(scale.title, True), len(points))
+
+
+def time_against_energy(points: list[PooledPoint], *, names: Sequence[str]) -> Figure:
+    across, up = Scale.fitting(points, TIME), Scale.fitting(points, ENERGY)
+    front = pareto_front(points)
+
+    def dots(name: str, shown: list[PooledPoint], **marker: Any) -> dict[str, Any]:
+        hovers = [hover(point, ENERGY, names) for point in shown]
+        return _dots(name, across.values(shown), up.values(shown), hovers, **marker)
+
+    traces = [
+        dots(
+            "beaten", thinned([point for point in points if point not in front], MAX_DOTS), color=COLOURS[4]
+        ),
+        dots("nothing beats it on both", front, color=COLOURS[5], size=10) | {"mode": "lines+markers"},
+    ]
+    is_wide = 0 < 10 * min(across.values(points)) < max(across.values(points))
+    return _figure(traces, _axis(across.title, is_wide), _axis(up.title, is_wide), len(points))

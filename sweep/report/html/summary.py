@@ -1,0 +1,213 @@
+"""What the page leads with, for one task on one card: headline figures, findings and short tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from sweep.analysis import findings, measures
+from sweep.analysis.best import Ranking
+from sweep.analysis.pairs import MeanSpeedup, mean_speedups
+from sweep.analysis.points import PooledPoint, dimensions, distinct, group_by, varies
+from sweep.analysis.roles import Roles
+from sweep.analysis.rows import CPU, SPEEDUP, TIME
+from sweep.analysis.searches import influences, trials
+from sweep.model import units
+from sweep.report import describe
+from sweep.report.text import TextColumn, filled
+from sweep.report.winners import TIES, margins_legend, ranking_columns
+
+MAX_LINES = 40
+# Further lines are folded, so that one task cannot push the others off the screen.
+OPEN_LINES = 8
+MAX_TIES = 3
+
+
+@dataclass(frozen=True)
+class Highlight:
+    label: str
+    value: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    columns: list[TextColumn]
+    note: str
+    open_lines: int | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    heading: str
+    tally: str
+    highlights: list[Highlight]
+    findings: list[str]
+    listings: list[Listing]
+    notes: list[str]
+
+
+def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]) -> Summary:
+    """`rankings` are the groups that have a winner and a rival for it."""
+    is_search = points[0].is_searched and bool(rankings)
+    means = mean_speedups(points)
+    highlights = [highlight for mean in means for highlight in _speedup_highlights(mean, role.varying)]
+    listings = [_pairs(mean) for mean in means if len(mean.points) > 1]
+    said = list(findings.explain_rankings(rankings))
+    # The fastest row of a search may be lucky, or belong to a setting that failed later.
+    if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
+        measure, members, top = measures.headline(timed)
+        highlights += _highlights(measure, members, top, [*rankings[0].group] if is_search else role.varying)
+        if not rankings:
+            said += findings.explain_points([top], "point" if len(timed) == 1 else "leading point")
+    if rankings:
+        listings.append(_best_settings(rankings, role))
+    if is_search:
+        highlights += _search_highlights(rankings)
+        listings.append(_influences(rankings))
+    notes = list(_notes(points, role))
+    return Summary(describe.heading(points), describe.tally(points), highlights, said, listings, notes)
+
+
+def _highlights(
+    measure: measures.Measure, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
+) -> Iterator[Highlight]:
+    def highlight(label: str, point: PooledPoint) -> Highlight:
+        value = units.quantity(measure.of(point), measure.units)
+        return Highlight(label, value, units.settings(point.labels, names))
+
+    cached = " (from L2)" * measures.is_from_cache(top)
+    if len(members) == 1:
+        yield highlight(f"{measure.name}{cached}", top)
+    elif measure.is_rate:
+        beyond = " beyond L2" * any(map(measures.is_from_cache, members))
+        yield highlight(f"highest {measure.name}{cached or beyond}", top)
+    else:
+        yield highlight(f"lowest {measure.name}", top)
+        yield highlight(f"highest {measure.name}", max(members, key=measure.of))
+    if measure is not measures.TIME and (measure.is_rate or len(members) == 1):
+        yield Highlight("its time", units.seconds(top.time_s), units.spread(top.time_s, *top.interval()))
+    if (share := measures.bandwidth_share(top)) is not None:
+        peak = units.cell("peak_bytes_per_second", top.first("peak_bytes_per_second"))
+        yield Highlight(f"share of peak bandwidth{cached}", units.share(share), peak and f"of {peak}")
+
+
+def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Highlight]:
+    details = [
+        f"geometric mean of {len(mean.points):,} pairs" * (len(mean.points) > 1),
+        units.ratio_range(mean.interval) and f"95% interval {units.ratio_range(mean.interval)}",
+        f"{mean.without:,} more got none" * bool(mean.without),
+    ]
+    label = f"speed-up over {units.setting(mean.baseline)}"
+    yield Highlight(label, units.cell(SPEEDUP, mean.mean), "; ".join(filter(None, details)))
+    if len(mean.points) > 1:
+        for word, point in (("lowest", mean.points[0]), ("highest", mean.points[-1])):
+            where = units.settings(point.labels, [name for name in names if varies(mean.points, name)])
+            yield Highlight(f"{word} speed-up", units.cell(SPEEDUP, point.pooled(SPEEDUP)), where)
+
+
+def _search_highlights(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
+    tried = [point for ranking in rankings for point in trials(ranking)]
+    failed = sum(point.failed for point in tried)
+    if gains := [gain for ranking in rankings if (gain := ranking.ratio(ranking.default))]:
+        detail = f"geometric mean of {len(gains):,} problems" if len(gains) > 1 else ""
+        yield Highlight("gain over the default", units.cell(SPEEDUP, geometric_mean(gains)), detail)
+    yield Highlight("settings tried", f"{len(tried):,}", f"{failed:,} failed" * bool(failed))
+
+
+def _pairs(mean: MeanSpeedup) -> Listing:
+    shown = mean.points[:MAX_LINES]
+    columns = [
+        *describe.label_columns(shown, dimensions(mean.points)),
+        *describe.speedup_columns(shown),
+        *(describe.value_column(shown, key) for key in (TIME, "sweep.baseline_s")),
+        *describe.rate_columns(shown),
+        TextColumn("warnings", [", ".join(point.warnings) for point in shown], style="prose"),
+    ]
+    note = (
+        "The baseline's time over the point's, from timing them in alternation. Above 1 the point is faster."
+    )
+    if len(shown) < len(mean.points):
+        note += f" For {len(mean.points) - len(shown):,} more, run: sweep compare RUN"
+    title = f"Speed-up over {units.setting(mean.baseline)}, lowest first"
+    return Listing(title, describe.table(columns, shown[0].rows), note, OPEN_LINES)
+
+
+def _best_settings(rankings: Sequence[Ranking], role: Roles) -> Listing:
+    notes = [margins_legend(rankings[0].by)]
+    shown, scope = list(rankings), ""
+    if len(rankings) > MAX_LINES:
+        shown, upsets = findings.at_largest_size(rankings, role.sizes)
+        scope = " at the largest size" if len(shown) < len(rankings) else ""
+        if upsets:
+            notes.insert(
+                0, f"The best depends on the size: it loses in {units.count(upsets, 'smaller group')}."
+            )
+    if len(shown) > OPEN_LINES:
+        shown.sort(key=lambda r: (r.ratio(r.default) or 0, r.ratio(r.runner_up) or 0), reverse=True)
+        del shown[MAX_LINES:]
+        scope += f", largest gain over the {'default' if shown[0].ratio(shown[0].default) else 'next'} first"
+    if any(ranking.ties() for ranking in shown):
+        notes.append(TIES)
+    if len(shown) < len(rankings):
+        over = ",".join(map(units.title, role.tuning))
+        notes.append(f"For {len(rankings) - len(shown):,} more groups, run: sweep best RUN --over {over}")
+    members = [point for ranking in shown for point in ranking.points]
+    chosen = [units.title(name) for name in role.tuning if any(name in r.contested for r in shown)]
+    shared = units.settings(members[0].labels, [name for name in role.varying if not varies(members, name)])
+    title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
+    columns = [c for c in ranking_columns(shown, MAX_TIES) if c.is_users or set(c.cells) != {"not run"}]
+    return Listing(title, columns, " ".join(notes), OPEN_LINES)
+
+
+def _influences(rankings: Sequence[Ranking]) -> Listing:
+    found = influences(rankings)
+    columns = [
+        TextColumn("axis", [units.title(influence.axis) for influence in found]),
+        TextColumn("spread explained", [f"{influence.explained:.0%}" for influence in found], numeric=True),
+        TextColumn(
+            "another value", [units.change(influence.next_ratio) for influence in found], numeric=True
+        ),
+    ]
+    note = (
+        "Spread explained: the share of the variance of log time, among the settings tried, that the axis "
+        "accounts for alone. Another value: how much longer the fastest setting without the winner's value took."
+    )
+    return Listing("Which axes matter", filled(columns), note)
+
+
+def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
+    timed = [point for point in points if point.ok]
+    if points[0].card == CPU:
+        yield "Measured on the CPU: these times say nothing about a GPU."
+    if timed and role.unclear and points[0].task not in points[0].rows.tuning_axes:
+        names = ",".join(map(units.title, role.unclear))
+        yield (
+            f"No winner is named for {names}, since nothing shows that its values do the same work. "
+            f"To rank them, declare tune= in the task, or run: sweep best RUN --over {names}"
+        )
+    for members in group_by(timed, lambda point: point.labels.get("timer_requested")).values():
+        if len(timers := distinct(members, "timer")) > 1:
+            used = ", ".join(map(units.setting, timers))
+            yield f"These points were timed in different ways ({used}); see the charts' tooltips."
+    if len(distinct(timed, "source_hash")) > 1:
+        yield "These points come from different versions of the task's source; the table names each row's."
+    if any(len(point.indices) > 1 for point in timed):
+        yield describe.POOLED
+
+
+def card_standings(points: Sequence[PooledPoint]) -> Listing | None:
+    """For one task whose points ran on each of several cards or models: which is slow."""
+    if not (standings := findings.card_standings(points)):
+        return None
+    hosts = [sorted({host for point in own for host in point.values("host")}) for own, _ in standings]
+    ratios = [units.change(mean_s / standings[-1][1]) for _, mean_s in standings]
+    columns = [
+        *describe.label_columns([own[0] for own, _ in standings], ["pinned_to", "device"]),
+        TextColumn("host", [", ".join(names) for names in hosts]),
+        TextColumn("time against the fastest", ratios, numeric=True),
+    ]
+    note = (
+        f"The geometric mean over the {units.count(len(standings[0][0]), 'point')} timed alike on every card."
+    )
+    return Listing(f"{units.setting(points[0].task)} on each card, slowest first", filled(columns), note)
