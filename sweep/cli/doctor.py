@@ -4,9 +4,11 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from sweep.cluster.connect.connection import connect
+from sweep.cluster.node_inventory import ask_every_node
 from sweep.config.settings import read_setting
 from sweep.device import nvml
-from sweep.device.inventory import install_advice, problems, take_inventory
+from sweep.device.inventory import OPTIONAL, install_advice, problems, take_inventory
 from sweep.errors import UsageError
 from sweep.version import VERSION
 
@@ -28,10 +30,6 @@ def doctor(argv: Sequence[str]) -> int:
         print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
     if address == "inline":
         return int(faults > 0)
-
-    from sweep.cluster.connect.connection import connect
-    from sweep.cluster.node_inventory import ask_every_node
-
     with connect(address, 1, gpus) as link:
         nodes = ask_every_node(link, "sweep.device.inventory:take_inventory")
     for node in nodes:
@@ -49,17 +47,20 @@ def doctor(argv: Sequence[str]) -> int:
 
 
 def _show(title: str, found: dict[str, Any], gpus: int) -> int:
+    """Print a machine's inventory, and return the number of its problems."""
     labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
     print(f"{title}: {found['host']}")
     print(
         "  "
         + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items() if key in found)
     )
+    for name, use in OPTIONAL.items():
+        print(f"  optional, for {use}: {name} {found[name] or 'is not installed'}")
     if found["gpus"]:
         print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
     elif gpus:
         print("  NVML does not answer, so rows will lack clocks and shared_gpu; pip install nvidia-ml-py")
-    faults = problems(found, has_gpus=gpus > 0)
+    faults = problems(found) if gpus else []
     for fault in faults:
         print(f"  PROBLEM: {fault}")
     return len(faults)

@@ -1,5 +1,7 @@
 """The command: choose what to do, and turn how it ended into an exit status."""
 
+import errno
+import gc
 import logging
 import os
 import signal
@@ -12,10 +14,11 @@ from sweep.errors import SweepError
 from sweep.version import VERSION
 
 _RESULT_COMMANDS = ("report", "best", "compare", "export")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up for each line, since the progress bar replaces it while it is shown."""
+    """Prints log lines. It looks the stream up each time, since the progress bar replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(f"sweep: {record.getMessage()}", file=sys.stderr, flush=True)
@@ -35,24 +38,51 @@ def _logging_to_standard_error() -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
+    """Run the command. Without `argv` it is this process's own, and the process is about to end."""
+    if argv is not None:
+        return _exit_status(list(argv))
+    # An ASCII locale would mangle the accents in arguments, paths and files.
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (None if it was closed)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = _exit_status(sys.argv[1:])
+    gc.freeze()  # or Python's exit spends tenths of a second collecting the libraries
+    return status
+
+
+def _exit_status(argv: list[str]) -> int:
     with _logging_to_standard_error(), Interruption() as interruption:
         try:
-            status = _dispatch(argv)
-            sys.stdout.flush()
-            return status
+            try:
+                return _dispatch(argv)
+            finally:
+                sys.stdout.flush()
         except SweepError as error:
             print(f"sweep: error: {error}", file=sys.stderr)
             return error.exit_status
         except KeyboardInterrupt:
             return 128 + interruption.signal_number
         except BrokenPipeError:  # as in `sweep dry_run=true | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _discard_standard_output()
             return 128 + signal.SIGPIPE
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            _discard_standard_output()
+            where = error.filename or "the output"
+            print(f"sweep: error: cannot write {where}: {error.strerror}; free some space", file=sys.stderr)
+            return 1
+
+
+def _discard_standard_output() -> None:
+    """Drop what could not be written, which Python would try again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(argv: list[str]) -> int:
-    """Each branch imports only what it needs, which keeps the quick ones quick."""
+    """Run the subcommand. Each branch imports only what it needs, to keep the quick ones quick."""
     command = argv[0].casefold() if argv else ""
     if command == "--version":
         print(f"sweep {VERSION}")

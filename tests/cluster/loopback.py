@@ -114,6 +114,7 @@ class Machine:
             "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+            "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         # Each of Ray's processes starts three times as slowly where the installer left no bytecode.
