@@ -1,1 +1,1 @@
-"""The source of jobs that `sweep tune` runs."""
+"""`sweep tune`: the source of jobs that searches each problem, and the lookup of its winners."""

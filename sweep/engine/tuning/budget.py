@@ -1,0 +1,47 @@
+"""How much of a problem's budget is spent, across interruptions."""
+
+import itertools
+import math
+import random
+import time
+from collections.abc import Sequence
+
+from sweep.config.settings import TuneSettings
+from sweep.config.values import MOST_POINTS
+from sweep.errors import UsageError
+from sweep.model.columns import Row
+from sweep.space.problem import Problem
+
+LONGEST_PAUSE_S = 20.0  # between two rows of one run, as for compiling; a longer one lay between runs
+
+
+def most_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float:
+    """How many settings the budget and the space allow. Under a time budget, infinity until all are tried."""
+    if tune.seconds is not None:
+        is_exhausted = tried and len(problem.space.sample(tried + 1, random.Random(0))) <= tried
+        return tried if is_exhausted else math.inf
+    count = len(problem.space.sample(min(tune.count or math.inf, MOST_POINTS + 1), random.Random(0)))
+    if count > MOST_POINTS:
+        raise UsageError(
+            f"tune.budget covers more than {MOST_POINTS:,} settings of {problem}; give a smaller count, or a time"
+        )
+    return count
+
+
+class Clock:
+    """The wall time that a problem has had, from its first job on."""
+
+    def __init__(self, stored: Sequence[Row]) -> None:
+        spans = sorted((row["started_at"].timestamp(), row["elapsed_s"]) for row in stored if row["started_at"])
+        self._earlier_s = sum(
+            then - start if then - start < elapsed_s + LONGEST_PAUSE_S else elapsed_s
+            for (start, elapsed_s), (then, _) in itertools.pairwise([*spans, (math.inf, 0)])
+        )
+        self._began: float | None = None
+
+    def start(self) -> None:
+        self._began = self._began or time.monotonic()
+
+    @property
+    def spent_s(self) -> float:
+        return float(self._earlier_s + (time.monotonic() - self._began if self._began else 0))

@@ -1,0 +1,73 @@
+"""From rows to what the search understands: settings and their costs."""
+
+import bisect
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from sweep.analysis.rows import column_key
+from sweep.errors import UsageError
+from sweep.model.columns import BY_KEY, Row
+from sweep.model.status import Status
+from sweep.model.units import as_text
+from sweep.space.space import Setting, Space
+
+TIME = "median_s"
+MOST_ROWS_WITHOUT_A_VALUE = 3
+
+
+class Objective:
+    """The column to minimise. A metric's name is known only once a row has it."""
+
+    def __init__(self, word: str | None) -> None:
+        self.word = word or TIME
+        self._key: str | None = None if word else TIME
+        self._rows_without = 0
+
+    @property
+    def is_time(self) -> bool:
+        return self._key == TIME
+
+    def cost(self, row: Row) -> float:
+        """Infinite for a row that is not ok, or has no such number."""
+        if row["status"] != Status.OK:
+            return math.inf
+        key = self._key or column_key(self.word, [name for name in row if name not in BY_KEY])
+        value = row.get(key)
+        if type(value) not in (int, float) or not math.isfinite(value):
+            return math.inf
+        self._key = key
+        return float(value)
+
+    def check(self, row: Row) -> None:
+        """Stop a search whose first rows give it nothing to minimise."""
+        self._rows_without += row["status"] == Status.OK and self.cost(row) == math.inf
+        if self._key is None and self._rows_without >= MOST_ROWS_WITHOUT_A_VALUE:
+            raise UsageError(f"tune.by={self.word} is no number in these rows; name a column or metric that is")
+
+
+class SettingReader:
+    """Finds a row's setting. It goes by the values' text, as a column of mixed kinds is stored as text."""
+
+    def __init__(self, space: Space) -> None:
+        self._candidates = space.candidates
+        self._found: dict[tuple[str, str], int] = {}
+
+    def setting(self, row: Row) -> Setting | None:
+        """None when a value is no candidate."""
+        setting = tuple(self._index(name, row.get(name)) for name in self._candidates)
+        return None if -1 in setting else setting
+
+    def _index(self, name: str, value: Any) -> int:
+        key = (name, as_text(value))
+        if key not in self._found:
+            values = self._candidates[name]
+            places: Iterable[int] = range(len(values))
+            if isinstance(value, int | float) and isinstance(values[-1], int | float):  # it may be very long
+                places = [bisect.bisect_left(values, value, hi=len(values) - 1, key=_size)]
+            self._found[key] = next((place for place in places if as_text(values[place]) == key[1]), -1)
+        return self._found[key]
+
+
+def _size(value: Any) -> Any:
+    return -math.inf if value is None else value

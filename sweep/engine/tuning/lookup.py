@@ -1,0 +1,129 @@
+"""`sweep.best_setting`. Production code calls it, so a JSON file must need neither Ray, Arrow nor Hydra."""
+
+import json
+import math
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sweep.api.dtypes import dtype_name
+from sweep.device import nvml
+from sweep.engine.tuning.nearness import sizes_of, squared_gap
+from sweep.errors import UsageError, suggest
+from sweep.model.numbers import read_float
+from sweep.model.placement import Placement
+from sweep.model.units import as_text
+
+BEST = "best.json"
+_NO_PART_OF_A_PROBLEM = ("pinned_to", "settings_variant", "timer_requested")
+
+Winner = Mapping[str, Any]  # an entry of the file
+
+
+def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
+    winners = read_winners(Path(path).expanduser())
+    if not winners:
+        raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
+    asked = dict(problem)
+    card = asked.pop("gpu_name", None)
+    known = dict.fromkeys(name for winner in winners for name in _problem(winner))
+    for name in asked.keys() - known.keys():
+        raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
+    winners = _for_card(winners, card)
+    distances = [0.0] * len(winners)
+    for name, value in asked.items():
+        tuned = [_problem(winner).get(name) for winner in winners]
+        near = [(gap, one) for one, stored in enumerate(tuned) if (gap := _distance(value, stored)) < math.inf]
+        if not near:
+            raise UsageError(
+                f"{path} has no winner for {name}={value} with the rest of that problem; "
+                f"tune it, or choose from {_listed(tuned)}"
+            )
+        winners, distances = [winners[one] for _, one in near], [distances[one] + gap for gap, one in near]
+    for name in (name for name in known if name not in asked and name != "timer"):
+        if len({as_text(_problem(winner).get(name)) for winner in winners}) > 1:
+            tuned = [_problem(winner).get(name) for winner in winners]
+            raise UsageError(f"{path} has winners for several values of {name}; give one: {_listed(tuned)}")
+    return dict(winners[distances.index(min(distances))]["best"])
+
+
+def read_winners(path: Path) -> list[Winner]:
+    """From a file that `best --json` wrote, or from a run."""
+    file = path / BEST if path.is_dir() else path
+    if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
+        return _winners_of_rows(path)
+    try:
+        return [{**one, "group": dict(one["group"])} for one in json.loads(file.read_bytes())["winners"]]
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST}") from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{file} is not a file of winners; name a run's folder or its {BEST}") from error
+
+
+def _winners_of_rows(path: Path) -> list[Winner]:
+    from sweep.analysis.best import find_best
+    from sweep.report.winners import winner_entries
+    from sweep.results.merge import load_runs
+
+    return list(winner_entries(find_best(load_runs([path]))))
+
+
+def _problem(winner: Winner) -> dict[str, Any]:
+    axes = {name: value for name, value in winner["group"].items() if name not in _NO_PART_OF_A_PROBLEM}
+    return {**axes, **{name: winner.get(name) for name in ("task", "device", "timer")}}
+
+
+def _listed(values: Sequence[object]) -> str:
+    return ", ".join(dict.fromkeys(map(as_text, values)))
+
+
+def _for_card(winners: list[Winner], asked: str | None) -> list[Winner]:
+    """Those of the card that was named, else of this machine's."""
+    tuned = list(dict.fromkeys(winner.get("gpu_name") or "CPU" for winner in winners))
+    if asked:
+        cards = [card for card in tuned if card.casefold() == asked.strip().casefold()]
+        cards = cards or [card for card in tuned if Placement(asked, None).accepts({"gpu_name": card})]
+    else:
+        here = list(dict.fromkeys(nvml.gpu_names())) if tuned != ["CPU"] else []
+        cards = [card for card in tuned if [card] == here] or tuned
+        if len(cards) == 1 and here not in ([], cards):
+            warnings.warn(
+                f"the setting was tuned on {cards[0]}, and this machine has {_listed(here)}; "
+                f"tune it here, or accept it with gpu_name={cards[0]!r}",
+                stacklevel=4,
+            )
+    if len(cards) != 1:
+        cause = f"gpu_name={asked!r} names {len(cards)} of the" if asked else "there are several"
+        raise UsageError(f"{cause} tuned cards; give gpu_name= one of {_listed(tuned)}")
+    return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == cards[0]]
+
+
+def _distance(value: Any, stored: Any) -> float:
+    """Infinite where the stored value's winner must not stand in for the value asked for."""
+    if _word(value) == _word(stored):
+        return 0.0
+    tuned, wanted = sizes_of(stored), _sizes(value)
+    return squared_gap(tuned, wanted) if tuned and wanted and len(tuned) == len(wanted) else math.inf
+
+
+def _word(value: Any) -> str:
+    """One spelling for each dtype, whether it is a word or NumPy's, JAX's or PyTorch's."""
+    with suppress(ValueError, TypeError):
+        is_numpy = isinstance(value, type | np.dtype)
+        return dtype_name(value if is_numpy else str(value).removeprefix("torch."))
+    return as_text(value).strip().casefold()
+
+
+def _sizes(value: Any) -> tuple[float, ...] | None:
+    is_shape = isinstance(value, tuple | list | np.ndarray)
+    parts = value if is_shape else re.split(r"[x×]", str(value), flags=re.IGNORECASE)  # noqa: RUF001
+    try:
+        return tuple(map(read_float, parts))
+    except ValueError:
+        return None

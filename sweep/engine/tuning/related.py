@@ -1,0 +1,83 @@
+"""What a problem can learn from: the run's other problems, and `tune.start_from`."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sweep.analysis.rows import PLAY_OFF
+from sweep.engine.tuning.costs import Objective, SettingReader
+from sweep.engine.tuning.nearness import sizes_of, squared_gap
+from sweep.engine.tuning.play_off import AGAINST_BASELINE
+from sweep.errors import UsageError
+from sweep.model.columns import Row
+from sweep.model.job import Lane
+from sweep.model.status import Status
+from sweep.model.units import as_text
+from sweep.results.merge import load_runs
+from sweep.results.schema import axis_names, with_keys
+from sweep.search.speeds import Costs, best_first
+from sweep.space.problem import Problem
+from sweep.space.space import Setting
+
+MOST_RELATED = 2
+# Another dtype, card or task counts as much as a size that is 20 times larger.
+OTHER_VALUE = math.log(20) ** 2
+
+
+@dataclass(frozen=True)
+class Experience:
+    """The rows of one problem on one card."""
+
+    labels: Mapping[str, Any]  # the task, the card and the axes that are not tuned
+    rows: Sequence[Row]
+
+
+def labels_of(problem: Problem, lane: Lane) -> dict[str, Any]:
+    return {"task": problem.task, "gpu_name": lane, **problem.axes}
+
+
+def nearest_costs(problem: Problem, lane: Lane, known: Iterable[Experience], objective: Objective) -> list[Costs]:
+    """From the few problems most like this one, the costs of the settings that this one has too."""
+    labels, reader, found = labels_of(problem, lane), SettingReader(problem.space), []
+    for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
+        costs: dict[Setting, float] = {}
+        for row in experience.rows:
+            is_final = row["settings_variant"] in (PLAY_OFF, AGAINST_BASELINE)
+            if (setting := reader.setting(row)) and not (is_final and row["status"] == Status.OK):
+                costs[setting] = max(costs.get(setting, -math.inf), objective.cost(row))
+        if len(best_first(costs)) > 0:
+            found.append(costs)
+        if len(found) == MOST_RELATED:
+            break
+    return found
+
+
+def _distance(labels: Mapping[str, Any], others: Mapping[str, Any]) -> float:
+    def gap(value: Any, other: Any) -> float:
+        one, two = sizes_of(value), sizes_of(other)
+        if one and two and len(one) == len(two):
+            return squared_gap(one, two)
+        return OTHER_VALUE * (as_text(value) != as_text(other))
+
+    return sum(gap(value, others.get(name)) for name, value in labels.items())
+
+
+def read_experience(run: str, problems: Sequence[Problem], objective: Objective) -> list[Experience]:
+    """Split an earlier run into its problems. It may be a plain grid, and of another task or card."""
+    try:
+        table = with_keys(load_runs([run]))
+    except UsageError as error:
+        raise UsageError(f"tune.start_from: {error}") from error
+    tuned = {name for problem in problems for name in problem.space.candidates}
+    names = ["task", "gpu_name", "timer_requested", *(name for name in axis_names(table) if name not in tuned)]
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in table.drop_columns("samples_s").to_pylist():
+        groups.setdefault(tuple(row[name] for name in names), []).append(row)
+    known = [Experience(dict(zip(names, values, strict=True)), rows) for values, rows in groups.items()]
+    if not any(nearest_costs(problem, None, known, objective) for problem in problems):
+        raise UsageError(
+            f"tune.start_from: {run} has no ok row with {objective.word} for a setting of "
+            f"{', '.join(sorted(tuned))} that this search may try; name another run, or drop it"
+        )
+    return known

@@ -1,0 +1,105 @@
+"""The source of `sweep tune`: a tuner for each problem and model of card, with the workers shared among them."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from sweep.config.plan import Plan
+from sweep.engine.tuning.costs import Objective
+from sweep.engine.tuning.related import Experience, labels_of, nearest_costs, read_experience
+from sweep.engine.tuning.tuner import Tuner
+from sweep.model import units
+from sweep.model.columns import Row
+from sweep.model.job import Job, Lane, NoJob
+from sweep.model.point import Point
+from sweep.search.speeds import Costs
+from sweep.space.problem import Problem
+
+
+class TuningSource:
+    """A worker keeps to one problem. It then takes one that has no worker, and else helps with another's."""
+
+    def __init__(self, plan: Plan, stored: Iterable[Row]) -> None:
+        self._problems, self._tune = plan.problems, plan.settings.tune
+        self._objective = Objective(self._tune.by)
+        self._stored = list(stored)
+        self._earlier: list[Experience] = []
+        if self._tune.start_from:
+            self._earlier = read_experience(self._tune.start_from, self._problems, self._objective)
+        self.rows: dict[Tuner, list[Row]] = {}  # stored ones too
+        self._unfinished: dict[Lane, list[Tuner]] = {}
+        self._tuner_of: dict[Hashable, Tuner] = {}  # for each worker
+        self._givers: dict[Job, Tuner] = {}
+        self._told = 0
+        self.note = ""
+
+    @property
+    def total(self) -> int:
+        return self._told + sum(tuner.rows_left for tuners in self._unfinished.values() for tuner in tuners)
+
+    def open_lane(self, lane: Lane) -> None:
+        if lane in self._unfinished:
+            return
+        self._unfinished[lane] = []
+        for problem, rows in self._stored_by_problem(lane).items():
+            tuner = Tuner(problem, lane, self._tune, self._objective, rows, self._related)
+            self.rows[tuner] = rows
+            if not tuner.is_finished:
+                self._unfinished[lane].append(tuner)
+
+    def waiting(self) -> dict[Lane, int]:
+        counts = {lane: sum(tuner.jobs_waiting for tuner in tuners) for lane, tuners in self._unfinished.items()}
+        return {lane: count for lane, count in counts.items() if count}
+
+    def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob:
+        own = self._tuner_of.get(worker)
+        for tuner in sorted(self._unfinished[lane], key=lambda tuner: (tuner is not own, tuner.workers)):
+            if job := tuner.ask(worker):
+                self._tuner_of[worker], self._givers[job] = tuner, tuner
+                return job
+            tuner.forget(worker)
+        self._unfinished[lane] = [tuner for tuner in self._unfinished[lane] if not tuner.is_finished]
+        return NoJob.WAIT if self._unfinished[lane] else NoJob.DONE
+
+    def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
+        return self._tuner_of[worker].upcoming(worker)[:count] if count and worker in self._tuner_of else []
+
+    def tell(self, job: Job, rows: Sequence[Row]) -> None:
+        tuner = self._givers.pop(job)
+        self._told += len(rows)
+        self.rows[tuner] += [{**row, "samples_s": None} for row in rows]
+        tuner.tell(rows)
+        self.note = self._best_so_far(tuner)
+        if tuner.is_finished:
+            self._unfinished[tuner.lane].remove(tuner)
+
+    def forget(self, worker: Hashable) -> None:
+        if tuner := self._tuner_of.pop(worker, None):
+            tuner.forget(worker)
+
+    def _stored_by_problem(self, lane: Lane) -> dict[Problem, list[Row]]:
+        found: dict[Problem, list[Row]] = {}
+        grouped: dict[tuple[str, ...], dict[tuple[str, ...], list[Row]]] = {}  # for each choice of fixed axes
+        for problem in self._problems:
+            labels = {"task": problem.task, "timer_requested": problem.timer, "pinned_to": lane, **problem.axes}
+            names = tuple(labels)
+            if names not in grouped:
+                grouped[names] = defaultdict(list)
+                for row in self._stored:
+                    grouped[names][tuple(units.as_text(row.get(name)) for name in names)].append(row)
+            found[problem] = list(grouped[names][tuple(map(units.as_text, labels.values()))])
+        return found
+
+    def _related(self, problem: Problem, lane: Lane) -> list[Costs]:
+        others = [
+            Experience(labels_of(tuner.problem, tuner.lane), rows)
+            for tuner, rows in self.rows.items()
+            if tuner.is_finished
+        ]
+        return nearest_costs(problem, lane, [*others, *self._earlier], self._objective)
+
+    def _best_so_far(self, tuner: Tuner) -> str:
+        if tuner.best is None:
+            return ""
+        cost, objective = tuner.costs[tuner.best], self._objective
+        return f"best so far {units.seconds(cost) if objective.is_time else f'{objective.word}={units.metric(cost)}'}"

@@ -1,0 +1,84 @@
+"""How alike two settings are expected to perform."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Setting = tuple[int, ...]  # for each axis, the index of its value
+Floats = NDArray[np.float32]
+
+# What each kind of difference on one axis adds to the squared distance.
+WHOLE_RANGE = 4.0
+ANY_CHANGE = 0.4
+POWER_OF_TWO = 0.6  # only one of the two values is
+OTHER_CHOICE = 2.0  # on an axis that has no order, or two values
+
+
+@dataclass(frozen=True)
+class Places:
+    """Settings as arrays, with a column for each."""
+
+    indices: NDArray[np.int64]
+    coordinates: Floats
+
+    def __len__(self) -> int:
+        return int(self.indices.shape[1])
+
+    def __getitem__(self, columns: Sequence[int]) -> "Places":
+        return Places(self.indices[:, columns], self.coordinates[:, columns])
+
+    def __add__(self, other: "Places") -> "Places":
+        return Places(
+            np.hstack([self.indices, other.indices]), np.hstack([self.coordinates, other.coordinates])
+        )
+
+    def with_coordinate(self, values: Floats) -> "Places":
+        return Places(self.indices, np.vstack([self.coordinates, values], dtype=np.float32))
+
+
+class Geometry:
+    def __init__(self, axes: Sequence[Sequence[object]]) -> None:
+        """Numbers ascend along an axis, which may be too long to walk."""
+        self._axes = axes
+        self._share = 1 / max(sum(len(values) > 1 for values in axes), 1)
+        self._ordered = [a for a, values in enumerate(axes) if len(values) > 2 and type(values[-1]) in (int, float)]
+        changes = [ANY_CHANGE if axis in self._ordered else OTHER_CHOICE for axis in range(len(axes))]
+        self._change = self._share * np.array(changes, np.float32)
+
+    def place(self, settings: Sequence[Setting]) -> Places:
+        indices = np.array(settings, np.int64).reshape(len(settings), len(self._axes)).T.copy()
+        coordinates = []
+        for axis in self._ordered:
+            values = self._axes[axis]
+            used, where = np.unique(indices[axis], return_inverse=True)
+            is_power = np.array([_is_power_of_two(values[index]) for index in used.tolist()])
+            coordinates.append(indices[axis] / (len(values) - 1) * np.sqrt(self._share * WHOLE_RANGE))
+            coordinates.append(is_power[where] * np.sqrt(self._share * POWER_OF_TWO))
+        return Places(indices, np.array(coordinates, np.float32).reshape(len(coordinates), len(settings)))
+
+    def likeness(self, one: Places, many: Places) -> Floats:
+        """The Matern 5/2 correlation of one setting with each of many."""
+        gaps = many.coordinates - one.coordinates
+        squared = np.einsum("ij,ij->j", gaps, gaps)
+        squared += np.einsum("i,ij->j", self._change, (many.indices != one.indices).astype(np.float32))
+        scaled = np.sqrt(5 * squared)
+        likeness: Floats = (1 + scaled + scaled * scaled / 3) * np.exp(-scaled)
+        return likeness
+
+    def neighbours(self, setting: Setting) -> list[Setting]:
+        """The settings that differ on one axis. Along a long axis they thin out with the distance."""
+        found = []
+        for axis, index in enumerate(setting):
+            length = len(self._axes[axis])
+            others: Sequence[int] = range(length)
+            if axis in self._ordered and length > 16:
+                others = [index + (sign << power) for power in range(length.bit_length()) for sign in (-1, 1)]
+            others = [other for other in others if 0 <= other < length and other != index]
+            found += [(*setting[:axis], other, *setting[axis + 1 :]) for other in others]
+        return found
+
+
+def _is_power_of_two(value: object) -> bool:
+    return type(value) is int and value.bit_count() == 1

@@ -1,0 +1,176 @@
+"""The search: a few opening settings, then always the one with the greatest expected improvement."""
+
+import itertools
+import random
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+from scipy.special import ndtr
+
+from sweep.search.geometry import Floats, Geometry, Places, Setting
+from sweep.search.speeds import Costs, Hunch, best_first, speeds, spread_out
+from sweep.search.surrogate import MOST_KNOWN, Surrogate
+
+OPENING = 10  # settings tried before the model is trusted
+BORROWED = 4  # of those, the best ones of other problems
+POOL = 20_000  # a larger space is sampled, and the neighbours of its best settings join the sample
+MOST_NEIGHBOURS = 8_000
+LEADERS = 4  # whose neighbours those are
+HUNCH_SCALE = 1.0
+LARGEST_BATCH = 14
+
+
+class Space(Protocol):
+    @property
+    def candidates(self) -> Mapping[str, Sequence[object]]: ...
+
+    @property
+    def default(self) -> Setting | None: ...
+
+    def is_valid(self, setting: Setting) -> bool: ...
+
+    def sample(self, count: int, rng: random.Random) -> Sequence[Setting]:
+        """Distinct valid settings: all of them, if there are no more than `count`."""
+
+
+def batch_size(tried: int, workers: int = 1) -> int:
+    """How many settings each worker asks for at once. Many compile in parallel; few learn more from each other."""
+    together = OPENING - tried if tried < OPENING else tried // 3
+    return min(-(-together // workers), LARGEST_BATCH)
+
+
+class Search:
+    """Minimises a cost. Any number of settings may be asked for before their costs are told."""
+
+    def __init__(self, space: Space, seed: int, related: Sequence[Costs] = ()) -> None:
+        """`related` holds what settings of this space cost on other problems or cards."""
+        self._space = space
+        self._rng = random.Random(seed)
+        self._geometry = Geometry(list(space.candidates.values()))
+        self.costs: dict[Setting, float] = {}
+        self._pending: dict[Setting, None] = {}
+        related = [costs for costs in related if best_first(costs)]
+        self._hunches = [Hunch(self._geometry, costs) for costs in related]
+        self._draw_sample()
+        self._surrogate: Surrogate | None = None
+        leaders = [itertools.islice(filter(space.is_valid, best_first(c)), BORROWED) for c in related]
+        borrowed = dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*leaders))))
+        self._opening = deque([*filter(None, [space.default]), *list(borrowed)[:BORROWED]])
+
+    @property
+    def size(self) -> int | None:
+        """The number of valid settings, once it is known."""
+        return self._sampled if self._is_whole else None
+
+    def ask(self) -> Setting | None:
+        """A setting that was neither asked for nor told. None when there is no such one."""
+        setting = self._next_untried(self._opening)
+        if setting is None and len(self.costs) + len(self._pending) >= OPENING and self._has_contrast():
+            setting = self._most_promising()
+        if setting is None:
+            setting = self._next_untried(self._sample)
+        if setting is None and not self._is_whole:
+            self._draw_sample()
+            self._surrogate = None
+            setting = self._next_untried(self._sample)
+        if setting is not None:
+            self._pending[setting] = None
+            self._include(setting)
+        return setting
+
+    def tell(self, setting: Setting, cost: float) -> None:
+        """Hear a setting's cost, which is infinite if it failed. It need not have been asked for."""
+        if not self._is_tried(setting):
+            self._include(setting)
+        self._pending.pop(setting, None)
+        self.costs[setting] = cost
+
+    def _is_tried(self, setting: Setting) -> bool:
+        return setting in self.costs or setting in self._pending
+
+    def _next_untried(self, queue: deque[Setting]) -> Setting | None:
+        while queue and self._is_tried(queue[0]):
+            queue.popleft()
+        return queue[0] if queue else None
+
+    def _has_contrast(self) -> bool:
+        """Whether there is something to model. Until then the settings are random."""
+        first = next(iter(self.costs.values()), None)
+        return any(cost != first for cost in self.costs.values())
+
+    def _draw_sample(self) -> None:
+        wanted = POOL + len(self.costs) + len(self._pending)
+        sample = sorted(self._space.sample(wanted, self._rng))
+        self._rng.shuffle(sample)
+        self._sample, self._sampled, self._is_whole = deque(sample), len(sample), len(sample) < wanted
+
+    # ---- The model
+
+    def _place(self, settings: Sequence[Setting]) -> Places:
+        places = self._geometry.place(settings)
+        if not self._hunches:
+            return places
+        return places.with_coordinate(HUNCH_SCALE * np.mean([hunch.of(settings) for hunch in self._hunches], axis=0))
+
+    def _rebuild(self) -> Surrogate:
+        """Start a model from part of what is known, so that a long search's steps stay cheap."""
+        known = [*spread_out(self.costs, MOST_KNOWN // 2), *list(self._pending)[-MOST_KNOWN // 4 :]]
+        untried = itertools.islice((one for one in self._sample if not self._is_tried(one)), POOL)
+        self._pool = [*known, *untried]
+        self._places = {setting: place for place, setting in enumerate(self._pool)}
+        self._room = len(self._pool) + MOST_NEIGHBOURS
+        self._is_taken = np.arange(self._room) < len(known)
+        self._surrounded: set[Setting] = set()
+        surrogate = Surrogate(self._geometry, self._place(self._pool), self._room)
+        for place in range(len(known)):
+            surrogate.include(place)
+        return surrogate
+
+    def _include(self, setting: Setting) -> None:
+        if self._surrogate and setting in self._places and len(self._surrogate.known) < MOST_KNOWN:
+            self._surrogate.include(self._places[setting])
+            self._is_taken[self._places[setting]] = True
+        else:
+            self._surrogate = None
+
+    def _add_neighbours(self, surrogate: Surrogate) -> None:
+        for leader in best_first(self.costs)[:LEADERS]:
+            if leader not in self._surrounded:
+                self._surrounded.add(leader)
+                near = self._geometry.neighbours(leader)
+                near = [one for one in near if one not in self._places and not self._is_tried(one)]
+                if near := list(filter(self._space.is_valid, near))[: self._room - len(self._pool)]:
+                    self._places |= {one: place for place, one in enumerate(near, len(self._pool))}
+                    self._pool += near
+                    surrogate.widen(self._place(near))
+
+    def _most_promising(self) -> Setting | None:
+        if self._surrogate is None or len(self._pool) == self._room:
+            self._surrogate = self._rebuild()
+        surrogate = self._surrogate
+        if self._sampled >= POOL:
+            self._add_neighbours(surrogate)
+        costs = np.array([self.costs.get(self._pool[place], np.nan) for place in surrogate.known])
+        is_told = ~np.isnan(costs)
+        values = np.full(len(costs), np.nan)
+        values[is_told] = _standardised(costs[is_told])
+        gain = _expected_improvement(surrogate.mean(values) - np.float32(np.nanmax(values)), surrogate.variance)
+        gain[self._is_taken[: len(gain)]] = -1
+        return self._pool[int(gain.argmax())] if gain.max() >= 0 else None
+
+
+def _standardised(costs: Floats) -> Floats:
+    """Speeds with the slower half flattened, since how slow a slow setting is says little about the fast ones."""
+    values = speeds(costs)
+    if (median := np.median(values)) < values.max():
+        values = np.maximum(values, median)
+    return (values - values.mean()) / (values.std() or 1)
+
+
+def _expected_improvement(lead: Floats, variance: Floats) -> Floats:
+    deviation = np.sqrt(np.maximum(variance, 1e-6))
+    score = np.maximum(lead / deviation, -10)  # beyond that, float32 underflows
+    gain: Floats = deviation * (score * ndtr(score) + np.exp(-score * score / 2) / (2 * np.pi) ** 0.5)
+    return np.maximum(gain, 0)
