@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 
 from sweep.config.settings import TuneSettings
-from sweep.config.values import MOST_POINTS
 from sweep.errors import UsageError
 from sweep.model.columns import Row
 from sweep.space.problem import Problem
+from sweep.space.product import MOST_POINTS
 
 LONGEST_PAUSE_S = 20.0  # between two rows of one run, as for compiling; a longer one lay between runs
 
@@ -20,7 +20,7 @@ def most_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float
     if tune.seconds is not None:
         is_exhausted = tried and len(problem.space.sample(tried + 1, random.Random(0))) <= tried
         return tried if is_exhausted else math.inf
-    count = len(problem.space.sample(min(tune.count or math.inf, MOST_POINTS + 1), random.Random(0)))
+    count = len(problem.space.sample(int(min(tune.count or math.inf, MOST_POINTS + 1)), random.Random(0)))
     if count > MOST_POINTS:
         raise UsageError(
             f"tune.budget covers more than {MOST_POINTS:,} settings of {problem}; give a smaller count, or a time"

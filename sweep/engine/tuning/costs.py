@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from sweep.analysis.rows import column_key
+from sweep.analysis.rows import ENERGY, TIME, column_key
 from sweep.errors import UsageError
 from sweep.model.columns import BY_KEY, Row
 from sweep.model.status import Status
 from sweep.model.units import as_text
 from sweep.space.space import Setting, Space
 
-TIME = "median_s"
 MOST_ROWS_WITHOUT_A_VALUE = 3
 
 
@@ -32,9 +31,12 @@ class Objective:
         """Infinite for a row that is not ok, or has no such number."""
         if row["status"] != Status.OK:
             return math.inf
-        key = self._key or column_key(self.word, [name for name in row if name not in BY_KEY])
+        try:
+            key = self._key or self._key_in(row)
+        except UsageError:
+            return math.inf
         value = row.get(key)
-        if type(value) not in (int, float) or not math.isfinite(value):
+        if not isinstance(value, int | float) or isinstance(value, bool) or not math.isfinite(value):
             return math.inf
         self._key = key
         return float(value)
@@ -43,7 +45,11 @@ class Objective:
         """Stop a search whose first rows give it nothing to minimise."""
         self._rows_without += row["status"] == Status.OK and self.cost(row) == math.inf
         if self._key is None and self._rows_without >= MOST_ROWS_WITHOUT_A_VALUE:
-            raise UsageError(f"tune.by={self.word} is no number in these rows; name a column or metric that is")
+            remedy = "set energy.time=1s" if self._key_in(row) == ENERGY else "choose another column"
+            raise UsageError(f"tune.by={self.word} holds no number in the first rows; {remedy}")
+
+    def _key_in(self, row: Row) -> str:
+        return column_key(self.word, [name for name in row if name not in BY_KEY])
 
 
 class SettingReader:

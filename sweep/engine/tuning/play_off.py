@@ -3,9 +3,9 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from sweep.analysis.rows import PLAY_OFF
+from sweep.analysis.rows import AGAINST_BASELINE, PLAY_OFF
 from sweep.engine.tuning.costs import Objective
 from sweep.model.columns import Row
 from sweep.model.hashing import short_hash
@@ -15,10 +15,21 @@ from sweep.model.status import Status
 from sweep.space.problem import Problem
 from sweep.space.space import Setting
 
-AGAINST_BASELINE = "baseline"  # the variant of the winner's row that is paired with it
 FINALISTS = 5  # and the default
 CHECKED_RUNS = 100  # a fault in one run of ten passes these 3 times in 100,000
 TIMES_A_SEARCH_ROW = 6  # about how much longer a point takes in a pair or a play-off
+
+
+def is_after_search(row: Row) -> bool:
+    return row["settings_variant"] in (PLAY_OFF, AGAINST_BASELINE)
+
+
+def without_earlier_play_offs(rows: Sequence[Row]) -> list[Row]:
+    """One problem's rows, less the times of all play-offs but the latest, which is the one that `best` ranks."""
+    timed = [row for row in rows if row["settings_variant"] == PLAY_OFF and row["status"] == Status.OK]
+    latest = max(timed, key=lambda row: row["started_at"], default={}).get("settings_hash")
+    earlier = {id(row) for row in timed if row["settings_hash"] != latest}
+    return [row for row in rows if id(row) not in earlier]
 
 
 class PlayOff:

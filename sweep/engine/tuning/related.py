@@ -1,14 +1,13 @@
 """What a problem can learn from: the run's other problems, and `tune.start_from`."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.analysis.rows import PLAY_OFF
 from sweep.engine.tuning.costs import Objective, SettingReader
 from sweep.engine.tuning.nearness import sizes_of, squared_gap
-from sweep.engine.tuning.play_off import AGAINST_BASELINE
+from sweep.engine.tuning.play_off import is_after_search
 from sweep.errors import UsageError
 from sweep.model.columns import Row
 from sweep.model.job import Lane
@@ -43,10 +42,9 @@ def nearest_costs(problem: Problem, lane: Lane, known: Iterable[Experience], obj
     for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
         costs: dict[Setting, float] = {}
         for row in experience.rows:
-            is_final = row["settings_variant"] in (PLAY_OFF, AGAINST_BASELINE)
-            if (setting := reader.setting(row)) and not (is_final and row["status"] == Status.OK):
+            if (setting := reader.setting(row)) and not (is_after_search(row) and row["status"] == Status.OK):
                 costs[setting] = max(costs.get(setting, -math.inf), objective.cost(row))
-        if len(best_first(costs)) > 0:
+        if best_first(costs):
             found.append(costs)
         if len(found) == MOST_RELATED:
             break

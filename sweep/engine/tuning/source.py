@@ -1,6 +1,5 @@
 """The source of `sweep tune`: a tuner for each problem and model of card, with the workers shared among them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 

@@ -6,11 +6,10 @@ import statistics
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 
-from sweep.analysis.rows import PLAY_OFF
 from sweep.config.settings import TuneSettings
 from sweep.engine.tuning.budget import Clock, most_settings
 from sweep.engine.tuning.costs import Objective, SettingReader
-from sweep.engine.tuning.play_off import AGAINST_BASELINE, FINALISTS, PlayOff
+from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, without_earlier_play_offs
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
 from sweep.model.point import Point
@@ -54,12 +53,12 @@ class Tuner:
         self._elapsed_s: dict[Setting, float] = {}
         self._play_off = PlayOff(self.problem, self.lane, self._objective)
         self._clock = Clock(stored)
-        for row in stored:
+        for row in without_earlier_play_offs(stored):
             setting = self._reader.setting(row)
             if setting and self.problem.space.is_valid(setting):
                 point = self._point(setting)
-                is_final = row["settings_variant"] in (PLAY_OFF, AGAINST_BASELINE)
-                if row["point_id"] == point.id and (is_final or row["settings_hash"] == point.settings_hash):
+                is_comparable = is_after_search(row) or row["settings_hash"] == point.settings_hash
+                if row["point_id"] == point.id and is_comparable:
                     self._hear(setting, row)
 
     # ---- Where it stands
@@ -126,7 +125,7 @@ class Tuner:
         if setting:
             self._running += 1
             may_drop = self._objective.is_time and self.best and self.costs[self.best] > 0
-            slow_above_s = CLEARLY_SLOW * self.costs[self.best] if self.best and may_drop else None
+            slow_above_s = CLEARLY_SLOW * self.costs[self.best] if self.best and may_drop else math.inf
             return Job((self._point(setting),), 0, self.lane, slow_above_s=slow_above_s)
         self._move_on()
         if self._last_jobs and not self._running:
@@ -194,7 +193,7 @@ class Tuner:
         self._move_on()
 
     def _hear(self, setting: Setting, row: Row) -> None:
-        if row["settings_variant"] in (PLAY_OFF, AGAINST_BASELINE):
+        if is_after_search(row):
             self._play_off.hear(setting, row)
             if self.best in self._play_off.fallen:
                 self.best = next(iter(self._line_up()), None)

@@ -1,0 +1,59 @@
+"""One `sweep tune` from start to finish: a run with the tuning source, and then its best.json."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.analysis.best import Ranking, find_best
+from sweep.engine.invocation import Invocation
+from sweep.engine.resume import StoredRows
+from sweep.engine.run import Run
+from sweep.engine.tuning.lookup import BEST, read_winners
+from sweep.engine.tuning.source import TuningSource
+from sweep.engine.tuning.tuner import Tuner
+from sweep.errors import UsageError
+from sweep.report.winners import write_winners
+from sweep.results.merge import PARTS
+
+
+class TuningRun:
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
+        self.run = Run(invocation, self._make_source)
+        self.rankings: list[Ranking] = []  # of every problem in the folder
+
+    @property
+    def tuners(self) -> list[Tuner]:
+        return list(self._source.rows)
+
+    def complete(self) -> None:
+        """Search what the folder lacks, and write its winners. An interrupted run leaves best.json as it was."""
+        if self._invocation.out:
+            _refuse_to_overwrite(self._invocation.out)
+        self.run.complete()
+        rows = self._of_todays_source(self.run.table)
+        has_winner = any(tuner.winner for tuner in self.tuners)
+        self.rankings = find_best(rows, by=self._invocation.plan.settings.tune.by if has_winner else None)
+        checked = [ranking for ranking in self.rankings if ranking.winner and ranking.winner.is_finalist]
+        write_winners(checked, self.run.path / BEST)
+
+    def _make_source(self, invocation: Invocation, stored: StoredRows) -> TuningSource:
+        self._source = TuningSource(invocation.plan, stored.rows())
+        return self._source
+
+    def _of_todays_source(self, table: pa.Table) -> pa.Table:
+        """A search of an edited task tries other settings, so it does not replace the old rows as a grid does."""
+        for name, found in self._invocation.plan.tasks.items():
+            table = table.filter((pc.field("task") != name) | (pc.field("source_hash") == found.source_hash))
+        return table
+
+
+def _refuse_to_overwrite(folder: Path) -> None:
+    if (folder / BEST).exists():
+        if not (folder / PARTS).is_dir():
+            raise UsageError(f"{folder} is not a run, and its {BEST} would be lost; give another out=")
+        try:
+            read_winners(folder / BEST)
+        except UsageError:
+            raise UsageError(f"{folder / BEST} is not sweep's, and would be lost; move it away") from None
