@@ -40,9 +40,10 @@ def tune_command(argv: Sequence[str]) -> int:
     tuning = TuningRun(invocation)
     tuning.complete()
     print_best(tuning.rankings)
-    show([*_failures(tuning), *_verdicts(tuning)])
-    show([(f"Results: {tuning.run.path}", ""), (f"Winners: {tuning.run.path / BEST}", "")])
-    return int(not all(tuner.winner for tuner in tuning.tuners))
+    unsolved = _without_a_winner(tuning)
+    paths = [(f"Results: {tuning.run.path}", ""), (f"Winners: {tuning.run.path / BEST}", "")]
+    show([*_failures(tuning), *unsolved, *paths])
+    return int(bool(unsolved))
 
 
 def tune_overrides(overrides: Sequence[str] | str, task: FoundTask | None = None) -> "pa.Table":
@@ -114,16 +115,7 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
         yield (f"WRONG: {text}", "bold red") if is_wrong else (f"{cause.status}: {text}", "")
 
 
-def _verdicts(tuning: "TuningRun") -> Iterator["Line"]:
-    """Which problems have no winner, and how the others' compare with the baseline."""
-    for tuner in tuning.tuners:
-        name = " on ".join(filter(None, [str(tuner.problem), tuner.lane]))
-        if not tuner.winner:
-            yield f"No winner for {name}, after {units.count(len(tuner.costs), 'setting')}.", "bold red"
-        for row in tuner.rows_against_baseline:
-            speedup, low, high = (row.get(f"sweep.speedup{end}") for end in ("", "_low", "_high"))
-            if speedup:
-                verdict = f"has a speed-up of {speedup:.3f} {units.spread(speedup, low, high)}".rstrip() + " over"
-                yield f"The winner {verdict} {row['sweep.baseline']}, paired, for {name}.", "bold"
-            else:
-                yield f"The winner for {name} was not paired: {units.reason(row.get('message'))}", "red"
+def _without_a_winner(tuning: "TuningRun") -> list["Line"]:
+    unsolved = (tuner for tuner in tuning.tuners if not tuner.winner)
+    names = (" on ".join(filter(None, [str(tuner.problem), tuner.lane])) for tuner in unsolved)
+    return [(f"No winner for {name}.", "bold red") for name in names]

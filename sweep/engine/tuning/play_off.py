@@ -83,11 +83,6 @@ class PlayOff:
             return max(played, key=lambda one: statistics.geometric_mean(r["sweep.speedup"] for r in played[one]))
         return min(played, key=lambda one: statistics.fmean(map(self._objective.cost, played[one])))
 
-    def rows_against_baseline(self, winner: Setting) -> list[Row]:
-        paired = self._paired(winner)
-        repeats = range(self._problem.method.repeats if paired.baseline else 0)
-        return [row for repeat in repeats if (row := self._row(winner, paired, repeat))]
-
     def expected_s(self, search_row_s: float) -> float:
         points = FINALISTS + 1 + 2 * bool(self._problem.baseline)
         return TIMES_A_SEARCH_ROW * search_row_s * points * self._problem.method.repeats

@@ -76,10 +76,6 @@ class Tuner:
         return self._play_off.winner(self._line_up()) if self.is_finished else None
 
     @property
-    def rows_against_baseline(self) -> list[Row]:
-        return self._play_off.rows_against_baseline(self.winner) if self.winner else []
-
-    @property
     def lessons(self) -> Costs:
         """The costs, with the settings that fell later as failures."""
         return self.costs | dict.fromkeys(self._play_off.fallen, math.inf)

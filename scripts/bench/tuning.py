@@ -1,0 +1,122 @@
+"""`sweep tune` on one GPU with empty caches: against cuBLAS, and against `triton.autotune`. Needs Triton."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from peers_commands import timed
+from targets import Targets
+
+import sweep
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.paths import TASKS
+
+SIZE = 4096
+PROBLEM = ("task=matmul", "impl=triton", "dtype=bfloat16", f"shape={SIZE}x{SIZE}x{SIZE}")
+AXES = ("block_m", "block_n", "block_k", "warps", "stages", "group", "persistent", "subtile")
+RADIX = 257  # above any value of those
+
+Values = Mapping[str, Any]
+
+
+def tune(folder: Path, *arguments: str) -> tuple[float, Values]:
+    """The whole command's seconds, and its entry in best.json."""
+    os.environ["TRITON_CACHE_DIR"] = f"{folder}-triton"
+    seconds = timed("tune", *PROBLEM, *arguments, f"out={folder}", kernel_cache=Path(f"{folder}-kernels"))
+    return seconds, json.loads((folder / "best.json").read_text())["winners"][0]
+
+
+def against_cublas(folder: Path, targets: Targets) -> None:
+    seconds, winner = tune(folder / "cublas", "baseline.impl=cublas")
+    targets.show("tuning a bfloat16 matmul of 4096 cubed, s", seconds, most=60)
+    targets.show("the winner's speed over cuBLAS's, paired", winner["speedup"], least=0.95, note=str(winner["best"]))
+
+
+def against_autotune(folder: Path, targets: Targets, count: int) -> None:
+    space = make_plan(Application(PROBLEM), tuning=True).problems[0].space
+    settings = [space.values(setting) for setting in space.sample(count, random.Random(0))]
+    ours_s, ours = tune(folder / "same", "tune.budget=all", f"where='{_only(settings)}'")
+    rows = sweep.load(folder / "same")
+    if rows["settings_variant"].null_count != len(settings):
+        raise RuntimeError(f"sweep did not try exactly the {len(settings)} settings")
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "autotune-triton")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        theirs_s, theirs = fresh.submit(autotune, settings).result()
+    note = f"{ours_s:.1f} s for the whole command, {theirs_s:.1f} s for its first call"
+    targets.show(f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, most=1 / 3, note=note)
+    pair = [f"{name}={ours['best'][name]}" for name in AXES] + [f"baseline.{name}={theirs[name]}" for name in AXES]
+    timed(*PROBLEM, *pair, f"out={folder / 'winners'}")
+    (row,) = sweep.load(folder / "winners").to_pylist()
+    targets.show("our winner's speed over autotune's, paired", row["speedup"], least=0.995)
+
+
+def _only(settings: Sequence[Values]) -> str:
+    """A `where` that keeps just these, by reading a setting's values as the digits of a number."""
+    number = " + ".join(f"{name} * {RADIX**place}" for place, name in enumerate(AXES))
+    numbers = (sum(values[name] * RADIX**place for place, name in enumerate(AXES)) for values in settings)
+    return f"{number} in ({', '.join(map(str, numbers))},)"
+
+
+def autotune(settings: Sequence[Values]) -> tuple[float, Values]:
+    """The seconds that Triton's tuner takes over the suite's kernel, and its winner."""
+    sys.path.insert(0, str(TASKS / "matmul"))
+    import numpy as np
+    import torch
+    import triton
+    from matmul_data import operands_and_product
+    from matmul_triton import Tiling, launcher, matmul_kernel
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    hosts = operands_and_product((SIZE, SIZE, SIZE), np.dtype("float32"), seed=42)
+    tensors = [torch.from_numpy(host).to("cuda", torch.bfloat16) for host in hosts]
+
+    def shape_blocks(arguments: Values) -> None:
+        m, n, k = (arguments[f"BLOCK_{letter}"] for letter in "MNK")
+        for name, block in (("a", [m, k]), ("b", [k, n]), ("c", [m, n // (1 + arguments["SUBTILE"])])):
+            if arguments["TMA"]:
+                arguments[name].block_shape = block
+
+    def grid(arguments: Values) -> tuple[int]:
+        tiles = triton.cdiv(SIZE, arguments["BLOCK_M"]) * triton.cdiv(SIZE, arguments["BLOCK_N"])
+        return (min(tiles, sms) if arguments["PERSISTENT"] else tiles,)
+
+    sms, configs = torch.cuda.get_device_properties(0).multi_processor_count, {}
+    for values in settings:
+        _, chosen = launcher(Tiling(*(values[name] for name in AXES)), *tensors)
+        constants = {name.upper(): values[name] for name in AXES if name not in ("warps", "stages")}
+        configs[triton.Config(constants, values["warps"], chosen["stages_used"], pre_hook=shape_blocks)] = values
+    matrices = [TensorDescriptor.from_tensor(one, [64, 64]) for one in tensors] if chosen["uses_tma"] else tensors
+    kernel = triton.autotune(list(configs), key=["m", "n", "k"])(matmul_kernel)
+    began = time.perf_counter()
+    kernel[grid](*matrices, SIZE, SIZE, SIZE, TMA=chosen["uses_tma"])
+    torch.cuda.synchronize()
+    return time.perf_counter() - began, configs[kernel.best_config]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("cublas", "autotune"))
+    parser.add_argument("--count", type=int, default=200, help="the settings that both tuners try")
+    parser.add_argument("--keep", type=Path, help="a new folder for the runs")
+    flags, targets = parser.parse_args(), Targets()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (flags.keep or Path(scratch)).absolute()
+        if flags.only != "autotune":
+            against_cublas(folder, targets)
+        if flags.only != "cublas":
+            against_autotune(folder, targets, flags.count)
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
