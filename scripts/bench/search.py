@@ -18,7 +18,7 @@ from targets import Targets
 
 from sweep.search.geometry import Setting
 from sweep.search.search import Search, batch_size
-from sweep.search.speeds import Costs
+from sweep.search.merit import Costs
 
 
 class MeasuredSpace:

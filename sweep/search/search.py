@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from sweep.search.geometry import Floats, Geometry, Places, Setting
-from sweep.search.speeds import Costs, Hunch, best_first, speeds, spread_out
+from sweep.search.merit import Costs, Hunch, best_first, merits, spread_out
 from sweep.search.surrogate import MOST_KNOWN, Surrogate
 
 OPENING = 10  # settings tried before the model is trusted
@@ -161,12 +162,9 @@ class Search:
         return self._pool[int(gain.argmax())] if gain.max() >= 0 else None
 
 
-def _standardised(costs: Floats) -> Floats:
-    """Speeds with the slower half flattened, since how slow a slow setting is says little about the fast ones."""
-    values = speeds(costs)
-    if (median := np.median(values)) < values.max():
-        values = np.maximum(values, median)
-    return (values - values.mean()) / (values.std() or 1)
+def _standardised(costs: NDArray[np.float64]) -> NDArray[np.float64]:
+    values = merits(costs)
+    return (values - values.mean() / 2) / (values.std() or 1)
 
 
 def _expected_improvement(lead: Floats, variance: Floats) -> Floats:

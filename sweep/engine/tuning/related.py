@@ -15,7 +15,7 @@ from sweep.model.status import Status
 from sweep.model.units import as_text
 from sweep.results.merge import load_runs
 from sweep.results.schema import axis_names, with_keys
-from sweep.search.speeds import Costs, best_first
+from sweep.search.merit import Costs, best_first
 from sweep.space.problem import Problem
 from sweep.space.space import Setting
 

@@ -11,7 +11,7 @@ from sweep.model import units
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane, NoJob
 from sweep.model.point import Point
-from sweep.search.speeds import Costs
+from sweep.search.merit import Costs
 from sweep.space.problem import Problem
 
 

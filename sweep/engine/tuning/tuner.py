@@ -14,7 +14,7 @@ from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
 from sweep.model.point import Point
 from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
-from sweep.search.speeds import Costs, best_first
+from sweep.search.merit import Costs, best_first
 from sweep.space.problem import Problem
 from sweep.space.space import Setting
 

@@ -1,6 +1,6 @@
 """From costs to what is modelled, and what other problems' costs suggest for this one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,17 @@ from sweep.search.surrogate import Surrogate
 Costs = Mapping[Setting, float]  # infinite for a setting that failed
 
 MOST_TO_GENERALISE_FROM = 200
+HUNCH_POWER = 3
 
 
-def speeds(costs: Iterable[float]) -> NDArray[np.float64]:
-    """The least cost over each, and 0 for a failure. Costs that reach zero are first moved above it."""
-    values = np.array(list(costs), float)
-    finite = values[np.isfinite(values)]
-    if not len(finite):
-        return np.zeros(len(values))
-    least = finite.min()
-    shift = 0 if least > 0 else (finite.mean() - least or 1) - least
-    ratios: NDArray[np.float64] = (least + shift) / (values + shift)
-    return ratios
+def merits(costs: NDArray[np.float64], power: float = 3) -> NDArray[np.float64]:
+    """For each cost, a power of the share of the others that it beats.
+
+    Ranks suit any cost, whatever its scale, sign or outliers. The power flattens the poor ones, since how slow
+    a slow setting is says little about the fast ones.
+    """
+    beaten = len(costs) - np.searchsorted(np.sort(costs), costs, side="right")
+    return (beaten / len(costs)) ** power
 
 
 def best_first(costs: Costs) -> list[Setting]:
@@ -38,22 +37,22 @@ def spread_out(costs: Costs, count: int) -> list[Setting]:
 
 
 class Hunch:
-    """The speed of any setting on another problem: as measured there, else as predicted from what was."""
+    """The merit of any setting on another problem: as measured there, else as predicted from what was."""
 
     def __init__(self, geometry: Geometry, costs: Costs) -> None:
         self._geometry = geometry
-        self._speeds = dict(zip(costs, speeds(costs.values()), strict=True))
+        self._merits = dict(zip(costs, merits(np.array(list(costs.values())), HUNCH_POWER), strict=True))
         examples = spread_out(costs, MOST_TO_GENERALISE_FROM)
         self._examples = geometry.place(examples)
         surrogate = Surrogate(geometry, self._examples, len(examples))
         for place in range(len(examples)):
             surrogate.include(place)
-        values = np.array([self._speeds[setting] for setting in examples])
+        values = np.array([self._merits[setting] for setting in examples])
         self._usual = float(np.median(values))
         self._weights = surrogate.weights(values - self._usual)
 
     def of(self, settings: Sequence[Setting]) -> Floats:
-        guesses = np.array([self._speeds.get(setting, np.nan) for setting in settings], np.float32)
+        guesses = np.array([self._merits.get(setting, np.nan) for setting in settings], np.float32)
         if len(unknown := np.flatnonzero(np.isnan(guesses))):
             places = self._geometry.place([settings[index] for index in unknown])
             guesses[unknown] = self._usual + sum(

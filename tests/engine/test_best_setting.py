@@ -1,0 +1,110 @@
+import json
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import sweep
+from commands import environment
+from sweep.device import nvml
+
+H100, A100, A10 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA A10"
+
+
+def winner(tile, card=H100, task="matmul", **group):
+    """An entry with only what the first release wrote."""
+    origin = {"task": task, "device": "cuda", "gpu_name": card, "timer": "hot"}
+    return {**origin, "group": {**group, "timer_requested": "hot"}, "best": {"tile": tile}}
+
+
+@pytest.fixture
+def lookup(tmp_path, monkeypatch):
+    monkeypatch.setattr(nvml, "gpu_names", list)
+
+    def among(*winners):
+        path = tmp_path / "my winners.json"
+        path.write_text(json.dumps({"format_version": 1, "winners": winners}))
+        return lambda **problem: sweep.best_setting(path, **problem)["tile"]
+
+    return among
+
+
+def test_a_size_goes_to_the_nearest_on_a_log_scale(lookup):
+    tile = lookup(winner(0, n=0), winner(1, n=1000), winner(2, n=1_000_000))
+    sizes = [0, 1, 30_000, 40_000, "4Gi", np.int64(999), 2e3]
+    assert [tile(n=n) for n in sizes] == [0, 1, 1, 2, 2, 1, 1]
+
+
+def test_a_shape_goes_to_the_nearest_in_all_its_parts(lookup):
+    tile = lookup(winner(1, shape="4096x4096x128"), winner(2, shape="128x4096x4096"))
+    shapes = [(3000, 5000, 200), [64, 4096, 2048], "4Ki X 4Ki X 1", "128x4096x4096"]
+    assert [tile(shape=shape) for shape in shapes] == [1, 2, 1, 2]
+    with pytest.raises(ValueError, match="no winner for shape"):
+        tile(shape=(4096, 4096))
+
+
+def test_a_dtype_is_matched_in_any_spelling_and_never_crossed(lookup):
+    tile = lookup(winner(1, dtype="float", n=8), winner(2, dtype="bfloat16", n=10**9), winner(3, dtype="half", n=8))
+    dtypes = ["float32", np.float32, np.dtype("float16"), ml_dtypes.bfloat16, "BFloat16", "torch.float16"]
+    assert [tile(dtype=dtype, n=8) for dtype in dtypes] == [1, 1, 3, 2, 2, 3]
+    with pytest.raises(ValueError, match=r"no winner for dtype=double.*float, bfloat16, half"):
+        tile(dtype="double", n=8)
+
+
+def test_words_and_flags_are_never_crossed(lookup):
+    tile = lookup(winner(1, op="sum", fused=True, path=1), winner(2, op="max", fused=False, path=1))
+    assert tile(op="max", path=2) == tile(fused=False) == 2
+    for problem in ({"op": "min"}, {"op": "sum", "fused": False}):
+        with pytest.raises(ValueError, match="no winner"):
+            tile(**problem)
+
+
+def test_what_is_left_out_or_misspelt_is_named(lookup):
+    tile = lookup(winner(1, size=1), winner(2, size=2), winner(3, size=2, task="other"))
+    assert tile(size=2, task="other") == tile(task="other") == 3
+    with pytest.raises(ValueError, match="several values of size"):
+        tile(task="matmul")
+    with pytest.raises(ValueError, match="several values of task"):
+        tile(size=1)
+    with pytest.raises(ValueError, match="did you mean 'size'"):
+        tile(sise=1)
+
+
+def test_a_card_is_the_named_one_or_this_machines(lookup, monkeypatch):
+    tile = lookup(winner(1, H100), winner(2, A100), winner(3, A10))
+    assert [tile(gpu_name=name) for name in ("h100", A100, "A10")] == [1, 2, 3]
+    for problem in ({}, {"gpu_name": "H200"}, {"gpu_name": "NVIDIA"}):
+        with pytest.raises(ValueError, match="give gpu_name="):
+            tile(**problem)
+    monkeypatch.setattr(nvml, "gpu_names", lambda: [A100, A100])
+    assert tile() == 2
+
+
+def test_the_only_card_serves_another_with_a_warning(lookup, monkeypatch, recwarn):
+    tile = lookup(winner(1, H100))
+    assert tile() == 1
+    monkeypatch.setattr(nvml, "gpu_names", lambda: [A100])
+    assert tile(gpu_name="H100") == 1
+    assert not recwarn
+    with pytest.warns(UserWarning, match="tuned on NVIDIA H100") as caught:
+        assert tile() == 1
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("text", [None, "", "[]", '{"winners": []}', '{"winners": [{"group": {}}]}'])
+def test_a_file_without_winners_is_named(tmp_path, text):
+    if text is not None:
+        (tmp_path / "odd.json").write_text(text)
+    with pytest.raises(ValueError, match=r"odd\.json"):
+        sweep.best_setting(tmp_path / "odd.json")
+
+
+def test_a_json_file_needs_none_of_the_large_libraries(tmp_path):
+    (tmp_path / "best.json").write_text(json.dumps({"winners": [winner(7, n=1)]}))
+    code = "import sys, sweep; print(sweep.best_setting('.', n=5, gpu_name='H100'), *sys.modules)"
+    options = {"cwd": tmp_path, "env": environment(), "text": True}
+    printed = subprocess.check_output([sys.executable, "-c", code], **options)
+    assert printed.startswith("{'tile': 7}")
+    assert not {"ray", "pyarrow", "hydra", "scipy"} & set(printed.split())

@@ -1,0 +1,85 @@
+"""How the tuning source shares its jobs among workers and cards."""
+
+from collections import Counter
+
+import pytest
+
+from commands import write_task
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
+from sweep.engine.tuning.source import TuningSource
+from sweep.model.job import Job, NoJob
+
+TASK = """
+@sweep.task(tune={"x": range(30), "y": range(30)})
+def plain(device, n: int = 1, x: int = 0, y: int = 0): ...
+"""
+BEST_X = {None: 20, "old card": 5, "new card": 25}
+
+
+class Cluster:
+    def __init__(self, folder, *arguments):
+        application = Application([f"task={write_task(folder / 'plain.py', TASK)}", "device=cpu", *arguments])
+        self._invocation = Invocation(application, make_plan(application, tuning=True))
+        self.source = TuningSource(self._invocation.plan, [])
+        self.jobs = []
+
+    def finish(self, job):
+        self.jobs.append(job)
+        rows = [self._invocation.row_start(point, job.repeat, job.lane) for point in job.points]
+        for row in rows:
+            row |= {"status": "ok", "median_s": 9 + abs(row["x"] - BEST_X[job.lane]) + abs(row["y"] - 9)}
+        self.source.tell(job, rows)
+
+    def run(self, lanes, between=lambda worker, job: None):
+        """A worker for each lane listed. Returns how many were busy in each round."""
+        busy = []
+        for lane in lanes:
+            self.source.open_lane(lane)
+        while self.source.waiting():
+            answers = {worker: self.source.ask(worker, lane) for worker, lane in enumerate(lanes)}
+            jobs = {worker: job for worker, job in answers.items() if isinstance(job, Job)}
+            assert jobs
+            assert all(self.source.waiting()[job.lane] for job in jobs.values())
+            for worker, job in reversed(jobs.items()):
+                between(worker, job)
+                self.finish(job)
+            busy.append(len(jobs))
+        assert {self.source.ask(worker, lane) for worker, lane in enumerate(lanes)} == {NoJob.DONE}
+        assert self.source.total == sum(len(job.points) for job in self.jobs)
+        return busy
+
+
+@pytest.mark.parametrize("problems", ["n=1", "n=1,2,3"])
+def test_every_worker_is_busy_until_the_last_play_off(tmp_path, problems):
+    cluster = Cluster(tmp_path, problems, "tune.budget=64")
+    busy = cluster.run([None] * 8)
+    assert set(busy[:-2]) == {8}
+    searched = [job.points[0] for job in cluster.jobs if not job.reference]
+    assert len({point.id for point in searched}) == len(searched)
+    assert set(Counter(point.axes["n"] for point in searched).values()) == {64}
+
+
+def test_each_model_of_card_gets_its_own_winner(tmp_path):
+    cluster = Cluster(tmp_path, "tune.budget=60")
+    cluster.run(["old card", "new card", "new card"])
+    assert {tuner.lane: tuner.winner for tuner in cluster.source.rows} == {"old card": (5, 9), "new card": (25, 9)}
+
+
+def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_path):
+    plain, disturbed = (Cluster(tmp_path, "tune.budget=60") for _ in range(2))
+    foreseen = {}
+
+    def disturb(worker, job):
+        foreseen[len(disturbed.jobs) + 1] = disturbed.source.upcoming(worker, None, 14)
+        if len(disturbed.jobs) % 7 == 0:
+            disturbed.source.forget(worker)
+
+    plain.run([None])
+    disturbed.run([None], disturb)
+    order = [job.points[0].id for job in plain.jobs]
+    assert [job.points[0].id for job in disturbed.jobs] == order
+    assert max(map(len, foreseen.values())) >= 9
+    for start, points in foreseen.items():
+        assert [point.id for point in points] == order[start : start + len(points)]

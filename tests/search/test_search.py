@@ -1,0 +1,113 @@
+"""The search, on made-up spaces whose best setting is known."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from sweep.search import search as searching
+from sweep.search.geometry import Geometry
+from sweep.search.search import Search
+from sweep.search.surrogate import MOST_KNOWN, NOISE, Surrogate
+from sweep.space.space import Space
+
+MIXED = {
+    "threads": range(32, 1025, 32),
+    "unroll": (1, 2, 3, 4, 6, 8),
+    "layout": ("rows", "columns", "tiles"),
+    "cached": (False, True),
+    "limit": (None, 0.5, 2.0),
+}
+MIXED_BEST = {"threads": 384, "unroll": 4, "layout": "columns", "cached": True, "limit": None}
+
+
+def mixed_cost(threads, unroll, layout, cached, limit):
+    if threads * unroll > 4096:
+        return math.inf
+    penalties = 0.3 * (layout != "columns") + 0.2 * (not cached) + 0.1 * (limit or 0)
+    return 1 + abs(math.log(threads / 384)) + abs(math.log(unroll / 4)) + penalties
+
+
+def searched(space, cost, budget, seed=0, at_once=1, related=()):
+    search = Search(space, seed, related)
+    while len(search.costs) < budget and (batch := list(filter(None, (search.ask() for _ in range(at_once))))):
+        for setting in batch:
+            assert setting not in search.costs
+            search.tell(setting, cost(**space.values(setting)))
+    return search.costs
+
+
+@pytest.mark.parametrize("at_once", [1, 8])
+def test_it_finds_the_best_of_thousands_with_words_flags_and_failures(at_once):
+    space = Space(MIXED)
+    found = [min(searched(space, mixed_cost, 80, seed, at_once).values()) for seed in range(3)]
+    assert found == [mixed_cost(**MIXED_BEST)] * 3
+
+
+def test_costs_may_be_zero_or_negative():
+    costs = searched(Space(MIXED), lambda **values: mixed_cost(**values) - 2, 80)
+    assert min(costs.values()) == -1
+
+
+def test_it_reaches_a_best_setting_that_no_sample_of_a_huge_space_holds(monkeypatch):
+    monkeypatch.setattr(searching, "POOL", 1000)
+    space = Space({f"axis{number}": range(3, 13) for number in range(9)})
+    costs = searched(space, lambda **values: 1 + sum(abs(value - 6) for value in values.values()), 250)
+    assert min(costs.values()) <= 3  # the best of 1,000 random ones costs about 8
+
+
+def test_an_axis_may_be_too_long_to_list(monkeypatch):
+    monkeypatch.setattr(searching, "POOL", 500)
+    costs = searched(Space({"size": range(10**12)}), lambda size: abs(size / 1e12 - 0.3), 40)
+    assert min(costs.values()) < 0.01
+
+
+@pytest.mark.parametrize("size", [1, 3, 25])
+def test_a_small_space_is_tried_whole_and_once(size):
+    costs = searched(Space({"a": range(size)}), lambda a: a, 100, at_once=4)
+    assert sorted(costs) == [(index,) for index in range(size)]
+
+
+def test_a_long_search_outlasts_its_sample_and_its_model(monkeypatch):
+    monkeypatch.setattr(searching, "POOL", 100)
+    size = MOST_KNOWN + 116
+    assert len(searched(Space({"a": range(size // 2), "b": "xy"}), lambda a, b: a, 1000)) == size
+
+
+def test_it_goes_on_while_everything_fails():
+    costs = searched(Space({"a": range(40)}), lambda a: 1 if a == 17 else math.inf, 40)
+    assert costs[17,] == 1
+
+
+def test_the_default_comes_first_and_the_seed_decides_the_rest():
+    space = Space(MIXED, default={**MIXED_BEST, "threads": 0})
+    one, same, other = (list(searched(space, lambda threads, **_: threads, 20, seed)) for seed in (1, 1, 2))
+    assert one[0] == other[0] == space.default
+    assert one == same != other
+
+
+def test_another_problems_costs_lead_the_way_and_do_not_bind_it():
+    space = Space(MIXED)
+    earlier = searched(space, mixed_cost, 80)
+    assert space.values(next(iter(searched(space, mixed_cost, 1, seed=5, related=[earlier])))) == MIXED_BEST
+    misleading = {setting: -cost for setting, cost in earlier.items() if cost < math.inf}
+    assert min(searched(space, mixed_cost, 90, related=[misleading]).values()) == 1
+
+
+def test_the_surrogate_agrees_with_the_textbook_formulas():
+    space, rng = Space(MIXED), random.Random(0)
+    geometry = Geometry(list(space.candidates.values()))
+    pool = geometry.place(space.sample(60, rng))
+    surrogate = Surrogate(geometry, pool[range(40)], room=60)
+    for place in range(15):
+        surrogate.include(place)
+    surrogate.widen(pool[range(40, 60)])
+    known = [*range(15), 50]
+    surrogate.include(50)
+    values = np.array([rng.gauss(0, 1) for _ in known])
+    likeness = np.array([geometry.likeness(pool[[place]], pool) for place in known], float)
+    solved = np.linalg.solve(likeness[:, known] + NOISE * np.eye(len(known)), likeness)
+    assert surrogate.mean(values) == pytest.approx(values @ solved, abs=1e-4)
+    assert surrogate.variance == pytest.approx(1 - (likeness * solved).sum(axis=0), abs=1e-4)
+    assert surrogate.weights(values) @ likeness == pytest.approx(values @ solved, abs=1e-4)
