@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from targets import Targets
 
 from sweep.search.geometry import Setting
-from sweep.search.search import Search, batch_size
 from sweep.search.merit import Costs
+from sweep.search.search import Search, batch_size
+from targets import Targets
 
 
 class MeasuredSpace:
@@ -108,7 +108,9 @@ def main() -> int:
     whole, searched = [], []
     for space in spaces:
         others = [o for o in spaces if o is not space and o.kernel == space.kernel]
-        tables = [o.times_as_settings_of(space) for o in others if o.candidates.keys() == space.candidates.keys()]
+        tables = [
+            o.times_as_settings_of(space) for o in others if o.candidates.keys() == space.candidates.keys()
+        ]
         for seed in seeds if tables else ():
             table = tables[seed % len(tables)]
             whole.append(replay(space, seed, 50, related=[table])[-1])

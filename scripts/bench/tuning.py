@@ -13,13 +13,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from peers_commands import timed
-from targets import Targets
-
 import sweep
+from peers_commands import timed
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.paths import TASKS
+from targets import Targets
 
 SIZE = 4096
 PROBLEM = ("task=matmul", "impl=triton", "dtype=bfloat16", f"shape={SIZE}x{SIZE}x{SIZE}")
@@ -39,7 +38,9 @@ def tune(folder: Path, *arguments: str) -> tuple[float, Values]:
 def against_cublas(folder: Path, targets: Targets) -> None:
     seconds, winner = tune(folder / "cublas", "baseline.impl=cublas")
     targets.show("tuning a bfloat16 matmul of 4096 cubed, s", seconds, most=60)
-    targets.show("the winner's speed over cuBLAS's, paired", winner["speedup"], least=0.95, note=str(winner["best"]))
+    targets.show(
+        "the winner's speed over cuBLAS's, paired", winner["speedup"], least=0.95, note=str(winner["best"])
+    )
 
 
 def against_autotune(folder: Path, targets: Targets, count: int) -> None:
@@ -53,8 +54,12 @@ def against_autotune(folder: Path, targets: Targets, count: int) -> None:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         theirs_s, theirs = fresh.submit(autotune, settings).result()
     note = f"{ours_s:.1f} s for the whole command, {theirs_s:.1f} s for its first call"
-    targets.show(f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, most=1 / 3, note=note)
-    pair = [f"{name}={ours['best'][name]}" for name in AXES] + [f"baseline.{name}={theirs[name]}" for name in AXES]
+    targets.show(
+        f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, most=1 / 3, note=note
+    )
+    pair = [f"{name}={ours['best'][name]}" for name in AXES] + [
+        f"baseline.{name}={theirs[name]}" for name in AXES
+    ]
     timed(*PROBLEM, *pair, f"out={folder / 'winners'}")
     (row,) = sweep.load(folder / "winners").to_pylist()
     targets.show("our winner's speed over autotune's, paired", row["speedup"], least=0.995)
@@ -73,9 +78,10 @@ def autotune(settings: Sequence[Values]) -> tuple[float, Values]:
     import numpy as np
     import torch
     import triton
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
     from matmul_data import operands_and_product
     from matmul_triton import Tiling, launcher, matmul_kernel
-    from triton.tools.tensor_descriptor import TensorDescriptor
 
     hosts = operands_and_product((SIZE, SIZE, SIZE), np.dtype("float32"), seed=42)
     tensors = [torch.from_numpy(host).to("cuda", torch.bfloat16) for host in hosts]
@@ -94,8 +100,12 @@ def autotune(settings: Sequence[Values]) -> tuple[float, Values]:
     for values in settings:
         _, chosen = launcher(Tiling(*(values[name] for name in AXES)), *tensors)
         constants = {name.upper(): values[name] for name in AXES if name not in ("warps", "stages")}
-        configs[triton.Config(constants, values["warps"], chosen["stages_used"], pre_hook=shape_blocks)] = values
-    matrices = [TensorDescriptor.from_tensor(one, [64, 64]) for one in tensors] if chosen["uses_tma"] else tensors
+        configs[triton.Config(constants, values["warps"], chosen["stages_used"], pre_hook=shape_blocks)] = (
+            values
+        )
+    matrices = (
+        [TensorDescriptor.from_tensor(one, [64, 64]) for one in tensors] if chosen["uses_tma"] else tensors
+    )
     kernel = triton.autotune(list(configs), key=["m", "n", "k"])(matmul_kernel)
     began = time.perf_counter()
     kernel[grid](*matrices, SIZE, SIZE, SIZE, TMA=chosen["uses_tma"])

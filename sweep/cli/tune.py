@@ -1,10 +1,10 @@
 """`sweep tune` and `sweep.tune`: plan the problems, search them, and give the winners."""
 
 import math
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from sweep.cluster.connect.connection import relay_ahead
 from sweep.config.application import Application
 from sweep.config.plan import Plan, make_plan
 from sweep.engine.invocation import Invocation
@@ -32,13 +32,12 @@ def tune_command(argv: Sequence[str]) -> int:
         _print_problems(invocation)
         return 0
 
+    tuning = _tune(invocation)
+
     from sweep.engine.tuning.lookup import BEST
-    from sweep.engine.tuning.tuning_run import TuningRun
     from sweep.report.terminal.best import print_best
     from sweep.report.text import show
 
-    tuning = TuningRun(invocation)
-    tuning.complete()
     print_best(tuning.rankings)
     unsolved = _without_a_winner(tuning)
     paths = [(f"Results: {tuning.run.path}", ""), (f"Winners: {tuning.run.path / BEST}", "")]
@@ -46,19 +45,28 @@ def tune_command(argv: Sequence[str]) -> int:
     return int(bool(unsolved))
 
 
-def tune_overrides(overrides: Sequence[str] | str, task: FoundTask | None = None) -> "pa.Table":
-    from sweep.engine.tuning.tuning_run import TuningRun
+def tune_overrides(arguments: Sequence[str], task: FoundTask | None) -> "pa.Table":
     from sweep.results.schema import axis_kinds, rows_to_table
 
-    arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
     invocation = _invocation(Application(arguments), task)
     plan = invocation.plan
     if plan.settings.dry_run:
-        points = (Point(problem.task, problem.axes, problem.timer, problem.method) for problem in plan.problems)
-        return rows_to_table([invocation.row_start(point, 0, None) for point in points], axis_kinds(plan.axes))
-    tuning = TuningRun(invocation)
-    tuning.complete()
-    return tuning.run.table
+        points = (
+            Point(problem.task, problem.axes, problem.timer, problem.method) for problem in plan.problems
+        )
+        return rows_to_table(
+            [invocation.row_start(point, 0, None) for point in points], axis_kinds(plan.axes)
+        )
+    return _tune(invocation).run.table
+
+
+def _tune(invocation: Invocation) -> "TuningRun":
+    with relay_ahead(invocation.plan.settings.cluster.address):
+        from sweep.engine.tuning.tuning_run import TuningRun
+
+        tuning = TuningRun(invocation)
+        tuning.complete()
+    return tuning
 
 
 def _invocation(application: Application, task: FoundTask | None) -> Invocation:
@@ -79,7 +87,9 @@ def _print_problems(invocation: Invocation) -> None:
         size = math.prod(map(len, candidates.values()))
         print(units.printable(f"{problem}: {axes} ({units.count(size, 'setting')} before constraints)"))
     each = f", for each {invocation.placement.each} that the cluster has" if invocation.placement.each else ""
-    print(f"{units.count(len(plan.problems), 'problem')} on device={invocation.kind}{each}: {_budget(plan)} each")
+    print(
+        f"{units.count(len(plan.problems), 'problem')} on device={invocation.kind}{each}: {_budget(plan)} each"
+    )
 
 
 def _listed(values: Sequence[Value]) -> str:
@@ -107,7 +117,10 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
     if causes:
         yield "", ""
     if len(causes) > MOST_CAUSES_LISTED:
-        yield f"The page lists {units.count(len(causes) - MOST_CAUSES_LISTED, 'more cause')} of failure.", "dim"
+        yield (
+            f"The page lists {units.count(len(causes) - MOST_CAUSES_LISTED, 'more cause')} of failure.",
+            "dim",
+        )
     for cause in sorted(causes[:MOST_CAUSES_LISTED], key=lambda cause: cause.status == Status.WRONG):
         shared = units.settings(cause.points[0].labels, [name for name in cause.shared if name in over])
         text = f"{units.count(len(cause.points), 'setting')}{shared and f' with {shared}'}: {cause.reason}"

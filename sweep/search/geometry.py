@@ -43,7 +43,9 @@ class Geometry:
         """Numbers ascend along an axis, which may be too long to walk."""
         self._axes = axes
         self._share = 1 / max(sum(len(values) > 1 for values in axes), 1)
-        self._ordered = [a for a, values in enumerate(axes) if len(values) > 2 and type(values[-1]) in (int, float)]
+        self._ordered = [
+            a for a, values in enumerate(axes) if len(values) > 2 and type(values[-1]) in (int, float)
+        ]
         changes = [ANY_CHANGE if axis in self._ordered else OTHER_CHOICE for axis in range(len(axes))]
         self._change = self._share * np.array(changes, np.float32)
 

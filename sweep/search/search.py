@@ -113,7 +113,9 @@ class Search:
         places = self._geometry.place(settings)
         if not self._hunches:
             return places
-        return places.with_coordinate(HUNCH_SCALE * np.mean([hunch.of(settings) for hunch in self._hunches], axis=0))
+        return places.with_coordinate(
+            HUNCH_SCALE * np.mean([hunch.of(settings) for hunch in self._hunches], axis=0)
+        )
 
     def _rebuild(self) -> Surrogate:
         """Start a model from part of what is known, so that a long search's steps stay cheap."""
@@ -157,7 +159,9 @@ class Search:
         is_told = ~np.isnan(costs)
         values = np.full(len(costs), np.nan)
         values[is_told] = _standardised(costs[is_told])
-        gain = _expected_improvement(surrogate.mean(values) - np.float32(np.nanmax(values)), surrogate.variance)
+        gain = _expected_improvement(
+            surrogate.mean(values) - np.float32(np.nanmax(values)), surrogate.variance
+        )
         gain[self._is_taken[: len(gain)]] = -1
         return self._pool[int(gain.argmax())] if gain.max() >= 0 else None
 

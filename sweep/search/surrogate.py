@@ -61,5 +61,7 @@ class Surrogate:
     def weights(self, values: NDArray[np.float64]) -> Floats:
         """What to multiply a setting's likeness to each known one by, to predict it outside the pool."""
         inverse = self._inverse[: len(self.known), : len(self.known)]
-        weights: Floats = np.einsum("ij,i->j", inverse, np.einsum("ij,j->i", inverse, values)).astype(np.float32)
+        weights: Floats = np.einsum("ij,i->j", inverse, np.einsum("ij,j->i", inverse, values)).astype(
+            np.float32
+        )
         return weights

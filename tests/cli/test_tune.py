@@ -54,7 +54,9 @@ def tune(tmp_path, monkeypatch, capsys):
 
 
 def tried(out="tuned", variant=None, **fixed):
-    rows = [row for row in rows_of(out) if row["settings_variant"] == variant and fixed.items() <= row.items()]
+    rows = [
+        row for row in rows_of(out) if row["settings_variant"] == variant and fixed.items() <= row.items()
+    ]
     return [(row["x"], row["y"]) for row in sorted(rows, key=lambda row: row["started_at"])]
 
 

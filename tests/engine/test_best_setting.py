@@ -46,7 +46,9 @@ def test_a_shape_goes_to_the_nearest_in_all_its_parts(lookup):
 
 
 def test_a_dtype_is_matched_in_any_spelling_and_never_crossed(lookup):
-    tile = lookup(winner(1, dtype="float", n=8), winner(2, dtype="bfloat16", n=10**9), winner(3, dtype="half", n=8))
+    tile = lookup(
+        winner(1, dtype="float", n=8), winner(2, dtype="bfloat16", n=10**9), winner(3, dtype="half", n=8)
+    )
     dtypes = ["float32", np.float32, np.dtype("float16"), ml_dtypes.bfloat16, "BFloat16", "torch.float16"]
     assert [tile(dtype=dtype, n=8) for dtype in dtypes] == [1, 1, 3, 2, 2, 3]
     with pytest.raises(ValueError, match=r"no winner for dtype=double.*float, bfloat16, half"):

@@ -64,7 +64,10 @@ def test_every_worker_is_busy_until_the_last_play_off(tmp_path, problems):
 def test_each_model_of_card_gets_its_own_winner(tmp_path):
     cluster = Cluster(tmp_path, "tune.budget=60")
     cluster.run(["old card", "new card", "new card"])
-    assert {tuner.lane: tuner.winner for tuner in cluster.source.rows} == {"old card": (5, 9), "new card": (25, 9)}
+    assert {tuner.lane: tuner.winner for tuner in cluster.source.rows} == {
+        "old card": (5, 9),
+        "new card": (25, 9),
+    }
 
 
 def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_path):

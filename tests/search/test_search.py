@@ -31,7 +31,9 @@ def mixed_cost(threads, unroll, layout, cached, limit):
 
 def searched(space, cost, budget, seed=0, at_once=1, related=()):
     search = Search(space, seed, related)
-    while len(search.costs) < budget and (batch := list(filter(None, (search.ask() for _ in range(at_once))))):
+    while len(search.costs) < budget and (
+        batch := list(filter(None, (search.ask() for _ in range(at_once))))
+    ):
         for setting in batch:
             assert setting not in search.costs
             search.tell(setting, cost(**space.values(setting)))

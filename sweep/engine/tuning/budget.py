@@ -32,7 +32,9 @@ class Clock:
     """The wall time that a problem has had, from its first job on."""
 
     def __init__(self, stored: Sequence[Row]) -> None:
-        spans = sorted((row["started_at"].timestamp(), row["elapsed_s"]) for row in stored if row["started_at"])
+        spans = sorted(
+            (row["started_at"].timestamp(), row["elapsed_s"]) for row in stored if row["started_at"]
+        )
         self._earlier_s = sum(
             then - start if then - start < elapsed_s + LONGEST_PAUSE_S else elapsed_s
             for (start, elapsed_s), (then, _) in itertools.pairwise([*spans, (math.inf, 0)])

@@ -39,7 +39,9 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     distances = [0.0] * len(winners)
     for name, value in asked.items():
         tuned = [_problem(winner).get(name) for winner in winners]
-        near = [(gap, one) for one, stored in enumerate(tuned) if (gap := _distance(value, stored)) < math.inf]
+        near = [
+            (gap, one) for one, stored in enumerate(tuned) if (gap := _distance(value, stored)) < math.inf
+        ]
         if not near:
             raise UsageError(
                 f"{path} has no winner for {name}={value} with the rest of that problem; "
@@ -59,9 +61,12 @@ def read_winners(path: Path) -> list[Winner]:
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
         return _winners_of_rows(path)
     try:
-        return [{**one, "group": dict(one["group"])} for one in json.loads(file.read_bytes())["winners"]]
+        winners = json.loads(file.read_bytes())["winners"]
+        return [{**one, "group": dict(one["group"]), "best": dict(one["best"])} for one in winners]
     except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST}") from error
+        raise UsageError(
+            f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST}"
+        ) from error
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{file} is not a file of winners; name a run's folder or its {BEST}") from error
 

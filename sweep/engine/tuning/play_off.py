@@ -79,8 +79,12 @@ class PlayOff:
         }
         if not played or not all(played.values()):
             return None
-        if self._objective.is_time and all(row.get("sweep.speedup") for rows in played.values() for row in rows):
-            return max(played, key=lambda one: statistics.geometric_mean(r["sweep.speedup"] for r in played[one]))
+        if self._objective.is_time and all(
+            row.get("sweep.speedup") for rows in played.values() for row in rows
+        ):
+            return max(
+                played, key=lambda one: statistics.geometric_mean(r["sweep.speedup"] for r in played[one])
+            )
         return min(played, key=lambda one: statistics.fmean(map(self._objective.cost, played[one])))
 
     def expected_s(self, search_row_s: float) -> float:
@@ -105,7 +109,9 @@ class PlayOff:
         label = "default" if reference == problem.space.default else "search leader"
         against = Baseline(problem.point(reference), label, rivals)
         return {
-            setting: dataclasses.replace(problem.point(setting), method=method, variant=PLAY_OFF, baseline=against)
+            setting: dataclasses.replace(
+                problem.point(setting), method=method, variant=PLAY_OFF, baseline=against
+            )
             for setting in line_up
         }
 

@@ -36,7 +36,9 @@ def labels_of(problem: Problem, lane: Lane) -> dict[str, Any]:
     return {"task": problem.task, "gpu_name": lane, **problem.axes}
 
 
-def nearest_costs(problem: Problem, lane: Lane, known: Iterable[Experience], objective: Objective) -> list[Costs]:
+def nearest_costs(
+    problem: Problem, lane: Lane, known: Iterable[Experience], objective: Objective
+) -> list[Costs]:
     """From the few problems most like this one, the costs of the settings that this one has too."""
     labels, reader, found = labels_of(problem, lane), SettingReader(problem.space), []
     for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
@@ -68,7 +70,12 @@ def read_experience(run: str, problems: Sequence[Problem], objective: Objective)
     except UsageError as error:
         raise UsageError(f"tune.start_from: {error}") from error
     tuned = {name for problem in problems for name in problem.space.candidates}
-    names = ["task", "gpu_name", "timer_requested", *(name for name in axis_names(table) if name not in tuned)]
+    names = [
+        "task",
+        "gpu_name",
+        "timer_requested",
+        *(name for name in axis_names(table) if name not in tuned),
+    ]
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in table.drop_columns("samples_s").to_pylist():
         groups.setdefault(tuple(row[name] for name in names), []).append(row)

@@ -47,7 +47,9 @@ class TuningSource:
                 self._unfinished[lane].append(tuner)
 
     def waiting(self) -> dict[Lane, int]:
-        counts = {lane: sum(tuner.jobs_waiting for tuner in tuners) for lane, tuners in self._unfinished.items()}
+        counts = {
+            lane: sum(tuner.jobs_waiting for tuner in tuners) for lane, tuners in self._unfinished.items()
+        }
         return {lane: count for lane, count in counts.items() if count}
 
     def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob:
@@ -80,7 +82,12 @@ class TuningSource:
         found: dict[Problem, list[Row]] = {}
         grouped: dict[tuple[str, ...], dict[tuple[str, ...], list[Row]]] = {}  # for each choice of fixed axes
         for problem in self._problems:
-            labels = {"task": problem.task, "timer_requested": problem.timer, "pinned_to": lane, **problem.axes}
+            labels = {
+                "task": problem.task,
+                "timer_requested": problem.timer,
+                "pinned_to": lane,
+                **problem.axes,
+            }
             names = tuple(labels)
             if names not in grouped:
                 grouped[names] = defaultdict(list)

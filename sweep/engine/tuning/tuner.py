@@ -13,8 +13,8 @@ from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, wi
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
 from sweep.model.point import Point
-from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
 from sweep.search.merit import Costs, best_first
+from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
 from sweep.space.problem import Problem
 from sweep.space.space import Setting
 
@@ -164,7 +164,9 @@ class Tuner:
         if given >= self._most:
             return []
         if self._search is None:
-            self._search = Search(self.problem.space, self.problem.method.seed, self._related(self.problem, self.lane))
+            self._search = Search(
+                self.problem.space, self.problem.method.seed, self._related(self.problem, self.lane)
+            )
             for setting, cost in self.lessons.items():
                 self._search.tell(setting, cost)
         is_exhaustive = self._tune.count is None and self._tune.seconds is None
