@@ -54,7 +54,7 @@ class Hunch:
     def of(self, settings: Sequence[Setting]) -> Floats:
         guesses = np.array([self._merits.get(setting, np.nan) for setting in settings], np.float32)
         if len(unknown := np.flatnonzero(np.isnan(guesses))):
-            places = self._geometry.place([settings[index] for index in unknown])
+            places = self._geometry.place([settings[index] for index in unknown.tolist()])
             guesses[unknown] = self._usual + sum(
                 weight * self._geometry.likeness(self._examples[[example]], places)
                 for example, weight in enumerate(self._weights)

@@ -168,7 +168,7 @@ class Search:
 
 def _standardised(costs: NDArray[np.float64]) -> NDArray[np.float64]:
     values = merits(costs)
-    return (values - values.mean() / 2) / (values.std() or 1)
+    return (values - float(values.mean()) / 2) / float(values.std() or 1)
 
 
 def _expected_improvement(lead: Floats, variance: Floats) -> Floats:

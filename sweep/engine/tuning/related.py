@@ -40,7 +40,8 @@ def nearest_costs(
     problem: Problem, lane: Lane, known: Iterable[Experience], objective: Objective
 ) -> list[Costs]:
     """From the few problems most like this one, the costs of the settings that this one has too."""
-    labels, reader, found = labels_of(problem, lane), SettingReader(problem.space), []
+    labels, reader = labels_of(problem, lane), SettingReader(problem.space)
+    found: list[Costs] = []
     for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
         costs: dict[Setting, float] = {}
         for row in experience.rows:
