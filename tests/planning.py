@@ -4,8 +4,10 @@ from sweep.config.application import Application
 from sweep.config.plan import make_plan
 
 
-def plan(arguments):
-    return make_plan(Application(shlex.split(arguments) if isinstance(arguments, str) else arguments))
+def plan(arguments, **options):
+    return make_plan(
+        Application(shlex.split(arguments) if isinstance(arguments, str) else arguments), **options
+    )
 
 
 def values(arguments, *axes):

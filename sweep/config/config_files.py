@@ -1,5 +1,6 @@
 """Reading and writing config files, in which a bare word means what it means on the command line."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,8 @@ class _Loader(get_yaml_loader()):  # type: ignore[misc]
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         for key, value in node.value:
             if isinstance(value, yaml.SequenceNode) and value.flow_style:
-                refuse_thousands(
-                    key.value, value.start_mark.buffer[value.start_mark.pointer : value.end_mark.pointer]
-                )
+                typed = str(value.start_mark.buffer)[value.start_mark.pointer : value.end_mark.pointer]
+                refuse_thousands(key.value, one_line(re.sub(r"\s#.*", "", typed)))
         return super().construct_mapping(node, deep)
 
 

@@ -23,8 +23,14 @@ def has_interpolation(values: Sequence[Any]) -> bool:
     return not isinstance(values, range) and any(map(is_interpolation, values))
 
 
-def referenced_keys(keys: Keys) -> Iterator[str]:
-    return (name for text in _interpolations(keys) for name in _REFERENCE.findall(text))
+def references(text: str) -> list[str]:
+    """List the dotted keys that the interpolations in a text refer to."""
+    return _REFERENCE.findall(text.replace("[", "."))
+
+
+def referenced_keys(keys: Keys) -> set[str]:
+    """Find the top-level keys that interpolations refer to."""
+    return {name.partition(".")[0] for text in _interpolations(keys) for name in references(text)}
 
 
 def _interpolations(keys: Keys) -> Iterator[str]:
@@ -53,7 +59,7 @@ class Interpolations:
             return values
         resolved = []
         for value in values:
-            result = self._resolve(key, value) if is_interpolation(value) else value
+            result = self._resolve(key, value) if is_interpolation(value) else MISSING
             resolved += [value] if result is MISSING else result if isinstance(result, list) else [result]
         return resolved
 

@@ -4,20 +4,17 @@ Tasks and experiments could use those words before sweep did. So these keys have
 where no value of the user's has to merge with them, and interpolations do not see them.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
-
-from sweep.config.interpolation import referenced_keys
+from collections.abc import Collection, Iterable
 
 NAMESPACES = ("baseline", "tune", "energy")
 
 
-def later_keys(keys: Mapping[str, Sequence[Any]], declared: Collection[str]) -> list[str]:
+def later_keys(keys: Iterable[str], declared: Collection[str], referenced: Collection[str]) -> list[str]:
     """Pick out those that are sweep's. `declared` are the keys that a file gives.
 
-    A key is the user's variable if an interpolation refers to it, or to the mapping that holds it in a file.
+    A key is the user's variable if it is `referenced` by an interpolation, or if a file declares it in a
+    mapping that has such a key.
     """
-    referenced = set(referenced_keys(keys))
     mappings = {name.partition(".")[0] for name in referenced if "." in name}
     return [
         key

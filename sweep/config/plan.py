@@ -12,7 +12,7 @@ from sweep.config.application import Application
 from sweep.config.config_files import as_yaml
 from sweep.config.interpolation import referenced_keys
 from sweep.config.named_tasks import NamedTasks, axes_by_name
-from sweep.config.settings import READERS, RUN_READERS, RunSettings, run_settings
+from sweep.config.settings import LATER_READERS, READERS, RUN_READERS, RunSettings, run_settings
 from sweep.config.task_grid import TaskGrid
 from sweep.config.union import GridKeys, grids_of
 from sweep.errors import UsageError, suggest
@@ -56,7 +56,7 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     """Read and check a whole run. `task` replaces the `task` key; `tuning` gives problems instead of points."""
     compositions = application.compose()
     typed = application.typed
-    grids = [grid for composition in compositions for grid in grids_of(composition, typed)]
+    grids = grids_of(compositions, typed)
     tasks = NamedTasks(grids, application.config_dirs, task)
     _check_keys(grids, tasks, tuning)
     lists = [*compositions[0].swept_groups, *application.typed_lists]
@@ -76,17 +76,13 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
         spaces.append(one.grid(axes, list(tasks.measured), baseline, tuning_axes[one.name] if tuning else ()))
     points, problems = ([], problems_of(spaces)) if tuning else (points_of(spaces), [])
     _warn_of_thousands(task_grids)
-    for where in dict.fromkeys(grid.replaced_where for grid in grids if grid.replaced_where):
-        log.warning(
-            "`where` on the command line replaces the experiment's (%s); join them with `and` to keep both",
-            where,
-        )
+    _warn_of_keys_set_aside(grids, typed, axes)
     config_yaml = as_yaml([task_grid.resolved() for task_grid in task_grids])
     return Plan(points, tasks.measured | tasks.baselines, settings, config_yaml, axes, tuning_axes, problems)
 
 
 def _check_keys(grids: Sequence[GridKeys], tasks: NamedTasks, tuning: bool) -> None:
-    variables = {name.partition(".")[0] for grid in grids for name in referenced_keys(grid.keys)}
+    variables = {name for grid in grids for name in referenced_keys(grid.keys)}
     variables -= {"stop", "cluster"}
     for grid in grids:
         own = {name: tasks.measured[name] for name in tasks.names_in(grid)}
@@ -150,6 +146,17 @@ def _tuning_axes(task_grids: Sequence[TaskGrid], axes: Collection[str], tuning: 
                 f"tune.over differs between the grids of {task_grid.name}; give one value for all"
             )
     return {name: tuned for name, tuned in by_task.items() if tuned}
+
+
+def _warn_of_keys_set_aside(grids: Sequence[GridKeys], typed: Collection[str], axes: Collection[str]) -> None:
+    for where in dict.fromkeys(grid.replaced_where for grid in grids if grid.replaced_where):
+        log.warning(
+            "`where` on the command line replaces the experiment's (%s); join them with `and` to keep both",
+            where,
+        )
+    for key in (*LATER_READERS, *(f"baseline.{name}" for name in axes)):
+        if key in typed and key not in grids[0].later:
+            log.warning("%s is taken only as a variable, since an interpolation refers to it", key)
 
 
 def _warn_of_thousands(task_grids: Sequence[TaskGrid]) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +68,9 @@ def _number(
 
 
 def _verify(typed: Any) -> Any:
-    return _one_of("ends", "each", "off")({"false": "off", "true": "ends"}.get(str(typed).lower(), typed))
+    with suppress(ValueError):
+        return "ends" if read_bool(typed) else "off"
+    return _one_of("ends", "each", "off")(typed)
 
 
 def _address(typed: Any) -> str:

@@ -39,7 +39,7 @@ class TaskGrid:
         self._later = later
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
-        variables = {key for name in referenced_keys(keys) for key in (name, name.partition(".")[0])}
+        variables = referenced_keys(keys)
         order = dict.fromkeys([*(key for key in keys if key not in typed), *typed, *task.axes])
         self._dimensions = [
             key for key in order if key in (*task.axes, "timer") or (key in typed and key in variables)
@@ -95,12 +95,13 @@ class TaskGrid:
         """Read the `baseline.` keys. The baseline is of the task `found`, whose name in the plan is `name`."""
         differing = [key.removeprefix("baseline.") for key in self._later if key.startswith("baseline.")]
         axes = found.task.axes
+        others = all_axes if name == self.name else {}
         values = {}
         for axis in (axis for axis in differing if axis != "task"):
             typed = self._settled(f"baseline.{axis}")
             if len(typed) > 1:
                 raise UsageError(f"baseline.{axis} cannot be swept; give one value")
-            if axis not in axes or self._is_for_another_task(axes[axis], typed[0], all_axes):
+            if axis not in axes or self._is_for_another_task(axes[axis], typed[0], others):
                 log.warning("task %s has no %s=%s, and gets no baseline", self.name, axis, typed[0])
                 return None
             try:
@@ -173,7 +174,7 @@ class TaskGrid:
 
     def _refuse_references_to(self, tuned: Sequence[str]) -> None:
         for key, values in self.keys.items():
-            for name in set(referenced_keys({key: values})).intersection(tuned):
+            for name in referenced_keys({key: values}).intersection(tuned):
                 raise UsageError(f"{key} refers to {name}, which is tuned; give it a value of its own")
 
     def _derive(self, values: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sweep.config.interpolation import references
 from sweep.config.later_keys import NAMESPACES, later_keys
 from sweep.config.sweeper import Composition
 from sweep.config.values import Keys, declared_values, listed
@@ -19,7 +20,13 @@ class GridKeys:
     replaced_where: str | None  # the file's, when the command line gives another
 
 
-def grids_of(composition: Composition, command_line: Keys) -> list[GridKeys]:
+def grids_of(compositions: Sequence[Composition], command_line: Keys) -> list[GridKeys]:
+    # From the whole text, since a variable stays one in the grids and overrides that do not refer to it.
+    referenced = set(references(str([command_line, *(composition.config for composition in compositions)])))
+    return [grid for composition in compositions for grid in _grids(composition, command_line, referenced)]
+
+
+def _grids(composition: Composition, command_line: Keys, referenced: set[str]) -> list[GridKeys]:
     """List a config's grids. The command line goes before a grid, and a grid before the rest of its file."""
     config = dict(composition.config)
     entries = config.pop("grids", [{}])
@@ -38,17 +45,19 @@ def grids_of(composition: Composition, command_line: Keys) -> list[GridKeys]:
         files = [_without_other_rules(keys) for keys in files]
     picked = _picked(files, typed.get("task", ())) if picks else None
     return [
-        _grid_keys(keys, list(own), typed | ({"task": picked[index]} if picked else {}))
+        _grid_keys(keys, list(own), typed | ({"task": picked[index]} if picked else {}), referenced)
         for index, (keys, own) in enumerate(zip(files, owns, strict=True))
         if not picked or picked[index]
     ]
 
 
-def _grid_keys(declared: Keys, own: Sequence[str], typed: Keys) -> GridKeys:
+def _grid_keys(declared: Keys, own: Sequence[str], typed: Keys, referenced: set[str]) -> GridKeys:
     keys = declared | typed
     where = next(iter(declared.get("where", ())), None)
-    is_replaced = where and not any(str(where) in str(text) for text in keys["where"])
-    return GridKeys(keys, own, later_keys(keys, declared), where if is_replaced else None)
+    is_replaced = where and not any(
+        "".join(str(where).split()) in "".join(str(text).split()) for text in keys["where"]
+    )
+    return GridKeys(keys, own, later_keys(keys, declared, referenced), where if is_replaced else None)
 
 
 def _flattened(typed: Keys) -> Keys:

@@ -26,7 +26,7 @@ _GRAMMAR = re.compile(r"""^\s*(\w+\(.*\)|\[.*\]|\{.*\})\s*$|\$\{|\\|(^|,)\s*(['"
 _QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
 _SIMPLE_ITEM = rf"""{_QUOTED}|(?:range|geom)\([^()=]*\)|(?:\$\{{[\w.]+\}}|[^,'"\\()\[\]{{}}$])++"""
 _SIMPLE_LIST = re.compile(rf"\s*+(?:{_SIMPLE_ITEM})\s*+(?:,\s*+(?:{_SIMPLE_ITEM})?+\s*+)*+")
-_THOUSANDS = re.compile(r"(?<![\w.])\d{1,3},0\d\d(?![\w.])")
+_THOUSANDS = re.compile(r"(?<![\w.:])\d{1,3},0\d\d(?![\w.:])")
 
 
 def typed_values(key: str, text: str) -> Sequence[Any]:
@@ -44,7 +44,10 @@ def typed_values(key: str, text: str) -> Sequence[Any]:
     if _SIMPLE_LIST.fullmatch(unbracketed):
         items = filter(None, map(str.strip, re.findall(rf"\s*({_SIMPLE_ITEM})", unbracketed)))
         return _joined([_item_values(key, item) for item in items])
-    spelled = _RANGE_CALL.sub(lambda call: ",".join(map(str, listed(_range(key, call[1], call[2])))), text)
+    is_alone = bool(
+        re.fullmatch(r"(tag\((\w+,)+|\w+\()+range\([^()]*\)[^(]*\)", text)
+    )  # as in sort(range(1,9))
+    spelled = _RANGE_CALL.sub(lambda call: _in_grammar(_range(key, call[1], call[2]), is_alone), text)
     if _GRAMMAR.search(spelled):
         return override_values(parse_override(f"{key}={spelled}"))
     return [word_value(word.strip()) for word in spelled.split(",") if word.strip()] or [text]
@@ -115,6 +118,13 @@ def override_values(override: Override) -> Sequence[Any]:
     if override.is_sweep_override():
         return [item.text if isinstance(item, QuotedString) else item for item in override.sweep_iterator()]
     return value if isinstance(value, list) else [value]
+
+
+def _in_grammar(values: Sequence[Any], is_alone: bool) -> str:
+    """Spell out a range for Hydra, which has no geom() and takes a range() only as the whole value."""
+    if is_alone and isinstance(values, range):
+        return f"range({values.start},{values.stop},{values.step})"
+    return ",".join(map(str, listed(values)))
 
 
 def _item_values(key: str, item: str) -> Sequence[Any]:

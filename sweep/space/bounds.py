@@ -137,7 +137,8 @@ _ARITHMETIC: dict[Operation | None, Callable[..., Interval]] = {
     ast.LShift: lambda a, b: _corners(np.multiply, a, _two_to(b)),
     ast.RShift: lambda a, b: _corners(np.floor_divide, a, _two_to(b)),
 }
-_RULES = _ARITHMETIC | {
+_RULES: dict[Operation | None, Callable[..., Interval]] = {
+    **_ARITHMETIC,
     ast.USub: lambda a: (-a[1], -a[0]),
     ast.Not: _not,
     ast.And: lambda *parts: _each_end(np.logical_and, [_truth(part) for part in parts], True),

@@ -45,7 +45,7 @@ class Grid:
     def points(self) -> Iterator[Point]:
         for axes, timer in self._swept():
             for method in self.methods:
-                baseline = self.baseline and self.baseline.baseline_of(axes, timer, method)
+                baseline = self.baseline.baseline_of(axes, timer, method) if self.baseline else None
                 yield Point(self.task, axes, timer, method, baseline=baseline)
 
     def problems(self) -> Iterator[Problem]:
@@ -154,7 +154,8 @@ def _told_apart(planned: Iterable[Planned], on_repeat: Callable[[Planned, Planne
     """Drop repeats, and label those that differ only in method or baseline, lest one replace another's rows."""
     alike: dict[str, dict[tuple[str, str | None], Planned]] = defaultdict(dict)
     for one in planned:
-        first = alike[one.id].setdefault((one.method.settings_hash, one.baseline and one.baseline.label), one)
+        against = one.baseline.label if one.baseline else None
+        first = alike[one.id].setdefault((one.method.settings_hash, against), one)
         if first is not one:
             on_repeat(first, one)
     return [one for group in alike.values() for one in _with_variants(list(group.values()))]

@@ -27,7 +27,7 @@ class Problem:
     def point(self, setting: Setting) -> Point:
         values = {**self.axes, **self.space.values(setting)}
         axes = {name: values[name] for name in self.axis_order}
-        baseline = self.baseline and self.baseline.baseline_of(axes, self.timer, self.method)
+        baseline = self.baseline.baseline_of(axes, self.timer, self.method) if self.baseline else None
         return Point(self.task, axes, self.timer, self.method, self.variant, baseline)
 
     def __str__(self) -> str:

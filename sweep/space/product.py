@@ -1,9 +1,11 @@
 """The product of some axes' values under constraints, listed or sampled without being expanded."""
 
 import itertools
+import logging
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +25,8 @@ _MOST_CHECKED = 2 * MOST_POINTS  # settings tried one by one
 _FEW = 2000  # settings, which are checked sooner than pruned
 _DRAWN_AT_ONCE = 4096
 
+log = logging.getLogger(__name__)
+
 
 def too_many_points(count: int, qualifier: str = "") -> UsageError:
     return UsageError(
@@ -39,6 +43,7 @@ class Product:
         self._constraints = constraints
         self._fixed = {**fixed, **{name: column[0] for name, column in columns.items() if len(column) == 1}}
         self._size = math.prod(map(len, columns.values()))
+        self._has_warned = False
 
     def values(self, setting: Setting) -> dict[str, Value]:
         return {
@@ -77,17 +82,27 @@ class Product:
         """Draw distinct valid settings, all equally likely. Fewer than `count` are all that can be found."""
         if self._is_ruled_out:
             return []
-        drawn = self._drawn([group.pool(count) for group in self._groups], rng)
-        return list(itertools.islice(filter(self.is_valid, drawn), count))
+        pools = [group.pool(count) for group in self._groups]
+        found = list(itertools.islice(filter(self.is_valid, self._drawn(pools, rng)), count))
+        is_partial = any(pool.share < 1 for pool in pools) or math.prod(self._lengths(pools)) > _MOST_CHECKED
+        if 0 < len(found) < count and is_partial and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "only %s of the settings that meet %s were found; give fewer candidates to have them all",
+                f"{len(found):,}",
+                _titles(self._constraints),
+            )
+        return found
 
     def unmet(self) -> str:
         """Name the constraint that leaves no valid setting, or those that do so together."""
         needed = list(self._constraints)
         for constraint in reversed(self._constraints):
             others = [other for other in needed if other is not constraint]
-            if others and not Product(self._columns, others, self._fixed).sample(1, random.Random(0)):
-                needed = others
-        return " together with ".join(constraint.title for constraint in needed)
+            with suppress(UsageError):  # it guards one of the others
+                if others and not Product(self._columns, others, self._fixed).sample(1, random.Random(0)):
+                    needed = others
+        return _titles(needed)
 
     def _out_of_reach(self, pools: Sequence[Pool], estimate: int) -> UsageError:
         tried = [
@@ -95,9 +110,8 @@ class Product:
         ]
         if tried and (left := estimate * sum(tried) // len(tried)) > MOST_POINTS:
             return too_many_points(left, "about ")
-        titles = " and ".join(constraint.title for constraint in self._constraints)
         return UsageError(
-            f"the grid has {self._size:,} settings, too many to find all that meet {titles}; "
+            f"the grid has {self._size:,} settings, too many to find all that meet {_titles(self._constraints)}; "
             "sweep fewer values, or search them with `sweep tune`"
         )
 
@@ -153,3 +167,7 @@ class Product:
         if not indices:
             return iter([()] * count)
         return zip(*(indices[name].tolist() for name in self._columns), strict=True)
+
+
+def _titles(constraints: Sequence[Where]) -> str:
+    return " together with ".join(constraint.title for constraint in constraints)

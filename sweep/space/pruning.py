@@ -4,7 +4,8 @@ One axis after another is cut into ever narrower blocks, and a block that cannot
 When too many blocks remain, a random share of them goes on, which leaves each setting the same chance.
 """
 
-from collections.abc import Mapping, Sequence
+import ast
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ import numpy.typing as npt
 
 from sweep.model.point import Value
 from sweep.space.bounds import Bounds
-from sweep.space.terms import Term, Values
+from sweep.space.terms import Term, Values, applied, constant
 
 _CUTS = 16  # blocks that one is cut into
 _BLOCKS_AT_ONCE = 2**15
@@ -35,7 +36,7 @@ class TiedAxes:
     def __init__(
         self, columns: Mapping[str, Sequence[Value]], conditions: Sequence[Term], fixed: Values
     ) -> None:
-        self._conditions = conditions
+        self._conditions = [*conditions, *(d for c in conditions for d in _divisions(c, columns, fixed))]
         self._bounds = Bounds(columns, fixed)
         self._lengths = {name: len(columns[name]) for name in _cutting_order(columns, conditions)}
         self.names = list(self._lengths)
@@ -121,6 +122,37 @@ def tied_axes(
         )
         for group in groups
     ]
+
+
+def _divisions(condition: Term, columns: Mapping[str, Sequence[Value]], fixed: Values) -> Iterator[Term]:
+    """Derive from `a * b * c == n` or `n % (a * b * c) == 0` that each factor divides n, which no bound shows."""
+
+    def factors(term: Term) -> list[Term]:
+        return (
+            [term, *(f for part in term.parts for f in factors(part))]
+            if term.operation is ast.Mult
+            else [term]
+        )
+
+    def is_whole(term: Term) -> bool:
+        if term.operation:
+            return term.operation is ast.Mult and all(map(is_whole, term.parts))
+        values = next((columns[name] for name in term.names if name in columns), None) or [
+            term.evaluate(fixed)
+        ]
+        return isinstance(values, range) or all(isinstance(value, int) for value in values)
+
+    if condition.operation is ast.Eq:
+        zero = constant(0)
+        for product, total in (condition.parts, condition.parts[::-1]):
+            if (
+                product.operation is ast.Mod
+                and not (total.operation or total.names)
+                and total.evaluate({}) == 0
+            ):
+                total, product = product.parts
+            if product.operation is ast.Mult and is_whole(product):
+                yield from (applied(ast.Eq, applied(ast.Mod, total, f), zero) for f in factors(product)[1:])
 
 
 def _cutting_order(columns: Mapping[str, Sequence[Value]], conditions: Sequence[Term]) -> list[str]:

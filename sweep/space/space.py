@@ -5,6 +5,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sweep.errors import UsageError
 from sweep.model.point import Value
 from sweep.space.product import Product, Setting
 from sweep.space.terms import Values
@@ -31,7 +32,7 @@ class Space:
         self.candidates = dict(given)
         self.default: Setting | None = None
         self._added_at: list[int | None] = [None] * len(given)
-        if default is not None and all(where.keeps({**(fixed or {}), **default}) for where in constraints):
+        if default is not None and _meets({**(fixed or {}), **default}, constraints):
             places = [_place(values, default[name]) for name, values in given.items()]
             self.default = tuple(index for index, _ in places)
             self._added_at = [None if is_there else index for index, is_there in places]
@@ -92,6 +93,13 @@ class _RangeWithOneMore(Sequence[Value]):
         if isinstance(index, range):
             return [self[one] for one in index]
         return self._added if index == self._place else self._values[index - (index > self._place)]
+
+
+def _meets(default: Values, constraints: Sequence[Where]) -> bool:
+    try:
+        return all(where.keeps(default) for where in constraints)
+    except UsageError:  # they may be written for the candidates alone, and divide by a default of 0
+        return False
 
 
 def _inserted(values: Sequence[Value], place: int, added: Value) -> Sequence[Value]:

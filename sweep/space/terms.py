@@ -12,6 +12,8 @@ Values = Mapping[str, Any]
 Evaluate = Callable[[Values], Any]
 Operation = type | str
 
+_DEEPEST = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -19,6 +21,7 @@ class Term:
     names: frozenset[str]  # the axes that it reads
     operation: Operation | None = None  # None for an axis or a constant
     parts: Sequence["Term"] = ()
+    depth: int = 0
 
     def conjuncts(self) -> list["Term"]:
         """Split it at each outermost `and`."""
@@ -83,7 +86,9 @@ def applied(operation: Operation, *parts: Term) -> Term:
     if operation is ast.And and len(parts) == 1:
         return parts[0]
     names = frozenset().union(*(part.names for part in parts))
-    return Term(_evaluator(operation, [part.evaluate for part in parts]), names, operation, parts)
+    if (depth := 1 + max((part.depth for part in parts), default=0)) > _DEEPEST:
+        raise RecursionError("too deep to evaluate")
+    return Term(_evaluator(operation, [part.evaluate for part in parts]), names, operation, parts, depth)
 
 
 def _evaluator(operation: Operation, parts: Sequence[Evaluate]) -> Evaluate:

@@ -35,7 +35,9 @@ class Where:
             self._term = self._condition(ast.parse(self._source, mode="eval").body)
         except UsageError:
             raise
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        except (RecursionError, MemoryError) as error:
+            raise self._mistake("it is nested too deeply; write it more simply") from error
+        except (SyntaxError, ValueError) as error:
             raise self._mistake(
                 "it is no expression; write it like teams*threads<=n and dtype==uint"
             ) from error
@@ -94,13 +96,22 @@ class Where:
         )
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
-        if not isinstance(op, _EQUALITIES) and (self._is_shape(left) or self._is_shape(right)):
-            raise self._mistake("shapes have no order; compare one size, as in shape[0] < 64")
+        if not isinstance(op, _EQUALITIES):
+            self._refuse_order_of_text(left, right)
+            self._refuse_order_of_text(right, left)
         if not isinstance(op, ast.In | ast.NotIn):
             return applied(type(op), self._operand(left, right), self._operand(right, left))
         members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
         join, test = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
         return applied(join, *(self._comparison(left, test, member) for member in members))
+
+    def _refuse_order_of_text(self, node: ast.expr, other: ast.expr) -> None:
+        """Refuse `label < 10`, which would hold for 1 and not for 9."""
+        axis = self._axis(node)
+        if axis and axis.is_shape:
+            raise self._mistake(f"shapes have no order; compare one size, as in {axis.name}[0] < 64")
+        if axis and axis.kind == "text" and isinstance(getattr(other, "value", None), int | float):
+            raise self._mistake(f"{axis.name} is text, so it has no order by size; use ==, != or in")
 
     def _operand(self, node: ast.expr, other: ast.expr) -> Term:
         """Compile one side of a comparison. A word is read as the axis on the other side would read it."""

@@ -4,9 +4,9 @@ import sys
 import pytest
 import yaml
 
-from commands import ROOT, environment
+from commands import ROOT, environment, write_task
 from sweep.cli.main import main
-from sweep.config.settings import READERS
+from sweep.config.settings import LATER_READERS, READERS
 
 
 def output(capsys, *arguments):
@@ -17,6 +17,7 @@ def output(capsys, *arguments):
 def test_help_shows_the_keys_and_the_groups(capsys):
     text = output(capsys, "--help")
     assert all(word in text for word in ("xteam_quick", "compare BASE NEW", "timeout: 120"))
+    assert all(word in text for word in ("tune OVERRIDES", "baseline.AXIS", *LATER_READERS))
 
 
 def test_cfg_shows_sweeps_as_lists(capsys):
@@ -40,6 +41,20 @@ def test_tasks_lists_axes_defaults_and_experiments(capsys):
         word in text
         for word in ("roundtrip", "teams=208", "n=177777777", "tuned, plain, cupy", "libc_latency")
     )
+
+
+def test_tasks_shows_what_a_task_declares(capsys, tmp_path):
+    body = """
+        @sweep.task(tune={"threads": range(32, 65, 32), "tile": [(8, 8), "4x4"]}, where="threads > tile[0]")
+        def t(device, tile: tuple[int, int] = (8, 8), threads=32): pass
+    """
+    lines = output(capsys, "tasks", str(write_task(tmp_path / "t.py", body))).splitlines()
+    assert lines[1].split(None, 1) == ["tile=8x8", "a shape like 64x64"]
+    assert lines[3:6] == [
+        "  tune tile=8x8,4x4",
+        "  tune threads=range(32,65,32)",
+        "  where threads > tile[0]",
+    ]
 
 
 def test_a_dry_run_prints_the_points_and_writes_nothing(capsys, tmp_path, monkeypatch):

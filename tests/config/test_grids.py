@@ -7,17 +7,6 @@ from commands import write_task
 from planning import plan, values
 
 
-@pytest.fixture
-def experiment(tmp_path):
-    def save(content, name="mine"):
-        path = tmp_path / "é conf" / "experiment" / f"{name}.yaml"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return ["--config-dir", str(path.parents[1]), f"experiment={name}"]
-
-    return save
-
-
 @pytest.mark.parametrize(
     ("name", "count", "rule"),
     [
@@ -199,3 +188,31 @@ def test_an_experiments_rule_and_keys_can_be_taken_back(experiment):
     assert [(p.method.stop["name"], p.axes["teams"], p.axes["n"]) for p in points] == [
         ("precision", 208, n) for n in (1, 2, 4, 9)
     ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept", "is_said"),
+    [("n<3", [1, 2], True), ("n > 1 and n<3", [2], False), (None, [2, 3], False)],
+)
+def test_replacing_an_experiments_where_is_pointed_out(experiment, caplog, typed, kept, is_said):
+    arguments = experiment("n: [1, 2, 3]\nwhere: n>1")
+    assert values([*arguments, *([f"where={typed}"] if typed else [])], "n") == kept
+    assert ("replaces the experiment's (n>1)" in caplog.text) == is_said
+
+
+def test_the_limit_counts_what_where_leaves():
+    found = values(
+        "-m n=range(1,1e9) teams=range(1,1001) threads=range(1,1001) where=n*teams*threads==6", "n", "teams"
+    )
+    assert found == [(1, 1), (1, 2), (1, 3), (1, 6), (2, 1), (2, 3), (3, 1), (3, 2), (6, 1)]
+
+
+def test_where_sees_interpolated_values():
+    assert values("-m threads=32,64 'teams=${threads}' where=teams>32", "threads") == [64]
+
+
+def test_thousands_of_settings_and_values_are_planned():
+    assert [point.variant for point in plan("-m seed=range(0,8000)").points] == [
+        f"seed={s}" for s in range(8000)
+    ]
+    assert values("-m n=range(1,5000),1Gi", "n") == [*range(1, 5000), 2**30]

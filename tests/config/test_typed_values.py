@@ -118,3 +118,83 @@ def test_however_dtype_is_annotated_the_task_gets_the_c_type(tmp_path, annotatio
         "float32",
         "uint32",
     ]
+
+
+@pytest.fixture
+def kinds(tmp_path):
+    body = """
+        @sweep.task
+        def kinds(device, label="a", x=0.5, n=1, shape: tuple[int, int, int] = (8, 8, 1),
+                  dims: "tuple[int, ...] | None" = None, dtype="float"):
+            pass
+    """
+    return f"task={write_task(tmp_path / 'kinds.py', body)}"
+
+
+WORDS = [
+    "1.10",
+    "1.1",
+    "no",
+    "16:9",
+    "007",
+    "0x10",
+    "1e3",
+    "1_000",
+    "True",
+    "on",
+    "2026-01-02",
+    ".5",
+    "+1",
+    "-0",
+]
+
+
+def test_a_word_means_the_same_in_a_file_as_on_the_command_line(kinds, experiment):
+    flow, block = f"[{', '.join(WORDS)}]", "".join(f"\n  - {word}" for word in WORDS)
+    assert values([kinds, "-m", f"label={','.join(WORDS)}"], "label") == WORDS
+    assert values([kinds, "-m", f"label={flow}"], "label") == WORDS
+    assert values([kinds, "-m", "label='a,b',1.10"], "label") == ["a,b", "1.10"]
+    assert values([kinds, *experiment(f"label: {flow}")], "label") == WORDS
+    assert values([kinds, *experiment(f"grids:\n- label: {block}")], "label") == WORDS
+    assert values([kinds, *experiment("n: [032, 0x10]\ndims: 0x10")], "n", "dims") == [
+        (32, "0x10"),
+        (16, "0x10"),
+    ]
+
+
+def test_a_range_of_fractions_lands_on_them(kinds):
+    assert values([kinds, "-m", "x=range(0.1,0.5,0.1)"], "x") == [0.1, 0.2, 0.3, 0.4]
+    assert values([kinds, "-m", "x=range(0.1,0.4,0.1),1", "where=x!=0.3"], "x") == [0.1, 0.2, 1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "where", "kept"),
+    [
+        ("n=1,1Ki", "n!='1024'", [1]),
+        ("n=1,1Ki", "n*2 in ('2Ki', 3)", [1024]),
+        ("label=1.1,1.10", "label==1.10", ["1.10"]),
+        ("label=-1,1K,007,1000", "label in (-1, 1K, 007)", ["-1", "1K", "007"]),
+        ("shape=1x2x3,4Kix2x1", "shape[0] >= 1Ki and shape[-1] == 1", ["4096x2x1"]),
+        ("shape=1x2x3,4Kix2x1", "shape != 4KiX2x1", ["1x2x3"]),
+        ("shape=1x2x3,4Kix2x1", "shape == (1, 2, 3)", ["1x2x3"]),
+        ("dims=0x10,16,2x2x2", "dims == 0x10 or len(dims) > max(dims)", ["0x10", "2x2x2"]),
+    ],
+)
+def test_where_reads_a_word_as_its_axis_does(kinds, typed, where, kept):
+    assert values([kinds, "-m", typed, f"where={where}"], typed.partition("=")[0]) == kept
+
+
+def test_a_shape_is_stored_as_text_and_passed_as_a_tuple(kinds, experiment):
+    planned = plan([kinds, "-m", "shape=4096x4096x128,4KiX4Ki x 128,0x10x2**3"])
+    shapes = [point.axes["shape"] for point in planned.points]
+    assert shapes == ["4096x4096x128", "0x10x8"]
+    assert list(map(planned.axes["shape"][0].argument, shapes)) == [(4096, 4096, 128), (0, 10, 8)]
+    assert values([kinds], "shape", "dims") == [("8x8x1", None)]
+    in_a_file = experiment("shape: [1x2x3, [4, 5, 6], '${n}x${n}x1']\nn: 1Ki")
+    assert values([kinds, *in_a_file], "shape") == ["1x2x3", "4x5x6", "1024x1024x1"]
+
+
+def test_axes_take_the_narrow_float_types(kinds):
+    planned = plan([kinds, "-m", "dtype=BFloat16,float8_e4m3,float8_e5m2", "where=dtype!=float8_e5m2"])
+    dtypes = [planned.axes["dtype"][0].argument(point.axes["dtype"]) for point in planned.points]
+    assert [dtype.name for dtype in dtypes] == ["bfloat16", "float8_e4m3fn"]
