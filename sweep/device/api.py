@@ -1,7 +1,6 @@
 """The `Device` that a task receives."""
 
 import ctypes
-import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,9 +45,15 @@ class Device:
     ) -> Any:
         """A compiled `cupy.RawKernel`, from CUDA text or the Path of a file. Skips the point on the CPU.
 
-        `defines` become macros; an `np.dtype` among them becomes its C type.
+        `defines` become macros; an `np.dtype` among them becomes its C type. A launch converts numbers to
+        the parameters' types, or refuses them. Subnormal floats are flushed, unless `options` has `--ftz=false`.
         """
-        return _compile(self._backend, name, *prepare(source, defines or {}, options))
+        text, options = prepare(source, defines or {}, options)
+        if self.kind == "cpu":
+            raise Skip("it needs a CUDA kernel, and device=cpu has none")
+        from sweep.device.kernel import Kernel
+
+        return Kernel(text, name, options)
 
     def library(
         self, source: str | Path, *, defines: Mapping[str, object] | None = None, options: Sequence[str] = ()
@@ -74,8 +79,3 @@ class Device:
             raise Skip(f"{shortage}; use a smaller size")
         if needed_bytes > free:
             raise MemoryError(f"{shortage}; use a smaller size, or end what else holds the memory")
-
-
-@functools.lru_cache(maxsize=1024)
-def _compile(backend: Backend, name: str, source: str, options: tuple[str, ...]) -> Any:
-    return backend.compile(source, name, options)

@@ -1,36 +1,61 @@
 """Costly inputs that neighbouring points share, bounded by their size."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 MOST_ENTRIES = 256  # for values whose size cannot be read
 
 
+@dataclass(eq=False)
+class Entry:
+    key: Hashable
+    value: Any
+    size: int
+    fingerprint: Any = None  # kept by the checks
+
+
 class InputCache:
     def __init__(self, limit_bytes: int) -> None:
+        self.on_made: Callable[[Entry], None] | None = None
         self._limit_bytes = limit_bytes
-        self._entries: dict[Hashable, tuple[Any, int]] = {}  # least recently used first
+        self._entries: dict[Hashable, Entry] = {}  # least recently used first
+        self._used: dict[Hashable, None] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         if key in self._entries:
             self._entries[key] = self._entries.pop(key)
         else:
             made = make()
-            self._entries[key] = (made, _size(made))
+            self._entries[key] = Entry(key, made, _size(made))
             while len(self._entries) > MOST_ENTRIES or (len(self._entries) > 1 and self._is_over_limit()):
-                del self._entries[next(iter(self._entries))]
-        value: T = self._entries[key][0]
+                self.drop(next(iter(self._entries.values())))
+            if self.on_made:
+                self.on_made(self._entries[key])
+        self._used[key] = None
+        value: T = self._entries[key].value
         return value
+
+    def take_used(self) -> list[Entry]:
+        """The entries that were asked for since the last call, and are still held."""
+        used, self._used = self._used, {}
+        return [self._entries[key] for key in used]
+
+    def drop(self, entry: Entry) -> None:
+        if self._entries.get(entry.key) is entry:
+            del self._entries[entry.key]
+            self._used.pop(entry.key, None)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def clear(self) -> None:
         self._entries.clear()
+        self._used.clear()
 
     def _is_over_limit(self) -> bool:
-        return sum(size for _, size in self._entries.values()) > self._limit_bytes
+        return sum(entry.size for entry in self._entries.values()) > self._limit_bytes
 
 
 def _size(value: object, depth: int = 4) -> int:

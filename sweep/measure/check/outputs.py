@@ -1,15 +1,21 @@
 """Checking a case's output, and spoiling it first so that only real work can pass."""
 
+import weakref
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from sweep.api.case import Case
+from sweep.device.arrays import Access, View, is_narrow_float, view_of
 from sweep.device.backend import Backend
+from sweep.measure.check.comparison import HOST_LIMIT, Comparison, Difference, Evidence
+from sweep.measure.check.nests import MismatchError, paired
 
-DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
-HOST_LIMIT = 1 << 16  # smaller device arrays are handled by NumPy, which has no kernels to compile
-CHUNK = 1 << 26  # bounds the temporaries of a comparison
+FLUSH_HINT = (
+    'CuPy and device.kernel flush subnormals to zero, unlike nvcc; give the kernel options=["--ftz=false"]'
+)
+_SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
 
 class WrongOutputError(Exception):
@@ -17,146 +23,188 @@ class WrongOutputError(Exception):
 
 
 class Checker:
+    """inputs: the arrays that must never be spoiled. blind_spot: why passing does not show that `run` worked."""
+
     def __init__(self, case: Case, backend: Backend) -> None:
+        self.inputs: list[View] = []
+        self.blind_spot: str | None = None
+        self.max_error: float | None = None
         self._case = case
-        self._xp = backend.xp
-        self._synchronize = backend.synchronize
-        self._expected = [self._array(value) for value in _parts(case.expected)]
-        outputs = [] if case.output is None else _parts(case.output)
-        # What cannot be spoiled may have been right before `run` was ever called, which shows nothing.
-        self.sees_the_run = all(map(self._can_be_spoiled, outputs))
+        self._backend = backend
+        self._moved: dict[str, View] = {}  # large references, beside their outputs
+        self._evidence: dict[str, Evidence] = {}
+        self._frozen: dict[str, weakref.ref[Any]] = {}  # outputs that could not be spoiled
+        self._spoiled: set[int] | None = set()  # addresses, for as long as `saw_old_memory` needs them
+        self._checked: set[int] = set()
+
+    @property
+    def sees_the_run(self) -> bool:
+        return not self.blind_spot
 
     def spoil(self, returned: Any) -> None:
         """Overwrite the output with values that cannot pass."""
         if self._case.output is None and returned is None:
             return
-        pairs = [(output, expected) for _, output, expected in self._pairs(returned)]
-        if self._case.reset:  # an in-place kernel's output is its input, and only its reset may write that
-            pairs = self._right_after_reset(pairs)
-        for output, expected in pairs:
-            if self._space(output) is not np and output.size <= HOST_LIMIT and output.flags.c_contiguous:
-                output.set(_spoiled(np, np.empty(output.shape, output.dtype), self._on_host(expected)))
-            elif self._space(output) is not np or output.flags.writeable:
-                _spoiled(self._space(output), output, self._beside(output, expected))
+        try:
+            every = self._comparisons(returned)
+        except WrongOutputError:  # `run` may be yet to fill a dict or a list; the check will tell
+            return
+        if self._spoiled is not None:
+            self._spoiled.update(comparison.output.address for comparison in every.values())
+        # An in-place kernel's output is its input, and only its reset may write that.
+        chosen = self._right_after_reset(every) if self._case.reset else every
+        for label, comparison in chosen.items():
+            self._spoil_one(label, comparison, returned)
         if (
             self._case.reset
-            and len(pairs) == len(self._expected)
-            and len(self._right_after_reset(pairs)) == len(pairs)
+            and len(chosen) == len(every)
+            and all(c.output.access is Access.WRITABLE for c in every.values())
+            and len(self._right_after_reset(every)) == len(every)
         ):
-            self.sees_the_run = False  # the reset itself writes the answer
-        self._synchronize()
-
-    def _right_after_reset(self, pairs: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-        assert self._case.reset
-        self._synchronize()
-        self._case.reset()
-        self._synchronize()
-        return [(output, expected) for output, expected in pairs if not self._difference(output, expected)]
+            self.blind_spot = "reset leaves the right answer in the output"
+        self._backend.synchronize()
 
     def check(self, returned: Any, when: str) -> None:
-        for label, output, expected in self._pairs(returned):
-            if difference := self._difference(output, expected):
-                raise WrongOutputError(f"wrong {label} {when}: {difference}")
+        comparisons = self._comparisons(returned)
+        if not comparisons:
+            self.blind_spot = "there is no output"
+        for label, comparison in comparisons.items():
+            difference, output = comparison.difference(), comparison.output
+            if difference.wrong:
+                raise WrongOutputError(f"wrong {label} {when}: {self._in_words(comparison, difference)}")
+            self.max_error = max(self.max_error or 0.0, difference.max_error)
+            if not output.data.size:
+                self.blind_spot = f"the {label} is empty"
+            elif label not in self._evidence:
+                self._evidence[label] = comparison.evidence()
+            if label in self._frozen and self._frozen[label]() is _owner(output):
+                self.blind_spot = f"the {label} is read-only, and was there before the run"
+        if self._spoiled is not None:
+            self._checked = {
+                c.output.address for c in comparisons.values() if c.output.access is Access.WRITABLE
+            }
 
-    def _pairs(self, returned: Any) -> list[tuple[str, Any, Any]]:
+    def saw_old_memory(self, filled: Collection[int] = ()) -> bool:
+        """Whether the last check read memory that was neither spoiled nor `filled`, and so may hold an old answer."""
+        return self._spoiled is not None and bool(self._checked.difference(self._spoiled, filled))
+
+    def stop_tracking_memory(self) -> None:
+        self._spoiled = None
+
+    def weakness(self) -> str | None:
+        """Why a broken kernel could pass, if one easily could."""
+        is_any_telling = Evidence.TELLING in self._evidence.values()
+        for label, evidence in self._evidence.items():
+            if evidence is Evidence.NOT_FINITE:
+                return f"the reference for the {label} is all NaN or infinite"
+            if evidence is Evidence.NEAR_ZERO:
+                return f"an {label} of zeros would pass, since the tolerance is wider than the reference"
+            if evidence is Evidence.ZERO and not is_any_telling:  # beside a real result, it may be a flag
+                return f"an {label} of zeros would pass, since the reference is zero"
+        return None
+
+    def _spoil_one(self, label: str, comparison: Comparison, returned: Any) -> None:
+        output = comparison.output
+        if output.access is Access.NUMBERS:
+            if self._case.output is not None:
+                self.blind_spot = (
+                    f"the {label} is a number or a list, which cannot be overwritten before the run"
+                )
+        elif not self._case.reset and any(map(output.overlaps, self.inputs)):
+            self.blind_spot = (
+                f"the {label} shares memory with an input, so it was not overwritten before the run"
+            )
+        elif output.access is Access.FROZEN:
+            self._frozen[label] = weakref.ref(_owner(output))
+        else:
+            if output.is_on_device or output.data.flags.writeable:
+                comparison.spoil()
+            if output.access is Access.WRAPPED and not self._comparisons(returned)[label].difference().wrong:
+                kind = type(output.source).__name__
+                self.blind_spot = (
+                    f"the {label} is a {kind}, which gives a copy that it is no use to overwrite"
+                )
+
+    def _right_after_reset(self, comparisons: dict[str, Comparison]) -> dict[str, Comparison]:
+        assert self._case.reset
+        self._backend.synchronize()
+        self._case.reset()
+        self._backend.synchronize()
+        return {
+            label: comparison
+            for label, comparison in comparisons.items()
+            if not comparison.difference().wrong
+        }
+
+    def _comparisons(self, returned: Any) -> dict[str, Comparison]:
         given = returned if self._case.output is None else self._case.output
         if given is None:
             raise ValueError(
                 "the case has expected= but nothing to compare; give output=, or return it from run"
             )
-        outputs = [self._array(output) for output in _parts(given)]
-        if len(outputs) != len(self._expected):
-            raise WrongOutputError(f"got {len(outputs)} outputs, expected {len(self._expected)}")
-        pairs = []
-        for index, (output, expected) in enumerate(zip(outputs, self._expected, strict=True)):
-            if (space := self._space(output)) is self._space(expected) and _overlap(space, output, expected):
+        try:
+            pairs = list(paired(given, self._case.expected))
+        except MismatchError as mismatch:
+            raise WrongOutputError(str(mismatch)) from None
+        return {f"output{path}": self._comparison(path, output, expected) for path, output, expected in pairs}
+
+    def _comparison(self, path: str, given: Any, reference: Any) -> Comparison:
+        output, expected = self._view(given), self._moved.get(path) or self._view(reference)
+        if output.overlaps(expected):
+            if output.access is not Access.FROZEN:
                 raise ValueError("expected is the same memory as the output; compute it apart, on the host")
-            self.sees_the_run &= output.size > 0
-            if expected.size == 1 and (output.size == 1 or expected.ndim == 0):
-                expected = expected.reshape(())
-            elif output.shape != expected.shape:
-                raise WrongOutputError(f"got an output of shape {output.shape}, expected {expected.shape}")
-            elif output.size > HOST_LIMIT:  # moved once, not for every check
-                expected = self._expected[index] = self._beside(output, expected)
-            pairs.append(("output" if len(outputs) == 1 else f"output {index}", output, expected))
-        return pairs
-
-    def _difference(self, output: Any, expected: Any) -> str | None:
-        if output.size <= HOST_LIMIT:
-            output = self._on_host(output)
-        xp, expected = self._space(output), self._beside(output, expected)
-        got_flat = output.reshape(-1)
-        expected_flat = xp.broadcast_to(expected, output.shape).reshape(-1)
-        wrong, first = 0, None
-        for start in range(0, output.size, CHUNK):
-            agrees = self._agrees(xp, got_flat[start : start + CHUNK], expected_flat[start : start + CHUNK])
-            if not _all(agrees):
-                agrees = self._on_host(agrees)
-                wrong += agrees.size - np.count_nonzero(agrees)
-                first = start + int(agrees.argmin()) if first is None else first
-        if first is None:
-            return None
-        values = f"got {got_flat[first].item()!r}, expected {expected_flat[first].item()!r}"
-        return values if output.size == 1 else f"{values} at index {first} ({wrong} of {output.size} differ)"
-
-    def _agrees(self, xp: Any, got: Any, expected: Any) -> Any:
-        equal = got == expected
-        if got.dtype.kind in "iu" and expected.dtype.kind == "f":  # compared as floats, large integers round
-            with np.errstate(invalid="ignore"):
-                return equal & (got == expected.astype(got.dtype))
-        if got.dtype.kind not in "fc" or _all(equal):
-            return equal
-        wide = np.complex128 if "c" in (got.dtype.kind, expected.dtype.kind) else np.float64
-        rtol = self._case.rtol
-        if rtol is None:
-            rtol = DEFAULT_RTOL[min(np.finfo(got.dtype).bits // 8, 8)]
-        return xp.isclose(got.astype(wide), expected.astype(wide), rtol, self._case.atol, equal_nan=True)
-
-    def _can_be_spoiled(self, output: Any) -> bool:
-        array = self._array(output)  # a copy, if `output` is a number or a list
-        is_writable = self._space(array) is not np or array.flags.writeable
-        return bool(is_writable and not isinstance(output, list) and not np.isscalar(output))
-
-    def _array(self, value: Any) -> Any:
-        on_device = isinstance(value, self._xp.ndarray) or hasattr(value, "__cuda_array_interface__")
-        array = (self._xp if on_device else np).asarray(value)
-        if array.dtype.kind not in "biufc":
-            raise TypeError(
-                f"cannot check a {type(value).__name__} of {array.dtype}; give arrays of numbers, or a tuple"
+            self.blind_spot = f"the output{path} is the same memory as its reference"
+        got, wanted = output.data, expected.data
+        if wanted.size == 1 and (got.size == 1 or wanted.ndim == 0):
+            expected = expected._replace(data=wanted.reshape(()))
+        elif got.shape != wanted.shape:
+            raise WrongOutputError(f"got an output{path} of shape {got.shape}, expected {wanted.shape}")
+        elif (
+            got.size > HOST_LIMIT and output.is_on_device != expected.is_on_device
+        ):  # once, not for every check
+            moved = (
+                expected.on_device(self._backend.xp)
+                if output.is_on_device
+                else expected._replace(data=expected.on_host())
             )
-        return array
+            expected = self._moved[path] = moved
+        return Comparison(output, expected, self._case.rtol, self._case.atol)
 
-    def _space(self, array: Any) -> Any:
-        return np if isinstance(array, np.ndarray) else self._xp
+    def _view(self, value: Any) -> View:
+        view = view_of(value, self._backend.xp)
+        if view.dtype.kind not in "biufc" and not is_narrow_float(view.dtype):
+            raise TypeError(
+                f"cannot check a {type(value).__name__} of {view.dtype}; give arrays of numbers, "
+                "or tuples, lists and dicts of them"
+            )
+        return view
 
-    def _on_host(self, array: Any) -> Any:
-        return array if isinstance(array, np.ndarray) else array.get()
-
-    def _beside(self, output: Any, expected: Any) -> Any:
-        return self._on_host(expected) if self._space(output) is np else self._xp.asarray(expected)
-
-
-def _parts(value: Any) -> list[Any]:
-    is_several = isinstance(value, tuple) or (
-        isinstance(value, list) and any(getattr(part, "ndim", 0) for part in value)
-    )
-    return list(value) if is_several else [value]
-
-
-def _all(flags: Any) -> bool:
-    """CuPy takes several seconds to compile `all`, and has the minimum of bytes ready."""
-    return not flags.size or bool(flags.reshape(-1).view(np.uint8).min())
+    def _in_words(self, comparison: Comparison, difference: Difference) -> str:
+        got, expected = comparison.values_at(difference.first)
+        words, size = f"got {got!r}, expected {expected!r}", comparison.output.data.size
+        if size > 1:
+            words += f" at index {difference.first} ({difference.wrong} of {size} differ)"
+        is_single = comparison.output.dtype.name in ("float32", "complex64", "bfloat16")
+        is_flushed = is_single and got == 0 and abs(expected) < _SMALLEST_NORMAL
+        if self._backend.kind == "cuda" and (
+            is_flushed or (got == got and any(map(_has_subnormals, self.inputs)))
+        ):
+            return f"{words}; {FLUSH_HINT}"
+        if self._case.output is None and self._evidence and difference.wrong == size:
+            return f"{words}\nIf run returns a view of an input, name that in inputs=, so that it is not overwritten."
+        return words
 
 
-def _overlap(xp: Any, first: Any, second: Any) -> bool:
-    return bool(xp.may_share_memory(first, second) and xp.shares_memory(first, second))
+def _owner(view: View) -> Any:
+    """The object that holds the memory."""
+    owner = view.source
+    while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    return owner
 
 
-def _spoiled(xp: Any, output: Any, expected: Any) -> Any:
-    if output.dtype.kind in "fc":
-        output.fill(np.nan)
-        if expected.dtype.kind in "fc" and not _all(expected == expected):
-            xp.copyto(output, 0, where=xp.isnan(expected))
-    else:
-        xp.invert(expected.astype(output.dtype, copy=False), out=output)
-    return output
+def _has_subnormals(view: View) -> bool:
+    if view.dtype != np.float32:
+        return False
+    sizes = np.abs(view._replace(data=view.data.reshape(-1)[: 1 << 22]).on_host())
+    return bool(((sizes > 0) & (sizes < _SMALLEST_NORMAL)).any())

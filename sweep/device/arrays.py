@@ -1,0 +1,149 @@
+"""One view of the arrays of NumPy, CuPy, PyTorch and JAX, which copies nothing and imports no framework."""
+
+import math
+import sys
+from enum import Enum, auto
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Access(Enum):
+    WRITABLE = auto()
+    WRAPPED = auto()  # converted by the object's own code, which may have made a copy
+    FROZEN = auto()  # must not or cannot be written
+    NUMBERS = auto()  # a scalar or a list, copied
+
+
+class View(NamedTuple):
+    """`data` is NumPy's or CuPy's. On the device, it holds the types that NumPy lacks as unsigned integers."""
+
+    data: Any
+    dtype: np.dtype[Any]
+    access: Access
+    source: Any
+
+    @property
+    def is_on_device(self) -> bool:
+        return not isinstance(self.data, np.ndarray)
+
+    @property
+    def address(self) -> int:
+        return int(self.data.data.ptr if self.is_on_device else self.data.__array_interface__["data"][0])
+
+    def on_host(self) -> Any:
+        return self.data.get().view(self.dtype) if self.is_on_device else self.data
+
+    def on_device(self, xp: Any) -> "View":
+        if self.is_on_device:
+            return self
+        data = self.data
+        if data.dtype.char in "gG" or not data.dtype.isnative:
+            data = data.astype({"g": "d", "G": "D"}.get(data.dtype.char, data.dtype.char))
+        return View(xp.asarray(data.view(storage(data.dtype))), data.dtype, Access.FROZEN, self.source)
+
+    def overlaps(self, other: "View") -> bool:
+        if self.is_on_device != other.is_on_device or not (self.data.size and other.data.size):
+            return False
+        return bool(np.shares_memory(self._outline(), other._outline()))
+
+    def _outline(self) -> Any:
+        """A NumPy array at the same addresses, only for arithmetic on those."""
+        if not self.is_on_device:
+            return self.data
+        layout = {"shape": self.data.shape, "strides": self.data.strides, "typestr": self.data.dtype.str}
+        return np.asarray(
+            SimpleNamespace(__array_interface__={**layout, "data": (self.address, True), "version": 3})
+        )
+
+
+def is_narrow_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of the floating-point types that ml_dtypes adds."""
+    return dtype.type.__module__.startswith("ml_dtypes") and "float" in dtype.type.__name__
+
+
+def storage(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(f"u{dtype.itemsize}") if is_narrow_float(dtype) else dtype
+
+
+def is_array(value: object, xp: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray | xp.ndarray)
+        or _is_instance(value, "torch", "Tensor")
+        or _is_instance(value, "jax", "Array")
+        or hasattr(type(value), "__cuda_array_interface__")
+    )
+
+
+def view_of(value: Any, xp: Any) -> View:
+    if isinstance(value, np.ndarray):
+        return View(
+            np.asarray(value), value.dtype, Access.WRITABLE if value.flags.writeable else Access.FROZEN, value
+        )
+    if isinstance(value, xp.ndarray):
+        return _of_cupy(value, Access.WRITABLE, value, xp)
+    if _is_instance(value, "torch", "Tensor"):
+        return _of_tensor(value, xp)
+    if _is_instance(value, "jax", "Array"):
+        return _of_jax(value, xp)
+    if xp is not np and (interface := getattr(value, "__cuda_array_interface__", None)):
+        return _of_cupy(
+            xp.asarray(value), Access.FROZEN if interface["data"][1] else Access.WRAPPED, value, xp
+        )
+    array = np.asarray(value)
+    is_numbers = isinstance(value, int | float | complex | np.generic | list | tuple | range)
+    return View(array, array.dtype, Access.NUMBERS if is_numbers else Access.WRAPPED, value)
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _of_cupy(array: Any, access: Access, source: Any, xp: Any) -> View:
+    if not is_narrow_float(array.dtype):
+        return View(array, array.dtype, access, source)
+    return View(
+        xp.ndarray(array.shape, storage(array.dtype), array.data, array.strides), array.dtype, access, source
+    )
+
+
+def _of_tensor(source: Any, xp: Any) -> View:
+    torch, tensor, access = sys.modules["torch"], source.detach(), Access.WRITABLE
+    if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or (tensor.is_cuda and xp is np):
+        tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.FROZEN
+    dtype = _dtype_named(str(tensor.dtype).removeprefix("torch."))
+    if not tensor.is_cuda or not tensor.numel():
+        bits = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")) if is_narrow_float(dtype) else tensor
+        return View(bits.cpu().numpy().view(dtype), dtype, access, source)
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    extent = dtype.itemsize + sum(
+        (size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True)
+    )
+    memory = xp.cuda.UnownedMemory(tensor.data_ptr(), extent, tensor, tensor.device.index)
+    return View(
+        xp.ndarray(tuple(tensor.shape), storage(dtype), xp.cuda.MemoryPointer(memory, 0), strides),
+        dtype,
+        access,
+        source,
+    )
+
+
+def _of_jax(source: Any, xp: Any) -> View:
+    is_on_card = xp is not np and {device.platform for device in source.devices()} == {"gpu"}
+    if not is_on_card or not math.prod(source.shape):
+        array = np.asarray(source)
+        return View(array, array.dtype, Access.FROZEN, source)
+    bits = source.view(storage(source.dtype)) if is_narrow_float(source.dtype) else source
+    return View(xp.asarray(bits.block_until_ready()), source.dtype, Access.FROZEN, source)
+
+
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if not name.startswith(("bfloat", "float8")) and hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, name):
+        raise TypeError(f"cannot check a Tensor of {name}; convert it to a type that NumPy or ml_dtypes has")
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype

@@ -1,0 +1,88 @@
+// The passes that the checks make over large arrays. Types are told at run time, so that it compiles once.
+using Word = unsigned long long;
+
+// `letter` is NumPy's, or 0 for a type of one or two bytes, whose values are in `table`.
+struct Operand { const void* data; const double* table; int letter, size; long long step; };
+
+// What a double cannot hold of a 64-bit integer goes into y, so that integers compare exactly.
+__device__ double2 load(const Operand& from, long long i) {
+  const char* at = static_cast<const char*>(from.data) + i * from.step;
+  switch (from.letter) {
+    case 0: return {from.table[from.size == 1 ? *(const unsigned char*)at : *(const unsigned short*)at], 0};
+    case 'i': return {double(*(const int*)at), 0};
+    case 'I': return {double(*(const unsigned*)at), 0};
+    case 'f': return {*(const float*)at, 0};
+    case 'd': return {*(const double*)at, 0};
+    case 'F': return {((const float*)at)[0], ((const float*)at)[1]};
+    case 'D': return {((const double*)at)[0], ((const double*)at)[1]};
+    case 'l': {
+      const long long value = *(const long long*)at;
+      const double most = __ll2double_rz(value);
+      return {most, double(value - (long long)most)};
+    }
+    default: {
+      const double most = __ull2double_rz(*(const Word*)at);
+      return {most, double(*(const Word*)at - Word(most))};
+    }
+  }
+}
+
+__device__ bool is_nan(double2 v) { return v.x != v.x || v.y != v.y; }
+__device__ bool is_finite(double2 v) { return isfinite(v.x) && isfinite(v.y); }
+__device__ double magnitude(double2 v) { return v.y == 0 ? fabs(v.x) : hypot(v.x, v.y); }
+
+// Negative if they do not agree.
+__device__ double error(double2 got, double2 expected, double rtol, double atol) {
+  if ((got.x == expected.x && got.y == expected.y) || (is_nan(got) && is_nan(expected))) return 0;
+  const double distance = magnitude({got.x - expected.x, got.y - expected.y});
+  return is_finite(got) && is_finite(expected) && distance <= atol + rtol * magnitude(expected) ? distance : -1;
+}
+
+#define EACH(i, count) \
+  for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
+
+// `report` starts as zeros, and gets: the count that differ, `count` less the first of those, the bits of the
+// largest error, and the strongest `Evidence` of comparison.py.
+extern "C" __global__ void compare(Operand output, Operand reference, long long count, double rtol, double atol,
+                                   Word* report) {
+  Word wrong = 0, from_first = 0, evidence = 0;
+  double worst = 0;
+  EACH(i, count) {
+    const double2 expected = load(reference, i);
+    const double distance = error(load(output, i), expected, rtol, atol);
+    if (distance < 0 && !wrong++) from_first = count - i;
+    worst = fmax(worst, distance);
+    if (evidence < 3 && is_finite(expected)) {
+      const double size = magnitude(expected);
+      evidence = max(evidence, size == 0 ? 1ull : size <= atol + rtol * size ? 2ull : 3ull);
+    }
+  }
+  if (wrong) atomicAdd(report, wrong), atomicMax(report + 1, from_first);
+  if (Word(__double_as_longlong(worst)) > __ldcg(report + 2)) atomicMax(report + 2, __double_as_longlong(worst));
+  if (evidence > __ldcg(report + 3)) atomicMax(report + 3, evidence);
+}
+
+// The output has had all its bits set. Clears the elements for which that is the right answer.
+extern "C" __global__ void finish_spoiling(Operand output, Operand reference, long long count, double rtol,
+                                           double atol) {
+  EACH(i, count) {
+    if (error(load(output, i), load(reference, i), rtol, atol) >= 0)
+      for (int byte = 0; byte < output.size; ++byte) ((char*)output.data)[i * output.size + byte] = 0;
+  }
+}
+
+__device__ Word mixed(Word value, Word place) {
+  value = (value + place * 0x9e3779b97f4a7c15ull) * 0xd6e8feb86659fd93ull;
+  return (value ^ value >> 32) * 0xd6e8feb86659fd93ull;
+}
+
+// `sums` starts as zeros, and has a word for each thread of a block.
+extern "C" __global__ void fingerprint(const unsigned char* bytes, long long count, Word* sums) {
+  const long long head = min(count, (long long)(-Word(bytes) % 8)), words = (count - head) / 8;
+  const Word* aligned = reinterpret_cast<const Word*>(bytes + head);
+  Word sum = 0;
+#pragma unroll 4
+  EACH(i, words) sum += mixed(aligned[i], i);
+  EACH(i, count - 8 * words) sum += mixed(bytes[i < head ? i : i + 8 * words], ~i);
+  atomicAdd(sums + threadIdx.x, sum);
+}

@@ -1,0 +1,156 @@
+"""A kernel's parameters as the compiler saw them, and fitting a launch's arguments to those."""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweep.api.dtypes import dtype_named
+
+PROBE_FILE = "sweep's probe"
+_PROBE = Path(__file__).with_suffix(".cu").read_text()
+_KERNEL = re.compile(r"__global__[^;{]*?\b(\w+)\s*\(([^()]*)\)\s*\{")
+_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+_INTEGERS, _FLOATS = "?bBhHiIqQ", "eEfd"
+
+Conversion = Callable[[Any], Any]
+
+
+class Parameter(NamedTuple):
+    label: str
+    letter: str  # as in signature.cu
+    size: int
+    pointee: str
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _dtype(self.letter)
+
+
+def kernel_names(text: str) -> list[str]:
+    """What look like the names of the kernels that `text` defines."""
+    return list(dict.fromkeys(name for name, _ in _KERNEL.findall(_COMMENT.sub(" ", text))))
+
+
+def with_probe(text: str, names: Sequence[str]) -> str:
+    """`text`, made to leave the parameters of these kernels in its binary."""
+    lines = [text, f'\n#line 1 "{PROBE_FILE}"', _PROBE]
+    for number, name in enumerate(names):
+        if name.isidentifier():
+            lines += [f"namespace sweep_absent {{ __device__ void {name}(sweep_missing); }}"]
+        lines += [f"SWEEP_SIGNATURE({number}, ::{name.lstrip('&: ')})"]
+    return "\n".join(lines)
+
+
+def read_parameters(binary: bytes, number: int, name: str, text: str) -> list[Parameter] | None:
+    """The parameters of the kernel that `with_probe` had at this place, or None if it found no such kernel."""
+    start = binary.find(b"SWEEPSIG" + struct.pack("<I", number))
+    if start < 0:
+        return None
+    [count] = struct.unpack_from("<I", binary, start + 12)
+    found = list(struct.iter_unpack("<BBH", binary[start + 16 : start + 16 + 4 * count]))
+    if any(letter == 0 for letter, _, _ in found):
+        return None
+    bare_name = name.partition("<")[0].rpartition(":")[2].strip()
+    lists = {listed for kernel, listed in _KERNEL.findall(_COMMENT.sub(" ", text)) if kernel == bare_name}
+    declared = [" ".join(part.split()) for part in lists.pop().split(",")] if len(lists) == 1 else []
+    labels = [f" ({part})" for part in declared] if len(declared) == count else [""] * count
+    return [
+        Parameter(f"argument {place} of {name}{label}", chr(letter), size, chr(pointee))
+        for place, (label, (letter, pointee, size)) in enumerate(zip(labels, found, strict=True), 1)
+    ]
+
+
+def conversion(parameter: Parameter, value: Any) -> Conversion | None:
+    """What values of this one's type must pass through, if anything. Raises TypeError if none can do.
+
+    A conversion returns the very value that it was given if CuPy would deliver that rightly.
+    """
+    is_integer = isinstance(value, int | np.integer | np.bool_)
+    if (
+        isinstance(value, np.ndarray)
+        and value.size == 1
+        and parameter.letter != "V"
+        and not value.dtype.names
+    ):
+        inner = conversion(parameter, value.flat[0])  # CuPy passes such an array by value
+        return inner and (lambda array: inner(array.flat[0]))
+    if isinstance(value, np.ndarray | np.void):
+        is_too_small = value.size == 1 and value.nbytes < parameter.size
+        if value.size != 1 or is_too_small:
+            raise _refusal(parameter, value, f"it takes {parameter.size} bytes, and no array on the host")
+    elif not isinstance(value, int | float | complex | np.generic):
+        return _from_address(parameter, value)
+    elif parameter.letter in _FLOATS and not isinstance(value, complex | np.complexfloating):
+        are_its_bits = parameter.size == 2 and isinstance(value, np.uint16 | np.int16)
+        return None if are_its_bits or np.asarray(value).dtype == parameter.dtype else parameter.dtype.type
+    elif parameter.letter in _INTEGERS + "P" and is_integer:
+        return _from_integer(parameter, value)
+    elif parameter.letter != "V":
+        wanted = {"P": "an array on the device"}.get(parameter.letter, f"a value of {parameter.dtype}")
+        raise _refusal(parameter, value, f"give {wanted}")
+    elif (size := np.asarray(value).nbytes) < parameter.size or (size > parameter.size and not is_integer):
+        raise _refusal(parameter, value, f"that has {size} bytes, so give a NumPy value of {parameter.size}")
+    return None
+
+
+def doubt(parameter: Parameter, value: Any) -> str | None:
+    """Why an array may not be what a pointer expects. It is no error, as kernels do reinterpret memory."""
+    given = getattr(value, "dtype", None)
+    if (
+        parameter.letter != "P"
+        or parameter.pointee == "V"
+        or np.isscalar(value)
+        or not isinstance(given, np.dtype)
+    ):
+        return None
+    size, is_float = (
+        2 if parameter.pointee == "E" else np.dtype(parameter.pointee).itemsize,
+        given.kind not in "biu",
+    )
+    if given.itemsize != size or is_float != (parameter.pointee in _FLOATS):
+        return f"{parameter.label} points to {_dtype(parameter.pointee)}, but the array holds {given}"
+    return None
+
+
+def _from_address(parameter: Parameter, value: Any) -> Conversion | None:
+    if parameter.letter in _FLOATS or parameter.size < 8:
+        raise _refusal(parameter, value, "it is no pointer, so give a number")
+    if hasattr(value, "data_ptr"):  # PyTorch's
+        return lambda tensor: np.uint64(tensor.data_ptr())
+    return None
+
+
+def _from_integer(parameter: Parameter, value: Any) -> Conversion | None:
+    size = 8 if type(value) is int else np.asarray(value).itemsize
+    if size == parameter.size and isinstance(value, np.generic):
+        return None
+    bits, is_signed = 8 * parameter.size, parameter.letter in "bhiq"
+    # C's way of writing an unsigned mask is -1.
+    least, most = (0, 1) if parameter.letter == "?" else (-(2 ** (bits - 1)), 2 ** (bits - is_signed) - 1)
+    unsigned = np.dtype(f"u{parameter.size}").type
+
+    def convert(given: Any) -> Any:
+        number = int(given)
+        if not least <= number <= most:
+            raise OverflowError(f"{parameter.label} cannot hold {number:,}; widen the parameter")
+        # The low bytes of a wider integer are the same number.
+        return given if size >= parameter.size and number < 2**63 else unsigned(number % 2**bits)
+
+    return convert
+
+
+def _dtype(letter: str) -> np.dtype[Any]:
+    return dtype_named("bfloat16") if letter == "E" else np.dtype(letter)
+
+
+def _refusal(parameter: Parameter, value: Any, remedy: str) -> TypeError:
+    kind = type(value)
+    return TypeError(
+        f"{parameter.label} cannot take a {kind.__module__}.{kind.__name__}; {remedy}".replace(
+            "builtins.", "Python "
+        )
+    )

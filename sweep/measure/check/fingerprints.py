@@ -1,0 +1,94 @@
+"""Noticing that data has changed, without keeping a copy of it."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweep.device.arrays import View, is_array, view_of
+from sweep.measure.check.nests import contents
+
+SUMS = 509  # a prime, so that the rows of a matrix do not line up with them
+FETCHED_BYTES = 1 << 16  # up to here, a copy to the host costs no more than a kernel
+SAMPLED_BYTES = 1 << 20
+FEW_SUMS = 5
+
+
+class _ArrayPrint(NamedTuple):
+    sums: Any  # to which neighbouring words add in turn, so that they tell a few changes from many
+    words: int
+
+
+class Fingerprint:
+    """Of the arrays, numbers and text in a value.
+
+    Unless it `is_thorough`, it reads only a megabyte, evenly spread, of a larger array on the host.
+    """
+
+    def __init__(self, value: Any, xp: Any, is_thorough: bool = True) -> None:
+        self._parts: dict[tuple[Any, ...], Any] = {}
+        for path, part in contents(value, xp).items():
+            if part is None or (np.isscalar(part) and not isinstance(part, memoryview)):
+                self._parts[path] = part if part == part else "NaN"
+            elif _is_constant(part):
+                self._parts[path] = id(part)
+            else:
+                self._parts[path] = _of_array(view_of(part, xp), is_thorough)
+
+    def first_change(self, earlier: "Fingerprint") -> tuple[Any, ...] | None:
+        """The path of a part that differs."""
+        for path in self._parts | earlier._parts:
+            now, then = self._parts.get(path, ...), earlier._parts.get(path, ...)
+            if type(now) is not type(then) or (
+                _changed_sums(now, then) if isinstance(now, _ArrayPrint) else now != then
+            ):
+                return path
+        return None
+
+    def is_rewritten(self, earlier: "Fingerprint") -> bool:
+        """Whether some array has changed in more than a few of its elements."""
+        return any(
+            _changed_sums(now, then) > min(FEW_SUMS, now.words // 2)
+            for path, now in self._parts.items()
+            if isinstance(now, _ArrayPrint) and isinstance(then := earlier._parts.get(path), _ArrayPrint)
+        )
+
+
+def views_in(value: Any, xp: Any) -> list[View]:
+    return [
+        view_of(part, xp)
+        for part in contents(value, xp).values()
+        if is_array(part, xp) and not _is_constant(part)
+    ]
+
+
+def _is_constant(part: Any) -> bool:
+    if isinstance(part, memoryview):
+        return isinstance(part.obj, bytes)
+    return type(part).__module__.startswith("jax") or getattr(part, "is_meta", False)
+
+
+def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
+    return (
+        int(np.count_nonzero(now.sums != then.sums))
+        if now.words == then.words and len(now.sums) == len(then.sums)
+        else SUMS
+    )
+
+
+def _of_array(view: View, is_thorough: bool) -> _ArrayPrint:
+    count = view.data.nbytes // 8
+    if view.is_on_device and view.data.nbytes > FETCHED_BYTES:
+        from sweep.device import scans
+
+        return _ArrayPrint(scans.fingerprint(view.data), count)
+    array = view.on_host()
+    data = np.empty(0, np.uint8) if array.dtype.hasobject else array.ravel("K").view(np.uint8)
+    whole = data.size - data.size % (8 * SUMS)
+    rows, rest = data[:whole].view(np.uint64).reshape(-1, SUMS), data[whole:]
+    sample = np.ascontiguousarray(rows[:: max(1, whole // SAMPLED_BYTES)])
+    sums = np.zeros(SUMS + 1, np.uint64)
+    sums.view(np.uint8)[: rest.size] = rest
+    sums[:SUMS] += (rows if is_thorough else sample).sum(axis=0)
+    sums[SUMS] = zlib.crc32(sample.reshape(-1).data)  # sums alone would miss some reorderings
+    return _ArrayPrint(sums, count)

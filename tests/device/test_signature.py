@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+from nvrtc import compile_cubin
+from sweep.device import signature
+from sweep.device.launch_limits import exceeded_limit
+
+SOURCE = """
+enum Mode { FAST }; struct Triple { float a, b, c; };
+extern "C" __global__ void __launch_bounds__(64) every(const T* __restrict__ x,  // in, not out
+    float scale, double wide, int n, unsigned mask, size_t size, Mode mode, Triple triple) {}
+template <class U> __global__ void generic(U value) {}
+#if 0
+extern "C" __global__ void dropped(int n) {}
+#endif
+"""
+X, SCALE, WIDE, N, MASK, SIZE, MODE, TRIPLE = range(8)
+
+
+@pytest.fixture(scope="module")
+def found():
+    names = [*signature.kernel_names(SOURCE), "generic<short>"]
+    cubin = compile_cubin(signature.with_probe(SOURCE, names), {"T": "float"})
+    return {name: signature.read_parameters(cubin, number, name, SOURCE) for number, name in enumerate(names)}
+
+
+def fitted(found, place, value):
+    convert = signature.conversion(found["every"][place], value)
+    return convert(value) if convert else value
+
+
+def test_the_compiler_tells_sizes_and_types(found):
+    described = {name: each and [(p.letter, p.size) for p in each] for name, each in found.items()}
+    assert described == {
+        "every": [("P", 8), ("f", 4), ("d", 8), ("i", 4), ("I", 4), ("Q", 8), ("V", 4), ("V", 12)],
+        "generic": None,
+        "dropped": None,
+        "generic<short>": [("h", 2)],
+    }
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        *[(X, value) for value in (None, np.uint64(2**40), 2**40)],
+        (SCALE, np.float32(2)),
+        (SCALE, np.array([2], np.float32)),
+        (WIDE, 2.0),
+        *[(N, value) for value in (-5, np.int64(7), np.uint32(7))],
+        (MASK, -1),
+        (MASK, 2**32 - 1),
+        (MODE, 0),
+        (TRIPLE, np.zeros(1, "f4,f4,f4")),
+    ],
+)
+def test_what_cupy_delivers_rightly_is_left_alone(found, place, value):
+    assert fitted(found, place, value) is value
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "arrives"),
+    [
+        (SCALE, 2.5, np.float32(2.5)),
+        (SCALE, 2, np.float32(2)),
+        (SCALE, np.array(2.5), np.float32(2.5)),
+        (WIDE, np.float32(2), np.float64(2)),
+        (N, True, np.int32(1)),
+        (N, np.int8(-1), np.int32(-1)),
+        (SIZE, np.int32(7), np.uint64(7)),
+        (SIZE, 2**64 - 1, np.uint64(2**64 - 1)),
+    ],
+)
+def test_numbers_are_converted(found, place, value, arrives):
+    assert fitted(found, place, value).tobytes() == arrives.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "said"),
+    [
+        (N, 2.5, r"argument 4 of every \(int n\) cannot take a Python float"),
+        (N, 2**31, "cannot hold 2,147,483,648"),
+        (N, None, "no pointer"),
+        (X, 1.0, "give an array on the device"),
+        (X, np.ones(4), "no array on the host"),
+        (X, np.ones(1, np.float32), "give an array on the device"),
+        (TRIPLE, np.float64(1), "give a NumPy value of 12"),
+    ],
+)
+def test_the_rest_is_refused_by_name(found, place, value, said):
+    with pytest.raises((TypeError, OverflowError), match=said):
+        fitted(found, place, value)
+
+
+def test_an_array_of_another_type_is_doubted(found):
+    assert signature.doubt(found["every"][X], np.ones(2)).endswith("to float32, but the array holds float64")
+    assert signature.doubt(found["every"][X], np.ones(2, np.float32)) is None
+
+
+CARD = {"MaxThreadsPerBlock": 1024, "MaxRegistersPerBlock": 65536, "MaxSharedMemoryPerBlockOptin": 100_000}
+CARD |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in "XYZ"}
+
+
+@pytest.mark.parametrize(
+    ("grid", "block", "shared", "registers", "said"),
+    [
+        ((1,), (64, 32), 0, 32, "2,048 threads in a block, and the limit is 1,024"),
+        ((1, 70_000), (1,), 0, 32, "70,000 blocks along y, and the limit is from 1 to 65,535"),
+        ((1,), (1024,), 0, 128, "131,072 registers in a block"),
+        ((1,), (1024,), 0, 32, "__launch_bounds__ is 512"),
+        ((1,), (1,), 100_000, 32, "100,016 bytes of shared memory in a block, and the limit is 100,000"),
+        ((1,), (1,), 60_000, 32, "60,000 bytes of dynamic shared memory, and the limit is 49,136"),
+    ],
+)
+def test_a_refused_launch_names_the_limit_and_the_amount(grid, block, shared, registers, said):
+    kernel = {"MAX_THREADS_PER_BLOCK": 512, "SHARED_SIZE_BYTES": 16, "MAX_DYNAMIC_SHARED_SIZE_BYTES": 49_136}
+    assert said in exceeded_limit(grid, block, shared, CARD, {**kernel, "NUM_REGS": registers})

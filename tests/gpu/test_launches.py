@@ -1,0 +1,145 @@
+"""`device.kernel`, `device.library` and the guards around arrays, on the card."""
+
+import ctypes
+import shutil
+
+import numpy as np
+import pytest
+
+import sweep
+from card import stop_rule
+from sweep.measure.check.outputs import WrongOutputError
+from sweep.worker.failure import describe_failure
+
+pytestmark = pytest.mark.gpu
+FEW = stop_rule("count", samples=3, warmups=0, batch=1)
+SOURCE = """
+__device__ float kept;
+extern "C" __global__ void keep(float x) { kept = x; }
+extern "C" __global__ void recall(float* y) { *y = kept; }
+extern "C" __global__ void scale(float* y, const float* x, float a, int first) {
+  y[first + (int)threadIdx.x] = a * x[first + (int)threadIdx.x];
+}
+extern "C" __global__ void __launch_bounds__(64) bounded() {}
+extern "C" __global__ void hungry(float* y) {
+  float held[128];
+#pragma unroll
+  for (int i = 0; i < 128; ++i) held[i] = ((volatile float*)y)[i];
+#pragma unroll
+  for (int i = 0; i < 128; ++i) ((volatile float*)y)[i] = held[127 - i];
+}
+template <class U> __global__ void put(U* y, U value) { *y = value; }
+"""
+
+
+def scaling(value=1.0, dtype=np.float32, options=(), first=0, threads=32, n=32, factor=2.0, allocates=False):
+    def task(device):
+        kernel, host = device.kernel(SOURCE, "scale", options=options), np.full(n, value, dtype)
+        x, kept = device.xp.asarray(host), device.xp.empty(n, dtype)
+
+        def run():
+            y = device.xp.empty(n, dtype) if allocates else kept
+            kernel((1,), (threads,), (y, x, factor, first))
+            return y
+
+        return sweep.Case(run, output=None if allocates else kept, expected=factor * host)
+
+    return task
+
+
+@pytest.mark.parametrize("timer", ["wall", "hot"])
+@pytest.mark.parametrize("allocates", [False, True])
+def test_a_python_float_is_converted(card, timer, allocates):
+    row = card.measure_task(scaling(allocates=allocates), timer, FEW)
+    assert (row["verified"], row["timer"]) == (True, timer)
+
+
+def test_a_wrong_answer_names_its_likely_cause(card):
+    with pytest.raises(WrongOutputError, match="--ftz=false"):
+        card.measure_task(scaling(1e-40))
+    assert card.measure_task(scaling(1e-40, options=["--ftz=false"]), rule=FEW)["verified"]
+    with pytest.raises(WrongOutputError, match="points to float32, but the array holds float64"):
+        card.measure_task(scaling(dtype=np.float64))
+
+
+@pytest.mark.parametrize(
+    ("launch", "said"),
+    [
+        ({"n": 30, "factor": 1.0}, "8 bytes past the end of the output, which has 120 bytes"),
+        ({"first": -3, "threads": 35}, "12 bytes before the start of the output"),
+        ({"n": 31, "allocates": True}, "4 bytes past the end of an array"),
+    ],
+)
+def test_a_write_outside_an_array_is_wrong(card, launch, said):
+    with pytest.raises(WrongOutputError, match=said):
+        card.measure_task(scaling(**launch))
+
+
+def test_guards_keep_alignment_and_hide_what_was_left_in_the_memory(card):
+    def task(device):
+        small, large = device.xp.empty(3), device.xp.empty(2**27 + 1, np.uint8)
+        assert (small.data.ptr % 512, large.data.ptr % 2**21) == (0, 0)
+        assert np.isnan(small.get()).all()
+        return sweep.Case(lambda: None)
+
+    card.backend.release_memory()
+    card.measure_task(task, "wall", FEW)
+    assert card.device.xp.cuda.get_allocator() == card.device.xp.get_default_memory_pool().malloc
+
+
+def test_it_is_a_raw_kernel_and_timed_without_the_check(card):
+    xp, launchers = card.device.xp, []
+    keep, recall = (card.device.kernel(SOURCE, name) for name in ("keep", "recall"))
+    assert isinstance(keep, xp.RawKernel)
+    assert (keep.name, keep.attributes["max_threads_per_block"]) == ("keep", 1024)
+    y = xp.empty(1, np.float32)
+
+    def run():
+        keep(grid=(1,), block=(1,), args=[3], shared_mem=0)
+        recall((1,), (1,), (y,))
+        launchers.append(type(recall.kernel))
+
+    assert card.measure(sweep.Case(run, output=y, expected=3), "wall", FEW)["verified"]
+    assert launchers[-1] is xp.cuda.function.Function is not launchers[0]
+
+
+@pytest.mark.parametrize("options", [[], ["-rdc=true"]])
+def test_a_template_instance(card, options):
+    y = card.device.xp.zeros(1, np.int16)
+    card.device.kernel(SOURCE, "put<short>", options=options)((1,), (1,), (y, -7))
+    assert y.get() == -7
+
+
+@pytest.mark.parametrize(
+    ("name", "threads", "shared", "count", "said"),
+    [
+        ("recall", 1, 0, 2, "recall takes 1 arguments, and was given 2"),
+        ("recall", 2048, 0, 1, "2,048 threads in a block, and the limit is 1,024"),
+        ("recall", 1, 2**20, 1, "1,048,576 bytes of shared memory"),
+        ("recall", 1, 50_000, 1, "50,000 bytes of dynamic shared memory, and the limit is 49,152"),
+        ("bounded", 128, 0, 0, "__launch_bounds__ is 64"),
+        ("hungry", 1024, 0, 1, "registers in a block"),
+        ("absent", 1, 0, 0, "no kernel named absent"),
+    ],
+)
+def test_a_refusal_has_its_cause_on_the_first_line(card, name, threads, shared, count, said):
+    arguments = (card.device.xp.zeros(128, np.float32),) * count
+    with pytest.raises((TypeError, RuntimeError)) as failure:
+        card.device.kernel(SOURCE, name)((1,), (threads,), arguments, shared_mem=shared)
+    assert said in describe_failure(failure.value).splitlines()[0]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_library_with_cub_is_timed_on_the_stream(card):
+    source = """#include <cub/device/device_reduce.cuh>
+    extern "C" int total(void* room, size_t bytes, const T* x, T* sum, cudaStream_t stream) {
+      return cub::DeviceReduce::Sum(room, bytes, x, sum, N, stream);
+    }"""
+    library = card.device.library(source, defines={"T": np.dtype("float32"), "N": 10**6})
+    arrays = [card.device.xp.ones(size, np.float32) for size in (2**18, 10**6, 1)]
+    room, x, total = (ctypes.c_void_p(array.data.ptr) for array in arrays)
+    arguments = (room, ctypes.c_size_t(2**20), x, total, card.device.stream)
+    row = card.measure(
+        sweep.Case(lambda: library.total(*arguments), output=arrays[2], expected=10**6), "hot", FEW
+    )
+    assert (row["verified"], row["timer"]) == (True, "hot")
