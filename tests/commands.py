@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -36,6 +37,16 @@ def finish(process, status=0):
 
 def run_sweep(*arguments, cwd, status=0, env=None, **options):
     return finish(start_sweep(*arguments, cwd=cwd, env=env, **options), status)
+
+
+def run_inline(task, *arguments, device="cpu"):
+    """The rows of a sweep in this process, into a new folder beside the task's file."""
+    import sweep
+
+    out = tempfile.mkdtemp(dir=Path(task).parent)
+    return sweep.run(
+        [f"task={task}", *arguments, f"device={device}", "cluster.address=inline", f"out={out}"]
+    ).to_pylist()
 
 
 def write_task(path, body):

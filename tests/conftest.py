@@ -27,4 +27,6 @@ def card():
 def cpu():
     from card import Card
 
-    return Card("cpu")
+    made = Card("cpu")
+    yield made
+    made.backend.close()

@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ sys.path[:0] = map(str, [ROOT, *(path.parent for path in (ROOT / "tasks").rglob(
 
 import sweep  # noqa: E402
 from sweep.device.cache import InputCache  # noqa: E402
+from sweep.measure.check.inspection import Inspection  # noqa: E402
 from sweep.measure.measurement import Measurement  # noqa: E402
 from sweep.measure.stop import Rule, make_rule  # noqa: E402
 from sweep.model.columns import Row  # noqa: E402
@@ -35,13 +36,28 @@ class Card:
     def __init__(self, kind: str = "cuda") -> None:
         self.backend = make_backend(kind)
         self.backend.open()
-        self.device = sweep.Device(self.backend, InputCache(8 * 2**30), "script", 42)
+        self._cache = InputCache(8 * 2**30)
+        self.device = sweep.Device(self.backend, self._cache, "script", 42)
         self._was_busy = False
 
     def measure(
         self, case: sweep.Case, timer: str = "hot", rule: Rule | None = None, verify: str = "ends"
     ) -> Row:
-        row = Measurement(case, self.backend, verify).take(timer, rule or stop_rule(), self._was_busy)
+        return self.measure_task(lambda device: case, timer, rule, verify)
+
+    def measure_task(
+        self,
+        task: Callable[[sweep.Device], sweep.Case],
+        timer: str = "hot",
+        rule: Rule | None = None,
+        verify: str = "ends",
+    ) -> Row:
+        inspection = Inspection(self.backend, self._cache, verify)
+        with inspection.setting_up():
+            case = task(self.device)
+        measurement = Measurement(self.backend, timer, rule or stop_rule(), verify)
+        measurement.begin(case, inspection)
+        row = measurement.take_alone(self._was_busy)
         self._was_busy = self.backend.kind == "cuda"
         return row
 

@@ -15,6 +15,7 @@ ON_THE_CARD = {
     "large": peers_reduction.large,
     "ops": peers_reduction.other_ops,
     "sizes": peers_reduction.sizes,
+    "teams": peers_reduction.any_teams,
     "transform": peers_suites.transforms,
     "writer": peers_suites.writers,
     "roundtrip": peers_suites.roundtrips,

@@ -1,17 +1,21 @@
 """What the harness needs from the hardware. This base is the CPU; `cuda.py` has the GPU."""
 
 import platform
-from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.api.case import Skip
+from sweep.device.frameworks.loaded import Frameworks
+from sweep.device.nvml import CardMonitor
+from sweep.device.process_settings import ProcessSettings
 from sweep.model.columns import Row
 
 if TYPE_CHECKING:
+    from sweep.device.occupancy import SmLimits
     from sweep.device.stopwatch import Stopwatch
+    from sweep.device.tracer import Tracer
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,11 @@ class Properties:
 class Backend:
     kind = "cpu"
     xp: Any = np
+    stream: Any = None
     stopwatch: "Stopwatch | None" = None
+    tracer: "Tracer | None" = None
+    sm_limits: "SmLimits | None" = None
+    monitor: CardMonitor | None = None
 
     def __init__(self) -> None:
         import psutil
@@ -45,6 +53,13 @@ class Backend:
 
     def open(self) -> None:
         """Take up the hardware. Until then the backend only describes it."""
+        self.settings = ProcessSettings()
+        self.frameworks = Frameworks(self.settings, self.stream)
+
+    def close(self) -> None:
+        """Leave the process as `open` found it."""
+        self.frameworks.close()
+        self.settings.apply({})
 
     def synchronize(self) -> None:
         """Wait for all work, on every stream."""
@@ -52,18 +67,20 @@ class Backend:
     def free_bytes(self) -> int:
         return self._host_memory().available
 
+    def foreign_bytes(self) -> int:
+        """The device memory in use that no live array of CuPy's or a framework's accounts for."""
+        return 0
+
     def release_memory(self) -> None:
         """Give back what no array holds."""
+        self.frameworks.release_memory()
 
-    def compile(self, source: str, name: str, options: Sequence[str]) -> Any:
-        raise Skip("it needs a CUDA kernel, and device=cpu has none")
+    def rest(self, fully: bool) -> None:
+        """Wait until the power limit lets go of the clock, or nearly so."""
 
-    def is_shared(self) -> bool:
-        return False
+    def wait_after_frees(self) -> None:
+        """Wait until memory that was freed no longer slows the device, nor holds a place in its cache."""
 
-    def is_throttled(self, by_probe: bool) -> bool:
-        return False
-
-    def readings(self) -> Row:
-        """Clocks, temperature and power, as far as they can be read."""
-        return {}
+    def marked(self, name: str) -> AbstractContextManager[object]:
+        """A range of work that a profiler can pick by its name."""
+        return nullcontext()

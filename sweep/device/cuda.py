@@ -1,29 +1,58 @@
-"""The one GPU that Ray made visible to this process, through CuPy."""
+"""The first GPU that is visible to this process, through CuPy."""
 
-from collections.abc import Sequence
+import ctypes
+import functools
+import os
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
 
-from sweep.device import libcuda
+from sweep.device import driver
 from sweep.device.backend import Backend, Properties
+from sweep.device.cuda_settings import cuda_settings
+from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
 from sweep.device.nvml import CardMonitor, driver_version
+from sweep.device.occupancy import SmLimits
+from sweep.device.scrubbing import ScrubProbe
 from sweep.device.stopwatch import Stopwatch
+from sweep.device.tracer import Tracer
 from sweep.model.columns import Row
 
-# Boost clocks wander above this share of the card's rated clock without anything being wrong.
-THROTTLED_BELOW = 0.75
+# After a power-limited kernel the clock is nearly back in 0.1 s, and wholly in 0.4.
+MOST_REST_S, MOST_BRIEF_REST_S = 0.5, 0.1
+NEARLY_FULL_CLOCK = 0.97
+
+
+@functools.cache
+def _our_stream() -> Any:
+    """One for the life of the process, since frameworks keep memory and workspaces by stream."""
+
+    class Stream(cupy.cuda.Stream):  # type: ignore[misc]
+        @property
+        def _as_parameter_(self) -> ctypes.c_void_p:
+            return ctypes.c_void_p(self.ptr)
+
+    # A blocking stream: work sent to the default stream during a capture is then an error, not a loss.
+    return Stream(non_blocking=False)
 
 
 class CudaBackend(Backend):
     kind = "cuda"
     xp = cupy
+    monitor: CardMonitor
 
     def __init__(self) -> None:
-        card = runtime.getDeviceProperties(0)
+        self._card = card = runtime.getDeviceProperties(0)
         memory_clock_hz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, 0) * 1e3
+        # A card that shares the host's memory reports a clock and a bus that do not give its bandwidth.
+        peak = 0.0 if card.get("integrated") else 2 * memory_clock_hz * card["memoryBusWidth"] / 8
         self.properties = Properties(
             name=card["name"].decode(),
             memory_bytes=card["totalGlobalMem"],
@@ -31,11 +60,12 @@ class CudaBackend(Backend):
             max_threads_per_sm=card["maxThreadsPerMultiProcessor"],
             l2_bytes=card["l2CacheSize"],
             clock_hz=runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, 0) * 1e3,
-            peak_bytes_per_second=2 * memory_clock_hz * card["memoryBusWidth"] / 8,
+            peak_bytes_per_second=peak,
             compute_capability=(card["major"], card["minor"]),
         )
-        self.uuid = libcuda.device_uuid(card["uuid"])
-        self._monitor = CardMonitor(self.uuid)
+        self.uuid = card_uuid(card["uuid"])
+        self.monitor = CardMonitor(self.uuid)
+        self._stays_limited = False
 
     def identity(self) -> Row:
         major, minor = divmod(runtime.runtimeGetVersion() // 10, 100)
@@ -51,13 +81,43 @@ class CudaBackend(Backend):
         }
 
     def open(self) -> None:
-        # A blocking stream: work sent to the default stream during a capture is then an error, not a loss.
-        self._stream = cupy.cuda.Stream(non_blocking=False)
-        self._stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
+        self._added_variables = ENVIRONMENT_DEFAULTS.keys() - os.environ.keys()
+        os.environ.update({name: ENVIRONMENT_DEFAULTS[name] for name in self._added_variables})
+        self.stream = _our_stream()
+        self.stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
+        sizes = (self.properties.l2_bytes, self.properties.memory_bytes)
+        self._scrub_probe = ScrubProbe(self.stream, *sizes) if all(sizes) else None
+        super().open()
+        self.settings.add(cuda_settings(self.stream))
+
+    def close(self) -> None:
+        super().close()
+        self.stream.__exit__(None, None, None)
+        for name in self._added_variables:
+            os.environ.pop(name, None)
 
     @cached_property
     def stopwatch(self) -> Stopwatch:  # type: ignore[override]
-        return Stopwatch(self._stream, self.properties)
+        card = self.properties
+        return Stopwatch(self.stream, card.sm_count * card.max_threads_per_sm, card.l2_bytes, self.frameworks)
+
+    @cached_property
+    def tracer(self) -> Tracer | None:  # type: ignore[override]
+        with suppress(ImportError):
+            return Tracer()
+        return None
+
+    @cached_property
+    def sm_limits(self) -> SmLimits:  # type: ignore[override]
+        card = self._card
+        return SmLimits(
+            threads=card["maxThreadsPerMultiProcessor"],
+            blocks=card["maxBlocksPerMultiProcessor"],
+            registers=card["regsPerMultiprocessor"],
+            shared_bytes=card["sharedMemPerMultiprocessor"],
+            reserved_shared_bytes=card["reservedSharedMemPerBlock"],
+            shared_unit=128 if card["major"] >= 8 else 256,
+        )
 
     def synchronize(self) -> None:
         runtime.deviceSynchronize()
@@ -65,29 +125,54 @@ class CudaBackend(Backend):
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
+    def foreign_bytes(self) -> int:
+        free, total = runtime.memGetInfo()
+        return int(total - free - cupy.get_default_memory_pool().total_bytes() - self.frameworks.live_bytes())
+
     def release_memory(self) -> None:
-        self._stream.use()  # the last task may have left a stream of its own current
+        if tracer := vars(self).get("tracer"):
+            tracer.detach()
+        super().release_memory()
+        if "cupy.fft" in sys.modules:
+            cupy.fft.config.get_plan_cache().clear()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
-    def compile(self, source: str, name: str, options: Sequence[str]) -> Any:
-        if "<" in name or "::" in name:
-            return cupy.RawModule(code=source, options=tuple(options), name_expressions=[name]).get_function(
-                name
-            )
-        kernel = cupy.RawKernel(source, name, tuple(options))
-        kernel.compile()
-        return kernel
+    def rest(self, fully: bool) -> None:
+        if not fully:
+            full_hz = NEARLY_FULL_CLOCK * self.properties.clock_hz
+            _wait_while(lambda: self.stopwatch.clock_hz() < full_hz, MOST_BRIEF_REST_S)
+        else:  # a card that is held back even at rest is not waited for again
+            limit_s = 0.0 if self._stays_limited else MOST_REST_S
+            self._stays_limited = _wait_while(self.monitor.is_power_limited, limit_s)
 
-    def is_shared(self) -> bool:
-        # Counted, not matched by process id: inside a container NVML reports the host's ids.
-        return self._monitor.process_count() > 1
+    def wait_after_frees(self) -> None:
+        if stopwatch := vars(self).get("stopwatch"):
+            stopwatch.demote_persisting_lines()
+        if self._scrub_probe:
+            self._scrub_probe.wait()
 
-    def is_throttled(self, by_probe: bool) -> bool:
-        """The probe is a kernel, cheap enough for every sample. Without it, an idle card's clock is no fault."""
-        clock_hz = self.stopwatch.clock_hz() if by_probe else self._monitor.sm_clock_hz()
-        is_slow = clock_hz is not None and clock_hz < THROTTLED_BELOW * self.properties.clock_hz
-        return is_slow and self._monitor.is_held_back(counting_idleness=by_probe)
+    @contextmanager
+    def marked(self, name: str) -> Iterator[None]:
+        nvtx = getattr(cupy.cuda, "nvtx", None)  # not every build of CuPy has it
+        if nvtx:
+            nvtx.RangePush(name)
+        try:
+            yield
+        finally:
+            if nvtx:
+                nvtx.RangePop()
 
-    def readings(self) -> Row:
-        return self._monitor.readings()
+
+def card_uuid(from_cupy: bytes) -> str:
+    """Spell device 0's UUID as NVML does. CuPy reads its 16 bytes as a C string, so a zero cuts them short."""
+    raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", 0).bytes
+    return f"GPU-{uuid.UUID(bytes=raw[:16])}"
+
+
+def _wait_while(holds: Callable[[], bool], limit_s: float) -> bool:
+    """Returns whether it still holds."""
+    deadline = time.perf_counter() + limit_s
+    while (still := holds()) and time.perf_counter() < deadline:
+        time.sleep(0.005)
+    return still

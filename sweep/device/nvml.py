@@ -1,17 +1,15 @@
-"""A card's health, from NVML. Where NVML or one of its queries is missing, the answer is left out."""
+"""A card's health, from NVML. Where NVML or one of its queries is missing, the answer is None."""
 
 import functools
 import os
 from pathlib import Path
 from typing import Any
 
-from sweep.device import libcuda
 from sweep.model.columns import Row
 
-_IDLE = 0x01
-# Power cap, hardware slowdown, software and hardware thermal slowdown, power brake.
-_HELD_BACK = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
-_SM_CLOCK, _MEMORY_CLOCK, _DIE_SENSOR = 1, 2, 0
+POWER_LIMIT, IDLE = "SwPowerCap", "GpuIdle"
+_CHOSEN_BY_THE_USER = ("ApplicationsClocksSetting", "UserDefinedClocks", "DisplayClockSetting")
+_PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
 
 
 @functools.cache
@@ -34,6 +32,20 @@ def _ask(query: str, *arguments: object) -> Any:
         return None
 
 
+def _constant(name: str) -> int | None:
+    return getattr(_library(), name, None)
+
+
+@functools.cache
+def _clock_reasons() -> dict[int, str]:
+    """NVML's name for each bit that it knows."""
+    prefix = "nvmlClocksThrottleReason"
+    named = (
+        (bit, name.removeprefix(prefix)) for name, bit in vars(_library()).items() if name.startswith(prefix)
+    )
+    return {bit: name for bit, name in named if bit.bit_count() == 1}
+
+
 def driver_version() -> str | None:
     version: str | None = _ask("nvmlSystemGetDriverVersion")
     return version
@@ -45,15 +57,29 @@ def driver_cuda_major() -> int | None:
     return version // 1000 if version else None
 
 
+def _cards() -> list[Any]:
+    return [_ask("nvmlDeviceGetHandleByIndex", index) for index in range(_ask("nvmlDeviceGetCount") or 0)]
+
+
 def gpu_names() -> list[str]:
-    indices = range(_ask("nvmlDeviceGetCount") or 0)
-    return [_ask("nvmlDeviceGetName", _ask("nvmlDeviceGetHandleByIndex", i)) or "unknown" for i in indices]
+    return [_ask("nvmlDeviceGetName", card) or "unknown" for card in _cards()]
+
+
+def _cuda_device_count() -> int:
+    """For a machine whose driver has no NVML."""
+    try:
+        from cuda.bindings import driver
+
+        driver.cuInit(0)
+        return driver.cuDeviceGetCount()[1] or 0
+    except (ImportError, RuntimeError):
+        return 0
 
 
 def visible_gpu_count() -> int:
-    """Device files count too, so that a card with a broken driver is reported rather than passed over."""
+    """Count the cards that this process may use. Device files count too, so that a broken driver is reported."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = len(gpu_names()) or libcuda.device_count() or len(list(Path("/dev").glob("nvidia[0-9]*")))
+    count = len(_cards()) or _cuda_device_count() or len(list(Path("/dev").glob("nvidia[0-9]*")))
     if listed is None or not count:
         return count
     named = [name for name in listed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
@@ -63,24 +89,51 @@ def visible_gpu_count() -> int:
 class CardMonitor:
     def __init__(self, uuid: str) -> None:
         self._card = _ask("nvmlDeviceGetHandleByUUID", uuid)
+        self._is_partitioned = bool((_ask("nvmlDeviceGetMigMode", self._card) or [0])[0])
+        self.own_processes = 1
 
-    def process_count(self) -> int:
-        return len(_ask("nvmlDeviceGetComputeRunningProcesses", self._card) or ())
+    def other_processes(self) -> int | None:
+        """Count the others on the card: by number, since in a container NVML reports the host's process ids."""
+        compute, graphics, under_mps = (
+            {process.pid for process in _ask(f"nvmlDeviceGet{kind}RunningProcesses", self._card) or ()}
+            for kind in _PROCESS_LISTS
+        )
+        if self._is_partitioned or not (compute or under_mps):  # not even this process shows
+            return None
+        # Under MPS the server stands in the first list, and it is no neighbour.
+        return max(len((under_mps or compute) | graphics) - self.own_processes, 0)
+
+    def _clock_mhz(self, which: str) -> int | None:
+        megahertz: int | None = _ask("nvmlDeviceGetClockInfo", self._card, _constant(f"NVML_CLOCK_{which}"))
+        return megahertz
 
     def sm_clock_hz(self) -> float | None:
-        megahertz = _ask("nvmlDeviceGetClockInfo", self._card, _SM_CLOCK)
-        return None if megahertz is None else megahertz * 1e6
+        return None if (megahertz := self._clock_mhz("SM")) is None else megahertz * 1e6
 
-    def is_held_back(self, counting_idleness: bool) -> bool:
-        """False for a clock that the user fixed low; True when NVML cannot say."""
-        reasons = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._card)
-        return reasons is None or bool(reasons & (_HELD_BACK | _IDLE * counting_idleness))
+    def slowdown_reasons(self) -> set[str] | None:
+        """Why the clock is held down, but for a clock that the user set. It lags the clock by up to 0.15 s."""
+        bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._card)
+        if bits is None:
+            return None
+        each = (1 << place for place in range(bits.bit_length()) if bits >> place & 1)
+        return {_clock_reasons().get(bit, hex(bit)) for bit in each}.difference(_CHOSEN_BY_THE_USER)
+
+    def is_power_limited(self) -> bool:
+        return POWER_LIMIT in (self.slowdown_reasons() or ())
+
+    def energy_j(self) -> float | None:
+        """The card's energy counter, which moves about every 0.1 s."""
+        millijoules = _ask("nvmlDeviceGetTotalEnergyConsumption", self._card)
+        return None if millijoules is None else millijoules / 1000
+
+    def power_w(self) -> float | None:
+        """The mean over the last second."""
+        milliwatts = _ask("nvmlDeviceGetPowerUsage", self._card)
+        return None if milliwatts is None else milliwatts / 1000
 
     def readings(self) -> Row:
-        milliwatts = _ask("nvmlDeviceGetPowerUsage", self._card)
         return {
-            "sm_clock_mhz": _ask("nvmlDeviceGetClockInfo", self._card, _SM_CLOCK),
-            "memory_clock_mhz": _ask("nvmlDeviceGetClockInfo", self._card, _MEMORY_CLOCK),
-            "temperature_c": _ask("nvmlDeviceGetTemperature", self._card, _DIE_SENSOR),
-            "power_w": None if milliwatts is None else milliwatts / 1000,
+            "sm_clock_mhz": self._clock_mhz("SM"),
+            "memory_clock_mhz": self._clock_mhz("MEM"),
+            "temperature_c": _ask("nvmlDeviceGetTemperature", self._card, _constant("NVML_TEMPERATURE_GPU")),
         }

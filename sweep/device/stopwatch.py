@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,10 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from sweep.device import libcuda
-from sweep.device.backend import Properties
+from sweep.device import driver
+from sweep.device.frameworks.base import GraphMemory
+from sweep.device.frameworks.loaded import Frameworks
+from sweep.device.recording import Recording
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
@@ -20,34 +22,12 @@ _FILLING_THREADS = 512  # divides every card's threads per SM
 _CLOCK_SPAN_NS = 10_000
 
 
-class Recording:
-    """`count` calls of a function as a CUDA graph."""
-
-    def __init__(self, stream: Any, pool: Any, run: Callable[[], Any], count: int) -> None:
-        self._stream = stream
-        # The graph goes on using what `run` allocated and freed, so nothing else may draw on that pool.
-        self._pool = pool
-        with cupy.cuda.using_allocator(pool.malloc):
-            stream.begin_capture()
-            try:
-                for _ in range(count):
-                    self.returned = run()
-            except BaseException:
-                with suppress(Exception):
-                    stream.end_capture()
-                raise
-            self._graph = stream.end_capture()
-        self.nodes = libcuda.graph_node_count(self._graph.graph)
-        self._graph.upload(stream)
-
-    def replay(self) -> None:
-        self._graph.launch(self._stream)
-
-
 class Stopwatch:
-    def __init__(self, stream: Any, properties: Properties) -> None:
+    def __init__(self, stream: Any, card_threads: int, l2_bytes: int, frameworks: Frameworks) -> None:
         self._stream = stream
-        self._properties = properties
+        self._card_threads = card_threads
+        self._l2_bytes = l2_bytes
+        self._frameworks = frameworks
         module = cupy.RawModule(code=_SOURCE)
         self._gate = module.get_function("gate")
         self._read_clock = module.get_function("read_clock")
@@ -59,8 +39,21 @@ class Stopwatch:
         self._ticket = 0
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
         # A kernel's first launch loads it, which waits for the card and so must not happen behind the gate.
-        self.time_queued(lambda: None, 1.0)
+        self.time_queued(lambda: None, 0.01)
         self.clock_hz()
+        self.obstacle = self._find_obstacle()
+
+    def _find_obstacle(self) -> str | None:
+        """Say why events behind the gate cannot time anything in this process, if they cannot."""
+        try:
+            driver.bindings()
+        except RuntimeError as error:
+            return str(error)
+        for _ in range(3):
+            self.time_queued(lambda: None, 0.05)
+            if self._signals[_EXPIRED] != self._ticket:
+                return None
+        return "every launch waits for the card, as under CUDA_LAUNCH_BLOCKING=1, a profiler or a debugger"
 
     def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
         """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""
@@ -71,22 +64,32 @@ class Stopwatch:
         self._end.synchronize()
         return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
 
-    def new_pool(self) -> Any:
-        return cupy.cuda.MemoryPool()
+    def graph_memory(self) -> GraphMemory:
+        """Make the memory for one case's graphs to allocate from."""
+        pool, of_frameworks = cupy.cuda.MemoryPool(), self._frameworks.graph_memory()
 
-    def record(self, run: Callable[[], Any], count: int, pool: Any) -> Recording:
-        """Raises whatever CUDA or `run` raises when `run` cannot be captured."""
-        return Recording(self._stream, pool, run, count)
+        @contextmanager
+        def use() -> Iterator[None]:
+            with cupy.cuda.using_allocator(pool.malloc), of_frameworks():
+                yield
 
-    def time_uncaptured(self, run: Callable[[], Any], count: int, pool: Any, limit_s: float) -> float:
+        return use
+
+    def record(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> Recording:
+        """Capture `count` runs. Raises whatever CUDA or `run` raises when that cannot be done."""
+        return Recording(self._stream, memory, run, count)
+
+    def time_uncaptured(
+        self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
+    ) -> float:
         """Host seconds until the card is idle, for the part of `count` runs that a capture lets through.
 
         The gate fills every SM, so kernels on other streams pile up behind it instead of hiding in the
         time that the host takes to launch them. A `run` that waits for them gives `limit_s`.
         """
-        blocks = self._properties.sm_count * (self._properties.max_threads_per_sm // _FILLING_THREADS)
+        blocks = self._card_threads // _FILLING_THREADS
         runtime.deviceSynchronize()
-        with self._held(limit_s, blocks, _FILLING_THREADS), cupy.cuda.using_allocator(pool.malloc):
+        with self._held(limit_s, blocks, _FILLING_THREADS), memory():
             runtime.streamBeginCapture(self._stream.ptr, runtime.streamCaptureModeRelaxed)
             try:
                 for _ in range(count):
@@ -99,8 +102,14 @@ class Stopwatch:
         runtime.graphDestroy(graph)
         return limit_s if self._signals[_EXPIRED] == self._ticket else seconds
 
+    def demote_persisting_lines(self) -> None:
+        """Make data that was loaded with an evict-last policy as easy to evict as any other."""
+        if not self.obstacle:
+            driver.bindings().cuCtxResetPersistingL2Cache()  # cards without such lines refuse it
+
     def flush_l2(self) -> None:
-        self._l2_sized.memset_async(0, self._properties.l2_bytes, self._stream)
+        self.demote_persisting_lines()
+        self._l2_sized.memset_async(0, self._l2_bytes, self._stream)
 
     def clock_hz(self) -> float:
         """The SM clock as it is now."""
@@ -112,7 +121,7 @@ class Stopwatch:
     @cached_property
     def _l2_sized(self) -> Any:
         # Outside the pool, where it could pin a larger block that it was cut from.
-        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._properties.l2_bytes), 0)
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._l2_bytes), 0)
 
     @contextmanager
     def _held(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:

@@ -1,151 +1,202 @@
-"""One case, measured: check, choose the timer, sample, check again, and describe the result."""
+"""One point, measured: check, choose the timer, sample, check again, and describe the result."""
 
+import math
 import time
-from collections.abc import Callable
 from typing import Any
 
 from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.measure import statistics
-from sweep.measure.check.outputs import Checker
-from sweep.measure.replay import NotReplayableError, Replay
-from sweep.measure.sampling import Reading, Samples, take_samples
-from sweep.measure.stop import Rule
-from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, WallTimer
+from sweep.measure.check.inspection import Inspection
+from sweep.measure.observers.base import Observer
+from sweep.measure.observers.clocks import Clocks
+from sweep.measure.observers.energy import Energy
+from sweep.measure.observers.kernels import Kernels
+from sweep.measure.observers.sharing import Sharing
+from sweep.measure.sampling import READINGS_TO_DROP, Reading, Sampler
+from sweep.measure.stop import Rule, SampleLog
+from sweep.measure.timer_choice import Fallback, choose_timer
+from sweep.measure.timers import SelfTimer, Timer, WallTimer
+from sweep.model import units
 from sweep.model.columns import Row
+from sweep.model.status import Status
+from sweep.model.warnings import add_note, warn
 
-LOOK_AROUND_EVERY_S = 0.1  # a CUDA process takes longer than this to start
-
-
-class SpoiledCaseError(Exception):
-    """A capture broke off, and `run` no longer works. The message is the `fallback` for a new case."""
+NVTX_RANGE = "sweep"
+# A run that is shorter, or has a kernel this plain and says only what bytes it moves, cannot draw much power.
+HUNGRY_FROM_S, HUNGRY_FROM_REGISTERS, HUNGRY_FROM_SHARED_BYTES = 10e-6, 65, 16 * 1024
 
 
 class Measurement:
+    """A point may have several cases in turn, each with its data in another place.
+
+    The methods raise WrongOutputError, SpoiledCaseError, or whatever the case raises.
+    """
+
     def __init__(
-        self,
-        case: Case,
-        backend: Backend,
-        verify: str,
-        clock: Callable[[], float] = time.perf_counter,
-        fallback: str | None = None,
+        self, backend: Backend, timer: str, rule: Rule, verify: str, energy_time: float = 0.0
     ) -> None:
-        """`fallback` says why only the wall timer will do, where that is known already."""
-        self._case = case
+        self.rule = rule
+        self.fallback: Fallback | None = None
         self._backend = backend
-        self._clock = clock
-        self._checker = Checker(case, backend) if verify != "off" and case.expected is not None else None
+        self._asked = timer
         self._check_each = verify == "each"
-        self._fallback = fallback
-        self._shared = False
-        self._looked_at = -LOOK_AROUND_EVERY_S
+        self._kernels = Kernels()
+        self._clocks = Clocks(backend.monitor) if backend.monitor else None
+        self._observers: list[Observer] = [self._kernels]
+        if backend.monitor and self._clocks:
+            self._observers += [self._clocks, Sharing(backend.monitor)]
+        if energy_time:
+            self._observers.append(
+                Energy(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
+            )
 
-    def take(self, timer_name: str, rule: Rule, card_was_busy: bool = False) -> Row:
-        """The columns of an `ok` row. Raises WrongOutputError, SpoiledCaseError, or whatever the case raises."""
-        self._look_for_others()
-        timer = self._choose_timer(timer_name, self._first_run())
-        samples = take_samples(
-            lambda batch: self._read(timer, batch),
-            rule,
-            self._clock,
-            shortest_sample_s=timer.shortest_sample_s,
-            card_was_busy=card_was_busy,
+    def begin(self, case: Case, inspection: Inspection) -> None:
+        """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""
+        self.case, self._inspection = case, inspection
+        inspection.watch(case)
+        wall = WallTimer(case, self._backend, time.perf_counter)
+        inspection.spoil(None)
+        with self._backend.marked(NVTX_RANGE):
+            first_run_s = wall.read(1).seconds
+        wall.wait = self._backend.frameworks.waiter(wall.returned)
+        inspection.check_output(wall.returned, "before timing")
+        inspection.check_surroundings("before timing")
+        self.timer, self.fallback = choose_timer(self._asked, wall, first_run_s, self.fallback)
+        for observer in self._observers:
+            observer.before(self.timer)
+
+    def end(self) -> None:
+        """Let go of the case and its memory."""
+        for name in ("case", "_inspection", "timer"):
+            vars(self).pop(name, None)
+
+    def sampler(self, rule: Rule) -> Sampler:
+        """Make a sampler of whichever case is the present one."""
+        return Sampler(self._read, rule, time.perf_counter, self.timer.shortest_sample_s)
+
+    @property
+    def is_power_limited(self) -> bool:
+        return bool(self._clocks and self._clocks.is_power_limited)
+
+    def may_reach_the_power_limit(self) -> bool:
+        """Whether the case is worth running for the 0.2 s in which the limit would show."""
+        case, kernel = self.case, self._kernels.main
+        if self._backend.kind == "cpu" or isinstance(self.timer, SelfTimer):
+            return False
+        is_plain = not kernel or (
+            kernel.registers < HUNGRY_FROM_REGISTERS and kernel.shared_bytes < HUNGRY_FROM_SHARED_BYTES
         )
-        readings = self._backend.readings()
-        self._look_for_others()
-        if self._checker and not self._check_each:
-            # What the timed runs left must be right, and the timed path must really write it.
-            self._checker.check(self._returned(timer), "after timing")
-            self._checked_read(timer, 1, "after timing")
-        summary = statistics.summarize(samples.seconds)
-        return {
-            **summary,
-            **readings,
-            **self._rates(summary["median_s"]),
-            "status": "ok",
-            "message": self._fallback,
-            "verified": bool(self._checker and self._checker.sees_the_run),
-            "warnings": self._warnings(timer, rule, samples, summary["median_s"]),
-            "iterations": sum(samples.batches),
-            "timer": timer.name,
-            "stop_reason": samples.stop_reason,
-        }
+        only_moves_data = bool(case.bytes_processed or case.items_processed) and not case.flops
+        if is_plain and (
+            only_moves_data or (kernel and kernel.blocks < self._backend.properties.sm_count / 2)
+        ):
+            return False
+        return self.timer.read(1).seconds >= HUNGRY_FROM_S
 
-    def _first_run(self) -> float:
-        """Takes whatever a first call compiles or loads out of the timing. Returns the seconds it took."""
-        return self._checked_read(
-            WallTimer(self._case, self._backend, self._clock), 1, "before timing"
-        ).seconds
+    def take_alone(
+        self, card_was_busy: bool, slow_above_s: float | None = None, checked_runs: int = 0
+    ) -> Row:
+        """Time the present case by the rule. With `slow_above_s` it is one of many that a search ranks."""
+        is_hungry = self.may_reach_the_power_limit()
+        in_a_burst = is_hungry and slow_above_s is not None
+        self._backend.rest(fully=not in_a_burst)
+        self._backend.wait_after_frees()
+        sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
+        is_dropped = not sampler.warm_up(card_was_busy and not is_hungry, slow_above_s or math.inf)
+        may_be_sustained = not (in_a_burst or is_dropped) and self.rule.sustained() is not self.rule
+        while not (len(sampler.log.samples) >= READINGS_TO_DROP if is_dropped else sampler.stop_reason):
+            if may_be_sustained and self.is_power_limited:
+                may_be_sustained = False
+                sampler = self.sampler(self.rule.sustained())
+                sampler.warm_up()
+            sampler.sample()
+        row = self.describe(
+            sampler.log, sampler.rule, "dropped" if is_dropped else sampler.stop_reason, checked_runs
+        )
+        if is_dropped:
+            warn(row, "dropped")
+            row["warnings"] = [code for code in row["warnings"] if code != "noisy"]
+        if in_a_burst:
+            row["warnings"] = [code for code in row["warnings"] if code != "power_limited"]
+            add_note(row, "timed in a short burst, to rank it; under the power limit it may be slower")
+        return row
 
-    def _choose_timer(self, name: str, first_run_s: float) -> Timer:
-        arguments = (self._case, self._backend, self._clock)
-        if self._case.measure:
-            return SelfTimer(*arguments)
-        wall = WallTimer(*arguments)
-        if name == "wall" or self._fallback or not (stopwatch := self._backend.stopwatch):
-            return wall
-        # The first run may have compiled; a second tells how long the work is, unless it is surely short.
-        wall_s = first_run_s if first_run_s < 500e-6 else wall.read(1).seconds
-        try:
-            replay = Replay(self._case.run, stopwatch, self._clock, wall_s)
-        except NotReplayableError as reason:
-            self._fallback = f"timed by wall, not {name}: {reason}"
-        else:
-            return DEVICE_TIMERS[name](*arguments, replay)
-        try:
-            wall.read(1)
-        except Exception as error:  # CUDA refuses to wait for an event last recorded in a failed capture
-            raise SpoiledCaseError(self._fallback) from error
-        return wall
+    def confirm(self, checked_runs: int = 0) -> None:
+        """Check the present case after its timing."""
+        if self._inspection.checks_output:
+            if not self._check_each:  # what the timed runs left must be right, and they must really write it
+                self._inspection.check_output(self._returned(), "after timing")
+                self._checked_read(1, "after timing")
+            for run in range(checked_runs):
+                self._checked_read(1, f"in further run {run + 1} of {checked_runs}")
+        self._inspection.check_surroundings("after timing")
 
-    def _read(self, timer: Timer, batch: int) -> Reading:
-        reading = self._checked_read(timer, batch, "during timing") if self._check_each else timer.read(batch)
-        throttled = timer.uses_device_clock and self._backend.is_throttled(by_probe=True)
-        if self._clock() - self._looked_at >= LOOK_AROUND_EVERY_S:
-            self._look_for_others()
-            throttled |= not timer.uses_device_clock and self._backend.is_throttled(by_probe=False)
-        return reading._replace(throttled=throttled)
+    def describe(self, log: SampleLog, rule: Rule, stop_reason: str | None, checked_runs: int = 0) -> Row:
+        """Finish with the present case, and make the columns of an `ok` row."""
+        row = statistics.summarize(log.samples)
+        row |= self._rates(row["median_s"])
+        row |= {"status": Status.OK, "message": None, "warnings": [], "stop_reason": stop_reason}
+        row |= {"iterations": sum(log.batches), "timer": self.timer.name}
+        self._warn(row, log, rule)
+        for observer in self._observers:
+            observer.after(self.timer, row)
+        self.confirm(checked_runs)
+        self._inspection.describe(row)
+        return row
 
-    def _checked_read(self, timer: Timer, batch: int, when: str) -> Reading:
-        if not self._checker:
-            return timer.read(batch)
-        self._checker.spoil(timer.returned)
-        reading = timer.read(batch)
-        self._checker.check(self._returned(timer), when)
+    def _read(self, batch: int) -> Reading:
+        is_checked = self._check_each and self._inspection.checks_output
+        reading = self._checked_read(batch, "during timing") if is_checked else self.timer.read(batch)
+        verdicts = [observer.spoils_reading(self.timer) for observer in self._observers]
+        return reading._replace(is_spoiled=any(verdicts))
+
+    def _checked_read(self, batch: int, when: str) -> Reading:
+        self._inspection.spoil(self.timer.returned)
+        reading = self.timer.read(batch)
+        self._inspection.check_output(self._returned(), when)
         return reading
 
-    def _returned(self, timer: Timer) -> Any:
-        if isinstance(timer, SelfTimer) and self._case.output is None:
-            wall = WallTimer(self._case, self._backend, self._clock)
-            wall.read(1)  # `measure` returns a time, so the value to check has to come from `run`
-            return wall.returned
+    def _returned(self) -> Any:
+        timer: Timer = self.timer
+        if isinstance(timer, SelfTimer) and self.case.output is None:
+            timer = WallTimer(self.case, self._backend, time.perf_counter)
+            timer.read(1)  # `measure` returns a time, so the value to check has to come from `run`
         return timer.returned
 
-    def _look_for_others(self) -> None:
-        self._shared = self._shared or self._backend.is_shared()
-        self._looked_at = self._clock()
-
     def _rates(self, median_s: float) -> Row:
-        case, peak = self._case, self._backend.properties.peak_bytes_per_second
-        rates: Row = {"bytes_processed": case.bytes_processed, "items_processed": case.items_processed}
-        if median_s > 0 and case.items_processed is not None:
-            rates["items_per_second"] = case.items_processed / median_s
-        if median_s > 0 and case.bytes_processed is not None:
-            rates["bytes_per_second"] = case.bytes_processed / median_s
-            if peak and case.device_memory:
+        case, peak = self.case, self._backend.properties.peak_bytes_per_second
+        rates: Row = {
+            "bytes_processed": case.bytes_processed,
+            "items_processed": case.items_processed,
+            "flops": case.flops,
+        }
+        if median_s > 0:
+            for name, work in list(rates.items()):
+                if work is not None:
+                    rates[f"{name.removesuffix('_processed')}_per_second"] = work / median_s
+            if peak and case.device_memory and case.bytes_processed is not None:
                 rates["peak_fraction"] = rates["bytes_per_second"] / peak
         return rates
 
-    def _warnings(self, timer: Timer, rule: Rule, samples: Samples, median_s: float) -> list[str]:
-        case = self._case
-        fits_l2 = case.device_memory and 0 < (case.bytes_processed or 0) <= self._backend.properties.l2_bytes
-        applies = {
-            "noisy": rule.is_noisy(samples.seconds),
-            "drift": statistics.has_drift(samples.seconds, timer.drift_limit),
-            "throttled": samples.throttled,
-            "shared_gpu": self._shared,
-            "cache_resident": fits_l2 and timer.name != "cold",
-            "wall_fallback": self._fallback is not None,
-        }
-        mean_batch = sum(samples.batches) / len(samples.batches)
-        return [code for code, holds in applies.items() if holds] + timer.warnings(median_s, mean_batch)
+    def _warn(self, row: Row, log: SampleLog, rule: Rule) -> None:
+        case, timer, card = self.case, self.timer, self._backend.properties
+        if self.fallback:
+            note = f"timed by {timer.name}, not {self._asked}: {self.fallback.reason}"
+            warn(row, f"{timer.name}_fallback", note)
+        if rule.is_noisy(log.samples):
+            warn(row, "noisy")
+        # Under the power limit the clock never stops moving, which that warning says already.
+        if not self.is_power_limited and statistics.has_drift(log.samples, timer.drift_limit):
+            warn(row, "drift")
+        if statistics.is_lumpy(log.samples):
+            mean, median = units.seconds(row["mean_s"]), units.seconds(row["median_s"])
+            warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
+        moved = case.bytes_processed if case.device_memory else None
+        is_flushed = self._asked == "cold" and timer.name in ("cold", "trace")
+        if moved and moved <= card.l2_bytes and not is_flushed:
+            warn(row, "cache_resident")
+        if moved and self._backend.kind == "cuda" and not card.peak_bytes_per_second:
+            add_note(row, "the card does not tell its peak bandwidth, as when it shares the host's memory")
+        for code in timer.warnings(row["median_s"], sum(log.batches) / len(log.batches)):
+            warn(row, code)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from sweep.errors import one_line
 
 if TYPE_CHECKING:
-    from sweep.device.stopwatch import Recording, Stopwatch
+    from sweep.device.occupancy import KernelLaunch
+    from sweep.device.recording import Recording
+    from sweep.device.stopwatch import Stopwatch
 
 NODES_IN_A_GRAPH = 200  # more would take longer to build than to replay
 MOST_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
@@ -26,12 +28,14 @@ class Replay:
     def __init__(
         self, run: Callable[[], Any], stopwatch: "Stopwatch", clock: Callable[[], float], wall_s: float
     ) -> None:
-        """`wall_s` is about what one run takes. Raises NotReplayableError."""
+        """Capture `run`. `wall_s` is about what one run takes. Raises NotReplayableError."""
+        if stopwatch.obstacle:
+            raise NotReplayableError(stopwatch.obstacle)
         self.stopwatch = stopwatch
         self._run = run
-        self._pool = stopwatch.new_pool()
+        self._memory = stopwatch.graph_memory()
         try:
-            self._recordings = {1: stopwatch.record(run, 1, self._pool)}
+            self._recordings = {1: stopwatch.record(run, 1, self._memory)}
             self._nodes = self._recordings[1].nodes
             if not self._nodes:
                 raise NotReplayableError("run launches nothing on the current stream")
@@ -43,6 +47,9 @@ class Replay:
         except Exception as error:
             reason = f"run synchronises or cannot be captured in a CUDA graph ({one_line(error)})"
             raise NotReplayableError(reason) from error
+
+    def kernels(self) -> list["KernelLaunch"]:
+        return self._recordings[1].kernels()
 
     def time_one(self) -> tuple[float, Any]:
         """Device seconds for a run launched as a program would launch it, and what it returned."""
@@ -66,11 +73,12 @@ class Replay:
 
     def _recording(self, runs: int) -> "Recording":
         if runs not in self._recordings:
-            self._recordings[runs] = self.stopwatch.record(self._run, runs, self._pool)
+            self._recordings[runs] = self.stopwatch.record(self._run, runs, self._memory)
         return self._recordings[runs]
 
     def _has_stray_work(self, clock: Callable[[], float], wall_s: float) -> bool:
-        """A capture silently lets other streams' work through. Noise only adds time, so one clean try decides."""
+        """Look for other streams' work, which a capture lets through. Noise only adds time, so one clean try
+        decides."""
 
         def timed_run() -> None:
             began = clock()
@@ -79,9 +87,9 @@ class Replay:
 
         runs = max(1, min(STRAY_RUNS, int(STRAY_BUDGET_S / max(wall_s, 1e-9))))
         limit_s = GATE_SLACK_S + 4 * runs * wall_s
-        idle_s = min(self.stopwatch.time_uncaptured(timed_run, 0, self._pool, limit_s) for _ in range(2))
+        idle_s = min(self.stopwatch.time_uncaptured(timed_run, 0, self._memory, limit_s) for _ in range(2))
         for _ in range(STRAY_TRIES):
-            seconds = self.stopwatch.time_uncaptured(timed_run, runs, self._pool, limit_s)
+            seconds = self.stopwatch.time_uncaptured(timed_run, runs, self._memory, limit_s)
             sluggish_s = min(SLUGGISHNESS * runs * self.launch_s, MOST_SLUGGISH_S)
             if seconds <= idle_s + STRAY_MARGIN_S + sluggish_s:
                 return False

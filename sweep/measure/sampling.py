@@ -1,86 +1,93 @@
-"""The loop of a measurement: warm up, scale the batch, and sample until the rule says stop."""
+"""Warming up, scaling the batch, and taking samples: one for each call, so that two cases can alternate."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from sweep.measure.stop import SCALED, Progress, Rule
+from sweep.measure.stop import SCALED, Rule, SampleLog
 
 LARGEST_BATCH = 1_000_000
 LARGEST_GROWTH = 200  # a reading near zero says little of how much to grow
 RETAKE_FOR_S = 0.5
+READINGS_TO_DROP = 3
 
 
 class Reading(NamedTuple):
     seconds: float  # for one run
     spent_s: float  # for the batch, with whatever had to be done around each run
-    throttled: bool = False
+    is_spoiled: bool = False
 
 
-@dataclass(frozen=True)
-class Samples:
-    seconds: list[float]
-    batches: list[int]
-    stop_reason: str
-    throttled: bool
+class Sampler:
+    """Its times count only its own readings, not what happens between its calls."""
 
+    def __init__(
+        self,
+        read: Callable[[int], Reading],
+        rule: Rule,
+        clock: Callable[[], float],
+        shortest_sample_s: float = 0.0,
+    ) -> None:
+        """`read` times a batch of runs. `shortest_sample_s` is the least that it can time well."""
+        self.rule = rule
+        self.log = SampleLog()
+        self._read = read
+        self._clock = clock
+        self._sample_s = max(shortest_sample_s, rule.sample_s)
+        self._batch = rule.next_batch(self.log) or 1
+        self._retaken_s = 0.0
 
-def take_samples(
-    read: Callable[[int], Reading],
-    rule: Rule,
-    clock: Callable[[], float],
-    *,
-    shortest_sample_s: float = 0.0,
-    card_was_busy: bool = False,
-) -> Samples:
-    """`read` times a batch of runs. `shortest_sample_s` is the least that it can time well."""
-    began = clock()
-    scaled = _warm_up(read, rule, clock, max(shortest_sample_s, rule.sample_s), card_was_busy)
-    sampling_began = clock()
-    progress = Progress()
-    throttled, retaken_s = False, 0.0
-    while True:
-        batch = rule.next_batch(progress) or scaled
-        before = clock()
-        reading = read(batch)
-        now = clock()
-        throttled |= reading.throttled
-        if reading.throttled and retaken_s < RETAKE_FOR_S:
-            retaken_s += now - before
-            continue
-        progress.samples.append(reading.seconds)
-        progress.batches.append(batch)
-        progress.phase_s, progress.total_s = now - sampling_began - retaken_s, now - began
-        if reason := rule.stop_reason(progress):
-            return Samples(progress.samples, progress.batches, reason, throttled)
+    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> bool:
+        """Run until the rule is content and the batch is scaled. Gives up, with False, on a clearly slow case."""
+        began = self._clock()
+        warmup = SampleLog()
+        is_scaled = is_fixed = self.rule.next_batch(warmup) != SCALED
+        slow_in_a_row = 0
+        while slow_in_a_row < READINGS_TO_DROP and not (
+            is_scaled and self.rule.is_warm(warmup, card_was_busy)
+        ):
+            reading = self._read(self._batch)
+            warmup.samples.append(reading.seconds)
+            warmup.phase_s = warmup.total_s = self._clock() - began
+            if not is_fixed:
+                grown = _grown(self._batch, reading.spent_s, self._sample_s)
+                is_scaled, self._batch = grown == self._batch, grown
+            slow_in_a_row = slow_in_a_row + 1 if is_scaled and reading.seconds > slow_above_s else 0
+        self.log.total_s += warmup.total_s
+        return slow_in_a_row < READINGS_TO_DROP
 
+    def continued(self, rule: Rule) -> "Sampler":
+        """Make a sampler for another rule, with the batch that this one has found."""
+        other = Sampler(self._read, rule, self._clock)
+        other._batch = self._batch
+        return other
 
-def _warm_up(
-    read: Callable[[int], Reading],
-    rule: Rule,
-    clock: Callable[[], float],
-    sample_s: float,
-    card_was_busy: bool,
-) -> int:
-    """Returns the scaled batch size."""
-    began = clock()
-    warmup = Progress()
-    fixed = rule.next_batch(warmup)
-    batch = fixed or 1
-    is_scaled = fixed != SCALED
-    while not (is_scaled and rule.is_warm(warmup, card_was_busy)):
-        reading = read(batch)
-        warmup.samples.append(reading.seconds)
-        warmup.phase_s = warmup.total_s = clock() - began
-        if fixed == SCALED:
-            grown = _grown(batch, reading.spent_s, sample_s)
-            is_scaled, batch = grown == batch, grown
-    return batch
+    def read_unrecorded(self) -> None:
+        self._read(self._batch)
+
+    def sample(self) -> float:
+        """Take one sample, and return its seconds for one run. A spoiled one is taken again while time allows."""
+        batch = self.rule.next_batch(self.log) or self._batch
+        while True:
+            before = self._clock()
+            reading = self._read(batch)
+            spent_s = self._clock() - before
+            self.log.total_s += spent_s
+            if not reading.is_spoiled or self._retaken_s >= RETAKE_FOR_S:
+                break
+            self._retaken_s += spent_s
+        self.log.samples.append(reading.seconds)
+        self.log.batches.append(batch)
+        self.log.phase_s += spent_s
+        return reading.seconds
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.rule.stop_reason(self.log) if self.log.samples else None
 
 
 def _grown(batch: int, spent_s: float, wanted_s: float) -> int:
-    """Near enough counts as enough, since every new size costs the hot timer a new graph."""
+    """Scale a batch to the wanted time. Near enough is enough, since each new size costs `hot` a new graph."""
     if spent_s >= 0.8 * wanted_s:
         return batch
     factor = min(wanted_s / spent_s, LARGEST_GROWTH) if spent_s > 0 else LARGEST_GROWTH

@@ -12,6 +12,7 @@ from sweep.model.columns import Row
 MOST_STORED_SAMPLES = 1000
 FEWEST_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
 FEWEST_FOR_DRIFT = 12
+FEWEST_LUMPS, LUMP_ABOVE, MEAN_FAR_ABOVE = 2, 1.5, 1.2  # the last two as multiples of the median
 
 
 @functools.cache
@@ -53,6 +54,16 @@ def has_drift(samples: Sequence[float], limit: float) -> bool:
     return slower_low > faster_high and slower > faster * (1 + limit)
 
 
+def mean_is_far_above(samples: Sequence[float]) -> bool:
+    return statistics.fmean(samples) > MEAN_FAR_ABOVE * statistics.median(samples) > 0
+
+
+def is_lumpy(samples: Sequence[float]) -> bool:
+    """Whether slow samples recur, and cost so much that the median misleads."""
+    limit = LUMP_ABOVE * statistics.median(samples)
+    return mean_is_far_above(samples) and sum(sample > limit for sample in samples) >= FEWEST_LUMPS
+
+
 def summarize(samples: Sequence[float]) -> Row:
     low, median, high = median_interval(samples)
     values = np.asarray(samples)
@@ -69,7 +80,7 @@ def summarize(samples: Sequence[float]) -> Row:
 
 
 def _thinned(values: np.ndarray) -> list[float]:
-    """Evenly spaced by rank, so the extremes and the shape survive; still in the order taken."""
+    """Keep values evenly spaced by rank, so that the extremes and the shape survive, in the order taken."""
     if len(values) > MOST_STORED_SAMPLES:
         ranks = np.linspace(0, len(values) - 1, MOST_STORED_SAMPLES).round().astype(int)
         values = values[np.sort(np.argsort(values)[ranks])]

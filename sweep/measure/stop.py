@@ -6,17 +6,22 @@ Each rule's settings and their defaults are in conf/stop/.
 import abc
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sweep.measure.statistics import FEWEST_FOR_INTERVAL, MOST_STORED_SAMPLES, relative_width
+from sweep.measure.statistics import (
+    FEWEST_FOR_INTERVAL,
+    MOST_STORED_SAMPLES,
+    mean_is_far_above,
+    relative_width,
+)
 
 SCALED = 0  # as a batch size: as many runs as make a sample long enough to time
 
 
 @dataclass
-class Progress:
-    """Of the warmup, or of the sampling. Both times are the wall's, so they count resets and flushes."""
+class SampleLog:
+    """The readings of a warmup, or of the sampling. Both times are the wall's, so they count resets and flushes."""
 
     samples: list[float] = field(default_factory=list)  # seconds for one run
     batches: list[int] = field(default_factory=list)  # the runs in each sample
@@ -33,14 +38,28 @@ class Rule(abc.ABC):
         """How long a scaled batch should take, where the timer asks for less."""
         return 0.0
 
-    @abc.abstractmethod
-    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool: ...
+    def sustained(self) -> "Rule":
+        """The rule for a kernel that reaches the power limit. One that follows a benchmark stays as it is."""
+        return self
+
+    def in_a_burst(self) -> "Rule":
+        """The rule for ranking such a kernel quickly, before the limit acts."""
+        return self
+
+    def for_a_share(self, shares: int) -> "Time":
+        """The rule for one of several placements, whose samples together make a measurement."""
+        samples = getattr(self, "samples", 0) or getattr(self, "min_samples", 0)
+        seconds = getattr(self, "min_time", 0.0)
+        return Time(0, math.ceil(samples / shares), seconds / shares, getattr(self, "batch", SCALED))
 
     @abc.abstractmethod
-    def next_batch(self, progress: Progress) -> int: ...
+    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool: ...
 
     @abc.abstractmethod
-    def stop_reason(self, progress: Progress) -> str | None: ...
+    def next_batch(self, log: SampleLog) -> int: ...
+
+    @abc.abstractmethod
+    def stop_reason(self, log: SampleLog) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -54,6 +73,8 @@ class Precision(Rule):
     SETTLED_WITHIN = 0.01
     FEWEST_AT_CAP = 3
     FEWEST_TO_JUDGE_NOISE = 40
+    FEWEST_IN_A_SHARE = 4
+    LOOK_FOR_LUMPS_S = 0.5
 
     def is_noisy(self, samples: Sequence[float]) -> bool:
         return len(samples) < FEWEST_FOR_INTERVAL or relative_width(samples) > self.tolerance
@@ -62,28 +83,59 @@ class Precision(Rule):
     def sample_s(self) -> float:
         return max(1e-3, 2 * self.min_time / MOST_STORED_SAMPLES)
 
-    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool:
-        """A slow start looks as steady as the real thing, so an idle card gets `warmup_time` regardless."""
+    def sustained(self) -> Rule:
+        # The clock swings for 0.3 s and dips again near 1 s; the median of a second and more passes over both.
+        cap_s = 0.62 * self.max_time
+        floor_s = max(self.min_time, min(1.1, cap_s))
+        return replace(
+            self,
+            tolerance=max(self.tolerance, 0.01),
+            min_time=floor_s,
+            max_time=max(cap_s, floor_s),
+            warmup_time=0.06,
+        )
+
+    def in_a_burst(self) -> Rule:
+        tolerance = max(self.tolerance, 0.02)
+        return replace(
+            self, tolerance=tolerance, min_samples=FEWEST_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
+        )
+
+    def for_a_share(self, shares: int) -> "Time":
+        return Time(
+            0,
+            max(math.ceil(self.min_samples / shares), self.FEWEST_IN_A_SHARE),
+            self.min_time / shares,
+            SCALED,
+        )
+
+    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
+        """Wait for the times to stop falling. A slow start looks as steady as the real thing, so an idle card
+        gets `warmup_time` regardless."""
         if warmup.phase_s >= self.max_time / 2:
             return True
         if len(warmup.samples) < 4 or (not card_was_busy and warmup.phase_s < self.warmup_time):
             return False
         return min(warmup.samples[-2:]) >= min(warmup.samples[-4:-2]) * (1 - self.SETTLED_WITHIN)
 
-    def next_batch(self, progress: Progress) -> int:
+    def next_batch(self, log: SampleLog) -> int:
         return SCALED
 
-    def stop_reason(self, progress: Progress) -> str | None:
-        count = len(progress.samples)
-        if count >= max(self.min_samples, FEWEST_FOR_INTERVAL) and progress.phase_s >= self.min_time:
-            width = relative_width(progress.samples)
+    def stop_reason(self, log: SampleLog) -> str | None:
+        count = len(log.samples)
+        # One slow sample may be chance, or the first of a cost that comes now and then.
+        is_enough = log.phase_s >= self.min_time and (
+            log.phase_s >= self.LOOK_FOR_LUMPS_S or not mean_is_far_above(log.samples)
+        )
+        if count >= max(self.min_samples, FEWEST_FOR_INTERVAL) and is_enough:
+            width = relative_width(log.samples)
             if width <= self.tolerance:
                 return "precise"
             # The interval narrows with the root of the count; give up when that cannot be enough.
-            needed_s = progress.phase_s * (width / self.tolerance) ** 2
+            needed_s = log.phase_s * (width / self.tolerance) ** 2
             if count >= self.FEWEST_TO_JUDGE_NOISE and needed_s > self.max_time:
                 return "noisy"
-        if progress.total_s >= self.max_time and count >= min(self.FEWEST_AT_CAP, self.min_samples):
+        if log.total_s >= self.max_time and count >= min(self.FEWEST_AT_CAP, self.min_samples):
             return "max_time"
         return None
 
@@ -92,7 +144,7 @@ class Precision(Rule):
 class _FixedWarmups(Rule):
     warmups: int
 
-    def is_warm(self, warmup: Progress, card_was_busy: bool) -> bool:
+    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
         return len(warmup.samples) >= self.warmups
 
 
@@ -106,11 +158,11 @@ class Time(_FixedWarmups):
     def sample_s(self) -> float:
         return 2 * self.min_time / MOST_STORED_SAMPLES
 
-    def next_batch(self, progress: Progress) -> int:
+    def next_batch(self, log: SampleLog) -> int:
         return self.batch
 
-    def stop_reason(self, progress: Progress) -> str | None:
-        enough = len(progress.samples) >= self.min_samples and progress.phase_s >= self.min_time
+    def stop_reason(self, log: SampleLog) -> str | None:
+        enough = len(log.samples) >= self.min_samples and log.phase_s >= self.min_time
         return "time" if enough else None
 
 
@@ -119,11 +171,11 @@ class Count(_FixedWarmups):
     samples: int
     batch: int
 
-    def next_batch(self, progress: Progress) -> int:
+    def next_batch(self, log: SampleLog) -> int:
         return self.batch
 
-    def stop_reason(self, progress: Progress) -> str | None:
-        return "count" if len(progress.samples) >= self.samples else None
+    def stop_reason(self, log: SampleLog) -> str | None:
+        return "count" if len(log.samples) >= self.samples else None
 
 
 @dataclass(frozen=True)
@@ -135,14 +187,14 @@ class Converge(_FixedWarmups):
     max_iterations: int
     max_time: float
 
-    def next_batch(self, progress: Progress) -> int:
-        if not progress.batches:
+    def next_batch(self, log: SampleLog) -> int:
+        if not log.batches:
             return 1
-        grown = math.ceil(round(progress.batches[-1] * self.growth, 9))
-        return min(grown, self.max_iterations - sum(progress.batches))
+        grown = math.ceil(round(log.batches[-1] * self.growth, 9))
+        return min(grown, self.max_iterations - sum(log.batches))
 
-    def stop_reason(self, progress: Progress) -> str | None:
-        samples, batches = progress.samples, progress.batches
+    def stop_reason(self, log: SampleLog) -> str | None:
+        samples, batches = log.samples, log.batches
         if len(samples) >= max(self.min_samples, 2):
             before, now = _running_mean(samples[:-1], batches[:-1]), _running_mean(samples, batches)
             if now == before or abs(now - before) < self.tolerance * before:
@@ -151,7 +203,7 @@ class Converge(_FixedWarmups):
             return "max_samples"
         if sum(batches) >= self.max_iterations:
             return "max_iterations"
-        return "max_time" if progress.phase_s >= self.max_time else None
+        return "max_time" if log.phase_s >= self.max_time else None
 
 
 def _running_mean(samples: list[float], batches: list[int]) -> float:

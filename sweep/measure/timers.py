@@ -10,6 +10,8 @@ from sweep.device.backend import Backend
 from sweep.measure.sampling import Reading
 
 if TYPE_CHECKING:
+    from sweep.device.occupancy import KernelLaunch
+    from sweep.device.tracer import Trace
     from sweep.measure.replay import Replay
 
 Clock = Callable[[], float]
@@ -27,12 +29,21 @@ class Timer(abc.ABC):
         self.backend = backend
         self.clock = clock
         self.returned: Any = None  # by the last run
+        self.wait: Callable[[Any], object] | None = None  # for what a run returned, beyond synchronising
 
     @abc.abstractmethod
     def read(self, batch: int) -> Reading: ...
 
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return []
+
+    def kernels(self) -> list["KernelLaunch"] | None:
+        """The launches of one run, where the timer knows them. It may do a run to find out."""
+        return None
+
+    def back_to_back(self) -> "Timer":
+        """A timer that keeps the card busy with this case and little else."""
+        return self
 
     def _reset(self) -> None:
         if self.case.reset:
@@ -58,6 +69,7 @@ class WallTimer(Timer):
 
     def _time(self, runs: int) -> float:
         run, fetch, synchronize = self.case.run, self.case.fetch, self.backend.synchronize
+        wait = self.wait
         returned = self.returned = None
         self._reset()
         start = self.clock()
@@ -65,6 +77,8 @@ class WallTimer(Timer):
             returned = run()
             if fetch:
                 fetch(returned)
+            if wait:
+                wait(returned)
             synchronize()
         seconds = self.clock() - start
         self.returned = returned
@@ -91,6 +105,42 @@ class SelfTimer(Timer):
         return Reading(seconds, self.clock() - began)
 
 
+class TraceTimer(Timer):
+    """The time for which the card was busy, from CUPTI's records."""
+
+    name = "trace"
+    shortest_sample_s = 3e-3
+    uses_device_clock = True
+    flushes = False  # the L2 cache before each run, when it stands in for `cold`
+
+    def read(self, batch: int) -> Reading:
+        began = self.clock()
+        counts = [1] * batch if self.case.reset or self.flushes else [batch]
+        busy_s = sum(self.trace(runs).busy_s for runs in counts)
+        return Reading(busy_s / batch, self.clock() - began)
+
+    def trace(self, runs: int) -> "Trace":
+        assert self.backend.tracer
+        self._reset()
+        if self.flushes and self.backend.stopwatch:
+            self.backend.stopwatch.flush_l2()
+            self.backend.synchronize()
+        with self.backend.tracer.tracing() as trace:
+            for _ in range(runs):
+                self.returned = None  # so that each run can have the last one's memory
+                self.returned = self.case.run()
+                if self.wait:
+                    self.wait(self.returned)
+                self.backend.synchronize()
+        return trace
+
+    def warnings(self, median_s: float, batch: float) -> list[str]:
+        return ["launch_bound"] if median_s < 2 * EVENT_OVERHEAD_S else []
+
+    def kernels(self) -> list["KernelLaunch"]:
+        return self.trace(1).kernels
+
+
 class _DeviceTimer(Timer):
     """CUDA events around work that was queued while the stream was held, so no launch is waited for."""
 
@@ -102,6 +152,13 @@ class _DeviceTimer(Timer):
 
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return ["launch_bound"] if median_s < max(self.replay.launch_s, 2 * EVENT_OVERHEAD_S) else []
+
+    def kernels(self) -> list["KernelLaunch"]:
+        self._reset()
+        return self.replay.kernels()
+
+    def back_to_back(self) -> Timer:
+        return HotTimer(self.case, self.backend, self.clock, self.replay)
 
     def _read_singly(self, batch: int, flush: bool) -> Reading:
         began = self.clock()

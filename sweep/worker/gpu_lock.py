@@ -3,7 +3,8 @@
 import fcntl
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -11,8 +12,9 @@ import psutil
 LEAVING_LIMIT_S = 30.0
 
 
-def hold_gpu(uuid: str) -> None:
-    """Wait for the card, then keep it until this process ends."""
+@contextmanager
+def holding_gpu(uuid: str) -> Iterator[None]:
+    """Wait for the card, and keep it."""
     # Not TMPDIR, which can differ between the users of one card.
     path = Path("/tmp") / f"sweep-{uuid}.lock"
     with suppress(FileExistsError):
@@ -20,10 +22,15 @@ def hold_gpu(uuid: str) -> None:
         os.fchmod(created, 0o666)
         os.close(created)
     lock = os.open(path, os.O_RDWR | os.O_NOFOLLOW)
-    fcntl.lockf(lock, fcntl.LOCK_EX)  # unlike flock, not inherited by a child that a task forks
-    _wait_for_exit(os.pread(lock, 100, 0).decode(errors="replace"))
-    os.ftruncate(lock, 0)
-    os.pwrite(lock, _mark(psutil.Process()).encode(), 0)
+    with os.fdopen(lock, "r+b"):
+        fcntl.lockf(lock, fcntl.LOCK_EX)  # unlike flock, not inherited by a child that a task forks
+        _wait_for_exit(os.pread(lock, 100, 0).decode(errors="replace"))
+        os.ftruncate(lock, 0)
+        os.pwrite(lock, _mark(psutil.Process()).encode(), 0)
+        try:
+            yield
+        finally:
+            os.ftruncate(lock, 0)  # the next user need not wait for this process to end
 
 
 def _mark(process: psutil.Process) -> str:
@@ -31,7 +38,7 @@ def _mark(process: psutil.Process) -> str:
 
 
 def _wait_for_exit(mark: str) -> None:
-    """A dying process drops its lock before the driver has taken its work off the card."""
+    """Wait for the last user to go: a dying process drops its lock before its work has left the card."""
     deadline = time.monotonic() + LEAVING_LIMIT_S
     with suppress(psutil.Error, ValueError):
         process = psutil.Process(int(mark.partition(" ")[0]))

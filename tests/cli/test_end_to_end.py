@@ -67,9 +67,9 @@ def test_the_main_job_on_a_machine_without_a_gpu(tmp_path):
     header = next(line for line in done.stdout.splitlines() if "status" in line)
     assert header.split()[:3] == ["dtype", "teams", "status"]
     assert done.stderr.count("no NVIDIA GPU") == 1
-    assert all(line.startswith(("sweep: ", "noisy", "drift")) for line in done.stderr.splitlines()), (
-        done.stderr
-    )
+    assert all(
+        line.startswith(("sweep: ", "noisy", "drift", "lumpy", "  ")) for line in done.stderr.splitlines()
+    ), done.stderr
 
 
 def test_each_kind_of_failure_is_one_row_and_shows_on_a_terminal_as_it_happens(tmp_path):

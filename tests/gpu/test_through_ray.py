@@ -1,3 +1,5 @@
+import importlib.util
+
 import pytest
 
 import doc_examples
@@ -62,13 +64,16 @@ def test_faults_on_the_card_cost_only_their_points(tmp_path):
     assert [(row["status"], row["verified"], row["timer"]) for row in others] == [("ok", True, "hot")] * 6
 
 
-def test_suites_that_wait_for_the_card_fall_back_to_the_wall(tmp_path):
+def test_suites_that_wait_for_the_card_fall_back(tmp_path):
     """The tuned writer keeps events from run to run, which a failed capture spoils."""
     grid = ["task=writer,roundtrip", "impl=tuned,plain,separate", "total=16MiB", "buffer=0,1MiB"]
     run_sweep("-m", *grid, "timer=hot,cold", *BRIEF, "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
-    assert [(row["status"], row["verified"], row["timer"]) for row in rows] == [("ok", True, "wall")] * 12
-    assert all("wall_fallback" in row["warnings"] and "timed by wall" in row["message"] for row in rows)
+    timer = "trace" if importlib.util.find_spec("cupti") else "wall"
+    assert [(row["status"], row["verified"], row["timer"]) for row in rows] == [("ok", True, timer)] * 12
+    assert all(
+        f"{timer}_fallback" in row["warnings"] and f"timed by {timer}" in row["message"] for row in rows
+    )
 
 
 def test_memory_does_not_grow_over_mixed_tasks(tmp_path):

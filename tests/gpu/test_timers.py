@@ -7,7 +7,6 @@ import pytest
 
 import sweep
 from card import stop_rule
-from sweep.device import libcuda
 from sweep.measure.check.outputs import WrongOutputError
 
 pytestmark = pytest.mark.gpu
@@ -20,6 +19,11 @@ def timer(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def without_the_trace_extra(card, monkeypatch):
+    monkeypatch.setitem(vars(card.backend), "tracer", None)
+
+
 def measure(card, timer, run, **case):
     return card.measure(sweep.Case(run, **case), timer, QUICK)
 
@@ -29,7 +33,7 @@ def test_a_plain_kernel(card, timer):
     assert (row["timer"], row["message"]) == (timer, None)
     assert WORK_S <= row["median_s"] < 1.1 * WORK_S
     assert row["sm_clock_mhz"] > 0
-    assert row["power_w"] > 0
+    assert row["power_w"] is None  # it would describe what ran before
 
 
 @pytest.mark.parametrize("how", ["stream", "device", "copy"])
@@ -157,4 +161,6 @@ def test_the_clock_probe_agrees_with_nvml(card):
 
 
 def test_a_uuid_cut_short_is_read_from_the_driver(card):
-    assert libcuda.device_uuid(b"") == card.backend.uuid
+    from sweep.device.cuda import card_uuid
+
+    assert card_uuid(b"") == card.backend.uuid

@@ -1,13 +1,15 @@
 """The rules and the sampling loop on a fake clock."""
 
+import itertools
 import random
 import statistics
+from types import SimpleNamespace
 
 import pytest
 
 from card import stop_rule
-from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, take_samples
-from sweep.measure.statistics import has_drift, relative_width
+from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, Sampler
+from sweep.measure.statistics import has_drift, is_lumpy, relative_width
 
 
 class Bench:
@@ -25,8 +27,14 @@ class Bench:
         self.batches.append(batch)
         return reading
 
-    def run(self, rule=None, **options):
-        return take_samples(self.read, rule or stop_rule(), lambda: self.now, **options)
+    def run(self, rule=None, shortest_sample_s=0.0, card_was_busy=False):
+        sampler = Sampler(self.read, rule or stop_rule(), lambda: self.now, shortest_sample_s)
+        sampler.warm_up(card_was_busy)
+        while not sampler.stop_reason:
+            sampler.sample()
+        return SimpleNamespace(
+            seconds=sampler.log.samples, batches=sampler.log.batches, stop_reason=sampler.stop_reason
+        )
 
 
 def test_a_steady_kernel_on_a_busy_card_stops_at_the_floor():
@@ -90,12 +98,12 @@ def test_throttled_samples_are_taken_again():
         return 0.21 < now < 0.35
 
     samples = Bench(lambda now: 2e-3 if is_slow(now) else 1e-3, throttled=is_slow).run()
-    assert (samples.throttled, set(samples.seconds)) == (True, {1e-3})
+    assert set(samples.seconds) == {1e-3}
 
 
 def test_a_card_that_stays_throttled_is_measured_as_it_is():
     bench = Bench(lambda now: 1e-3, throttled=lambda now: True)
-    assert bench.run().throttled
+    assert bench.run().stop_reason == "precise"
     assert RETAKE_FOR_S < bench.now < 1
 
 
@@ -140,3 +148,32 @@ def test_converge_has_three_caps(seconds, settings, reason):
     assert samples.stop_reason == reason
     assert len(samples.seconds) <= 1000
     assert sum(samples.batches) <= 10**7
+
+
+def test_a_cost_that_comes_now_and_then_is_sampled_until_it_shows():
+    runs = itertools.count(1)
+
+    def read(batch):
+        spent_s = sum(100e-6 if next(runs) % 200 else 40e-3 for _ in range(batch))
+        bench.now += spent_s
+        return Reading(spent_s / batch, spent_s)
+
+    bench = Bench(None)
+    bench.read = read
+    seconds = bench.run().seconds
+    assert is_lumpy(seconds)
+    assert statistics.fmean(seconds) == pytest.approx(300e-6, rel=0.1)
+    assert not is_lumpy([1.0] * 30 + [100.0])
+
+
+def test_the_sustained_rule_passes_over_the_clocks_swings_within_two_seconds():
+    bench = Bench(lambda now: 1.45e-3 if now < 0.05 else 1.9e-3 if 0.6 < now < 0.9 else 1.7e-3)
+    assert statistics.median(bench.run(stop_rule().sustained()).seconds) == 1.7e-3
+    assert 1 < bench.now < 1.3
+
+
+@pytest.mark.parametrize(("seconds", "is_kept"), [(1e-4, True), (3e-4, False)])
+def test_warmup_gives_up_on_a_clearly_slow_case(seconds, is_kept):
+    bench = Bench(lambda now: seconds)
+    assert Sampler(bench.read, stop_rule(), lambda: bench.now).warm_up(slow_above_s=2e-4) == is_kept
+    assert (bench.now >= 0.2) == is_kept

@@ -1,5 +1,6 @@
 import hashlib
 import os
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 
@@ -33,8 +34,9 @@ class Runtime:
             raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
 
 
-def Stream(non_blocking):
-    return SimpleNamespace(__enter__=lambda: None, use=lambda: None)
+class Stream(nullcontext):
+    def __init__(self, non_blocking):
+        super().__init__()
 
 
 runtime = Runtime()

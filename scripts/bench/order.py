@@ -1,0 +1,67 @@
+"""Whether a point's time depends on what ran before it: a mixed grid in three orders, and in fresh processes.
+
+Needs PyTorch, and a card with more than 60 GiB.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import sweep
+from card import ROOT
+from targets import Targets
+
+GRID = f"""
+task: {ROOT / "scripts/bench/mixed_task.py"}
+grids:
+  - {{kind: small, n: 2000}}
+  - {{kind: memory, spare_gib: [0, 1, 60]}}
+  - {{kind: memory, spare_gib: 40, freed_by: [torch, set-up]}}
+  - {{kind: tensor, n: [4096, 8192]}}
+"""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--inline", action="store_true", help="leave out Ray and the fresh processes")
+    is_inline = parser.parse_args().inline
+    ways = [
+        [f"seed={seed}", "copy=0,1" if seed == 1 else "copy=0", "cluster.address=inline"]
+        for seed in (1, 2, 3)
+    ]
+    if not is_inline:
+        ways.insert(0, ["cluster.isolation=point", "cluster.address=local"])
+    rows = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "experiment").mkdir()
+        Path(folder, "experiment/mixed.yaml").write_text(GRID)
+        for number, way in enumerate(ways):
+            table = sweep.run(["-cd", folder, "experiment=mixed", *way, f"out={folder}/{number}"])
+            for row in table.to_pylist():
+                if row["status"] != "ok":
+                    sys.exit(row["message"])
+                freed = f", {row['spare_gib']} GiB freed by {row['freed_by']}" * bool(row["spare_gib"])
+                rows[f"{row['kind']} {row['n']}{freed}"].append(row)
+    print(table["gpu_name"][0])
+    targets = Targets()
+    for name, alike in rows.items():
+        times = [row["median_s"] for row in alike]
+        warnings = {code for row in alike for code in row["warnings"]}
+        is_limited = "power_limited" in warnings
+        note = " ".join([*(f"{seconds * 1e6:.2f}" for seconds in times), "us", *sorted(warnings)])
+        targets.show(
+            f"{name}: spread, %", 100 * (max(times) / min(times) - 1), most=1 + is_limited, note=note
+        )
+        if is_limited:  # the median, as a process's first point also imports PyTorch
+            targets.show(
+                f"{name}: a point takes, s",
+                sorted(row["elapsed_s"] for row in alike)[len(alike) // 2],
+                most=2,
+            )
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

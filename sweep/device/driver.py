@@ -1,0 +1,24 @@
+"""The CUDA driver, through cuda-bindings, for the few calls that CuPy does not offer."""
+
+import functools
+from typing import Any
+
+
+@functools.cache
+def bindings() -> Any:
+    """Import it when first needed, so that a node with CuPy alone can still time by the wall."""
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise RuntimeError(
+            "cuda-bindings is not installed on this machine; pip install cuda-bindings"
+        ) from error
+    return driver
+
+
+def call(name: str, *arguments: object) -> Any:
+    """Call a function of the driver, and return what it gives besides its status."""
+    status, *values = getattr(bindings(), name)(*arguments)
+    if status:
+        raise RuntimeError(f"{name} failed with {status.name}")
+    return values[0] if len(values) == 1 else values

@@ -1,0 +1,136 @@
+"""PyTorch, and with it Triton: they launch on our stream, and their allocations can be captured."""
+
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from sweep.device.frameworks.base import Framework, GraphMemory
+from sweep.device.process_settings import Setting, attribute
+
+# Under torch.backends. The older flags come first, since setting them sets the newer ones too.
+_BACKEND_FLAGS = {
+    "cudnn": ("enabled", "benchmark", "benchmark_limit", "deterministic", "allow_tf32", "fp32_precision"),
+    "cudnn.conv": ("fp32_precision",),
+    "cudnn.rnn": ("fp32_precision",),
+    "mkldnn": ("enabled", "deterministic"),
+    "mkldnn.matmul": ("fp32_precision",),
+    "opt_einsum": ("enabled", "strategy"),
+    "cuda.matmul": (
+        "allow_fp16_reduced_precision_reduction",
+        "allow_bf16_reduced_precision_reduction",
+        "allow_fp16_accumulation",
+        "fp32_precision",
+    ),
+}
+_ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
+_SUBNORMAL = 5e-324
+
+
+class PyTorch(Framework):
+    def __init__(self, module: Any, stream: Any) -> None:
+        super().__init__(module, stream)
+        self._on_card = stream is not None and module.cuda.is_available()
+        if self._on_card:
+            self._earlier_stream = module.cuda.current_stream()
+            module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
+
+    def settings(self) -> dict[str, Setting]:
+        torch, backends = self.module, self.module.backends
+        deterministic = Setting(
+            lambda: (
+                torch.are_deterministic_algorithms_enabled(),
+                torch.is_deterministic_algorithms_warn_only_enabled(),
+            ),
+            lambda modes: torch.use_deterministic_algorithms(modes[0], warn_only=modes[1]),
+        )
+        settings = {
+            "fp32_precision": attribute(backends, "fp32_precision"),
+            "float32_matmul_precision": Setting(
+                torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+            ),
+            "default_dtype": Setting(torch.get_default_dtype, torch.set_default_dtype),
+            "default_device": Setting(self._default_device, torch.set_default_device),
+            "grad_enabled": Setting(torch.is_grad_enabled, torch.set_grad_enabled),
+            "anomaly_enabled": Setting(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+            "num_threads": Setting(torch.get_num_threads, torch.set_num_threads),
+            "flush_denormal": Setting(lambda: not _SUBNORMAL * 2, torch.set_flush_denormal),
+            "deterministic_algorithms": deterministic,
+            "inference_mode": Setting(
+                torch.is_inference_mode_enabled, lambda on: None
+            ),  # only its own exit ends it
+            "blas_library": Setting(
+                backends.cuda.preferred_blas_library, backends.cuda.preferred_blas_library
+            ),
+            "linalg_library": Setting(
+                backends.cuda.preferred_linalg_library, backends.cuda.preferred_linalg_library
+            ),
+        }
+        for kind in ("cpu", "cuda"):
+            settings[f"autocast on {kind}"] = Setting(
+                partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
+            )
+        for kernel in _ATTENTION_KERNELS:
+            settings[f"{kernel}_sdp"] = Setting(
+                getattr(backends.cuda, f"{kernel}_sdp_enabled"),
+                getattr(backends.cuda, f"enable_{kernel}_sdp"),
+            )
+        for path, names in _BACKEND_FLAGS.items():
+            owner = backends
+            for step in path.split("."):
+                owner = getattr(owner, step, None)
+            settings |= {f"backends.{path}.{name}": attribute(owner, name) for name in names}
+        if self._on_card:
+            settings["current_stream"] = Setting(torch.cuda.current_stream, torch.cuda.set_stream)
+        return {f"torch {name}": setting for name, setting in settings.items()}
+
+    def _default_device(self) -> Any:
+        """None for the CPU, since naming it installs a hook that slows every call."""
+        device = self.module.get_default_device()
+        return None if device.type == "cpu" else device
+
+    def graph_memory(self) -> GraphMemory:
+        if not self._on_card:
+            return nullcontext
+        native, pool = (
+            self.module._C,
+            (self.module.cuda.current_device(), self.module.cuda.graph_pool_handle()),
+        )
+
+        # What torch.cuda.graph does. The public use_mem_pool would miss the thread of a backward pass.
+        @contextmanager
+        def use() -> Iterator[None]:
+            native._cuda_beginAllocateToPool(*pool)
+            weakref.finalize(keeper, native._cuda_releasePool, *pool).atexit = False
+            try:
+                yield
+            finally:
+                native._cuda_endAllocateToPool(*pool)
+
+        keeper = partial(nullcontext)  # any object that lives as long as `use`, without a cycle
+        return use
+
+    def live_bytes(self) -> int:
+        return int(self.module.cuda.memory_reserved()) if self._on_card else 0
+
+    def forget_compiled(self) -> None:
+        # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.
+        if "torch._dynamo" in sys.modules:
+            self.module.compiler.reset()
+
+    def release_memory(self) -> None:
+        if self._on_card:
+            self.module.cuda.empty_cache()
+
+    def close(self) -> None:
+        if self._on_card:
+            self.module.cuda.set_stream(self._earlier_stream)
+
+
+class TorchConfig(Framework):
+    """The settings of torch.compile, whose modules PyTorch imports late."""
+
+    def settings(self) -> dict[str, Setting]:
+        return {self.module.__name__: Setting(self.module.get_config_copy, self.module.load_config)}

@@ -1,0 +1,34 @@
+"""Doing something around the import of a module, whoever imports it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+
+
+class ImportHook:
+    """Until it is closed, each Python file that is imported runs inside `around(module)`."""
+
+    def __init__(self, around: Callable[[ModuleType], AbstractContextManager[object]]) -> None:
+        self._around = around
+        sys.meta_path.insert(0, self)
+
+    def close(self) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec and isinstance(spec.loader, SourceFileLoader):  # each such loader serves one module
+            execute = spec.loader.exec_module
+
+            def execute_inside(module: ModuleType) -> None:
+                with self._around(module):
+                    execute(module)
+
+            spec.loader.exec_module = execute_inside  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,53 @@
+"""The card's clocks, and whether its power limit or something else held them down."""
+
+import time
+
+from sweep.device.nvml import IDLE, POWER_LIMIT, CardMonitor
+from sweep.measure.observers.base import Observer
+from sweep.measure.timers import Timer
+from sweep.model.columns import Row
+from sweep.model.warnings import warn
+
+# Boost clocks wander above this share of the card's rated clock without anything being wrong.
+THROTTLED_BELOW = 0.75
+LOOK_EVERY_S = 0.01
+POWER_IS_A_MEAN_OVER_S = 1.0
+
+
+class Clocks(Observer):
+    def __init__(self, monitor: CardMonitor) -> None:
+        self._monitor = monitor
+        self.is_power_limited = False
+        self._throttled_by: set[str] = set()
+        self._began = self._looked_at = 0.0
+
+    def before(self, timer: Timer) -> None:
+        self._began = time.perf_counter()
+
+    def spoils_reading(self, timer: Timer) -> bool:
+        stopwatch = timer.backend.stopwatch if timer.uses_device_clock else None
+        if not stopwatch and time.perf_counter() - self._looked_at < LOOK_EVERY_S:
+            return False
+        self._looked_at = time.perf_counter()
+        reasons = self._monitor.slowdown_reasons()
+        if reasons is None:
+            reasons = {"a reason that NVML does not give"}
+        self.is_power_limited |= POWER_LIMIT in reasons
+        # Between the runs that the host times, an idle card's low clock is no fault.
+        faults = reasons - {POWER_LIMIT} - (set() if stopwatch else {IDLE})
+        if not faults:
+            return False
+        clock_hz = stopwatch.clock_hz() if stopwatch else self._monitor.sm_clock_hz()
+        if clock_hz is None or clock_hz >= THROTTLED_BELOW * timer.backend.properties.clock_hz:
+            return False
+        self._throttled_by |= faults
+        return True
+
+    def after(self, timer: Timer, row: Row) -> None:
+        row |= self._monitor.readings()
+        if time.perf_counter() - self._began >= POWER_IS_A_MEAN_OVER_S:
+            row["power_w"] = self._monitor.power_w()
+        if self.is_power_limited:
+            warn(row, "power_limited")
+        if self._throttled_by:
+            warn(row, "throttled", f"throttled by {', '.join(sorted(self._throttled_by))}")

@@ -1,0 +1,65 @@
+"""The energy of one run, from the card's counter."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from sweep.measure.observers.base import Observer
+from sweep.measure.timers import Timer
+from sweep.model.columns import Row
+from sweep.model.warnings import warn
+
+BATCH_S = 0.01
+RAMP_S = 0.15  # the first tick still holds what came before
+LONGEST_TICK_S = 1.0
+POLL_S = 0.001
+
+
+class Energy(Observer):
+    """Runs the case after its timing. The counter moves only every 0.1 s, so runs are counted between its ticks."""
+
+    def __init__(self, read_joules: Callable[[], float | None], seconds: float) -> None:
+        self._read_joules = read_joules
+        self._seconds = seconds
+        self._ticks: list[tuple[float, float]] = []  # when the counter moved, and to what
+
+    def after(self, timer: Timer, row: Row) -> None:
+        if self._read_joules() is not None:
+            row["energy_j"] = self._joules_for_a_run(timer.back_to_back())
+        if row.get("energy_j") is None:
+            warn(row, "no_energy")
+
+    def _joules_for_a_run(self, timer: Timer) -> float | None:
+        batch = math.ceil(BATCH_S / max(timer.read(1).spent_s, 1e-6))
+        timer.read(batch)  # may build a graph
+        done = threading.Event()
+        # A query takes 2 ms, for which the card would idle if this thread made it.
+        watcher = threading.Thread(target=self._watch, args=(done,), name="sweep-energy")
+        ends = [time.perf_counter()]
+        watcher.start()
+        try:
+            while not self._is_long_enough() and ends[-1] - ends[0] < self._seconds + 2 * LONGEST_TICK_S:
+                timer.read(batch)
+                ends.append(time.perf_counter())
+        finally:
+            done.set()
+            watcher.join()
+        ticks = [tick for tick in self._ticks if tick[0] <= ends[-1]]
+        if len(ticks) < 2:
+            return None
+        (first_at, first), (last_at, last) = ticks[0], ticks[-1]
+        runs_before, runs_after = np.interp([first_at, last_at], ends, batch * np.arange(len(ends)))
+        return float((last - first) / (runs_after - runs_before))
+
+    def _is_long_enough(self) -> bool:
+        return len(self._ticks) > 1 and self._ticks[-1][0] - self._ticks[0][0] >= 0.98 * self._seconds
+
+    def _watch(self, done: threading.Event) -> None:
+        done.wait(RAMP_S)
+        last = self._read_joules()
+        while not done.wait(POLL_S):
+            if (joules := self._read_joules()) != last and joules is not None:
+                self._ticks.append((time.perf_counter(), last := joules))

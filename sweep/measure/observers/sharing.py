@@ -1,0 +1,37 @@
+"""Whether another process is on the card."""
+
+import time
+
+from sweep.device.nvml import CardMonitor
+from sweep.measure.observers.base import Observer
+from sweep.measure.timers import Timer
+from sweep.model.columns import Row
+from sweep.model.warnings import warn
+
+LOOK_EVERY_S = 0.1  # a CUDA process takes longer than this to start
+
+
+class Sharing(Observer):
+    def __init__(self, monitor: CardMonitor) -> None:
+        self._monitor = monitor
+        self._counts: set[int | None] = set()
+        self._looked_at = 0.0
+
+    def before(self, timer: Timer) -> None:
+        self._look()
+
+    def spoils_reading(self, timer: Timer) -> bool:
+        if time.perf_counter() - self._looked_at >= LOOK_EVERY_S:
+            self._look()
+        return False
+
+    def after(self, timer: Timer, row: Row) -> None:
+        self._look()
+        if any(self._counts):
+            warn(row, "shared_gpu")
+        elif None in self._counts:
+            warn(row, "sharing_unknown")
+
+    def _look(self) -> None:
+        self._counts.add(self._monitor.other_processes())
+        self._looked_at = time.perf_counter()

@@ -1,0 +1,123 @@
+"""PyTorch, Triton and JAX under the device timers and the trace. The bounds are loose."""
+
+import pytest
+
+import sweep
+from card import stop_rule
+
+pytestmark = pytest.mark.gpu
+QUICK = stop_rule("count", samples=5)
+WORK_S = 200e-6
+
+
+@pytest.fixture
+def torch(card):
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def traced(card):
+    pytest.importorskip("cupti")
+    yield card
+    card.backend.release_memory()
+
+
+@pytest.mark.parametrize("timer", ["hot", "cold"])
+def test_a_pytorch_run_that_allocates(card, torch, timer):
+    a, b = torch.ones(2, 1024, 1024, device="cuda", dtype=torch.bfloat16)
+    row = card.measure(sweep.Case(lambda: (a @ b) + 8, expected=1032.0), timer, QUICK, verify="each")
+    assert (row["timer"], row["verified"], row["kernel_count"]) == (timer, True, 2)
+
+
+def test_a_backward_pass(card, torch):
+    weights = torch.ones(512, 512, device="cuda", requires_grad=True)
+    x = torch.ones(64, 512, device="cuda")
+    row = card.measure(
+        sweep.Case(lambda: torch.autograd.grad((x @ weights).sum(), weights)[0], expected=64.0), rule=QUICK
+    )
+    assert (row["timer"], row["verified"]) == ("hot", True), row["message"]
+    assert card.measure(sweep.Case(lambda: (x @ weights).sum().backward()), rule=QUICK)["timer"] == "hot"
+
+
+def test_a_graphs_memory_goes_back_to_the_card(card, torch):
+    import gc
+
+    x = torch.ones(2**26, device="cuda")
+    card.backend.release_memory()
+    before = torch.cuda.memory_reserved()
+    card.measure(sweep.Case(lambda: x + 1), rule=QUICK)
+    gc.collect()
+    card.backend.release_memory()
+    assert torch.cuda.memory_reserved() <= before
+
+
+@pytest.mark.parametrize("how", ["item", "random"])
+def test_pytorch_works_on_after_a_run_that_cannot_be_captured(traced, torch, how):
+    x = torch.ones(2**20, device="cuda")
+    run = {"item": lambda: x.sum().item(), "random": lambda: torch.rand_like(x)}[how]
+    row = traced.measure(sweep.Case(run), rule=QUICK)
+    assert (row["timer"], "trace_fallback" in row["warnings"]) == ("trace", True)
+    assert traced.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
+
+
+def test_a_compiled_function(card, torch):
+    x = torch.ones(2**20, device="cuda")
+    fused = torch.compile(lambda x: (x * 2 + 1).relu())
+    row = card.measure(sweep.Case(lambda: fused(x), expected=3.0), rule=QUICK)
+    assert (row["timer"], row["verified"], row["kernel_count"]) == ("hot", True, 1)
+    assert row["kernel_name"].startswith("triton")
+
+
+def test_an_autotuned_triton_kernel_is_tuned_outside_the_timing(card, torch):
+    import triton
+    import triton.language as tl
+
+    globals()["tl"] = tl
+
+    @triton.autotune([triton.Config({"BLOCK": size}) for size in (256, 1024)], key=[])
+    @triton.jit
+    def add_one(x, y, BLOCK: tl.constexpr):
+        places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y + places, tl.load(x + places) + 1)
+
+    x, y = torch.ones(2, 2**20, device="cuda")
+    case = sweep.Case(lambda: add_one[lambda meta: (2**20 // meta["BLOCK"],)](x, y), output=y, expected=2.0)
+    row = card.measure(case, rule=QUICK)
+    assert (row["timer"], row["verified"], row["kernel_name"]) == ("hot", True, "add_one")
+    assert row["max_s"] < 20e-6
+
+
+def test_jax_falls_back_to_the_trace(traced):
+    jax = pytest.importorskip("jax")
+    x, step = jax.numpy.ones(2**26), jax.jit(lambda x: x + 1)
+    row = traced.measure(sweep.Case(lambda: step(x), expected=2.0, bytes_processed=2 * x.nbytes), rule=QUICK)
+    assert (row["timer"], row["verified"], row["kernel_count"]) == ("trace", True, 1)
+    assert 0.5 < row["peak_fraction"] < 1
+
+
+def test_the_trace_leaves_out_gaps_and_counts_overlapping_kernels_once(traced):
+    spin, cuda = traced.spinner(WORK_S), traced.device.xp.cuda
+    other = cuda.Stream(non_blocking=True)
+
+    def overlapping():
+        spin()
+        with other:
+            spin()
+
+    def with_a_gap():
+        for _ in range(2):
+            spin()
+            cuda.Device().synchronize()
+
+    once, twice = (traced.measure(sweep.Case(run), "trace", QUICK) for run in (overlapping, with_a_gap))
+    assert (once["timer"], once["message"], once["kernel_count"]) == ("trace", None, 2)
+    assert WORK_S < once["median_s"] < 1.3 * WORK_S
+    assert twice["median_s"] == pytest.approx(2 * WORK_S, rel=0.015)
+
+
+def test_the_trace_counts_copies_and_nothing_is_left_to_the_wall(traced):
+    x = traced.device.xp.ones(2**22)
+    copied = traced.measure(sweep.Case(x.get), rule=QUICK)
+    assert (copied["timer"], copied["kernel_count"]) == ("trace", 0)
+    assert copied["median_s"] > x.nbytes / 1e12
+    assert traced.measure(sweep.Case(int), "trace", QUICK)["timer"] == "wall"

@@ -1,0 +1,124 @@
+"""Kernel facts, energy, and the card's past."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+import sweep
+from card import stop_rule
+from commands import BRIEF, environment, rows_of, run_sweep
+from sweep.device import driver
+from sweep.device.occupancy import KernelLaunch
+
+pytestmark = pytest.mark.gpu
+QUICK = stop_rule("count", samples=5)
+HEAVY = """
+extern "C" __global__ void heavy(float* y, int n) {
+  __shared__ float tile[1000];
+  float stack[100], kept[KEPT];
+  for (int i = 0; i < 100; ++i) stack[i] = y[i];
+#pragma unroll
+  for (int i = 0; i < KEPT; ++i) kept[i] = y[i];
+  for (int step = 0; step < n; ++step)
+#pragma unroll
+    for (int i = 0; i < KEPT; ++i) kept[i] = kept[i] * kept[(i + 1) % KEPT] + 1;
+  tile[threadIdx.x] = stack[n % 100];
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < KEPT; ++i) y[100 + i] = kept[i] + tile[n % 1000];
+}"""
+READ = """
+extern "C" __global__ void read(const float4* x, float* out, int n) {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::" POLICY ".b64 %0, 1.0;" : "=l"(policy));
+  for (int i = blockIdx.x * 256 + threadIdx.x; i < n; i += gridDim.x * 256) {
+    float4 v;
+    asm volatile("ld.global.L2::cache_hint.v4.f32 {%0,%1,%2,%3}, [%4], %5;"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(x + i), "l"(policy));
+    if (v.x + v.y + v.z + v.w < 0) *out = 1;
+  }
+}"""
+
+
+def heavy(card, kept):
+    return card.device.xp.RawKernel(f"#define KEPT {kept}\n{HEAVY}", "heavy")
+
+
+@pytest.mark.parametrize("timer", ["hot", "cold", "trace"])
+def test_the_main_kernels_facts(card, timer):
+    if timer == "trace":
+        pytest.importorskip("cupti")
+    kernel, y, brief = heavy(card, 64), card.device.xp.zeros(10**6, "f4"), card.spinner(0)
+
+    def run():
+        y.fill(0)
+        kernel((33,), (96,), (y, np.int32(2000)), shared_mem=8000)
+        brief()
+
+    row = card.measure(sweep.Case(run), timer, QUICK)
+    card.backend.release_memory()
+    assert (row["kernel_name"], row["registers"], row["shared_bytes"]) == ("heavy", kernel.num_regs, 12000)
+    assert row["sm_fraction"] == min(33 / card.device.properties.sm_count, 1)
+    assert row["kernel_count"] in (2, 3)  # the fill may be a memset
+    assert row["local_bytes"] == (None if timer == "trace" else kernel.local_size_bytes)
+    assert kernel.local_size_bytes >= 400
+
+
+def test_the_facts_are_those_of_the_binary(card, tmp_path):
+    (tmp_path / "heavy.cu").write_text(HEAVY)
+    arch = "-arch=sm_{}{}".format(*card.device.properties.compute_capability)
+    subprocess.run(["nvcc", "-cubin", arch, "-DKEPT=48", "heavy.cu"], cwd=tmp_path, check=True)
+    dump = subprocess.check_output(["cuobjdump", "-res-usage", "heavy.cubin"], cwd=tmp_path, text=True)
+    kernel = card.device.xp.RawModule(path=str(tmp_path / "heavy.cubin")).get_function("heavy")
+    y = card.device.xp.zeros(1000, "f4")
+    row = card.measure(sweep.Case(lambda: kernel((1,), (32,), (y, np.int32(1)))), rule=QUICK)
+    assert f"REG:{row['registers']} STACK:{row['local_bytes']} " in dump
+
+
+@pytest.mark.parametrize("kept", [4, 64, 150])
+def test_occupancy_is_cudas(card, kept):
+    kernel, limits = heavy(card, kept), card.backend.sm_limits
+    for threads in range(16, kernel.max_threads_per_block + 1, 16):
+        for dynamic in (0, 100, 9000, 40_000):
+            blocks = driver.call(
+                "cuOccupancyMaxActiveBlocksPerMultiprocessor", kernel.kernel.ptr, threads, dynamic
+            )
+            launch = KernelLaunch("", 1, threads, kernel.num_regs, 0, kernel.shared_size_bytes + dynamic, 0)
+            assert limits.occupancy(launch) == blocks * -(-threads // 32) * 32 / limits.threads, launch
+
+
+def test_data_that_asks_to_stay_in_l2_is_flushed_too(card):
+    x, out = card.device.xp.ones(2**21, "f4"), card.device.xp.zeros(1, "f4")
+
+    def cold_s(policy):
+        kernel = card.device.kernel(READ, "read", defines={"POLICY": f'"{policy}"'})
+        return card.measure(sweep.Case(lambda: kernel((1056,), (256,), (x, out, np.int32(2**19)))), "cold")[
+            "median_s"
+        ]
+
+    assert cold_s("evict_last") == pytest.approx(cold_s("evict_normal"), rel=0.07)
+
+
+def test_a_large_free_does_not_slow_the_next_point(card):
+    xp = card.device.xp
+    x, y = xp.ones((2, 2**26), "f4")
+    case = sweep.Case(lambda: xp.copyto(y, x), bytes_processed=2 * x.nbytes)
+    before = card.measure(case)["median_s"]
+    xp.cuda.Memory(card.backend.free_bytes() // 2)
+    assert card.measure(case)["median_s"] == pytest.approx(before, rel=0.03)
+
+
+def test_blocking_launches_are_timed_by_the_wall_and_named(tmp_path):
+    inline = ("cluster.address=inline", "out=run", *BRIEF)
+    run_sweep(*inline, cwd=tmp_path, env=environment(CUDA_LAUNCH_BLOCKING="1"))
+    (row,) = rows_of(tmp_path / "run")
+    assert (row["timer"], row["peak_fraction"] < 1) == ("wall", True)
+    assert "CUDA_LAUNCH_BLOCKING" in row["message"]
+
+
+def test_energy_is_power_times_time(tmp_path):
+    run_sweep("cluster.address=inline", "energy.time=1s", "repeats=2", "out=run", cwd=tmp_path)
+    first, second = rows_of(tmp_path / "run")
+    assert first["energy_j"] == pytest.approx(second["energy_j"], rel=0.05)
+    assert second["energy_j"] == pytest.approx(second["power_w"] * second["median_s"], rel=0.15)
