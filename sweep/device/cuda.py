@@ -133,7 +133,7 @@ class CudaBackend(Backend):
         if tracer := vars(self).get("tracer"):
             tracer.detach()
         super().release_memory()
-        if "cupy.fft" in sys.modules:
+        if "cupy.cuda.cufft" in sys.modules:
             cupy.fft.config.get_plan_cache().clear()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()

@@ -1,0 +1,44 @@
+"""How well the energy of a run repeats, and what the kernel facts cost. Needs PyTorch."""
+
+import statistics
+import sys
+import tempfile
+import time
+
+import sweep
+from card import ROOT, Card
+from sweep.measure.replay import Replay
+from targets import Targets
+
+
+def main() -> int:
+    targets = Targets()
+    for point in (["kind=memory"], ["kind=tensor", "n=4096"]):
+        with tempfile.TemporaryDirectory() as folder:
+            settings = ["energy.time=1s", "repeats=3", "cluster.address=inline", f"out={folder}"]
+            rows = sweep.run([f"task={ROOT / 'scripts/bench/mixed_task.py'}", *point, *settings]).to_pylist()
+        joules = [row["energy_j"] for row in rows]
+        note = f"{statistics.fmean(joules):.4g} J, or {joules[0] / rows[0]['median_s']:.0f} W, on an {rows[0]['gpu_name']}"
+        targets.show(
+            f"{point[0]}: range of three energies, %",
+            100 * (max(joules) / min(joules) - 1),
+            most=2,
+            note=note,
+        )
+    card = Card()
+    spin = card.spinner(10e-6)
+    assert card.backend.stopwatch
+    for count in (1, 20):
+        replay = Replay(
+            lambda: [spin() for _ in range(count)], card.backend.stopwatch, time.perf_counter, 1e-3
+        )  # noqa: B023
+        began = time.perf_counter()
+        launches = replay.kernels()
+        targets.show(
+            f"the facts of {len(launches)} launches, ms", 1e3 * (time.perf_counter() - began), most=5
+        )
+    return targets.exit_status()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
