@@ -4,6 +4,7 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 
 import sweep
 from card import ROOT, Card
@@ -18,7 +19,7 @@ def main() -> int:
             settings = ["energy.time=1s", "repeats=3", "cluster.address=inline", f"out={folder}"]
             rows = sweep.run([f"task={ROOT / 'scripts/bench/mixed_task.py'}", *point, *settings]).to_pylist()
         joules = [row["energy_j"] for row in rows]
-        note = f"{statistics.fmean(joules):.4g} J, or {joules[0] / rows[0]['median_s']:.0f} W, on an {rows[0]['gpu_name']}"
+        note = f"{statistics.fmean(joules):.4g} J, or {joules[0] / rows[0]['median_s']:.0f} W"
         targets.show(
             f"{point[0]}: range of three energies, %",
             100 * (max(joules) / min(joules) - 1),
@@ -26,12 +27,16 @@ def main() -> int:
             note=note,
         )
     card = Card()
+    print(card.device.properties.name)
     spin = card.spinner(10e-6)
+
+    def spin_several(count: int) -> None:
+        for _ in range(count):
+            spin()
+
     assert card.backend.stopwatch
     for count in (1, 20):
-        replay = Replay(
-            lambda: [spin() for _ in range(count)], card.backend.stopwatch, time.perf_counter, 1e-3
-        )  # noqa: B023
+        replay = Replay(partial(spin_several, count), card.backend.stopwatch, time.perf_counter, 1e-3)
         began = time.perf_counter()
         launches = replay.kernels()
         targets.show(
