@@ -71,9 +71,13 @@ def is_array(value: object, xp: Any) -> bool:
     return (
         isinstance(value, np.ndarray | xp.ndarray)
         or _is_instance(value, "torch", "Tensor")
-        or _is_instance(value, "jax", "Array")
+        or is_jax_array(value)
         or hasattr(type(value), "__cuda_array_interface__")
     )
+
+
+def is_jax_array(value: object) -> bool:
+    return _is_instance(value, "jax", "Array")
 
 
 def view_of(value: Any, xp: Any) -> View:
@@ -85,7 +89,7 @@ def view_of(value: Any, xp: Any) -> View:
         return _of_cupy(value, Access.WRITABLE, value, xp)
     if _is_instance(value, "torch", "Tensor"):
         return _of_tensor(value, xp)
-    if _is_instance(value, "jax", "Array"):
+    if is_jax_array(value):
         return _of_jax(value, xp)
     if xp is not np and (interface := getattr(value, "__cuda_array_interface__", None)):
         return _of_cupy(
@@ -113,7 +117,7 @@ def _of_tensor(source: Any, xp: Any) -> View:
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or (tensor.is_cuda and xp is np):
         tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.FROZEN
     dtype = _dtype_named(str(tensor.dtype).removeprefix("torch."))
-    if not tensor.is_cuda or not tensor.numel():
+    if not tensor.is_cuda or not tensor.numel() or not tensor.data_ptr():
         bits = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")) if is_narrow_float(dtype) else tensor
         return View(bits.cpu().numpy().view(dtype), dtype, access, source)
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from sweep.device import nvml
-from sweep.device.library import _find_nvcc as find_nvcc
+from sweep.device.library import find_nvcc as find_nvcc
 from sweep.errors import one_line
 
 OLDEST_CARD_FOR_CUDA_13 = 75  # as in scripts/environment

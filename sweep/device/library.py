@@ -27,7 +27,7 @@ def build_library(text: str, options: Sequence[str], compute_capability: tuple[i
         r"-O|--optimize": "-O3",
     }
     unset = [flag for given, flag in defaults.items() if not any(re.match(given, o) for o in options)]
-    nvcc, arguments = _find_nvcc(), [*_SHARED, *unset, *options]
+    nvcc, arguments = find_nvcc(), [*_SHARED, *unset, *options]
 
     def fill(folder: Path) -> None:
         (folder / "library.cu").write_text(text, encoding="utf-8")
@@ -37,7 +37,7 @@ def build_library(text: str, options: Sequence[str], compute_capability: tuple[i
     return built("library", key, fill) / "library.so"
 
 
-def _find_nvcc() -> str:
+def find_nvcc() -> str:
     toolkits = filter(None, (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
     folders = [*os.get_exec_path(), *(os.path.join(toolkit, "bin") for toolkit in toolkits)]
     if nvcc := shutil.which("nvcc", path=os.pathsep.join(folders)):

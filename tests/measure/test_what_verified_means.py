@@ -1,6 +1,8 @@
 """Broken kernels that a plain comparison would pass, on the CPU and on the card."""
 
+import functools
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -199,6 +201,23 @@ def test_a_run_that_keeps_its_answer_in_the_cache_is_warned_of(cpu, remember):
         return sweep.Case(lambda: remember(device, memo), expected=3)
 
     assert [doubts(measure(cpu, task)) for _ in range(2)] == [{"cache_changed"}] * 2
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda x: lambda: x.fill(1), lambda x: functools.partial(np.copyto, x, 1)]
+)
+def test_a_workspace_inside_a_cached_function_is_watched(cpu, holder):
+    row = measure(cpu, lambda device: sweep.Case(device.cached("run", lambda: holder(np.zeros(3)))))
+    assert doubts(row) == {"cache_changed"}
+
+
+def test_honest_use_of_any_cached_value_is_not_warned_of(cpu):
+    def task(device):
+        odd = (np.broadcast_to(1, 2**40), np.array(["a", None]), np.zeros(0), np.nan, b"", list(range(10**5)))
+        held = device.cached("held", lambda: SimpleNamespace(device=device, calls=0, odd=odd))
+        return sweep.Case(lambda: setattr(held, "calls", held.calls + 1))
+
+    assert not doubts(measure(cpu, task))
 
 
 @pytest.mark.parametrize("n", SIZES)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.device.arrays import View, is_array, view_of
+from sweep.device.arrays import View, is_array, is_jax_array, view_of
 from sweep.measure.check.nests import contents
 
 SUMS = 509  # a prime, so that the rows of a matrix do not line up with them
@@ -28,12 +28,12 @@ class Fingerprint:
     def __init__(self, value: Any, xp: Any, is_thorough: bool = True) -> None:
         self._parts: dict[tuple[Any, ...], Any] = {}
         for path, part in contents(value, xp).items():
-            if part is None or (np.isscalar(part) and not isinstance(part, memoryview)):
-                self._parts[path] = part if part == part else "NaN"
-            elif _is_constant(part):
+            if view := _watched_view(part, xp):
+                self._parts[path] = _of_array(view, is_thorough)
+            elif is_jax_array(part):
                 self._parts[path] = id(part)
-            else:
-                self._parts[path] = _of_array(view_of(part, xp), is_thorough)
+            elif not is_array(part, xp) and not isinstance(part, memoryview):
+                self._parts[path] = part if part == part else "NaN"
 
     def first_change(self, earlier: "Fingerprint") -> tuple[Any, ...] | None:
         """The path of a part that differs."""
@@ -55,17 +55,22 @@ class Fingerprint:
 
 
 def views_in(value: Any, xp: Any) -> list[View]:
-    return [
-        view_of(part, xp)
-        for part in contents(value, xp).values()
-        if is_array(part, xp) and not _is_constant(part)
-    ]
+    return [view for part in contents(value, xp).values() if (view := _watched_view(part, xp))]
 
 
-def _is_constant(part: Any) -> bool:
-    if isinstance(part, memoryview):
-        return isinstance(part.obj, bytes)
-    return type(part).__module__.startswith("jax") or getattr(part, "is_meta", False)
+def _watched_view(part: Any, xp: Any) -> View | None:
+    """None for what cannot change, and for a tensor that is no plain block of numbers."""
+    is_buffer = isinstance(part, bytearray | memoryview) and not isinstance(memoryview(part).obj, bytes)
+    if (
+        not (is_buffer or is_array(part, xp))
+        or is_jax_array(part)
+        or "sparse" in str(getattr(part, "layout", ""))
+    ):
+        return None
+    try:
+        return view_of(part, xp)
+    except (TypeError, RuntimeError):
+        return None
 
 
 def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
@@ -77,6 +82,8 @@ def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
 
 
 def _of_array(view: View, is_thorough: bool) -> _ArrayPrint:
+    if 0 in view.data.strides:  # broadcast, and perhaps far larger than its memory
+        view = view._replace(data=view.data[tuple(slice(None if step else 1) for step in view.data.strides)])
     count = view.data.nbytes // 8
     if view.is_on_device and view.data.nbytes > FETCHED_BYTES:
         from sweep.device import scans

@@ -1,13 +1,16 @@
 """Arrays inside tuples, lists, dicts and objects."""
 
+import gc
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
-from types import FunctionType, ModuleType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from sweep.device.api import Device
 from sweep.device.arrays import is_array
 
 MOST_CONTENTS = 4096
@@ -44,7 +47,8 @@ def contents(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
     """The arrays in `value`, and the numbers and text in its containers, by path. The nearest few thousand."""
     found: dict[tuple[Any, ...], Any] = {}
     pending: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), value, False)])
-    seen, room = set(), MOST_CONTENTS
+    seen: dict[int, Any] = {}  # which keeps each alive, so that no id is used twice
+    room = MOST_CONTENTS
     while pending:
         path, value, is_private = pending.popleft()
         if value is None or isinstance(value, int | float | complex | str | np.generic):
@@ -52,16 +56,28 @@ def contents(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
                 found[path] = value
         elif is_array(value, xp) or isinstance(value, bytearray | memoryview):
             found[path] = value
-        elif id(value) not in seen and not isinstance(value, type | ModuleType | FunctionType):
-            seen.add(id(value))
-            if not isinstance(value, Mapping | list | tuple):
-                value, is_private = getattr(value, "__dict__", {}), True
+        elif id(value) not in seen and not isinstance(value, type | ModuleType | Device):
+            seen[id(value)] = value
+            if not isinstance(value, dict | list | tuple):
+                value, is_private = _held_by(value), True
             parts = list(
-                itertools.islice(value.items() if isinstance(value, Mapping) else enumerate(value), room)
+                itertools.islice(value.items() if isinstance(value, dict) else enumerate(value), room)
             )
             room -= len(parts)
             pending += [((*path, key), part, is_private) for key, part in parts]
     return found
+
+
+def _held_by(value: Any) -> dict[str, Any] | list[Any]:
+    if isinstance(value, FunctionType):
+        return [gc.get_referents(cell) for cell in value.__closure__ or ()]
+    if (
+        isinstance(value, partial | MethodType)
+        or (not hasattr(value, "__dict__")
+        and hasattr(value, "__slots__"))
+    ):
+        return gc.get_referents(value)
+    return dict(getattr(value, "__dict__", {}))
 
 
 def _is_several(value: Any) -> bool:
