@@ -37,10 +37,6 @@ class Checker:
         self._spoiled: set[int] | None = set()  # addresses, for as long as `saw_old_memory` needs them
         self._checked: set[int] = set()
 
-    @property
-    def sees_the_run(self) -> bool:
-        return not self.blind_spot
-
     def spoil(self, returned: Any) -> None:
         """Overwrite the output with values that cannot pass."""
         if self._case.output is None and returned is None:
