@@ -36,6 +36,13 @@ def test_awkward_shapes(card, op, dtype, teams, threads):
         check(card, op=op, dtype=dtype, n=n, teams=teams, threads=threads)
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "uint32"), ("dot", "float64"), ("combined", "int64")])
+def test_any_number_of_teams_of_which_some_are_idle(card, op, dtype):
+    for n in (100, 1_000_003, 4_194_304, 100_000_007):
+        for teams in (131, 400, 3000, 10_400, 100_000):
+            check(card, op=op, dtype=dtype, n=n, teams=teams)
+
+
 @pytest.mark.parametrize("impl", ["plain", "cupy"])
 @pytest.mark.parametrize("dtype", ["float64", "int32"])
 @pytest.mark.parametrize("op", OPS)
