@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -59,8 +60,8 @@ class InputCache:
 
 
 def _size(value: object, depth: int = 4) -> int:
-    if hasattr(value, "nbytes"):
-        return int(value.nbytes)
+    if isinstance(size := getattr(value, "nbytes", None), Integral):
+        return int(size)
     if isinstance(value, bytes | bytearray | str):
         return len(value)
     if isinstance(value, list | tuple):

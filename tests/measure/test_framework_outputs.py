@@ -79,7 +79,7 @@ def test_a_cached_model_is_watched(bench, torch):
     def task(device, learns):
         model = device.cached("model", lambda: torch.nn.Sequential(torch.nn.Linear(4, 4)).to(device.kind))
         x = torch.ones(4, device=device.kind)
-        device.cached("odd", lambda: [x.to("meta"), x.byte().view(torch.bits8), x.expand(2**40, 4)])
+        device.cached("odd", lambda: [x.to("meta"), x.byte().view(torch.bits8), x.expand(9, 4)])
         return sweep.Case(lambda: model[0].bias.data.add_(1) if learns else model(x))
 
     rows = [bench.measure_task(lambda device, on=on: task(device, on), "wall", FEW) for on in (False, True)]

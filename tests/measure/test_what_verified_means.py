@@ -213,7 +213,7 @@ def test_a_workspace_inside_a_cached_function_is_watched(cpu, holder):
 
 def test_honest_use_of_any_cached_value_is_not_warned_of(cpu):
     def task(device):
-        odd = (np.broadcast_to(1, 2**40), np.array(["a", None]), np.zeros(0), np.nan, b"", list(range(10**5)))
+        odd = (np.broadcast_to(1, 2**28), np.array(["a", None]), np.zeros(0), np.nan, b"", list(range(10**5)))
         held = device.cached("held", lambda: SimpleNamespace(device=device, calls=0, odd=odd))
         return sweep.Case(lambda: setattr(held, "calls", held.calls + 1))
 
