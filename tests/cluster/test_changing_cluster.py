@@ -74,6 +74,18 @@ def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cl
     assert len(saved_rows(gated.run)) == 2
 
 
+def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(cluster, gated):
+    driver = cluster.measure("task=gated.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=gated.folder)
+    requests = wait_until(
+        lambda: "accelerator_type:H100" in (seen := cluster.ask(PENDING_REQUESTS)) and seen, "it asks", driver
+    )
+    assert requests.count("'GPU'") == 1
+    node = cluster.add_node(["NVIDIA H100 PCIe/0"])
+    finish(driver)
+    node.kill()
+    assert [row["gpu_name"] for row in rows_of(gated.run)] == ["NVIDIA H100 PCIe"]
+
+
 def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluster, gated):
     """The nodes both declare the card Beta/1, so only its lock keeps their actors apart."""
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]

@@ -1,5 +1,6 @@
 """Each way of reaching a cluster whose token authentication is on, and each way of failing to."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -119,7 +120,7 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
     closed = f"{'ray://' * is_client}127.0.0.1:{free_port()}"
     cases = [
         (closed, {}, [f"cannot reach a Ray cluster at {closed}", "check the address"]),
-        (address, {"RAY_AUTH_TOKEN": None}, ["wants its token", "RAY_AUTH_TOKEN"]),
+        (address, {"RAY_AUTH_TOKEN": None}, ["wants its token", "RAY_AUTH_TOKEN", "RAY_AUTH_MODE=disabled"]),
         (address, {"RAY_AUTH_TOKEN": "0" * 64}, ["wants its token", "RAY_AUTH_TOKEN"]),
         (
             address,
@@ -127,6 +128,8 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
             ["version mismatch", f"pip install ray=={version('ray')}", "this is Ray 2.1.0"],
         ),
     ]
+    if not importlib.util.find_spec("ray._private.authentication"):  # before Ray 2.52
+        del cases[1:3]
     drivers = [
         cluster.measure("task=shipped.py", f"out=run{number}", cwd=project, address=where, env=env)
         for number, (where, env, _) in enumerate(cases)
@@ -135,6 +138,12 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
         _, error = finish(driver, status=1).stderr.splitlines()
         assert all(word in error for word in words), error
     assert not list(project.glob("run*"))
+
+
+def test_the_embedded_cluster_refuses_a_ray_that_it_cannot_vouch_for(cluster, project, tmp_path):
+    arguments = ("task=shipped.py", "device=cpu", "cluster.address=local")
+    error = finish(cluster.sweep(*arguments, cwd=project, env=another_ray(tmp_path)), status=2).stderr
+    assert "this is 2.1.0; use cluster.address=inline" in error.splitlines()[-1]
 
 
 def test_doctor_names_an_unreachable_cluster(cluster, tmp_path):

@@ -38,10 +38,11 @@ def explain(address: str, failure: str, printed: str) -> str:
     output = f"{printed}\n{failure}"
     if len(versions := re.findall(r"Ray: (\d+\.\d+\S*)\s+Python: (\S+)", output)) >= 2:
         return _explain_mismatch(address, *versions[-2], *versions[-1])
-    if re.search("authenticat|auth.token", output, re.IGNORECASE):
+    if re.search("authenticat|auth.token", output, re.IGNORECASE):  # Ray gives one error for all three
         return (
-            f"the Ray cluster at {address} wants its token, and none or another was given; "
-            "copy ~/.ray/auth_token from its head node, or set RAY_AUTH_TOKEN"
+            f"the Ray cluster at {address} wants its token and got none or another, or has authentication off; "
+            "set RAY_AUTH_MODE=token and copy ~/.ray/auth_token from its head node or set RAY_AUTH_TOKEN; "
+            "if it is off, set RAY_AUTH_MODE=disabled"
         )
     if CLIENT_SERVER_FAILED in output:
         return (
