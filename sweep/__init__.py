@@ -1,8 +1,8 @@
 """Measure GPU kernels over a grid of parameters. Everything public is named here."""
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from sweep.api.case import Case, Skip
 from sweep.api.task import task
@@ -13,21 +13,48 @@ from sweep.version import VERSION as __version__
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["Case", "Device", "Skip", "__version__", "load", "run", "task", "time_device_function"]
+__all__ = [
+    "Case",
+    "Device",
+    "Skip",
+    "__version__",
+    "best_setting",
+    "load",
+    "run",
+    "task",
+    "time_device_function",
+    "tune",
+]
 
 
-def run(overrides: Sequence[str] | str = ()) -> "pa.Table":
+def run(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":
     """Run a sweep, given the command line's arguments (`-m` is implied), and return its results.
 
+    `task` is a function to measure in place of a file's, as defined in a notebook or a script.
     Failed points are rows. A mistake in the call raises ValueError, a run that cannot finish RuntimeError.
     """
-    from sweep.cli.library import run_overrides
+    from sweep.cli.library import call, run_overrides
 
-    return run_overrides(overrides)
+    return call(run_overrides, overrides, task)
+
+
+def tune(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":
+    """Search a task's tuning axes, given the arguments of `sweep tune`, and return the rows. Otherwise as `run`."""
+    from sweep.cli.library import call
+    from sweep.cli.tune import tune_overrides
+
+    return call(tune_overrides, overrides, task)
+
+
+def best_setting(path: str | os.PathLike[str], /, **problem: Any) -> dict[str, Any]:
+    """Give the winning setting for the tuned problem that is nearest to this one, from a run or its `best.json`."""
+    from sweep.engine.tuning import lookup
+
+    return lookup.best_setting(path, problem)
 
 
 def load(*runs: str | os.PathLike[str]) -> "pa.Table":
-    """The merged rows of run folders, finished or not, or of their `results.arrow` files."""
+    """Read the merged rows of run folders, finished or not, or of their `results.arrow` files."""
     from sweep.results.merge import load_runs
 
     return load_runs(runs)

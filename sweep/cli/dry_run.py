@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sweep.engine.invocation import Invocation
-from sweep.engine.resume import StoredRows
+from sweep.model import units
 from sweep.model.job import Lane
 from sweep.model.point import Point
 
@@ -16,7 +16,9 @@ def print_dry_run(invocation: Invocation) -> None:
     total = done = 0
     for point, repeat, _, is_done in _jobs(invocation):
         total, done = total + 1, done + is_done
-        print(f"{point}{f' repeat={repeat}' * (point.method.repeats > 1)}{'  (done)' * is_done}")
+        print(
+            f"{units.printable(str(point))}{f' repeat={repeat}' * (point.method.repeats > 1)}{'  (done)' * is_done}"
+        )
     each = f", for each {invocation.placement.each} that the cluster has" if invocation.placement.each else ""
     print(
         f"{total:,} point{'s' * (total != 1)} on device={invocation.kind}{each}: {done:,} done, {total - done:,} to run"
@@ -24,7 +26,7 @@ def print_dry_run(invocation: Invocation) -> None:
 
 
 def planned_table(invocation: Invocation) -> "pa.Table":
-    """A row for each point, with no status."""
+    """Make a row for each point, with no status."""
     from sweep.results.schema import axis_kinds, rows_to_table
 
     rows = [invocation.row_start(point, repeat, lane) for point, repeat, lane, _ in _jobs(invocation)]
@@ -32,15 +34,21 @@ def planned_table(invocation: Invocation) -> "pa.Table":
 
 
 def _jobs(invocation: Invocation) -> Iterator[tuple[Point, int, Lane, bool]]:
-    """Under `each`, a point is done when it is on every model or card that the run has met."""
-    rows, lanes = None, [invocation.placement.only_lane]
+    """Say of each job whether it is done: under `each`, on every model or card that the run has met."""
+    stored, lanes = None, [invocation.placement.only_lane]
     if invocation.out and invocation.out.is_dir():
+        from sweep.engine.resume import StoredRows
         from sweep.results.merge import merge_parts
 
         rows = merge_parts(invocation.out)
+        stored = StoredRows(invocation, rows)
         if invocation.placement.each:
             lanes = rows["pinned_to"].drop_null().unique().to_pylist() or lanes
-    is_done = StoredRows(invocation, rows).is_done
     for point in invocation.plan.points:
         for repeat in range(point.method.repeats):
-            yield point, repeat, lanes[0], all(is_done(point, repeat, lane) for lane in lanes)
+            yield (
+                point,
+                repeat,
+                lanes[0],
+                all(stored and stored.is_done(point, repeat, lane) for lane in lanes),
+            )

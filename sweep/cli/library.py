@@ -1,21 +1,38 @@
-"""`sweep.run`: the command's work, with a table for its answer."""
+"""`sweep.run` and `sweep.tune`: the command's work, with a table for its answer."""
 
 import shlex
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
+from sweep.api.task import TaskFunction
 from sweep.cli.dry_run import planned_table
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
 from sweep.engine.run import Run
+from sweep.taskfile.functions import task_from_function
+from sweep.taskfile.lookup import FoundTask
+
+# A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the card too.
+_ONE_AT_A_TIME = threading.RLock()
 
 
-def run_overrides(overrides: Sequence[str] | str) -> pa.Table:
+def call(
+    work: Callable[[Sequence[str], FoundTask | None], pa.Table],
+    overrides: Sequence[str] | str,
+    function: TaskFunction | None,
+) -> pa.Table:
+    """Do a command's work for a program, once any other thread's has ended."""
     arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
+    with _ONE_AT_A_TIME:
+        return work(arguments, None if function is None else task_from_function(function))
+
+
+def run_overrides(arguments: Sequence[str], task: FoundTask | None) -> pa.Table:
     application = Application(["-m", *arguments])
-    invocation = Invocation(application, make_plan(application))
+    invocation = Invocation(application, make_plan(application, task))
     if invocation.plan.settings.dry_run:
         return planned_table(invocation)
     run = Run(invocation)

@@ -1,22 +1,15 @@
 """`sweep report`."""
 
 import argparse
-import logging
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sweep.cli.paths import RUN_HELP, announce, make_folder, typed_path
 from sweep.errors import UsageError
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
 NEW_FOLDERS = Path("results")
 # Marks a results.arrow that `sweep report` derived from other runs, and so may replace.
 _DERIVED_NOTE = "derived"
-
-log = logging.getLogger(__name__)
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -33,18 +26,22 @@ def execute(options: argparse.Namespace) -> int:
     """Merge runs, finished or not; print the table; write results.arrow and report.html."""
     from sweep.report.html.page import write_page
     from sweep.report.terminal.results import print_results
-    from sweep.results import files, merge, schema
+    from sweep.results import files, merge, ownership, schema
 
-    table = merge.load_runs(options.runs)
     sources = {run.resolve() for run in options.runs}
     only_run = options.runs[0] if len(sources) == 1 and options.runs[0].is_dir() else None
-    out: Path = options.out or only_run or _new_folder()
-    if sources in ({out.resolve()}, {(out / merge.RESULTS).resolve()}):
-        if only_run and (out / merge.PARTS).is_dir():
-            _refresh(table, out / merge.RESULTS)
+    out: Path | None = options.out or only_run
+    is_in_place = out and sources in ({out.resolve()}, {(out / merge.RESULTS).resolve()})
+    is_refreshed = bool(is_in_place and only_run and (only_run / merge.PARTS).is_dir())
+    table = merge.load_runs(options.runs, restore=is_refreshed)
+    out = out or _new_folder()
+    make_folder(out)  # first, since a path through a missing folder hides what it leads to
+    ownership.require_replaceable(out / merge.REPORT)
+    if is_in_place:
+        if is_refreshed:
+            files.write_arrow(table, out / merge.RESULTS)
     else:
         _refuse_to_replace_a_run(out)
-        make_folder(out)
         files.write_arrow(schema.annotate(table, **{_DERIVED_NOTE: True}), out / merge.RESULTS)
     write_page(table, out / merge.REPORT)
     print_results(table)
@@ -52,32 +49,15 @@ def execute(options: argparse.Namespace) -> int:
     return 0
 
 
-def _refresh(table: "pa.Table", results: Path) -> None:
-    """After damage to a part, the old merge may be the only copy of its rows."""
-    from sweep.results import files
-
-    try:
-        lost = set(files.read_results(results)["point_id"].to_pylist()) - set(table["point_id"].to_pylist())
-    except (FileNotFoundError, files.ForeignFileError):
-        lost = set()
-    if lost:
-        log.warning(
-            "%s holds points that the run's parts have lost, so it was kept; report on that file to see them",
-            results,
-        )
-    else:
-        files.write_arrow(table, results)
-
-
 def _refuse_to_replace_a_run(out: Path) -> None:
-    from sweep.results import files, merge
+    from sweep.results import files, merge, ownership, plan_file
 
-    inside_parts = out.resolve().name == merge.PARTS and (out.resolve().parent / merge.PLAN).exists()
+    inside_parts = out.resolve().name == merge.PARTS and (out.resolve().parent / plan_file.PLAN).exists()
     holds_a_run = inside_parts or (out / merge.PARTS).is_dir()
     if not holds_a_run and (out / merge.RESULTS).exists():
         try:
             metadata = files.read_results(out / merge.RESULTS).schema.metadata
-        except files.ForeignFileError:
+        except ownership.ForeignFileError:
             metadata = {}
         holds_a_run = f"sweep.{_DERIVED_NOTE}".encode() not in metadata
     if holds_a_run:

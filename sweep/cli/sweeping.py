@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sweep.cluster.connect.connection import relay_ahead
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
@@ -18,14 +19,16 @@ def sweep_command(argv: Sequence[str]) -> int:
         print_dry_run(invocation)
         return 0
 
-    from sweep.engine.run import Run
-    from sweep.report.terminal.results import print_results
+    with relay_ahead(invocation.plan.settings.cluster.address):  # Ray is imported meanwhile
+        from sweep.engine.run import Run
+        from sweep.report.terminal.results import print_results
+        from sweep.report.text import show
 
-    run = Run(invocation)
-    try:
-        run.complete()
-    finally:
-        if run.table is not None and len(run.table):
-            print_results(run.table)
-            print(f"Results: {run.path}")
+        run = Run(invocation)
+        try:
+            run.complete()
+        finally:
+            if run.table is not None and len(run.table):
+                print_results(run.table)
+                show([(f"Results: {run.path}", "")])
     return int(run.has_failures)

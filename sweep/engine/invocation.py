@@ -4,20 +4,26 @@ import importlib.util
 import logging
 import os
 import shlex
+import sys
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sweep.cluster.executor import RayExecutor
 from sweep.config.application import Application
 from sweep.config.arguments import split_override
 from sweep.config.plan import Plan
 from sweep.device import nvml
-from sweep.device.inventory import cupy_command
+from sweep.device.inventory import cupy_command, fitting_cuda_major
 from sweep.errors import UsageError
 from sweep.model.columns import Row, keyed
 from sweep.model.identity import RowKey
 from sweep.model.job import Executor, Lane
+from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
+from sweep.taskfile.bundle import MOST_BYTES_SENT, part_sizes
+from sweep.taskfile.git import git_state
 from sweep.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -26,14 +32,18 @@ log = logging.getLogger(__name__)
 class Invocation:
     def __init__(self, application: Application, plan: Plan) -> None:
         self.plan = plan
-        self.command = _command(application)
+        self._application = application
         settings = self.plan.settings
         self.is_local = settings.cluster.address in ("local", "inline")
         self.local_gpus = nvml.visible_gpu_count() if self.is_local and settings.device != "cpu" else 0
         self.falls_back = settings.device == "auto" and self.is_local and not self.local_gpus
         self.kind = "cpu" if settings.device == "cpu" or self.falls_back else "cuda"
-        self.placement = Placement(settings.cluster.gpu_model, settings.cluster.each)
-        self.out = _base_folder() / os.path.expanduser(settings.out) if settings.out else None
+        # Times from two models of card must not meet in one search.
+        needs_lanes = plan.problems and self.kind == "cuda" and not settings.cluster.gpu_model
+        self.placement = Placement(
+            settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_lanes else None)
+        )
+        self.out = _out_folder(settings.out) if settings.out else None
         if self.kind == "cpu" and (self.placement.gpu_model or self.placement.each):
             raise UsageError(
                 "cluster.gpu_model and cluster.each need GPUs, and this run is on the CPU; drop them"
@@ -45,11 +55,31 @@ class Invocation:
             )
 
     @property
+    def runs_here(self) -> bool:
+        """Whether the workers are on this machine. A program's own connection to Ray may lead anywhere."""
+        is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        return self.plan.settings.cluster.address == "inline" or (self.is_local and not is_connected)
+
+    @property
     def default_parent(self) -> Path:
         return _base_folder() / "results"
 
-    def command_into(self, out: Path) -> str:
-        return f"{self.command} {shlex.quote(f'out={out}')}"
+    def command(self, out: Path | None = None) -> str:
+        """Write what repeats the run: a command line, or a call where the task is a function."""
+        flags = self._application.flags
+        words = [
+            word
+            for flag in ("config_dir", "config_path", "config_name")
+            if (value := getattr(flags, flag))
+            for word in (f"--{flag.replace('_', '-')}", value)
+        ]
+        words += [line for line in flags.overrides if split_override(line)[1] != "out"]
+        words += [f"out={out}"] if out else []
+        for found in self.plan.tasks.values():
+            if found.bundle["function"]:
+                return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={found.task.name})"
+        mode = ["tune"] if self.plan.problems else ["-m"] if flags.multirun else []
+        return " ".join(["python", "-m", "sweep", *mode, *map(shell_word, words)])
 
     def require_device(self) -> None:
         if self.falls_back:
@@ -62,17 +92,51 @@ class Invocation:
                     "device=cuda, but no NVIDIA GPU is visible; use device=cpu, or set cluster.address"
                 )
             if not importlib.util.find_spec("cupy"):
-                advice = f"install CuPy: {cupy_command(nvml.driver_cuda_major())}"
+                advice = f"install CuPy: {cupy_command(fitting_cuda_major())}"
                 raise UsageError(f"this machine has a GPU but no CuPy; {advice}, or use device=cpu")
+
+    def require_sendable(self) -> None:
+        if self.plan.settings.cluster.address == "inline":
+            return
+        for name, found in self.plan.tasks.items():
+            if found.bundle["function"] and (cause := found.bundle["function"]["unsendable"]):
+                raise UsageError(
+                    f"the task {name} uses something that cannot be sent to a worker ({cause}); "
+                    "make that inside the function, or use cluster.address=inline"
+                )
+        sizes = {
+            part: size
+            for found in self.plan.tasks.values()
+            for part, size in part_sizes(found.bundle).items()
+        }
+        if not self.is_local and sum(sizes.values()) > MOST_BYTES_SENT:
+            raise UsageError(
+                f"the tasks' files come to {format_bytes(sum(sizes.values()))}, and {format_bytes(MOST_BYTES_SENT)} "
+                f"can be sent; put {max(sizes, key=sizes.__getitem__)} on the nodes, and name it by an absolute path"
+            )
+
+    def ask_nodes(self, function: str, *arguments: object) -> list[Any]:
+        """Call one of our functions on each node that could measure, and give the answers that come."""
+        from sweep.cluster.connect.connection import connect
+        from sweep.cluster.node_inventory import ask_every_node
+
+        with connect(self.plan.settings.cluster.address, 1, 0) as link:
+            nodes = ask_every_node(link, function, *arguments)
+        return [node["result"] for node in nodes if "result" in node and (node["gpus"] or self.kind == "cpu")]
+
+    @cached_property
+    def _git_states(self) -> dict[str, Row]:
+        return {name: git_state(found.bundle) for name, found in self.plan.tasks.items()}
 
     def row_key(self, point: Point, repeat: int, lane: Lane) -> RowKey:
         source_hash = self.plan.tasks[point.task].source_hash
         return RowKey(point.id, self.kind, lane, repeat, source_hash, point.settings_hash)
 
     def row_start(self, point: Point, repeat: int, lane: Lane) -> Row:
-        """The axes, and the columns that say what was asked for, by their keys."""
+        """Give the axes, and the columns that say what was asked for, by their keys."""
         ours = {
             **self.row_key(point, repeat, lane)._asdict(),
+            **self._git_states[point.task],
             "task": point.task,
             "verified": False,
             "warnings": [],
@@ -105,16 +169,23 @@ class Invocation:
 
 
 def _base_folder() -> Path:
-    """Ray deletes a job's working folder when the job ends, so results go under the home folder there."""
+    """Choose where results go. Ray deletes a job's working folder when the job ends, so there it is the home folder."""
     is_job_folder = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in Path.cwd().parts
     return Path.home() / "sweep" if is_job_folder else Path()
 
 
-def _command(application: Application) -> str:
-    """What repeats the run, less its `out`."""
-    flags = application.flags
-    words = ["python", "-m", "sweep", *(["-m"] if flags.multirun else [])]
-    for flag in ("config_dir", "config_path", "config_name"):
-        if value := getattr(flags, flag):
-            words += [f"--{flag.replace('_', '-')}", value]
-    return shlex.join([*words, *(line for line in flags.overrides if split_override(line)[1] != "out")])
+def _out_folder(typed: str) -> Path:
+    """Read `out`. A `..` after a folder that does not exist would hide one that does."""
+    path = _base_folder() / os.path.expanduser(typed)
+    return path.resolve() if ".." in path.parts and not os.path.exists(path) else path
+
+
+def shell_word(word: str) -> str:
+    """Quote a word. Control characters are spelt out, in the quotes that Bash and Zsh read them from."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return (
+        "$'"
+        + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word))
+        + "'"
+    )

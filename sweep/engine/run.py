@@ -1,7 +1,7 @@
 """One run from start to finish: the folder, the source, the executor, the rows and the merge."""
 
 import logging
-import shlex
+import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from sweep.api.axes import REQUIRED
 from sweep.engine.grid_source import GridSource
-from sweep.engine.invocation import Invocation
+from sweep.engine.invocation import Invocation, shell_word
 from sweep.engine.resume import StoredRows
 from sweep.errors import SweepError
+from sweep.model import units
 from sweep.model.columns import keyed
-from sweep.model.job import Job, Source
+from sweep.model.job import Job, Lane, Source
 from sweep.model.messages import Outcome
 from sweep.model.status import FAILED_STATUSES
 from sweep.report.html.page import write_page
@@ -21,7 +22,9 @@ from sweep.report.terminal.progress import open_progress
 from sweep.results.files import write_arrow
 from sweep.results.folder import RunFolder, new_folder
 from sweep.results.merge import REPORT, RESULTS, merge_parts
-from sweep.results.parts import PartWriter
+from sweep.results.ownership import ForeignFileError, remove_if_ours
+from sweep.results.parts import PartWriter, write_part
+from sweep.results.plan_file import Goal, PlanFile
 from sweep.results.schema import axis_kinds
 
 MOST_ROWS_SHOWN_IN_A_HURRY = 5000  # an interrupted run has seconds to end in
@@ -42,13 +45,15 @@ class Run:
         self._plan = invocation.plan
         self._make_source = make_source
         self.has_failures = False  # among the points measured now
-        self._passed_over: set[str] = set()
+        self._warned_of: set[str] = set()
+        self._lanes: dict[Lane, None] = {}  # that have been given rows
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
 
     def complete(self) -> None:
         """Measure what the folder lacks, and merge. Whatever stops it, the finished rows are saved."""
         invocation = self._invocation
-        is_new = invocation.out is None or not invocation.out.exists()
+        invocation.require_sendable()
+        is_new = invocation.out is None or not os.path.exists(invocation.out)
         self.path = invocation.out or new_folder(invocation.default_parent)
         with closing(RunFolder(self.path, is_new)) as folder:
             invocation.require_device()
@@ -56,6 +61,8 @@ class Run:
             try:
                 if source.waiting() or invocation.placement.each:
                     self._measure(source, folder)
+                if invocation.placement.each:
+                    PlanFile(self.path).record_lanes(list(self._lanes))
             except BaseException as error:
                 self._save_what_is_finished(folder, isinstance(error, KeyboardInterrupt))
                 raise
@@ -67,21 +74,41 @@ class Run:
 
     def _open_source(self, folder: RunFolder) -> Source:
         invocation, plan = self._invocation, self._plan
-        source = self._make_source(
-            invocation, StoredRows(invocation, merge_parts(self.path, self._passed_over))
-        )
+        stored = StoredRows(invocation, merge_parts(self.path, self._warned_of, restore=True))
+        source = self._make_source(invocation, stored)
+        if len(relabelled := stored.relabelled()):
+            write_part(relabelled, folder.parts)
+        self._record_plan(folder, stored)
+        if not invocation.placement.each:
+            source.open_lane(invocation.placement.only_lane)
+            done = max(sum(point.method.repeats for point in plan.points) - source.total, 0)
+            into = units.printable(str(self.path))
+            log.info("%s to measure%s, into %s", f"{source.total:,}", f", {done:,} done" * bool(done), into)
+        return source
+
+    def _record_plan(self, folder: RunFolder, stored: StoredRows) -> None:
+        invocation, plan, plan_file = self._invocation, self._plan, PlanFile(self.path)
         defaults = {
             name: {key: axis.default for key, axis in found.task.axes.items() if axis.default is not REQUIRED}
             for name, found in plan.tasks.items()
         }
-        folder.record_plan(plan.points, defaults, plan.tuning_axes, invocation.command, plan.config_yaml)
-        if not invocation.placement.each:
-            source.open_lane(invocation.placement.only_lane)
-            done = max(sum(point.method.repeats for point in plan.points) - source.total, 0)
-            log.info(
-                "%s to measure%s, into %s", f"{source.total:,}", f", {done:,} done" * bool(done), self.path
-            )
-        return source
+        goal = Goal(
+            invocation.kind,
+            None if invocation.placement.each else [invocation.placement.only_lane],
+            {name: found.source_hash for name, found in plan.tasks.items()},
+            stored.outdated(plan_file.outdated),
+        )
+        specs = {name: found.spec for name, found in plan.tasks.items() if found.spec}
+        plan_file.record(
+            plan.points,
+            goal,
+            invocation.command(),
+            defaults=defaults,
+            tuning=plan.tuning_axes,
+            tuned_by={problem.task: plan.settings.tune.by for problem in plan.problems},
+            specs=specs,
+        )
+        folder.describe(plan.config_yaml, plan_file.commands)
 
     def _measure(self, source: Source, folder: RunFolder) -> None:
         with (
@@ -96,6 +123,7 @@ class Run:
                     | one["metrics"]
                     for point, one in zip(job.points, outcomes, strict=True)
                 ]
+                self._lanes[job.lane] = None
                 for row in rows:
                     parts.add(row)
                     self.has_failures |= row["status"] in FAILED_STATUSES
@@ -110,31 +138,34 @@ class Run:
             self._invocation.executor().run(source, record, tick)
 
     def _save_what_is_finished(self, folder: RunFolder, in_a_hurry: bool) -> None:
-        resume = self._invocation.command_into(self.path)
+        resume = self._invocation.command(self.path)
         if any(folder.parts.iterdir()):
             log.warning("stopped early; resume with:\n  %s", resume)
             with suppress(SweepError):  # a full disk must not hide why the run stopped
                 self._merge(in_a_hurry)
         elif in_a_hurry:
-            again = resume if self._invocation.out else self._invocation.command
+            again = resume if self._invocation.out else self._invocation.command()
             log.warning("stopped before any point finished; start again with:\n  %s", again)
 
     @property
     def _report_command(self) -> str:
-        return f"python -m sweep report {shlex.quote(str(self.path))}"
+        return f"python -m sweep report {shell_word(str(self.path))}"
 
     def _merge(self, in_a_hurry: bool) -> None:
-        self.table = merge_parts(self.path, self._passed_over)
+        self.table = merge_parts(self.path, self._warned_of, restore=True)
         try:
             write_arrow(self.table, self.path / RESULTS)
         except SweepError:
-            for stale in (RESULTS, REPORT):  # they would pass for this run's
-                (self.path / stale).unlink(missing_ok=True)
-            log.warning("not merged; once there is room, run: %s", self._report_command)
+            for stale in (RESULTS, REPORT):  # they would pass for this run's, and the parts have every row
+                remove_if_ours(self.path / stale)
+            log.warning("not merged; once that is mended, run: %s", self._report_command)
             raise
         if in_a_hurry and len(self.table) > MOST_ROWS_SHOWN_IN_A_HURRY:
-            (self.path / REPORT).unlink(missing_ok=True)
+            remove_if_ours(self.path / REPORT)
             self.table = None
             log.warning("merged; for the table and the page, run: %s", self._report_command)
         elif len(self.table):
-            write_page(self.table, self.path / REPORT)
+            try:
+                write_page(self.table, self.path / REPORT)
+            except ForeignFileError as error:  # put there during the run
+                log.warning("no page was written: %s", units.printable(str(error)))

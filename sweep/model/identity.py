@@ -16,6 +16,11 @@ def point_id(task: str, axes: Mapping[str, object], timer: str) -> str:
     return short_hash([task, axes, timer])
 
 
+def format_1_id(point_id: str, variant: str | None) -> str:
+    """Name a point as format 1 did, where a grid that measured it under several settings gave each an id."""
+    return short_hash([point_id, variant]) if variant else point_id
+
+
 class RowKey(NamedTuple):
     """One measurement, by the columns of these names. A later row with the same key replaces the earlier."""
 
@@ -25,3 +30,13 @@ class RowKey(NamedTuple):
     repeat: int
     source_hash: str
     settings_hash: str
+
+    @property
+    def placed_point(self) -> tuple[str, str, str]:
+        """The point and where it was to run, whatever its source and settings."""
+        return self.point_id, self.device, self.pinned_to or ""
+
+    @property
+    def series(self) -> "RowKey":
+        """What the repeats of one measurement have in common: the key of the first."""
+        return RowKey(self.point_id, self.device, self.pinned_to, 0, self.source_hash, self.settings_hash)

@@ -1,7 +1,6 @@
 """Stacking tables whose tasks, axes and column types differ, and reordering their rows."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,29 +14,29 @@ _BLOCKS = 16
 
 
 def stack(tables: Sequence[pa.Table]) -> pa.Table:
-    """Every row and column of `tables`, null where one lacks a column."""
+    """Join every row and column of `tables`, null where one lacks a column."""
     if not tables:
         return schema.rows_to_table([], {})
     axes = list(dict.fromkeys(name for table in tables for name in schema.axis_names(table)))
     tables = [_rename_metrics_named_like(axes, schema.with_keys(table)) for table in tables]
-    metrics = list(dict.fromkeys(name for table in tables for name in schema.metric_names(table)))
-    defaults: dict[str, Any] = {}
-    commands: dict[str, Any] = {}
-    tuning: dict[str, Any] = {}
-    for table in tables:
-        defaults |= schema.axis_defaults(table)
-        tuning |= schema.tuning_axes(table)
-        commands |= schema.run_commands(table)
-    columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, metrics)}
-    notes = {"axes": axes, "defaults": defaults, "commands": commands, "tuning": tuning}
-    return schema.with_names(schema.annotate(pa.table(columns), **notes))
+    # The metrics, and whatever columns a later sweep has added.
+    others = dict.fromkeys(
+        key for table in tables for key in table.column_names if key not in BY_KEY and key not in axes
+    )
+    columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, others)}
+    notes = {
+        name: {key: value for table in tables for key, value in schema.note(table, name, {}).items()}
+        for name in ("defaults", "tuning", "tuned_by", "commands", "specs")
+    }
+    unreached = sum(map(schema.unreached, tables))
+    return schema.with_names(schema.annotate(pa.table(columns), axes=axes, unreached=unreached, **notes))
 
 
-def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Sequence[int]]) -> pa.Table:
-    """The chosen rows of the stacked tables. Empties `tables`, so that the samples are never held twice."""
+def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Iterable[int]]) -> pa.Table:
+    """Stack the tables and take the chosen rows. Empties `tables`, so that the samples are never held twice."""
     rows = stack(tables)
     tables.clear()
-    order = np.array(choose(rows), np.int64)
+    order = np.fromiter(choose(rows), np.int64)
     place, chunks = rows.schema.get_field_index(_SAMPLES), rows[_SAMPLES].chunks
     rows = rows.remove_column(place).take(order)
     return rows.add_column(place, _SAMPLES, _take_draining(chunks, order))
@@ -64,7 +63,7 @@ def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray
 
 
 def _rename_metrics_named_like(axes: list[str], table: pa.Table) -> pa.Table:
-    """One task's metric must not be read as another task's axis."""
+    """Give a suffix to each metric that would be read as another task's axis."""
     clashes = set(schema.metric_names(table)).intersection(axes)
     if not clashes:
         return table
@@ -82,6 +81,6 @@ def _stack_column(name: str, tables: Sequence[pa.Table]) -> pa.ChunkedArray:
         kind = schema.common_kind(_KINDS.get(arrow_type, "text") for arrow_type in types)
         values = [value for piece in pieces for value in piece.to_pylist()]
         return pa.chunked_array([schema.to_array(values, kind)])
-    (arrow_type,) = types
+    (arrow_type,) = types or {pa.null()}
     chunks = [chunk for piece in pieces for chunk in piece.chunks]
     return pa.chunked_array([c if c.type == arrow_type else c.cast(arrow_type) for c in chunks], arrow_type)

@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable
+from datetime import UTC
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,23 +14,29 @@ import pyarrow.compute as pc
 
 from sweep.errors import UsageError
 from sweep.model import units
+from sweep.model.columns import BY_KEY, COLUMNS
+from sweep.model.identity import CONDITIONS, ORIGINS
 from sweep.results import schema
 from sweep.results.files import replacing
 
 # A spreadsheet runs a cell that starts like this as a formula, quoted or not.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 # Each joins a benchmark's name only if, without it, different measurements would pass for repeats.
-_NAME_EXTRAS = (
-    "timer_requested",
-    "settings_variant",
-    "pinned_to",
+_NAME_EXTRAS = (*CONDITIONS, "gpu_name", *(origin for origin in ORIGINS if origin != "run"))
+_ENVIRONMENT = (
     "device",
     "gpu_name",
-    "timer",
-    "source_hash",
+    "driver_version",
+    "cuda_version",
+    "cupy_version",
+    "sweep_version",
+    "git_commit",
 )
-_ENVIRONMENT = ("device", "gpu_name", "driver_version", "cuda_version", "cupy_version", "sweep_version")
-_COUNTERS = ("bytes_per_second", "items_per_second", "peak_fraction")
+# The rates, and every number that format 1 lacks.
+_COUNTERS = (
+    *("bytes_per_second", "items_per_second", "peak_fraction"),
+    *(key for key, column in BY_KEY.items() if column.since > 1 and column.kind in ("int", "float")),
+)
 
 log = logging.getLogger(__name__)
 
@@ -57,13 +64,15 @@ def _write_csv(table: pa.Table, file: BinaryIO) -> None:
     import pyarrow.csv
 
     names = _defused(pa.array(table.column_names)).to_pylist()
-    pyarrow.csv.write_csv(pa.table([_csv_column(column) for column in table.columns], names), file)
+    pyarrow.csv.write_csv(pa.table(list(map(_csv_column, table.column_names, table.columns)), names), file)
 
 
-def _csv_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _csv_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_timestamp(column.type):  # Arrow would need a time-zone database to write the Z
+        column = pc.binary_join_element_wise(column.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
     if pa.types.is_list(column.type):
-        space = pa.scalar(" ", pa.large_string())
-        column = pc.binary_join(column.cast(pa.list_(pa.large_string())), space)
+        gap = pa.scalar(" " if name in ("warnings", "samples_s") else "; ", pa.large_string())
+        column = pc.binary_join(column.cast(pa.list_(pa.large_string())), gap)
     return _defused(column) if column.type in (pa.string(), pa.large_string()) else column
 
 
@@ -72,8 +81,8 @@ def _defused(texts: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
-    """Only ok rows: that format's compare tool would read a failure's missing time as a gain."""
-    timed = table.drop_columns("samples_s").filter(pc.equal(table["status"], "ok"))
+    """Write the ok rows only, since that format's compare tool would read a failure's missing time as a gain."""
+    timed = schema.with_keys(table).drop_columns("samples_s").filter(pc.equal(table["status"], "ok"))
     if not len(timed):
         raise UsageError("no row is ok, and this JSON format holds only times; export .csv or .parquet")
     if len(timed) < len(table):
@@ -88,11 +97,11 @@ def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
 
 def _context(table: pa.Table) -> dict[str, Any]:
     def listed(name: str) -> str:
-        return ", ".join(table[name].drop_null().unique().to_pylist())
+        return ", ".join(table[COLUMNS[name].key].drop_null().unique().to_pylist())
 
-    started = pc.min(table["started_at"]).as_py()
+    started = pc.min(schema.without_time_zones(table)["started_at"]).as_py()
     return {
-        "date": started.isoformat(timespec="seconds") if started else "",
+        "date": started.replace(tzinfo=UTC).isoformat(timespec="seconds") if started else "",
         "host_name": listed("host"),
         "executable": "sweep",
         "json_schema_version": 1,
@@ -101,7 +110,7 @@ def _context(table: pa.Table) -> dict[str, Any]:
 
 
 def _names(table: pa.Table) -> list[str]:
-    """With every axis, varying or not, so that a point has one name in every run."""
+    """Name each row by every axis, varying or not, so that a point has one name in every run."""
 
     def extended(names: list[str], column: str) -> list[str]:
         # An escaped slash cannot make one point's name out of another's values.
@@ -122,7 +131,10 @@ def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
     names = _names(table)
     repetitions = Counter(names)
     family = {name: index for index, name in enumerate(repetitions)}
-    counters = [*_COUNTERS, *schema.metric_names(table)]
+    public_names = dict(zip(table.column_names, schema.with_names(table).column_names, strict=True))
+    counters = [
+        key for key in (*_COUNTERS, *schema.metric_names(table)) if table[key].null_count < len(table)
+    ]
     rows = table.select(["median_s", "iterations", *counters]).to_pylist()
     written: Counter[str] = Counter()
     benchmarks = []
@@ -145,6 +157,6 @@ def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
         written[name] += 1
         for counter in counters:
             if type(row[counter]) in (int, float) and math.isfinite(row[counter]):
-                entry.setdefault(counter, row[counter])
+                entry.setdefault(public_names[counter], row[counter])
         benchmarks.append(entry)
     return benchmarks

@@ -1,5 +1,6 @@
 """Reading and writing single files, so that a reader sees a whole file or none."""
 
+import mmap
 import os
 import uuid
 from collections.abc import Iterator
@@ -10,25 +11,23 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from sweep.errors import SweepError, UsageError, one_line
-from sweep.model.columns import COLUMNS, RESERVED_NAMES
-from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names
+from sweep.model.columns import BY_KEY, RESERVED_NAMES
+from sweep.results.ownership import ForeignFileError, require_replaceable
+from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names, with_keys
 
-UNFINISHED_SUFFIX = ".unfinished"
-
-
-class ForeignFileError(UsageError):
-    """A file that is damaged, or that sweep did not write."""
+UNFINISHED_FILES = f".{'[0-9a-f]' * 32}.unfinished"  # as a glob
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, reach the disk, then take its name."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}{UNFINISHED_SUFFIX}")
+    """Write beside `path`, reach the disk, then take its name. Refuses to replace a file that is not ours."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
         with scratch.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        require_replaceable(path)
         scratch.replace(path)
     except OSError as error:
         raise SweepError(
@@ -45,19 +44,21 @@ def write_arrow(table: pa.Table, path: Path) -> None:
         writer.write_table(table)
 
 
-def read_arrow(path: Path) -> pa.Table:
+def read_arrow(path: Path, mapped: bool = False) -> pa.Table:
+    """Read an Arrow file. A `mapped` table costs memory only where it is used, but changes with the file."""
     with path.open("rb") as file:  # Arrow's own opener refuses names that are not UTF-8
-        return pa.ipc.open_file(pa.py_buffer(file.read())).read_all()
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
+    return pa.ipc.open_file(pa.py_buffer(content)).read_all()
 
 
-def read_results(path: Path) -> pa.Table:
-    """A part or a merged file, checked to be whole and ours."""
+def read_results(path: Path, mapped: bool = False) -> pa.Table:
+    """Read a part or a merged file, checked to be whole and ours."""
     try:
-        table = read_arrow(path)
+        table = read_arrow(path, mapped)
         table.validate(full=True)
     except FileNotFoundError:
         raise
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise ForeignFileError(f"{path} is not a whole Arrow file ({one_line(error)})") from error
     version = (table.schema.metadata or {}).get(VERSION_KEY, b"")
     if version.isdigit() and int(version) > FORMAT_VERSION:
@@ -65,22 +66,32 @@ def read_results(path: Path) -> pa.Table:
             f"{path} has format version {int(version)}, and this sweep reads up to {FORMAT_VERSION}; "
             "upgrade sweep to open it"
         )
-    if not version.isdigit() or not _has_our_columns(table):
-        raise ForeignFileError(f"{path} does not hold sweep results")
+    if not version.isdigit() and {"point_id", "median_s"} <= set(table.column_names):
+        raise ForeignFileError(
+            f"{path} has lost the metadata that tells its axes from its metrics, which pandas and Polars drop "
+            "as they save (PyArrow's filter and write_feather keep it)"
+        )
+    if fault := _fault(table) if version.isdigit() else "it has no sweep.format_version":
+        raise ForeignFileError(f"{path} does not hold sweep results: {fault}")
     return table
 
 
-def _has_our_columns(table: pa.Table) -> bool:
-    types = dict(zip(table.schema.names, table.schema.types, strict=True))
+def _fault(table: pa.Table) -> str | None:
     try:
-        has_axes = all(name in types for name in axis_names(table))
+        lacking = (RESERVED_NAMES | set(axis_names(table))).difference(table.column_names)
+        fields = with_keys(table).schema
     except (TypeError, ValueError):
-        return False
-    return has_axes and all(types.get(name) == ARROW_TYPES[COLUMNS[name].kind] for name in RESERVED_NAMES)
+        return "its metadata is damaged"
+    if lacking:
+        return f"it lacks the column {min(lacking)!r}"
+    for field in fields:
+        if field.name in BY_KEY and field.type != (ours := ARROW_TYPES[BY_KEY[field.name].kind]):
+            return f"its column {field.name!r} is of type {field.type}, not {ours}"
+    return None
 
 
 def make_unique_folder(parent: Path, name: str, separator: str) -> Path:
-    """Numbered where `name` is taken. Creating it is the test of its being free, so no two callers share one."""
+    """Make a folder, numbered where `name` is taken. Creating it is the test, so no two callers share one."""
     path, number = parent / name, 1
     while True:
         try:

@@ -1,24 +1,21 @@
 """A run's folder, held by one driver."""
 
-import contextlib
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import filelock
-import pyarrow as pa
 
 from sweep.errors import UsageError
-from sweep.model.point import Point
-from sweep.results import schema
-from sweep.results.files import UNFINISHED_SUFFIX, make_unique_folder, replacing, write_arrow
-from sweep.results.merge import PARTS, PLAN, REPORT, RESULTS, plan_commands, read_plan
+from sweep.results.files import UNFINISHED_FILES, make_unique_folder, replacing
+from sweep.results.merge import PARTS, REPORT, RESULTS
+from sweep.results.ownership import CONFIG_HEADING, remove_if_ours, require_replaceable
+from sweep.results.plan_file import PLAN
 
-_LOCK = ".lock"
-_OURS = (PARTS, RESULTS, REPORT, PLAN, "config.yaml", "command.txt")
+_LOCK, _RAY_IGNORE, _CONFIG, _COMMAND = ".lock", ".rayignore", "config.yaml", "command.txt"
+_FILES = (RESULTS, REPORT, PLAN, _CONFIG, _COMMAND)
 
 
 def new_folder(parent: Path) -> Path:
@@ -37,27 +34,22 @@ def _unwritable(path: Path, error: OSError) -> UsageError:
 
 class RunFolder:
     def __init__(self, path: Path, is_new: bool) -> None:
+        """Make the folder if need be, and lock it. `is_new` says that it did not exist before this command."""
         self.path = path
         self.parts = path / PARTS
         self._is_new = is_new
         try:
-            if (path / RESULTS).exists() and not self.parts.is_dir():
-                raise UsageError(
-                    f"{path} has a {RESULTS} but no {PARTS}/, so it would be lost; give another out="
-                )
             self._refuse_to_overwrite()
             is_only_ours = not path.is_dir() or not any(path.iterdir())
             self.parts.mkdir(parents=True, exist_ok=True)
             self._lock = filelock.FileLock(path / _LOCK, blocking=False)
             self._lock.acquire()
-            for leftover in (
-                *path.glob(f".*{UNFINISHED_SUFFIX}"),
-                *self.parts.glob(f".*{UNFINISHED_SUFFIX}"),
-            ):
+            for leftover in (*path.glob(UNFINISHED_FILES), *self.parts.glob(UNFINISHED_FILES)):
                 leftover.unlink()
             # Keeps results out of `ray job submit --working-dir .`, and the user's own files in.
-            with contextlib.suppress(FileExistsError), (path / ".rayignore").open("x") as ignored:
-                ignored.writelines(f"{name}\n" for name in (["*"] if is_only_ours else _OURS))
+            self._ignored = "".join(f"{name}\n" for name in (["*"] if is_only_ours else [PARTS, *_FILES]))
+            with suppress(FileExistsError), (path / _RAY_IGNORE).open("x") as file:
+                file.write(self._ignored)
         except filelock.Timeout:
             raise UsageError(
                 f"another sweep is writing to {path}; wait for it, or give another out="
@@ -66,35 +58,32 @@ class RunFolder:
             raise _unwritable(path, error) from error
 
     def _refuse_to_overwrite(self) -> None:
-        for name in () if self.parts.is_dir() else _OURS:
+        for name in () if self.parts.is_dir() else _FILES:
             if (self.path / name).exists():
-                raise UsageError(f"{self.path} is not a run, and its {name} would be lost; give another out=")
+                raise UsageError(
+                    f"{self.path} has no {PARTS}/, so it is no run, and its {name} would be lost; give another out="
+                )
+        require_replaceable(*(self.path / name for name in (*_FILES, _LOCK)))  # locking empties that file
 
-    def record_plan(
-        self,
-        points: Sequence[Point],
-        defaults: Mapping[str, Any],
-        tuning: Mapping[str, Sequence[str]],
-        command: str,
-        config_yaml: str,
-    ) -> None:
-        """Points of earlier grids that this one lacks stay in front."""
-        earlier = read_plan(self.path)
-        point_ids = dict.fromkeys(point.id for point in points)
-        order = [point_id for point_id in earlier["point_id"].to_pylist() if point_id not in point_ids]
-        commands = [*(typed for typed in plan_commands(earlier) if typed != command), command]
-        plan = pa.table({"point_id": pa.array([*order, *point_ids], pa.string())})
-        notes = {"defaults": schema.axis_defaults(earlier) | dict(defaults), "commands": {"": commands}}
-        notes["tuning"] = schema.tuning_axes(earlier) | dict(tuning)
-        write_arrow(schema.annotate(plan, **notes), self.path / PLAN)
-        for name, text in (("config.yaml", config_yaml), ("command.txt", "\n".join(commands) + "\n")):
+    def describe(self, config_yaml: str, commands: Sequence[str]) -> None:
+        """Write the config and the commands, for people to read."""
+        for name, text in ((_CONFIG, CONFIG_HEADING + config_yaml), (_COMMAND, "\n".join(commands) + "\n")):
             with replacing(self.path / name) as file:
                 file.write(os.fsencode(text))
 
     def close(self) -> None:
-        """A folder made for a run that measured nothing is not left behind."""
+        """Unlock the folder. One made for a run that measured nothing goes, but for what others have put in it."""
         try:
-            if self._is_new and not any(self.parts.iterdir()):
-                shutil.rmtree(self.path, ignore_errors=True)
+            if self._is_new:
+                with suppress(OSError):
+                    self._remove()
         finally:
             self._lock.release()
+
+    def _remove(self) -> None:
+        self.parts.rmdir()  # which fails once there are rows
+        for name in (PLAN, _CONFIG, _COMMAND, _LOCK):
+            remove_if_ours(self.path / name)
+        if (self.path / _RAY_IGNORE).read_bytes() == self._ignored.encode():
+            (self.path / _RAY_IGNORE).unlink()
+        self.path.rmdir()

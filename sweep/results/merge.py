@@ -4,31 +4,35 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweep.errors import UsageError
-from sweep.model.identity import RowKey
+from sweep.model import units
+from sweep.model.hashing import short_hash
 from sweep.results import schema
 from sweep.results.combine import reorder, stack
-from sweep.results.files import UNFINISHED_SUFFIX, ForeignFileError, read_arrow, read_results
+from sweep.results.current import current_rows, renewed_ids, row_stamps
+from sweep.results.files import UNFINISHED_FILES, read_results, write_arrow
+from sweep.results.ownership import ForeignFileError
+from sweep.results.plan_file import PlanFile
 
 PARTS = "parts"
 RESULTS = "results.arrow"
 REPORT = "report.html"
-PLAN = "plan.arrow"
 
 log = logging.getLogger(__name__)
 
 
-def load_runs(runs: Sequence[str | os.PathLike[str]]) -> pa.Table:
-    """Run folders, finished or not, or merged Arrow files. The `run` column says where each row is from."""
+def load_runs(runs: Sequence[str | os.PathLike[str]], restore: bool = False) -> pa.Table:
+    """Read run folders, finished or not, or merged Arrow files. The `run` column says where each row is from."""
     paths = list(dict.fromkeys(_locate(run) for run in runs))
     if not paths:
         raise UsageError("no run was named; give one or more run folders")
-    tables = [_read_run(path) for path in paths]
+    tables = [_read_run(path, restore) for path in paths]
     names = [table["run"].unique().to_pylist() for table in tables]
     uses = Counter(name for in_table in names for name in in_table)
     for index, path in enumerate(paths):
@@ -38,39 +42,47 @@ def load_runs(runs: Sequence[str | os.PathLike[str]]) -> pa.Table:
     return stack(tables)
 
 
-def merge_parts(folder: Path, passed_over: set[str] | None = None) -> pa.Table:
-    """The folder's current rows. Superseded rows stay in `parts/` only.
+def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool = False) -> pa.Table:
+    """Find the folder's current rows, among its parts and its last merge. Superseded rows stay in `parts/` only.
 
-    `passed_over` collects the names of unreadable parts; those in it already are not warned of again.
+    `warned_of` collects the names of damaged files; those in it already are not warned of again.
+    `restore` puts back in `parts/` the rows that only the last merge holds, so that it can be replaced.
     """
-    plan = read_plan(folder)
-    parts = _read_parts(folder / PARTS, set() if passed_over is None else passed_over)
-    rows = reorder(parts, lambda rows: _current_rows(rows, plan["point_id"].to_pylist()))
-    name = os.fsencode(folder.resolve().name).decode(errors="replace")
-    rows = rows.set_column(rows.schema.get_field_index("run"), "run", pa.repeat(name, len(rows)))
-    return schema.annotate(
-        rows,
-        defaults=schema.axis_defaults(plan),
-        tuning=schema.tuning_axes(plan),
-        commands={name: plan_commands(plan)},
-    )
+    warned_of = set() if warned_of is None else warned_of
+    plan, parts = PlanFile(folder), _read_parts(folder / PARTS, warned_of)
+    renewed = renewed_ids(list(parts.values()))
+    if lost := _lost_part(folder, parts, renewed):
+        name, parts[lost[0]] = lost
+        if restore:
+            write_arrow(parts[name], folder / PARTS / name)
+        if RESULTS not in warned_of:
+            warned_of.add(RESULTS)
+            log.warning(
+                "%s lacks %s of the run's %s, and is filled in from there",
+                units.printable(str(folder / PARTS)),
+                units.count(len(parts[name]), "row"),
+                RESULTS,
+            )
+    # A file that was copied in under another name counts as old, or it would hide every later row.
+    names = sorted(parts, key=lambda name: (part_number(name), name))
+    tables = [_with_ids(parts.pop(name), renewed) for name in names]
+    grid_order = [(renewed.get(point_id, point_id), settings) for point_id, settings in plan.order]
+    variants: list[str | None] = []
 
+    def choose(rows: pa.Table) -> Iterable[int]:
+        kept = current_rows(rows, grid_order, plan.outdated)
+        variants.extend(kept.values())
+        return kept
 
-def read_plan(folder: Path) -> pa.Table:
-    """The point ids in grid order. Rows do not depend on it: without one they keep the order they ran in."""
-    try:
-        return read_arrow(folder / PLAN).select(["point_id"])
-    except (OSError, KeyError, pa.ArrowException):
-        return pa.table({"point_id": pa.array([], pa.string())})
+    rows = schema.with_column(reorder(tables, choose), "settings_variant", pa.array(variants, pa.string()))
+    run = os.fsencode(folder.resolve().name).decode(errors="replace")
+    return plan.annotate(schema.with_column(rows, "run", pa.repeat(run, len(rows))), run)
 
 
 def part_number(name: str) -> int:
-    """Zero for a name that sweep does not give."""
-    return int(name.removesuffix(".arrow")) if re.fullmatch(r"[0-9]{9,}\.arrow", name) else 0
-
-
-def plan_commands(plan: pa.Table) -> list[str]:
-    return schema.run_commands(plan).get("", [])
+    """Read a part's number from its name. Zero for a name that sweep does not give."""
+    found = re.fullmatch(r"([0-9]{9,})(-restored-[0-9a-f]+)?\.arrow", name)
+    return int(found[1]) if found else 0
 
 
 def _locate(run: str | os.PathLike[str]) -> Path:
@@ -80,12 +92,10 @@ def _locate(run: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _read_run(path: Path) -> pa.Table:
+def _read_run(path: Path, restore: bool) -> pa.Table:
     try:
         if (path / PARTS).is_dir():
-            table = merge_parts(path)
-            if not len(table) and (path / RESULTS).is_file():
-                table = read_results(path / RESULTS)
+            table = merge_parts(path, restore=restore)
         elif path.is_dir() and not (path / RESULTS).is_file():
             raise UsageError(f"{path} is not a run: it has no {PARTS}/ or {RESULTS}; name a run's folder")
         else:
@@ -99,19 +109,21 @@ def _read_run(path: Path) -> pa.Table:
 
 def _rename_runs(table: pa.Table, names: dict[str, str]) -> pa.Table:
     column = pa.array([names[name] for name in table["run"].to_pylist()], pa.string())
-    commands = {names.get(name, name): typed for name, typed in schema.run_commands(table).items()}
-    renamed = table.set_column(table.schema.get_field_index("run"), "run", column)
-    return schema.annotate(renamed, commands=commands)
+    notes = {
+        by_run: {names.get(name, name): value for name, value in schema.note(table, by_run, {}).items()}
+        for by_run in ("commands", "specs")
+    }
+    return schema.annotate(schema.with_column(table, "run", column), **notes)
 
 
-def _read_parts(parts: Path, passed_over: set[str]) -> list[pa.Table]:
-    """Oldest first. A live driver may roll parts up meanwhile, so look until no new name appears."""
+def _read_parts(parts: Path, warned_of: set[str]) -> dict[str, pa.Table]:
+    """Read the parts, by name. A live driver may roll them up meanwhile, so look until no new name appears."""
     tables: dict[str, pa.Table | None] = {}
     vanished = True
     while vanished:
         vanished = False
         for path in parts.iterdir() if parts.is_dir() else ():
-            if path.name in tables or path.name.endswith(UNFINISHED_SUFFIX):
+            if path.name in tables or path.match(UNFINISHED_FILES):
                 continue
             tables[path.name] = None
             try:
@@ -119,26 +131,37 @@ def _read_parts(parts: Path, passed_over: set[str]) -> list[pa.Table]:
             except FileNotFoundError:
                 vanished = True
             except ForeignFileError as error:
-                if path.name not in passed_over:
-                    passed_over.add(path.name)
-                    log.warning("%s; passing over it", error)
-    # A file that was copied in under another name counts as old, or it would hide every later row.
-    names = sorted(tables, key=lambda name: (part_number(name), name))
-    return [table for name in names if (table := tables[name]) is not None]
+                if path.name not in warned_of:
+                    warned_of.add(path.name)
+                    log.warning("%s; passing over it", units.printable(str(error)))
+    return {name: table for name, table in tables.items() if table is not None}
 
 
-def _current_rows(rows: pa.Table, grid_order: list[str]) -> list[int]:
-    """The last row of each point and repeat, among those with the source and settings last used for it."""
-    names = (*RowKey._fields, "settings_variant")
-    last_used: dict[tuple[str, str, str, str], tuple[str, str]] = {}
-    kept: dict[tuple[str, str, str, str, int], int] = {}
-    records = list(zip(*(rows[name].to_pylist() for name in names), strict=True))
-    for index in reversed(range(len(records))):
-        point_id, device, pinned_to, repeat, source, settings, variant = records[index]
-        slot = (point_id, device, pinned_to or "", variant or "")
-        if last_used.setdefault(slot, (source, settings)) == (source, settings):
-            kept.setdefault((*slot, repeat), index)
-    position = {point_id: index for index, point_id in enumerate(grid_order)}
-    for point_id, *_ in records:
-        position.setdefault(point_id, len(position))
-    return [kept[key] for key in sorted(kept, key=lambda key: (position[key[0]], key))]
+def _with_ids(table: pa.Table, renewed: dict[str, str]) -> pa.Table:
+    if not renewed:
+        return table
+    point_ids = [renewed.get(point_id, point_id) for point_id in table["point_id"].to_pylist()]
+    return schema.with_column(table, "point_id", pa.array(point_ids, pa.string()))
+
+
+def _lost_part(
+    folder: Path, parts: dict[str, pa.Table], renewed: dict[str, str]
+) -> tuple[str, pa.Table] | None:
+    """Gather the rows of the last merge that no part holds. Its name sorts it before the parts written since."""
+    try:
+        merged = read_results(folder / RESULTS, mapped=True)
+    except (FileNotFoundError, ForeignFileError):
+        return None
+    held = [chunk for part in parts.values() for chunk in row_stamps(_with_ids(part, renewed)).chunks]
+    is_held = pc.is_in(row_stamps(_with_ids(merged, renewed)), pa.chunked_array(held, pa.string()))
+    if not len(lost := pc.indices_nonzero(pc.invert(is_held))):
+        return None
+    merged_until = _last_start(merged)
+    later = [part_number(name) for name, part in parts.items() if _last_start(part) > merged_until]
+    number = min(filter(None, later), default=max(map(part_number, parts), default=0) + 1)
+    rows = merged.take(lost)
+    return f"{number:09d}-restored-{short_hash(row_stamps(rows).to_pylist())}.arrow", rows
+
+
+def _last_start(rows: pa.Table) -> int:
+    return pc.max(rows["started_at"].cast(pa.int64())).as_py() or 0

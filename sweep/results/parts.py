@@ -17,13 +17,26 @@ ROLL_UP_PARTS = 200
 SMALL_PART_BYTES = 128 * 1024  # bounds the time for which a roll-up holds up newer rows
 
 
+def write_part(rows: pa.Table, parts: Path) -> None:
+    """Add a part, while no `PartWriter` is open."""
+    write_arrow(rows, _part_path(parts, _last_number(parts) + 1))
+
+
+def _last_number(parts: Path) -> int:
+    return max((part_number(path.name) for path in parts.iterdir()), default=0)
+
+
+def _part_path(parts: Path, number: int) -> Path:
+    return parts / f"{number:09d}.arrow"
+
+
 class PartWriter:
     """Writes from a thread of its own, so a driver that is stuck in a call to Ray still saves its rows."""
 
     def __init__(self, parts: Path, axis_kinds: Mapping[str, str]) -> None:
         self._parts = parts
         self._axis_kinds = axis_kinds
-        self._number = max((part_number(path.name) for path in parts.iterdir()), default=0)
+        self._number = _last_number(parts)
         self._small_parts: dict[Path, pa.Table] = {}
         self._waiting: list[Row] = []
         self._lock = threading.Lock()
@@ -56,7 +69,7 @@ class PartWriter:
 
     def _next_path(self) -> Path:
         self._number += 1
-        return self._parts / f"{self._number:09d}.arrow"
+        return _part_path(self._parts, self._number)
 
     def _flush(self) -> None:
         with self._lock:
@@ -71,7 +84,7 @@ class PartWriter:
             self._roll_up()
 
     def _roll_up(self) -> None:
-        """A kill between the write and the removals leaves rows twice, and the merge keeps one of each."""
+        """Join the small parts. A kill before they are removed leaves rows twice, and the merge keeps one."""
         rows = stack(list(self._small_parts.values()))
         write_arrow(rows.combine_chunks(), self._next_path())
         while self._small_parts:

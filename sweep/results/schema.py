@@ -24,13 +24,18 @@ ARROW_TYPES = {
 }
 
 
-def _note(table: pa.Table, name: str, absent: Any) -> Any:
+def note(table: pa.Table, name: str, absent: Any) -> Any:
+    """Read what `annotate` stored."""
     text = (table.schema.metadata or {}).get(f"sweep.{name}".encode())
     return absent if text is None else json.loads(text)
 
 
+def format_version(table: pa.Table) -> int:
+    return int(table.schema.metadata[VERSION_KEY])
+
+
 def axis_names(table: pa.Table) -> list[str]:
-    return list(_note(table, "axes", []))
+    return list(note(table, "axes", []))
 
 
 def metric_names(table: pa.Table) -> list[str]:
@@ -41,7 +46,7 @@ def metric_names(table: pa.Table) -> list[str]:
 
 def with_keys(table: pa.Table) -> pa.Table:
     """Rename our columns to their keys, which no axis or metric can share. Those that it lacks are added, null."""
-    added = _note(table, "added", [])
+    added = note(table, "added", [])
     keys = [f"{ADDED_PREFIX}{name}" if name in added else name for name in table.column_names]
     keyed = table.rename_columns(keys).replace_schema_metadata(table.schema.metadata)
     for key, column in BY_KEY.items():
@@ -61,34 +66,52 @@ def with_names(table: pa.Table) -> pa.Table:
 
 def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
     """For each task, the default of each of its axes that has one."""
-    return dict(_note(table, "defaults", {}))
+    return dict(note(table, "defaults", {}))
 
 
 def tuning_axes(table: pa.Table) -> dict[str, list[str]]:
     """For each task that declares tuning axes or was tuned, those axes."""
-    return dict(_note(table, "tuning", {}))
+    return dict(note(table, "tuning", {}))
 
 
 def run_commands(table: pa.Table) -> dict[str, list[str]]:
     """For each value of the `run` column, the commands that filled that run, oldest first."""
-    return dict(_note(table, "commands", {}))
+    return dict(note(table, "commands", {}))
+
+
+def task_specs(table: pa.Table) -> dict[str, dict[str, str]]:
+    """For each value of the `run` column, what `task=` takes to name each task from any folder, if known."""
+    return dict(note(table, "specs", {}))
 
 
 def unreached(table: pa.Table) -> int:
     """How many rows of its runs' latest plans were never measured. Zero when that is not known."""
-    return int(_note(table, "unreached", 0))
+    return int(note(table, "unreached", 0))
 
 
 def annotate(table: pa.Table, **notes: Any) -> pa.Table:
     """Stamp the format version, and store each note as JSON under `sweep.<name>`."""
     metadata = {**(table.schema.metadata or {}), VERSION_KEY: str(FORMAT_VERSION).encode()}
-    metadata |= {f"sweep.{name}".encode(): json.dumps(note).encode() for name, note in notes.items()}
+    metadata |= {f"sweep.{name}".encode(): json.dumps(value).encode() for name, value in notes.items()}
     return table.replace_schema_metadata(metadata)
 
 
-def column_order(axes: Iterable[str], metrics: Iterable[str]) -> list[str]:
+def column_order(axes: Iterable[str], others: Iterable[str]) -> list[str]:
     first, *rest = BY_KEY
-    return [first, *axes, *rest, *metrics]
+    return [first, *axes, *rest, *others]
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """Give a column other values, in the same place."""
+    return table.set_column(table.schema.get_field_index(name), name, values)
+
+
+def without_time_zones(table: pa.Table) -> pa.Table:
+    """Drop the label UTC from times, which Arrow reads only with a time-zone database that slim images lack."""
+    for field in table.schema:
+        if field.type == ARROW_TYPES["time"]:
+            table = with_column(table, field.name, table[field.name].cast(pa.timestamp("us")))
+    return table
 
 
 def common_kind(kinds: Iterable[str]) -> str:

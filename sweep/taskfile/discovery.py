@@ -4,7 +4,7 @@ import ast
 import glob
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sweep.device.cuda_source import included_files, read_source
@@ -17,31 +17,37 @@ def is_code(path: Path) -> bool:
     return path.suffix.lower() in (".py", ".so", *CUDA_SUFFIXES)
 
 
-def used_files(modules: Iterable[Path], import_roots: Sequence[Path]) -> list[Path]:
-    """`modules` and all that they lead to. Strings are tried as paths from a module's folder and the roots."""
+def used_files(
+    modules: Iterable[Path], import_roots: Sequence[Path], unsaved: Mapping[Path, str]
+) -> list[Path]:
+    """Find `modules` and all that they lead to. Strings are tried as paths from a module's folder and the roots.
+
+    `unsaved` has the source of modules that only lead to files, by where they would lie.
+    """
     found: dict[Path, None] = {}
     folders = dict.fromkeys(import_roots)
-    pending = list(modules)
+    pending = [*modules, *unsaved]
     while pending:
         path = Path(os.path.abspath(pending.pop()))
         if path in found:
             continue
         found[path] = None
-        if path.suffix.lower() == ".py" and (tree := _parse(path)):
+        if path.suffix.lower() == ".py" and (tree := _parse(unsaved.get(path, path))):
             pending += _imported(tree, path, import_roots)
             for named in _named(tree, path, import_roots):
                 if os.path.isdir(named):
                     folders[named] = None  # perhaps given to the compiler with -I
                 else:
                     pending.append(named)
+    found = {path: None for path in found if path not in unsaved}
     for path in [path for path in found if path.suffix.lower() in (".py", *CUDA_SUFFIXES)]:
         found |= dict.fromkeys(included_files(read_source(path), [path.parent, *folders]))
     return sorted(found)
 
 
-def _parse(path: Path) -> ast.AST | None:
+def _parse(source: Path | str) -> ast.AST | None:
     try:
-        return ast.parse(path.read_bytes())
+        return ast.parse(source if isinstance(source, str) else source.read_bytes())
     except (SyntaxError, ValueError):
         return None
 

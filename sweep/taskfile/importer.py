@@ -3,25 +3,41 @@
 import os
 import sys
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sweep.model.hashing import short_hash
+from sweep.taskfile.libraries import module_place
+from sweep.taskfile.usage import Usage
+from sweep.taskfile.watching import watching
 
 
 class TaskModule:
-    """Its folders and helper modules are visible only inside `active()`."""
+    """A task's file as a module. Its folders and helper modules are visible only inside `active()`."""
 
-    def __init__(self, path: Path, import_roots: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        import_roots: Sequence[Path],
+        fill: Callable[[dict[str, Any]], None] | None = None,
+        fresh: Collection[str] = (),
+    ) -> None:
+        """`fill` gives the module its names, in place of the file. The helpers named in `fresh` are imported
+        anew, where the caller's process has an older copy."""
         self._roots = [str(root) for root in import_roots]
         self._name = f"sweep_task_{short_hash(os.fsdecode(path))}"
         self._module = types.ModuleType(self._name)
         self._module.__file__ = str(path)
         self._own = {self._name: self._module}
+        self._fresh = fresh
+        self.usage = Usage(path.parent, self._roots)
         with self.active():
-            # Compiled afresh: a cached .pyc misses an edit made within a second of the last.
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(self._module))
+            if fill:
+                fill(vars(self._module))
+            else:  # compiled afresh: a cached .pyc misses an edit made within a second of the last
+                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(self._module))
 
     @property
     def names(self) -> dict[str, object]:
@@ -39,23 +55,31 @@ class TaskModule:
     @contextmanager
     def active(self) -> Iterator[None]:
         outer_path, outer_bytecode = list(sys.path), sys.dont_write_bytecode
-        hidden = {name: sys.modules[name] for name in self._own if name in sys.modules}
+        hidden = {name: sys.modules.pop(name) for name in (*self._own, *self._fresh) if name in sys.modules}
         sys.path[:0] = self._roots
         sys.dont_write_bytecode = True
         sys.modules.update(self._own)
         known = set(sys.modules)
         try:
-            yield
+            with watching(self.usage):
+                try:
+                    yield
+                finally:
+                    self._adopt(outer_path, sys.modules.keys() - known)
         finally:
-            added = [os.path.abspath(root) for root in sys.path if root not in (*outer_path, *self._roots)]
-            self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
-            self._own |= {
-                name: sys.modules[name] for name in sys.modules.keys() - known if self._is_own(name)
-            }
             for name in self._own:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
             sys.path[:], sys.dont_write_bytecode = outer_path, outer_bytecode
+
+    def _adopt(self, outer_path: list[str], new_modules: set[str]) -> None:
+        """Take note of the folders and the modules that the task has added."""
+        added = [os.path.abspath(root) for root in sys.path if root not in (*outer_path, *self._roots)]
+        self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
+        self._own |= {name: sys.modules[name] for name in new_modules if self._is_own(name)}
+        for name in new_modules:
+            if "." not in name and (place := module_place(sys.modules[name])):
+                self.usage.modules.appeared(name, place)
 
     def _is_own(self, name: str) -> bool:
         top = name.partition(".")[0]

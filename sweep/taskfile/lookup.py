@@ -14,7 +14,7 @@ from sweep.paths import TASKS
 from sweep.taskfile.bundle import Bundle, make_bundle, source_hash
 from sweep.taskfile.importer import TaskModule
 
-BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip")
+BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul")
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,18 @@ class FoundTask:
     bundle: Bundle
     source_hash: str
 
+    @property
+    def spec(self) -> str | None:
+        """What `task=` takes to name it from any folder. None for a function."""
+        entry = Path(self.bundle["entry"])
+        if self.bundle["function"]:
+            return None
+        is_built_in = entry.stem in BUILT_IN and entry.parent == TASKS / entry.stem
+        return entry.stem if is_built_in else f"{entry}:{self.bundle['attribute']}"
+
 
 def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
-    """`spec` is a built-in name, FILE or FILE:NAME. A file is looked for from here, then from `folders`."""
+    """Import a task by its built-in name, FILE or FILE:NAME. A file is looked for here, then in `folders`."""
     if spec.casefold() in BUILT_IN:
         suite = TASKS / spec.casefold()
         return _load(suite / f"{suite.name}.py", None, [suite, TASKS])
@@ -38,7 +47,8 @@ def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
     places = (Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders))
     if not (path := next(filter(os.path.isfile, places), None)):
         raise UsageError(f"the task file {file} does not exist; give its path from {Path.cwd()}")
-    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd()])))
+    beside_target = [path.resolve().parent] if path.is_symlink() else []
+    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd(), *beside_target])))
 
 
 def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:

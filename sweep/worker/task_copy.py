@@ -1,12 +1,17 @@
 """A task on a worker, always from the source that the rows' `source_hash` names."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from sweep.api.task import Task
 from sweep.model.columns import Row
-from sweep.taskfile.bundle import Bundle, is_intact_here, mirrored, unpack
+from sweep.taskfile import pickled
+from sweep.taskfile.bundle import Bundle, code_files, helper_names, is_intact_here, mirrored, unpack
+from sweep.taskfile.fingerprints import Kind, Thing
 from sweep.taskfile.importer import TaskModule
 
 _FILE_SYSTEM = Path("/")
@@ -19,6 +24,7 @@ class TaskCopy:
     def __init__(self, bundle: Bundle, scratch: Path, beside_driver: bool) -> None:
         self._bundle = bundle
         self._scratch = scratch
+        self._last_record: tuple[object, list[str]] = (None, [])
         self._import(in_place=beside_driver and is_intact_here(bundle))
 
     @contextlib.contextmanager
@@ -30,16 +36,69 @@ class TaskCopy:
             assert isinstance(task, Task)
             yield task
 
-    def provenance(self) -> Row:
-        """Our columns that say what the points since the last call used. Call it outside `active()`."""
-        return {"libraries": None, "used": None}
+    def provenance(self, partners: Collection["TaskCopy"] = ()) -> Row:
+        """Give our columns that say what the task and those timed with it have used. Call it outside `active()`."""
+        record = [(copy, copy._module.usage.take()) for copy in dict.fromkeys([*partners, self])]
+        if record != self._last_record[0]:
+            states = {
+                self._portable(thing, copy): state
+                for copy, things in record
+                for thing, state in things.items()
+                if thing.name not in copy._hashed_source
+            }
+            self._last_record = record, sorted(thing.entry(state) for thing, state in states.items())
+        versions = sorted(self._module.usage.modules.versions.items())
+        return {
+            "libraries": [f"{name} {version}" for name, version in versions],
+            "used": self._last_record[1],
+        }
 
     def with_original_paths(self, text: str) -> str:
         return text if self._root == _FILE_SYSTEM else text.replace(str(self._root), "")
 
+    def _portable(self, thing: Thing, user: "TaskCopy") -> Thing:
+        """Name a file from the task's folder or the working folder where it can be, so that both may move."""
+        if thing.kind not in (Kind.FILE, Kind.IN_CWD):
+            return thing
+        if not Path(thing.name).is_relative_to(user._root):  # the node's own
+            return Thing(Kind.FILE, thing.name)
+        original, folder = user.with_original_paths(thing.name), os.path.dirname(self._bundle["entry"])
+        if thing.kind == Kind.IN_CWD:
+            return Thing(Kind.IN_CWD, os.path.relpath(original, self._bundle["cwd"]))
+        if (
+            user._root != _FILE_SYSTEM
+            or original in user._bundle["files"]
+            or Path(original).is_relative_to(folder)
+        ):
+            return Thing(Kind.BESIDE_TASK, os.path.relpath(original, folder))
+        return thing
+
     def _import(self, in_place: bool) -> None:
-        self._root = _FILE_SYSTEM if in_place else unpack(self._bundle, self._scratch)
-        self._cwd = mirrored(self._root, self._bundle["cwd"])
-        import_roots = [mirrored(self._root, root) for root in self._bundle["import_roots"]]
+        bundle = self._bundle
+        self._root = _FILE_SYSTEM if in_place else unpack(bundle, self._scratch)
+        self._cwd = mirrored(self._root, bundle["cwd"])
+        import_roots = [mirrored(self._root, root) for root in bundle["import_roots"]]
+        fill = self._fill_with_function if bundle["function"] else None
         with contextlib.chdir(self._cwd):
-            self._module = TaskModule(mirrored(self._root, self._bundle["entry"]), import_roots)
+            self._module = TaskModule(
+                mirrored(self._root, bundle["entry"]), import_roots, fill, helper_names(bundle)
+            )
+        self._hashed_source = {str(mirrored(self._root, str(path))) for path in code_files(bundle)}
+        if bundle["function"]:
+            self._module.usage.modules.want_imports_of(bundle["function"]["mentions"])
+        for path in bundle["files"]:
+            if (copy := str(mirrored(self._root, path))) not in self._hashed_source:
+                self._module.usage.files.name(copy)
+
+    def _fill_with_function(self, names: dict[str, Any]) -> None:
+        assert self._bundle["function"]
+        task = self._bundle["function"]["task"]
+        if isinstance(task, bytes):
+            task = pickled.load(task, self._on_node)
+            if "__file__" in (its_globals := inspect.unwrap(task.function).__globals__):
+                its_globals["__file__"] = names["__file__"]
+        names[self._bundle["attribute"]] = task
+
+    def _on_node(self, path: str) -> Path:
+        copy = mirrored(self._root, path)
+        return copy if copy.exists() else Path(path)

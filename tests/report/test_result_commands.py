@@ -10,6 +10,7 @@ from report.made_up import row, write_run
 from sweep.cli.result_commands import main
 from sweep.errors import SweepError, UsageError
 from sweep.results.files import read_results
+from sweep.results.merge import load_runs
 
 
 def sweep(command, *arguments):
@@ -67,7 +68,9 @@ def test_a_merge_outlives_damage_to_a_part(caplog):
     Path("slow/parts/000000001.arrow").write_bytes(b"damaged")
     sweep("report", "slow")
     assert len(read_results(Path("slow/results.arrow"))) == 4
-    assert "so it was kept" in caplog.text
+    assert "lacks 3 rows" in caplog.text
+    Path("slow/results.arrow").unlink()
+    assert len(load_runs(["slow"])) == 4
 
 
 def test_compare_exits_1_only_past_the_threshold(capsys):
@@ -115,7 +118,7 @@ def test_best_fails_when_nothing_can_win():
         (["report", "notes.txt"], "not a whole Arrow file"),
         (["report", "slow", "--out", "notes.txt"], "cannot make the folder"),
         (["report", "x" * 300], "cannot use"),
-        (["best", "slow"], "required: --over"),
+        (["best", "slow"], "name them with --over"),
         (["best", "slow", "--over", ","], "one or more axes"),
         (["best", "slow", "--over", "n", "--json", "slow/plan.arrow"], "does not end in .json"),
         (["compare", "slow", "other"], "share no point"),

@@ -60,7 +60,8 @@ def test_different_measurements_never_pass_for_repetitions(tmp_path):
 
 
 def test_a_refused_export_leaves_the_old_file(tmp_path):
-    (tmp_path / "out.json").write_text("old")
+    benchmarks([row()], tmp_path)
+    old = (tmp_path / "out.json").read_text()
     with pytest.raises(UsageError, match="no row is ok"):
         benchmarks([row(status="error")], tmp_path)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == [old]

@@ -1,15 +1,25 @@
 """Runs stored by a release open, whole, in every later one. Never regenerate or edit a fixture."""
 
+import csv
+import json
+import runpy
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import sweep
 from commands import ROOT
+from results.inline_runs import columns, new_rows, run, starts
 from sweep.cli.main import main
+from sweep.model.columns import COLUMNS
+from sweep.results import schema
+from sweep.results.files import write_arrow
 
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FIXTURES = ROOT / "tests/fixtures"
+FORMAT_1, FORMAT_2 = FIXTURES / "format-1", FIXTURES / "format-2"
 
 
 @pytest.mark.parametrize("place", [FORMAT_1, FORMAT_1 / "results.arrow"], ids=["parts", "merged"])
@@ -38,3 +48,98 @@ def test_format_1s_points_keep_their_ids():
         ["task=reduction,transform,writer,latency,roundtrip", "dtype=double,half", "dry_run=true"]
     )
     assert planned["point_id"].to_pylist() == sweep.load(FORMAT_1)["point_id"].to_pylist()
+
+
+@pytest.fixture
+def namesakes(tmp_path, monkeypatch):
+    """Runs of the first release. `metrics` was filled by `n=1 seed=1`, then by `n=1,2 seed=1,2`."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "namesakes", tmp_path / "namesakes"))
+    return runpy.run_path("namesakes.py")["METRICS"]
+
+
+def stored_rows(folder):
+    return pa.ipc.open_file(f"{folder}/results.arrow").read_all()
+
+
+def test_the_namesakes_cover_every_added_column(namesakes):
+    assert {column.name for column in COLUMNS.values() if column.since == 2} <= set(namesakes)
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"), [("axes", ["tune=2,200", "baseline=1", "energy=3"]), ("metrics", ["n=1,2", "seed=1,2"])]
+)
+def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(namesakes, name, grid):
+    stored = stored_rows(name)
+    assert sweep.load(name).select(stored.column_names).equals(stored)
+    resumed = run(f"task=namesakes.py:{name}", *grid, out=name)
+    assert resumed.select(stored.column_names).equals(stored)
+    assert schema.unreached(resumed) == 0
+    fresh = run(f"task=namesakes.py:{name}", *grid, out="fresh")
+    assert fresh.select(namesakes).equals(stored.select(namesakes).slice(len(stored) - len(fresh)))
+    assert fresh["sweep.libraries"][0].as_py() == [f"numpy {np.__version__}"]
+    assert main(["compare", name, "fresh", "--threshold", "10000%"]) == 0
+    assert main(["report", name, "fresh", "--out", "both"]) == 0
+    assert set(sweep.load("both")["flops"].to_pylist()) == {8}
+
+
+def test_a_released_variant_gains_repeats_under_one_id(namesakes):
+    stored = stored_rows("metrics")
+    table = run("task=namesakes.py:metrics", "n=2", "seed=2", "repeats=2", out="metrics")
+    assert new_rows(stored, table, "n", "repeat", "settings_variant") == [(2, 1, "seed=2")]
+    assert starts(stored) < starts(table)
+    assert (
+        len({point_id for point_id, *rest in columns(table, "point_id", "n", "seed") if rest == [2, 2]}) == 1
+    )
+
+
+def test_a_released_variant_is_relabelled_and_replaced(namesakes):
+    stored = stored_rows("metrics")
+    table = run("task=namesakes.py:metrics", "n=2", "seed=1", "verify=ends,off", out="metrics")
+    assert new_rows(stored, table, "settings_variant") == [("verify=off",)]
+    labels = [label for n, label in columns(table, "n", "settings_variant") if n == 2]
+    assert sorted(labels) == ["seed=2", "verify=ends", "verify=off"]
+    Path("namesakes.py").write_text(Path("namesakes.py").read_text() + "\n")
+    edited = run("task=namesakes.py:metrics", "n=1", "seed=1,2", out="metrics")
+    assert [row for row in columns(edited, "n", "seed") if row[0] == 1] == [(1, 1), (1, 2)]
+
+
+def test_exports_keep_the_users_names(namesakes):
+    run("task=namesakes.py:metrics", out="fresh")
+    for name in ("fresh.csv", "fresh.json"):
+        assert main(["export", "fresh", name]) == 0
+    (line,) = csv.DictReader(Path("fresh.csv").read_text().splitlines())
+    (benchmark,) = json.loads(Path("fresh.json").read_text())["benchmarks"]
+    assert (
+        [int(line[name]) for name in namesakes] == [benchmark[name] for name in namesakes] == [*range(1, 23)]
+    )
+    assert line["sweep.libraries"] == f"numpy {np.__version__}"
+
+
+def test_what_a_release_wrote_can_be_written_again(namesakes):
+    Path("written/cut-short.html").rename("written/report.html")
+    for suffix in ("csv", "json", "parquet"):
+        assert main(["export", "metrics", f"written/axes.{suffix}"]) == 0
+    assert main(["best", "metrics", "--over", "n", "--json", "written/best.json"]) == 0
+    assert main(["report", "metrics", "--out", "written"]) == 0
+    assert all(b"metrics" in path.read_bytes() for path in Path("written").iterdir())
+
+
+def test_columns_of_a_later_sweep_are_kept_and_are_no_metrics(namesakes):
+    table = run("task=namesakes.py:metrics", out="later")
+    added = [*schema.note(table, "added", []), "watts"]
+    later = schema.annotate(table.append_column("watts", [[7.0]]), added=added)
+    write_arrow(later.append_column("sweep.tune", [["ours"]]), Path("later/parts/000000002.arrow"))
+    for loaded in (sweep.load("later"), run("task=namesakes.py:metrics", out="later")):
+        assert columns(loaded, "watts", "sweep.tune", "tune") == [(7.0, "ours", 2)]
+        assert schema.metric_names(loaded) == namesakes
+    assert main(["export", "later", "later.csv"]) == 0
+
+
+@pytest.mark.skipif(not FORMAT_2.exists(), reason="format 2 has no stored run yet")
+@pytest.mark.parametrize("place", [FORMAT_2, FORMAT_2 / "results.arrow"], ids=["parts", "merged"])
+def test_format_2_opens_whole_and_reports(place, tmp_path):
+    stored = stored_rows(FORMAT_2)
+    assert schema.format_version(stored) == 2
+    assert sweep.load(place).select(stored.column_names).equals(stored)
+    assert any(entry.startswith("cupy ") for entry in stored["libraries"][0].as_py())
+    assert main(["report", str(place), str(FORMAT_1), "--out", str(tmp_path)]) == 0

@@ -86,3 +86,23 @@ def test_data_beyond_the_limit_stays_behind(project, monkeypatch):
     monkeypatch.setattr(bundle, "MOST_DATA_BYTES", 4)
     files = find_task("bench/mine.py").bundle["files"]
     assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE}
+
+
+@pytest.mark.parametrize("beside_driver", [True, False])
+def test_a_linked_task_finds_what_lies_beside_its_target(tmp_path, monkeypatch, beside_driver):
+    body = """
+        from neighbour import WORD
+
+        @sweep.task
+        def mine(device):
+            return [WORD, (pathlib.Path(__file__).resolve().parent / "k.cu").read_text()]
+    """
+    target = write_task(tmp_path / "real/mine.py", body)
+    (tmp_path / "real/neighbour.py").write_text("WORD = 'near'")
+    (tmp_path / "real/k.cu").write_text("// k")
+    (tmp_path / "link.py").symlink_to(target)
+    monkeypatch.chdir(tmp_path)
+    sent = find_task("link.py").bundle
+    if not beside_driver:
+        shutil.rmtree(target.parent)
+    assert read_by(TaskCopy(sent, tmp_path / "node", beside_driver)) == ["near", "// k"]

@@ -1,0 +1,53 @@
+"""Telling the files that sweep wrote, in any release, from the user's. Only ours are replaced or removed."""
+
+import os
+import re
+from pathlib import Path
+
+from sweep.errors import UsageError
+
+CONFIG_HEADING = "# The config as sweep resolved it.\n"
+_END_BYTES = 2**20
+# For each suffix, what the two ends of our files hold. A file of ours that was cut short still does.
+_MARKS = {
+    ".arrow": rb"\AARROW1.*sweep\.format_version",
+    ".parquet": rb"\APAR1.*sweep\.format_version",
+    ".csv": rb'\A"task",[^\n]*"repeat","point_id","status",',
+    ".json": rb'\A\{\n +"(format_version": \d+,\n +"winners": |context": \{[^}]*"executable": "sweep")',
+    ".html": rb"\A\s*<!DOCTYPE html>.{,999}(\"generator\" content=\"sweep|data:,\">\s*<title>[^<]*\xc2\xb7 sweep<)",
+    ".txt": rb"\A(python -m sweep\b|sweep\.(run|tune)\()",
+    ".yaml": rb"\A(%b|(?!(.*\n)?defaults:)(?=.*\ncluster:\n)(?=.*\ndry_run: false\n))"
+    % CONFIG_HEADING.encode(),
+}
+
+
+class ForeignFileError(UsageError):
+    """A file that is damaged, or that sweep did not write."""
+
+
+def is_replaceable(path: Path) -> bool:
+    """Whether nothing of the user's would go with it: it is absent, empty, or by its content ours."""
+    try:
+        if not path.is_file():
+            return not os.path.lexists(path)
+        with path.open("rb") as file:
+            ends = file.read(_END_BYTES)
+            file.seek(max(file.tell(), os.fstat(file.fileno()).st_size - _END_BYTES))
+            ends += file.read()
+    except OSError:
+        return not os.path.lexists(path)
+    mark = _MARKS.get(path.suffix.lower())
+    return not ends or bool(mark and re.search(mark, ends, re.DOTALL))
+
+
+def require_replaceable(*paths: Path) -> None:
+    for path in paths:
+        if not is_replaceable(path):
+            raise ForeignFileError(
+                f"{path} is not as sweep writes it, and would be lost; move it away, or choose another place"
+            )
+
+
+def remove_if_ours(path: Path) -> None:
+    if is_replaceable(path):
+        path.unlink(missing_ok=True)

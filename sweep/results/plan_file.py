@@ -1,0 +1,116 @@
+"""`plan.arrow`: what a run set out to measure, and in what order. Its rows open without it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweep.model.identity import RowKey, format_1_id
+from sweep.model.point import Point
+from sweep.results import schema
+from sweep.results.current import RowIndex, row_stamps
+from sweep.results.files import read_arrow, write_arrow
+
+PLAN = "plan.arrow"
+_SCHEMA = pa.schema(
+    {"point_id": pa.string(), "settings_hash": pa.string(), "task": pa.string(), "repeats": pa.int64()}
+)
+_BY_TASK = ("defaults", "tuning", "tuned_by", "specs")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the latest command asked of its points."""
+
+    device: str
+    lanes: list[str | None] | None  # None for every model or card that the run has met
+    source_hashes: dict[str, str]  # by task
+    outdated: list[str]  # the stamps of rows that used what has since changed
+
+
+class PlanFile:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / PLAN
+        try:
+            self._table = read_arrow(self._path)
+        except (OSError, pa.ArrowException):
+            self._table = _SCHEMA.empty_table()
+        for column in _SCHEMA:  # format 1 has only the ids
+            if column.name not in self._table.column_names:
+                self._table = self._table.append_column(column, pa.nulls(len(self._table), column.type))
+
+    @property
+    def order(self) -> list[tuple[str, str | None]]:
+        """The id and the settings hash of each point."""
+        return list(zip(*self._table.select(["point_id", "settings_hash"]).to_pydict().values(), strict=True))
+
+    @property
+    def commands(self) -> list[str]:
+        return schema.run_commands(self._table).get("", [])
+
+    @property
+    def outdated(self) -> set[str]:
+        return set(schema.note(self._table, "goal", {}).get("outdated", ()))
+
+    def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
+        """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
+        earlier_ids = {point_id for point_id, _ in self.order}
+        planned: list[tuple[object, ...]] = []
+        for point in points:
+            planned.append((point.id, point.settings_hash, point.task, point.method.repeats))
+            if point.variant and (old_id := format_1_id(point.id, point.variant)) in earlier_ids:
+                planned.append((old_id, None, None, 0))
+        planned_ids = {entry[0] for entry in planned}
+        entries = [
+            *((*earlier, None, 0) for earlier in self.order if earlier[0] not in planned_ids),
+            *planned,
+        ]
+        columns = {name: [entry[place] for entry in entries] for place, name in enumerate(_SCHEMA.names)}
+        self._table = schema.annotate(
+            pa.table(columns, _SCHEMA),
+            commands={"": [*(typed for typed in self.commands if typed != command), command]},
+            goal=asdict(goal),
+            **{name: schema.note(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
+        )
+        write_arrow(self._table, self._path)
+
+    def record_lanes(self, lanes: list[str | None]) -> None:
+        """Narrow the goal to the models or cards that the command did meet."""
+        goal = schema.note(self._table, "goal", {}) | {"lanes": lanes}
+        self._table = schema.annotate(self._table, goal=goal)
+        write_arrow(self._table, self._path)
+
+    def annotate(self, rows: pa.Table, run: str) -> pa.Table:
+        """Note on a run's current rows what the plan knows of them."""
+        return schema.annotate(
+            rows,
+            defaults=schema.axis_defaults(self._table),
+            tuning=schema.tuning_axes(self._table),
+            tuned_by=schema.note(self._table, "tuned_by", {}),
+            commands={run: self.commands},
+            specs={run: schema.note(self._table, "specs", {})},
+            unreached=self._count_unreached(rows),
+        )
+
+    def _count_unreached(self, rows: pa.Table) -> int:
+        if not (goal := schema.note(self._table, "goal", None)):
+            return 0
+        if outdated := self.outdated:
+            is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
+            rows = rows.select([*RowKey._fields, "settings_variant"]).filter(pc.invert(is_outdated))
+        reached, lanes = RowIndex(rows), goal["lanes"]
+        if lanes is None:
+            lanes = rows["pinned_to"].drop_null().unique().to_pylist() or ["any"]
+        entries = zip(*self._table.select(_SCHEMA.names).to_pydict().values(), strict=True)
+        return sum(
+            reached.find(
+                RowKey(point_id, goal["device"], lane, repeat, goal["source_hashes"][task], settings)
+            )
+            is None
+            for point_id, settings, task, repeats in entries
+            for lane in lanes
+            for repeat in range(repeats)
+        )

@@ -1,0 +1,76 @@
+"""Where modules lie, and which of them are installed libraries, at what version."""
+
+import functools
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Sequence
+from importlib.machinery import PathFinder, all_suffixes
+from pathlib import Path
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def module_place(module: object) -> Path | None:
+    """Find a loaded module's file, or its folder for a package. None for a built-in or a namespace."""
+    file = getattr(module, "__dict__", {}).get("__file__")  # not getattr, which sets lazy modules off
+    return _place(file) if isinstance(file, str) else None
+
+
+def _place(file: str) -> Path:
+    path = Path(os.path.abspath(file))
+    return path.parent if path.name.startswith("__init__.") else path
+
+
+def locate(name: str, import_roots: Sequence[str]) -> Path | None:
+    """Find where a fresh process would import `name` from, without importing anything."""
+    top, *inner = name.split(".")
+    finders = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    specs = [
+        spec
+        for spec in (PathFinder.find_spec(top, list(import_roots)), next(filter(None, finders), None))
+        if spec
+    ]
+    if not inner:
+        return next((_place(spec.origin) for spec in specs if spec.has_location and spec.origin), None)
+    stems = (Path(folder, *inner) for spec in specs for folder in spec.submodule_search_locations or ())
+    files = (f"{stem}{end}" for stem in stems for end in ("/__init__.py", *all_suffixes()))
+    return next(map(_place, filter(os.path.isfile, files)), None)
+
+
+def installed_version(name: str, place: Path) -> str | None:
+    """Read the version of the distribution that put the module `name` at `place`, if one did."""
+    folder = place.parents[name.count(".")]
+    listed = re.compile(rf"^{re.escape(str(place.relative_to(folder)))}(/__init__\.[^,/]+)?,", re.MULTILINE)
+    own_name = name.replace(".", "_").casefold()
+    # Most are named after their module, which saves reading the others' lists of files.
+    for info in sorted(
+        folder.glob("*.dist-info"), key=lambda info: not info.name.casefold().startswith(own_name)
+    ):
+        distribution, _, version = info.stem.partition("-")
+        record = info / "RECORD"
+        if (
+            listed.search(record.read_text("utf-8"))
+            if record.is_file()
+            else distribution.casefold() == own_name
+        ):
+            return version
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_in_library(path: Path) -> bool:
+    """Whether a file belongs to Python or to an installed package."""
+    if _INSTALL_FOLDERS.intersection(path.parts) or path.is_relative_to(_STANDARD_LIBRARY):
+        return True
+    for folder in map(Path, filter(None, sys.path)):  # as after `pip install --target`
+        if folder in path.parents:
+            return _is_installed(folder / path.relative_to(folder).parts[0])
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_installed(place: Path) -> bool:
+    return installed_version(place.name.partition(".")[0], place) is not None

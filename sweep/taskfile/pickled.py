@@ -1,0 +1,88 @@
+"""A task that was defined in a notebook or a script, as bytes that a node can load."""
+
+import functools
+import importlib.util
+import inspect
+import io
+import linecache
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sweep.api.task import Task
+
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+def remade(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | None:
+    """Say how to make a wrapper again from its function, for those that pickle cannot take as they are."""
+    wrapper: Any = value
+    if isinstance(value, _CACHED_FUNCTION) and not _is_importable(wrapper):
+        return _cached, (wrapper.__wrapped__, wrapper.cache_parameters())
+    if isinstance(value, getattr(sys.modules.get("triton"), "JITFunction", ())):
+        names = list(inspect.signature(type(value)).parameters)[1:]
+        options = {name: getattr(value, name) for name in names if hasattr(value, name)}
+        return functools.partial(type(value), **options), (wrapper.fn,)
+    return None
+
+
+def _is_importable(function: Any) -> bool:
+    import cloudpickle
+
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ not in by_value and "<locals>" not in function.__qualname__
+
+
+def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+def by_value(module: ModuleType | None) -> ExitStack:
+    """Have what `module` defines pickled whole, like what `__main__` does, until the result is closed."""
+    import cloudpickle
+
+    stack = ExitStack()
+    if module and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        cloudpickle.register_pickle_by_value(module)
+        stack.callback(cloudpickle.unregister_pickle_by_value, module)
+    return stack
+
+
+def dump(task: Task, code_files: Iterable[str]) -> bytes:
+    """Pickle a task, after the text of its cells or files, which tracebacks and Triton's compiler read."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            return remade(value) or super().reducer_override(value)
+
+        def persistent_id(self, value: object) -> str | None:
+            return str(value) if isinstance(value, Path) and value.is_absolute() else None
+
+    file = io.BytesIO()
+    pickle.dump({name: linecache.getlines(name) for name in code_files}, file)
+    Pickler(file).dump(task)
+    return file.getvalue()
+
+
+def load(pickled: bytes, on_node: Callable[[str], Path]) -> Task:
+    """Undo `dump`. `on_node` says where each of the driver's paths is here."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> object:
+            if module.startswith("cloudpickle") and not importlib.util.find_spec("cloudpickle"):
+                module = f"ray.{module}"  # a node need not have its own
+            return super().find_class(module, name)
+
+        def persistent_load(self, path: str) -> Path:
+            return on_node(path)
+
+    file = io.BytesIO(pickled)
+    for name, lines in pickle.load(file).items():
+        linecache.cache[name] = (len(lines), None, lines, name)
+    task: Task = Unpickler(file).load()
+    return task

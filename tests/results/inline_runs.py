@@ -1,0 +1,25 @@
+"""Real runs that take milliseconds, and which rows each one measured."""
+
+import sweep
+from commands import BRIEF
+from sweep.results.schema import without_time_zones
+
+INLINE = ("device=cpu", "cluster.address=inline", *BRIEF)
+
+
+def run(*overrides, task=None, out="run"):
+    return sweep.run([*INLINE, f"out={out}", *overrides], task)
+
+
+def starts(table):
+    return set(without_time_zones(table)["started_at"].to_pylist())
+
+
+def new_rows(earlier, later, *names):
+    """The rows of `later` that were measured since `earlier`, as tuples of these columns."""
+    old, rows = starts(earlier), without_time_zones(later).to_pylist()
+    return [tuple(row[name] for name in names) for row in rows if row["started_at"] not in old]
+
+
+def columns(table, *names):
+    return list(zip(*table.select(names).to_pydict().values(), strict=True))
