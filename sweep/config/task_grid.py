@@ -40,7 +40,9 @@ class TaskGrid:
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
         variables = referenced_keys(keys)
-        order = dict.fromkeys([*(key for key in keys if key not in typed), *typed, *task.axes])
+        order = dict.fromkeys(
+            [*(key for key in keys if key not in typed), *(key for key in typed if key in keys), *task.axes]
+        )
         self._dimensions = [
             key for key in order if key in (*task.axes, "timer") or (key in typed and key in variables)
         ]

@@ -111,8 +111,9 @@ def parse_override(line: str) -> Override:
 
 def override_values(override: Override) -> Sequence[Any]:
     key, value = override.key_or_group, override.value()
-    if isinstance(value, RangeSweep):  # written with names, as in range(1,stop=9)
-        return _range(key, "range", f"{value.start},{value.stop},{value.step}")
+    if isinstance(value, RangeSweep):  # as in range(1,stop=9) and float(range(1,9))
+        values = _range(key, "range", f"{value.start},{value.stop},{value.step}")
+        return list(map(float, listed(values))) if isinstance(value.step, float) else values
     if override.is_interval_sweep():
         raise UsageError(f"{key} is an interval, which has no points; use range() or geom()")
     if override.is_sweep_override():

@@ -10,10 +10,11 @@ from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_number
 from sweep.space.terms import OPERATIONS, Term, Values, applied, axis_term, constant
 
+_STRING = r"""'[^']*'|"[^"]*\""""
 _SIZE = r"\d[\d_.]*(?:[kmgt]i?b?)?"
 # Sizes such as 1Ki and shapes such as 64x64 are not Python, so they are put in quotes to be parsed.
 _STRING_OR_WORD = re.compile(
-    rf"""('[^']*'|"[^"]*")|\b((?:{_SIZE}x)+{_SIZE}|\d[\d_.]*[kmgt]i?b?|(?<![.+-])0\d+(?!\.))\b""",
+    rf"""({_STRING})|\b((?:{_SIZE}x)+{_SIZE}|\d[\d_.]*[kmgt]i?b?|(?<![.+-])0\d+(?!\.))\b""",
     re.IGNORECASE,
 )
 _NAMED_CONSTANTS = {"true": True, "false": False, "null": None}
@@ -29,7 +30,10 @@ class Where:
         self.task = task
         self.title = f"the constraint '{text}' of task {task}" if task else f"where={text}"
         self._axes = axes
-        python = _STRING_OR_WORD.sub(lambda match: match[1] or f"'{match[2]}'", text)
+        spaced = re.sub(
+            rf"({_STRING})|\s", lambda match: match[1] or " ", text
+        )  # line breaks, no-break spaces
+        python = _STRING_OR_WORD.sub(lambda match: match[1] or f"'{match[2]}'", spaced)
         self._source = python.replace("&&", " and ").replace("||", " or ").strip()
         try:
             self._term = self._condition(ast.parse(self._source, mode="eval").body)

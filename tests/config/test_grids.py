@@ -89,6 +89,7 @@ def test_a_union_drops_the_points_that_its_grids_share(experiment):
 
 def test_interpolation(experiment):
     assert values("-m threads=32,64 'teams=${threads}'", "teams", "threads") == [(32, 32), (64, 64)]
+    assert values("+sizes={small:4} 'n=${sizes.small}'", "n") == [4]
     assert values("-m +base=2,3 'n=${base}Ki'", "n") == [2048, 3072]
     assert values(experiment("sizes: [5, 6]\nn: ${sizes}\nteams: ${threads}"), "n", "teams") == [
         (5, 512),
@@ -128,7 +129,7 @@ def test_two_tasks_of_one_name_go_by_their_files(tmp_path, monkeypatch):
     ("where", "kept"),
     [
         ('"teams*threads<=n"', [(1000, "double"), (1000, "uint"), (10**6, "double"), (10**6, "uint")]),
-        ("n >= 1M && dtype == Float64", [(10**6, "double")]),
+        ("n\N{NO-BREAK SPACE}>= 1M\n&& dtype == Float64", [(10**6, "double")]),
         ("10 < n <= 2**10 and dtype not in ('double', long)", [(1000, "uint")]),
         ("not (n > 10 or dtype != uint) and timer == hot", [(10, "uint")]),
     ],
