@@ -18,3 +18,5 @@ grids:
   - {task: writer, total: 32MiB, chunk: [256, 4096, 65536], buffer: [0, 8MiB], impl: [plain, tuned]}
   - {task: latency, fn: [isalnum, isalpha, sin, exp, sqrt], mode: [thread, warp, block]}
   - {task: roundtrip, program: [add_two, add_many], impl: [separate, tuned]}
+  - {task: matmul, dtype: [bfloat16, half, float], impl: [cublas, cuda]}
+  - {task: matmul, dtype: [bfloat16, half], impl: triton}

@@ -10,7 +10,7 @@ LOADS = 4  # vectors that a thread has in flight, over all its arrays
 SPREAD_LOADS = 2  # where a team has threads to spare
 MOST_LOADS = 12  # in a single pass, where no other team needs the registers
 THREADS_PER_SM = 1536  # enough to fill the memory's queues, and few enough to leave each 40 registers
-CACHED_THREADS_PER_SM = 512  # enough where the data comes from L2
+LAYER_THREADS = 512  # on each SM: enough for data in L2, and nearly enough for the rest
 MOST_TEAMS_PER_SM = 16
 WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
 LEAST_TILES = 2  # for each team past those waves, to be worth its part in the finish
@@ -47,18 +47,17 @@ def choose_shape(card: Any, n: int, item_bytes: int, wide_arrays: int, teams: in
         return shape
     size, loads = threads or DEFAULT_THREADS, LOADS // max(wide_arrays, 1)
     tiles = _ceil(vectors + loose, size * loads) if wide_arrays else _ceil(n, size)
-    is_cached = n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes
     per_sm = _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
-    layer = card.sm_count * _teams_per_sm(CACHED_THREADS_PER_SM, size)
-    enough = layer if is_cached else WAVES * card.sm_count * per_sm
-    if not teams:
-        teams = busy = _evenly(tiles, enough)
-    elif tiles <= min(teams, 2 * layer):
-        busy = tiles
-    elif teams >= enough:
-        busy = max(_evenly(tiles, enough), 0 if is_cached else min(teams, tiles // LEAST_TILES))
-    else:  # in whole layers, since a last few teams with a long share would have the card to themselves
-        busy = min(tiles, teams if teams < 2 * layer else teams // layer * layer)
+    layer, plenty = card.sm_count * _teams_per_sm(LAYER_THREADS, size), WAVES * card.sm_count * per_sm
+    if teams:
+        busy = min(teams, tiles, max(plenty, tiles // LEAST_TILES))
+        if 2 * layer <= busy < min(tiles, plenty):
+            busy -= (
+                busy % layer
+            )  # or a last few teams, each with a long share, would have the card to themselves
+    else:
+        most_teams = layer if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes else plenty
+        teams = busy = _ceil(tiles, _ceil(tiles, most_teams))  # as many tiles for each
     return Shape(teams, size, busy, size, loads, per_sm)
 
 
@@ -76,11 +75,6 @@ def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) ->
         teams = _ceil(vectors, size * loads)
         return Shape(teams, size, teams, size, loads, one_pass=True)
     return None
-
-
-def _evenly(tiles: int, most_teams: int) -> int:
-    """The fewest teams that give none more tiles than `most_teams` would."""
-    return _ceil(tiles, _ceil(tiles, most_teams))
 
 
 def _teams_per_sm(threads_per_sm: int, threads: int) -> int:

@@ -84,7 +84,14 @@ def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arra
 
 @pytest.mark.parametrize(
     ("n", "teams", "busy"),
-    [(100, 10_400, 1), (10**6, 10_400, 245), (177_777_777, 208, 208), (177_777_777, 10_400, 10_400)],
+    [
+        (100, 10_400, 1),
+        (10**6, 10_400, 245),
+        (177_777_777, 208, 208),
+        (177_777_777, 400, 396),
+        (177_777_777, 100_000, 21_701),
+        (177_777_777, 10_400, 10_400),
+    ],
 )
 def test_teams_are_busy_as_far_as_the_work_goes(n, teams, busy):
     assert choose_shape(H100, n, 8, 1, teams, 512).busy_teams == busy
