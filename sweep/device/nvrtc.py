@@ -72,6 +72,8 @@ def _compiler() -> str:
 
 def _compile(text: str, options: tuple[str, ...], instances: tuple[str, ...]) -> Binary:
     log = io.StringIO()
+    if cupy.cuda.nvrtc.getVersion() >= (12, 9):
+        options += ("--no-cache",)  # NVRTC's own can give one source's binary whatever --ftz says
     try:
         code, symbols = cupy.cuda.compiler.compile_using_nvrtc(
             text, options, name_expressions=instances, log_stream=log, cache_in_memory=True

@@ -8,6 +8,7 @@ import pytest
 
 import sweep
 from card import stop_rule
+from sweep.api.dtypes import dtype_named
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.worker.failure import describe_failure
 
@@ -108,6 +109,14 @@ def test_a_template_instance(card, options):
     y = card.device.xp.zeros(1, np.int16)
     card.device.kernel(SOURCE, "put<short>", options=options)((1,), (1,), (y, -7))
     assert y.get() == -7
+
+
+def test_narrow_floats_and_tensors_as_arguments(card):
+    torch = pytest.importorskip("torch")
+    for name in ("half", "bfloat16"):
+        y = torch.zeros(1, dtype=getattr(torch, name), device="cuda")
+        card.device.kernel(SOURCE, "put<T>", defines={"T": dtype_named(name)})((1,), (1,), (y, 1.5))
+        assert y.item() == 1.5
 
 
 @pytest.mark.parametrize(
