@@ -39,11 +39,11 @@ def run_sweep(*arguments, cwd, status=0, env=None, **options):
     return finish(start_sweep(*arguments, cwd=cwd, env=env, **options), status)
 
 
-def run_inline(task, *arguments, device="cpu"):
+def run_inline(task, *arguments, device="cpu", folder=None):
     """The rows of a sweep in this process, into a new folder beside the task's file."""
     import sweep
 
-    out = tempfile.mkdtemp(dir=Path(task).parent)
+    out = tempfile.mkdtemp(dir=folder or Path(task).parent)
     return sweep.run(
         [f"task={task}", *arguments, f"device={device}", "cluster.address=inline", f"out={out}"]
     ).to_pylist()

@@ -12,7 +12,7 @@ extern "C" __global__ void copy(const float4* x, float4* y, long long n) {
   if (i < n) y[i] = x[i];
 }
 extern "C" __global__ void chain(float* y, int steps) {
-  float value = y[0];
+  float value = threadIdx.x;
   for (int step = 0; step < steps; ++step) value = value * 0.5f + 1;
   y[0] = value;
 }"""

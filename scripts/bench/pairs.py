@@ -47,7 +47,7 @@ def main() -> int:
             f"identical pairs of {seconds * 1e6:.1f} us: scatter, %",
             scatter(alike),
             most=most,
-            note=f"interval ±{reach:.2f}%",
+            note=f"interval ±{reach:.2f}%, mean {statistics.fmean(row['speedup'] for row in alike):.4f}",
         )
     covered = statistics.fmean(row["speedup_low"] <= 1 <= row["speedup_high"] for row in same)
     targets.show("intervals that cover 1, %", 100 * covered, least=93, note=f"of {len(same)}")

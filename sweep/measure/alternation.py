@@ -14,14 +14,14 @@ from sweep.measure.timer_choice import Fallback
 from sweep.model.columns import Row
 
 # A round is two placements, in which the points are set up in opposite orders and so trade places.
-ROUNDS, ROUNDS_AT_THE_LIMIT, FEWEST_ROUNDS = 5, 3, 2
+ROUNDS, ROUNDS_AT_THE_LIMIT, FEWEST_ROUNDS = 8, 3, 2
 TIME_FOR_ROUNDS_S = 3.0
 LONG_SAMPLE_S = 0.05  # one of these for each side in each order is enough
 # For each placement, under the power limit: set-up lets the clock rise, and it takes this long to come back.
 RUN_IN_S, SAMPLING_AT_THE_LIMIT_S = 0.06, 0.3
 # Where a kernel's code lies moves its time a little, and no placement of the data shows that.
 UNSEEN_SHARE, UNSEEN_S = 1e-4, 5e-9
-_T_975 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # by degrees of freedom
+_T_975 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365}  # by degrees of freedom
 
 
 class Side(Protocol):

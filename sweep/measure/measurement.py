@@ -44,12 +44,12 @@ class Measurement:
         self._kernels = Kernels()
         self._clocks = Clocks(backend.monitor) if backend.monitor else None
         self._observers: list[Observer] = [self._kernels]
-        if backend.monitor and self._clocks:
-            self._observers += [self._clocks, Sharing(backend.monitor)]
         if energy_time:
             self._observers.append(
                 Energy(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
             )
+        if backend.monitor and self._clocks:
+            self._observers += [self._clocks, Sharing(backend.monitor)]
 
     def begin(self, case: Case, inspection: Inspection) -> None:
         """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""

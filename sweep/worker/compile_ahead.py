@@ -5,6 +5,7 @@ use. The worker waits meanwhile, and the helpers sleep while it times.
 """
 
 import fcntl
+import math
 import os
 import pickle
 import resource
@@ -25,9 +26,12 @@ import psutil
 from sweep.device.build_cache import cache_folder
 from sweep.model.messages import PointRequest
 from sweep.paths import PACKAGE
+from sweep.worker.entrant import Entrant
 
-MOST_HELPERS, MOST_AHEAD = 12, 256
-WORTH_HELPERS_AFTER_S, FEWEST_WORTH_STARTING = 0.3, 8  # of compiling, and points to come
+FEWEST_HELPERS, MOST_HELPERS, MOST_AHEAD = 3, 14, 256
+REST = None  # in place of a point: give back your memory
+HELPERS_COST_S = 4.0  # about what it takes to start them and run a few hundred points
+ENOUGH_TO_JUDGE_S = 1.0
 START_LIMIT_S = 30.0
 _HELPER = "from sweep.worker.rehearsal import main; main()"
 
@@ -63,41 +67,45 @@ class CompileAhead:
     def __init__(self, worker_arguments: tuple[object, ...]) -> None:
         self._worker_arguments = worker_arguments
         self.helpers: dict[IO[bytes], subprocess.Popen[bytes]] = {}  # by their output
-        self._compiling_s = 0.0
-        self._slowest_s = 0.0
-        self._has_seen_a_job = False
-        self._points_covered = 0
+        self._compiling_s = self._slowest_s = 0.0
+        self._points_seen = 0
+        self._points_covered = 0  # by the last request's list, whether or not that was rehearsed
 
     @property
     def wanted(self) -> int:
         """How many upcoming points the next request should name."""
-        return MOST_AHEAD if self._compiling_s >= WORTH_HELPERS_AFTER_S and self._points_covered <= 0 else 0
+        return MOST_AHEAD if self._compiling_s >= ENOUGH_TO_JUDGE_S and self._points_covered <= 0 else 0
 
     @contextmanager
-    def watching(self, points: int) -> Iterator[None]:
-        """Surround a job, to learn whether jobs spend their time compiling."""
-        stamps, began = _cache_stamps(), time.perf_counter()
+    def watching(self, entrants: Sequence[Entrant]) -> Iterator[None]:
+        """Surround a job, to learn how long jobs spend compiling."""
+        stamps = _cache_stamps()
         yield
-        self._points_covered -= points
+        self._points_covered -= len(entrants)
         if _cache_stamps() != stamps:
-            seconds = time.perf_counter() - began
+            seconds = sum(entrant.longest_set_up_s for entrant in entrants)
             self._slowest_s = max(self._slowest_s, seconds)
-            self._compiling_s += seconds * self._has_seen_a_job  # the first also compiles the harness's own
+            self._compiling_s += seconds * bool(self._points_seen)  # the first also imports libraries
             self._points_covered = 0
-        self._has_seen_a_job = True
+        self._points_seen += len(entrants)
 
     def rehearse(self, points: Sequence[PointRequest], room_for_helpers: int) -> None:
-        """Have the helpers run these points. `room_for_helpers` is how many more the card's memory can hold."""
-        if len(points) < (2 if self.helpers else FEWEST_WORTH_STARTING):
+        """Have the helpers run these points, if that pays. `room_for_helpers` is in the card's memory."""
+        self._points_covered = len(points)
+        expected_s = self._compiling_s / self._points_seen * len(points)
+        if not self.helpers and (
+            len(points) < FEWEST_HELPERS or max(expected_s, self._compiling_s) < HELPERS_COST_S
+        ):
             return
         with cores_locked(fcntl.LOCK_EX | fcntl.LOCK_NB) as is_ours:
             if not is_ours:
                 return
             stamps = _cache_stamps()
-            limit_s = min(point["timeout"] for point in points) / 2
-            if not self.helpers:
+            deadline = time.monotonic() + min(point["timeout"] for point in points) / 2
+            if len(self.helpers) < FEWEST_HELPERS:
                 self._start(min(len(points), room_for_helpers))
-            self._points_covered = self._share_out(deque(points), time.monotonic() + limit_s)
+            self._points_covered = self._share_out(deque(points), deadline)
+            self._share_out(deque([REST] * len(self.helpers)), math.inf)
             if _cache_stamps() == stamps:
                 self._compiling_s = 0.0
 
@@ -108,12 +116,13 @@ class CompileAhead:
         return had_helpers
 
     def _start(self, most: int) -> None:
+        self.dismiss()
         cores = len(os.sched_getaffinity(0)) - 1
         fitting = psutil.virtual_memory().available // 2 // _peak_host_bytes()
         count = min(most, cores, fitting, MOST_HELPERS)
         path = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
         environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
-        for _ in range(count if count > 1 else 0):
+        for _ in range(count if count >= FEWEST_HELPERS else 0):
             helper = subprocess.Popen(
                 [sys.executable, "-P", "-c", _HELPER],
                 stdin=subprocess.PIPE,
@@ -127,16 +136,16 @@ class CompileAhead:
         for output in list(self.helpers):
             self._send(output, self._worker_arguments)
         if not self.helpers:
-            self._compiling_s = -float("inf")
+            self._compiling_s = -math.inf
 
-    def _share_out(self, waiting: deque[PointRequest], deadline: float) -> int:
-        """Returns how many points were given out. When it returns, no helper is at work."""
+    def _share_out(self, waiting: deque[PointRequest | None], deadline: float) -> int:
+        """Give out points until the deadline, and return their count when no helper is at work."""
         count, patience_s = len(waiting), START_LIMIT_S + 5 * self._slowest_s
         idle, busy = list(self.helpers), {}
         while True:
             while idle and waiting and time.monotonic() < deadline:
                 self._send(output := idle.pop(), waiting.popleft())
-                busy[output] = min(time.monotonic() + patience_s, deadline + patience_s / 2)
+                busy[output] = min(time.monotonic() + patience_s, deadline + START_LIMIT_S)
             if not busy:
                 return count - len(waiting)
             for output in wait(list(busy), max(min(busy.values()) - time.monotonic(), 0)):  # type: ignore[arg-type,assignment]

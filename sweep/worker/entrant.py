@@ -1,5 +1,6 @@
 """One point of a job on a worker: its task, the process's settings as that task wants them, and its outcome."""
 
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -95,6 +96,7 @@ class Entrant:
         self.name = request["task"]
         self.row: Row | None = None
         self.metrics: Row = {}
+        self.longest_set_up_s = 0.0
         self._stage = stage
         self.start_over(None)
 
@@ -122,6 +124,7 @@ class Entrant:
         with self.turn() as task:
             # Points that agree on this find the same data in the cache.
             self.cache_identity = (self.name, *(request["axes"][axis] for axis in task.shares))
+            began = time.perf_counter()
             try:
                 inspection = Inspection(stage.backend, stage.cache, request["verify"])
                 arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
@@ -132,6 +135,7 @@ class Entrant:
                 self.measurement.begin(case, inspection)
             finally:
                 self._settings = stage.read_settings()
+                self.longest_set_up_s = max(self.longest_set_up_s, time.perf_counter() - began)
 
     def finish(self, row: Row) -> None:
         """Keep the row, with the metrics of the present case."""

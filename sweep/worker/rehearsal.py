@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 
 from sweep.device.cache import InputCache
+from sweep.model.messages import PointRequest
+from sweep.worker.compile_ahead import REST
 from sweep.worker.entrant import Entrant, EntrantError, Stage
 from sweep.worker.worker import make_backend
 
@@ -26,15 +28,20 @@ def main() -> None:
     backend.open()
     stage = Stage(backend, InputCache(0), *sources)
     while requests.peek(1):
-        entrant = Entrant(pickle.load(requests) | {"timer": "wall"}, stage)
-        with suppress(EntrantError):
-            entrant.set_up()
-        del entrant
-        stage.leave()
-        stage.cache.clear()
-        gc.collect()
-        gc.freeze()
-        backend.synchronize()  # raises, and so ends this process, if the point broke its context
-        backend.frameworks.forget_compiled()
-        backend.release_memory()
+        if (point := pickle.load(requests)) is not REST:
+            _rehearse(point, stage)
+        else:
+            stage.cache.clear()
+            gc.collect()
+            backend.release_memory()
         os.write(answers, b".")
+
+
+def _rehearse(point: PointRequest, stage: Stage) -> None:
+    with suppress(EntrantError):
+        Entrant(point | {"timer": "wall", "verify": "off"}, stage).set_up()
+    stage.leave()
+    stage.backend.synchronize()  # raises, and so ends this process, if the point broke its context
+    stage.backend.frameworks.forget_compiled()
+    gc.collect()
+    gc.freeze()

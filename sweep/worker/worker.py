@@ -93,7 +93,7 @@ class Worker:
             stack.enter_context(self._output.catching())
             stack.enter_context(self._leftovers.watching(stage.standing_variables))
             if self._backend.kind == "cuda":
-                stack.enter_context(self._ahead.watching(len(job["points"])))
+                stack.enter_context(self._ahead.watching(contest.entrants))
                 if any(point["timer"] == "wall" for point in job["points"]):
                     stack.enter_context(cores_locked(fcntl.LOCK_SH))
             stack.callback(stage.leave)
@@ -101,7 +101,8 @@ class Worker:
         if (contest.entrants[0].row or {}).get("status") == Status.OK:
             self._last_timed = (contest.entrants[0].name, time.monotonic())
         times = {"started_at": started_at, "elapsed_s": time.perf_counter() - began}
-        provenance = {name: stage.tasks[name].provenance() for name in {one.name for one in contest.entrants}}
+        copies = {entrant.name: stage.tasks[entrant.name] for entrant in contest.entrants}
+        provenance = {name: copy.provenance(copies.values()) for name, copy in copies.items()}
         return Answer(
             outcomes=[
                 self._outcome(entrant, times | provenance[entrant.name]) for entrant in contest.entrants

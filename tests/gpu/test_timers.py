@@ -33,7 +33,7 @@ def test_a_plain_kernel(card, timer):
     assert (row["timer"], row["message"]) == (timer, None)
     assert WORK_S <= row["median_s"] < 1.1 * WORK_S
     assert row["sm_clock_mhz"] > 0
-    assert row["power_w"] is None  # it would describe what ran before
+    assert row.get("power_w") is None  # it would describe what ran before
 
 
 @pytest.mark.parametrize("how", ["stream", "device", "copy"])

@@ -74,14 +74,22 @@ TORCH = """
 """
 
 
-def test_settings_are_restored_and_those_of_the_tasks_module_stay(tmp_path, monkeypatch):
-    monkeypatch.setenv("SWEEP_TEST_STANDING", "0")
+def test_settings_are_restored_and_those_of_the_tasks_module_stay(tmp_path):
     rows = run_inline(
         write_task(tmp_path / "settings.py", SETTINGS), "change=true,false", "copy=0,1,2", *BRIEF
     )
     assert [(row["seen"], row["standing"]) for row in rows] == [(0, True)] * 6
     assert not any("leftover" in row["warnings"] for row in rows)
-    assert "SWEEP_TEST_FAST" not in os.environ
+    assert not {"SWEEP_TEST_FAST", "SWEEP_TEST_STANDING"} & set(os.environ)
+
+
+def test_what_one_tasks_module_sets_does_not_reach_another_task(tmp_path):
+    first = write_task(tmp_path / "first.py", SETTINGS)
+    second = write_task(
+        tmp_path / "second.py", SETTINGS.replace('os.environ["SWEEP_TEST_STANDING"] = "1"', "")
+    )
+    rows = run_inline(f"{first},{second}", *BRIEF, folder=tmp_path)
+    assert [row["standing"] for row in rows] == [True, False]
 
 
 def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_path):
