@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -48,16 +48,16 @@ def matmul(
     shape: tuple[int, int, int] = (4096, 4096, 4096),
     dtype: npt.DTypeLike = "bfloat16",
     impl: Literal["cublas", "cuda", "triton"] = "cublas",
-    block_m: int = 128,
-    block_n: int = 256,
-    block_k: int = 64,
-    warps: int = 8,
-    stages: int = 0,
-    group: int = 8,
+    block_m: Annotated[int, range(16, 257)] = 128,
+    block_n: Annotated[int, range(16, 257)] = 256,
+    block_k: Annotated[int, range(16, 257)] = 64,
+    warps: Annotated[int, range(1, 33)] = 8,
+    stages: Annotated[int, range(17)] = 0,
+    group: Annotated[int, range(1, 129)] = 8,
     persistent: bool = True,
     subtile: bool = True,
-    tile: int = 128,
-    patch: int = 8,
+    tile: Annotated[int, range(1, 129)] = 128,
+    patch: Annotated[int, range(1, 129)] = 8,
 ) -> sweep.Case:
     """Multiply an M x K matrix by a K x N one, for a shape of MxNxK."""
     (m, n, k), dtype, xp = shape, np.dtype(dtype), device.xp
