@@ -16,6 +16,7 @@ import itertools, math
 def bowl(device, n: int = 1, fault: str = "none", impl: str = "ours", x: int = 2, y: int = 3):
     seconds = 0.002 if impl == "theirs" else 1e-3 * (1 + (abs(x - 13) + 1.1 * abs(y - 7)) / 10)
     near_best, out, runs = abs(x - 13) + abs(y - 7) <= 1, np.zeros(1), itertools.count(1)
+    time.sleep(0.04 * (fault == "slow"))
     if fault == "all" or pathlib.Path("broken").exists() or (fault == "mixed" and y == 8):
         raise RuntimeError("does not compile")
     if fault == "mixed" and y == 6:
@@ -26,19 +27,15 @@ def bowl(device, n: int = 1, fault: str = "none", impl: str = "ours", x: int = 2
         stop.unlink()
         os.kill(os.getpid(), signal.SIGINT)
 
-    def run():
+    def measure(count):
         is_race = fault == "race" and near_best and next(runs) % 10 == 0
         out[0] = 2 if is_race or (fault == "mixed" and x == 13) else 1
-
-    def measure(count):
-        time.sleep(0.02 * (fault == "slow"))
-        out[0] = 2 if fault == "mixed" and x == 13 else 1
         return seconds
 
     metrics = {"waste": abs(x - 4) + abs(y - 15) - 5}
-    return sweep.Case(run, output=out, expected=np.ones(1), measure=measure, metrics=metrics)
+    return sweep.Case(lambda: measure(1), output=out, expected=np.ones(1), measure=measure, metrics=metrics)
 """
-TASK = ("task=bowl.py", "device=cpu", *BRIEF)
+TASK = ("task=bowl.py", "device=cpu", "stop=count", "stop.warmups=0", "stop.batch=1")
 
 
 @pytest.fixture
@@ -46,8 +43,9 @@ def tune(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_task(tmp_path / "bowl.py", BOWL)
 
-    def command(*arguments, out="tuned", status=0):
-        assert main(["tune", *TASK, "cluster.address=inline", f"out={out}", *arguments]) == status
+    def command(*arguments, out="tuned", status=0, samples=2):
+        settings = ("cluster.address=inline", f"out={out}", f"stop.samples={samples}")
+        assert main(["tune", *TASK, *settings, *arguments]) == status
         return capsys.readouterr()
 
     return command
@@ -152,12 +150,12 @@ def test_an_edited_task_or_narrowed_space_gets_its_own_winner(tune, tmp_path):
 
 
 def test_slow_settings_are_dropped_but_not_when_a_metric_is_minimised(tune):
-    tune("tune.budget=15", "stop.samples=30")
+    tune("tune.budget=15", samples=30)
     dropped = [row for row in rows_of("tuned") if "dropped" in row["warnings"]]
     assert dropped
     assert all(row["median_s"] > 1.2e-3 and len(row["samples_s"]) < 30 for row in dropped)
     assert {row["settings_variant"] for row in dropped} == {None}
-    tune("tune.budget=40", "stop.samples=30", "tune.by=waste", out="thrifty")
+    tune("tune.budget=40", "tune.by=waste", out="thrifty", samples=30)
     assert not any("dropped" in row["warnings"] for row in rows_of("thrifty"))
     assert winners("thrifty")[0]["best"] == {"x": 4, "y": 15}
 
