@@ -35,7 +35,7 @@ def bowl(device, n: int = 1, fault: str = "none", impl: str = "ours", x: int = 2
     metrics = {"waste": abs(x - 4) + abs(y - 15) - 5}
     return sweep.Case(lambda: measure(1), output=out, expected=np.ones(1), measure=measure, metrics=metrics)
 """
-TASK = ("task=bowl.py", "device=cpu", "stop=count", "stop.warmups=0", "stop.batch=1")
+TASK = ("task=bowl.py", "device=cpu", "stop=count", "stop.batch=1")
 
 
 @pytest.fixture
@@ -43,8 +43,13 @@ def tune(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_task(tmp_path / "bowl.py", BOWL)
 
-    def command(*arguments, out="tuned", status=0, samples=2):
-        settings = ("cluster.address=inline", f"out={out}", f"stop.samples={samples}")
+    def command(*arguments, out="tuned", status=0, samples=2, warmups=0):
+        settings = (
+            "cluster.address=inline",
+            f"out={out}",
+            f"stop.samples={samples}",
+            f"stop.warmups={warmups}",
+        )
         assert main(["tune", *TASK, *settings, *arguments]) == status
         return capsys.readouterr()
 
@@ -150,12 +155,12 @@ def test_an_edited_task_or_narrowed_space_gets_its_own_winner(tune, tmp_path):
 
 
 def test_slow_settings_are_dropped_but_not_when_a_metric_is_minimised(tune):
-    tune("tune.budget=15", samples=30)
+    tune("tune.budget=15", samples=30, warmups=5)
     dropped = [row for row in rows_of("tuned") if "dropped" in row["warnings"]]
     assert dropped
     assert all(row["median_s"] > 1.2e-3 and len(row["samples_s"]) < 30 for row in dropped)
     assert {row["settings_variant"] for row in dropped} == {None}
-    tune("tune.budget=40", "tune.by=waste", out="thrifty", samples=30)
+    tune("tune.budget=40", "tune.by=waste", out="thrifty", samples=30, warmups=5)
     assert not any("dropped" in row["warnings"] for row in rows_of("thrifty"))
     assert winners("thrifty")[0]["best"] == {"x": 4, "y": 15}
 

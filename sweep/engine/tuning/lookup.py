@@ -27,7 +27,7 @@ Winner = Mapping[str, Any]  # an entry of the file
 
 
 def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
-    winners = read_winners(Path(path).expanduser())
+    winners = _read_winners(Path(path).expanduser())
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
     asked = dict(problem)
@@ -55,7 +55,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     return dict(winners[distances.index(min(distances))]["best"])
 
 
-def read_winners(path: Path) -> list[Winner]:
+def _read_winners(path: Path) -> list[Winner]:
     """From a file that `best --json` wrote, or from a run."""
     file = path / BEST if path.is_dir() else path
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):

@@ -1,7 +1,5 @@
 """One `sweep tune` from start to finish: a run with the tuning source, and then its best.json."""
 
-from pathlib import Path
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,12 +7,11 @@ from sweep.analysis.best import Ranking, find_best
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.engine.run import Run
-from sweep.engine.tuning.lookup import BEST, read_winners
+from sweep.engine.tuning.lookup import BEST
 from sweep.engine.tuning.source import TuningSource
 from sweep.engine.tuning.tuner import Tuner
-from sweep.errors import UsageError
 from sweep.report.winners import write_winners
-from sweep.results.merge import PARTS
+from sweep.results.ownership import require_replaceable
 
 
 class TuningRun:
@@ -30,7 +27,7 @@ class TuningRun:
     def complete(self) -> None:
         """Search what the folder lacks, and write its winners. An interrupted run leaves best.json as it was."""
         if self._invocation.out:
-            _refuse_to_overwrite(self._invocation.out)
+            require_replaceable(self._invocation.out / BEST)
         self.run.complete()
         rows = self._of_todays_source(self.run.table)
         has_winner = any(tuner.winner for tuner in self.tuners)
@@ -47,13 +44,3 @@ class TuningRun:
         for name, found in self._invocation.plan.tasks.items():
             table = table.filter((pc.field("task") != name) | (pc.field("source_hash") == found.source_hash))
         return table
-
-
-def _refuse_to_overwrite(folder: Path) -> None:
-    if (folder / BEST).exists():
-        if not (folder / PARTS).is_dir():
-            raise UsageError(f"{folder} is not a run, and its {BEST} would be lost; give another out=")
-        try:
-            read_winners(folder / BEST)
-        except UsageError:
-            raise UsageError(f"{folder / BEST} is not sweep's, and would be lost; move it away") from None
