@@ -52,4 +52,4 @@ def mixed(
     kernel = device.kernel(SOURCE, "copy")
     x, y = xp.full(4 * count, 1.5, np.float32), xp.empty(4 * count, np.float32)
     grid, arguments = (-(-count // 256),), (x, y, np.int64(count))
-    return sweep.Case(lambda spare=spare: kernel(grid, (256,), arguments), bytes_processed=2 * x.nbytes)
+    return sweep.Case(lambda: (kernel(grid, (256,), arguments), spare)[0], bytes_processed=2 * x.nbytes)

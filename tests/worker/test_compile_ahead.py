@@ -1,0 +1,73 @@
+"""The helpers that compile ahead, with a task whose compiler is a file in the kernel cache."""
+
+import fcntl
+import os
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from commands import write_task
+from planning import plan
+from sweep.model.job import Job
+from sweep.worker import compile_ahead
+from sweep.worker.compile_ahead import CompileAhead, cores_locked
+
+TASK = """
+    @sweep.task
+    def compiling(device, i: int = 0):
+        print("this must not be taken for an answer", flush=True)
+        if i == 1:
+            os.abort()
+        if i == 2:
+            raise ValueError("no such tile")
+        return sweep.Case(pathlib.Path(os.environ["CUPY_CACHE_DIR"], f"{i}.cubin").touch)
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4))
+    monkeypatch.setattr(compile_ahead.tempfile, "tempdir", str(tmp_path))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def ahead(tmp_path, cache):
+    planned = plan(["-m", f"task={write_task(tmp_path / 'compiling.py', TASK)}", "i=range(0,8)"])
+    made = CompileAhead(("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True))
+    made.points = Job(tuple(planned.points), 0, None).request()["points"]
+    yield made
+    made.dismiss()
+
+
+def run_jobs(ahead, cache, seconds, compiles=True, count=3):
+    for job in range(count):
+        with ahead.watching([SimpleNamespace(longest_set_up_s=seconds)]):
+            if compiles:
+                os.utime(cache, ns=(job, job))
+
+
+def test_only_slow_compiles_call_for_helpers(ahead, cache):
+    run_jobs(ahead, cache, 10, compiles=False)
+    assert not ahead.wanted
+    run_jobs(ahead, cache, 0.4)
+    assert ahead.wanted
+    ahead.rehearse(ahead.points, 10)
+    assert not ahead.helpers
+
+
+def test_helpers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(ahead, cache):
+    run_jobs(ahead, cache, 3)
+    with cores_locked(fcntl.LOCK_SH):
+        ahead.rehearse(ahead.points, 10)
+    assert not ahead.helpers
+    ahead.rehearse(ahead.points, 10)
+    assert sorted(path.stem for path in cache.glob("*.cubin")) == list("034567")
+    assert not ahead.wanted
+    pids = [helper.pid for helper in ahead.helpers.values()]
+    assert len(pids) == 2
+    assert ahead.dismiss()
+    assert not any(map(psutil.pid_exists, pids))
