@@ -13,7 +13,7 @@ from sweep.measure.observers.clocks import Clocks
 from sweep.measure.observers.energy import Energy
 from sweep.measure.observers.kernels import Kernels
 from sweep.measure.observers.sharing import Sharing
-from sweep.measure.sampling import READINGS_TO_DROP, Reading, Sampler
+from sweep.measure.sampling import Reading, Sampler
 from sweep.measure.stop import Rule, SampleLog
 from sweep.measure.timer_choice import Fallback, choose_timer
 from sweep.measure.timers import SelfTimer, Timer, WallTimer
@@ -103,18 +103,17 @@ class Measurement:
         self._backend.rest(fully=not in_a_burst)
         self._backend.wait_after_frees()
         sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
-        is_dropped = not sampler.warm_up(card_was_busy and not is_hungry, slow_above_s or math.inf)
-        may_be_sustained = not (in_a_burst or is_dropped) and self.rule.sustained() is not self.rule
-        while not (len(sampler.log.samples) >= READINGS_TO_DROP if is_dropped else sampler.stop_reason):
+        limit_s = slow_above_s or math.inf
+        sampler.warm_up(card_was_busy and not is_hungry, limit_s)
+        may_be_sustained = slow_above_s is None and self.rule.sustained() is not self.rule
+        while not (stop_reason := sampler.stop_reason or ("dropped" if sampler.is_above(limit_s) else None)):
             if may_be_sustained and self.is_power_limited:
                 may_be_sustained = False
                 sampler = self.sampler(self.rule.sustained())
                 sampler.warm_up()
             sampler.sample()
-        row = self.describe(
-            sampler.log, sampler.rule, "dropped" if is_dropped else sampler.stop_reason, checked_runs
-        )
-        if is_dropped:
+        row = self.describe(sampler.log, sampler.rule, stop_reason, checked_runs)
+        if stop_reason == "dropped":
             warn(row, "dropped")
             row["warnings"] = [code for code in row["warnings"] if code != "noisy"]
         if in_a_burst:

@@ -37,8 +37,8 @@ class Sampler:
         self._batch = rule.next_batch(self.log) or 1
         self._retaken_s = 0.0
 
-    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> bool:
-        """Run until the rule is content and the batch is scaled. Gives up, with False, on a clearly slow case."""
+    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> None:
+        """Run until the batch is scaled and the rule is content, or the case is clearly slow."""
         began = self._clock()
         warmup = SampleLog()
         is_scaled = is_fixed = self.rule.next_batch(warmup) != SCALED
@@ -54,7 +54,6 @@ class Sampler:
                 is_scaled, self._batch = grown == self._batch, grown
             slow_in_a_row = slow_in_a_row + 1 if is_scaled and reading.seconds > slow_above_s else 0
         self.log.total_s += warmup.total_s
-        return slow_in_a_row < READINGS_TO_DROP
 
     def continued(self, rule: Rule) -> "Sampler":
         """Make a sampler for another rule, with the batch that this one has found."""
@@ -80,6 +79,10 @@ class Sampler:
         self.log.batches.append(batch)
         self.log.phase_s += spent_s
         return reading.seconds
+
+    def is_above(self, limit_s: float) -> bool:
+        """Whether the first few samples have just been taken, and each was slower than that."""
+        return len(self.log.samples) == READINGS_TO_DROP and min(self.log.samples) > limit_s
 
     @property
     def stop_reason(self) -> str | None:

@@ -68,7 +68,7 @@ def test_the_main_job_on_a_machine_without_a_gpu(tmp_path):
     assert header.split()[:3] == ["dtype", "teams", "status"]
     assert done.stderr.count("no NVIDIA GPU") == 1
     assert all(
-        line.startswith(("sweep: ", "noisy", "drift", "lumpy", "  ")) for line in done.stderr.splitlines()
+        line.startswith(("sweep: ", "noisy", "drift", "lumpy", "note: ")) for line in done.stderr.splitlines()
     ), done.stderr
 
 

@@ -175,5 +175,5 @@ def test_the_sustained_rule_passes_over_the_clocks_swings_within_two_seconds():
 @pytest.mark.parametrize(("seconds", "is_kept"), [(1e-4, True), (3e-4, False)])
 def test_warmup_gives_up_on_a_clearly_slow_case(seconds, is_kept):
     bench = Bench(lambda now: seconds)
-    assert Sampler(bench.read, stop_rule(), lambda: bench.now).warm_up(slow_above_s=2e-4) == is_kept
+    Sampler(bench.read, stop_rule(), lambda: bench.now).warm_up(slow_above_s=2e-4)
     assert (bench.now >= 0.2) == is_kept

@@ -80,7 +80,7 @@ def test_settings_are_restored_and_those_of_the_tasks_module_stay(tmp_path):
     )
     assert [(row["seen"], row["standing"]) for row in rows] == [(0, True)] * 6
     assert not any("leftover" in row["warnings"] for row in rows)
-    assert not {"SWEEP_TEST_FAST", "SWEEP_TEST_STANDING"} & set(os.environ)
+    assert [os.getenv(f"SWEEP_TEST_{name}") for name in ("FAST", "STANDING")] == [None, None]
 
 
 def test_what_one_tasks_module_sets_does_not_reach_another_task(tmp_path):
