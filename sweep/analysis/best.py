@@ -106,10 +106,10 @@ class Ranking:
 
 
 def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) -> list[Ranking]:
-    """Rank a run's points. `over` and `by` are as the user typed them; by default, the tuning axes and the time."""
+    """Rank a run's points. `over` and `by` are as the user typed them; by default, as the run was tuned."""
     rows = Rows(table)
     axes = list(dict.fromkeys(_axis_named(word, rows.axes) for word in over))
-    key = _ranking_column(by, rows) if by else TIME
+    key = _ranking_column(by, rows) if by else None
     if not axes and not any(rows.tuning_axes.values()):
         among = f", from {', '.join(map(units.printable, rows.axes))}" if rows.axes else ""
         raise UsageError(f"the run declares no tuning axes; name them with --over{among}")
@@ -122,11 +122,11 @@ def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) 
         # An axis that some tasks lack is part of the choice, or no group would hold two tasks.
         uneven = [axis for axis in rows.axes if len({axis in own for own in held.values()}) > 1]
         everything = [point for points in tasks.values() for point in points]
-        return rank(everything, list(dict.fromkeys([*axes, *uneven])), key)
+        return rank(everything, list(dict.fromkeys([*axes, *uneven])), key or TIME)
     rankings = []
     for task, points in tasks.items():
         if own := [axis for axis in axes or rows.tuning_axes.get(task, []) if axis in held[task]]:
-            rankings += rank(points, own, key)
+            rankings += rank(points, own, key or rows.objective(task))
         else:
             lack = "has none of those axes" if axes else "declares no tuning axes"
             log.warning("%s %s; leaving it out", units.setting(task), lack)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sweep.analysis import rows
 from sweep.analysis.points import PooledPoint, group_by
 from sweep.model import units
+from sweep.model.columns import BY_KEY
 
 # The rate of a few scalars says nothing that their time does not.
 _LEAST_WORK_FOR_A_RATE = 1024
@@ -50,6 +51,14 @@ SPEEDUP = Measure(rows.SPEEDUP, "speed-up", units.RATIO, is_rate=True)
 ENERGY = Measure(rows.ENERGY, "energy", units.JOULES)
 LATENCY = Measure("cycles_mean", "latency", units.CYCLES)
 TIME = Measure(rows.TIME, "time", units.SECONDS)
+
+
+def measure_of(key: str) -> Measure:
+    """Any numeric column or metric of which less is better."""
+    unit = BY_KEY[key].unit if key in BY_KEY else ""
+    return (
+        TIME if key == TIME.column else Measure(key, units.title(key), units.SCALED.get(unit, ((1, unit),)))
+    )
 
 
 def is_arithmetic_bound(point: PooledPoint) -> bool:

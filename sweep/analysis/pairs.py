@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from sweep.analysis import noise
-from sweep.analysis.points import PooledPoint, group_by
+from sweep.analysis.points import PooledPoint, split
 from sweep.analysis.rows import BASELINE, SPEEDUP
+
+_MOST_RIVALS = 4
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,17 @@ class MeanSpeedup:
     mean: float  # geometric
     interval: tuple[float, float] | None  # at 95%, for these very points
 
+    def rivals(self) -> list["MeanSpeedup"]:
+        """The mean for each value of `differing`, where a few rivals each met the baseline several times."""
+        groups = split(self.points, self.differing)
+        is_telling = 1 < len(groups) <= _MOST_RIVALS and len(groups) < len(self.points)
+        return [_mean(group) for group in reversed(groups)] if is_telling else []
+
+    @property
+    def differing(self) -> list[str]:
+        """The axes by which the baseline differs."""
+        return [word.partition("=")[0] for word in self.baseline.split()]
+
 
 def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
     """Those that were to be timed against the user's baseline, less the baseline's own rows."""
@@ -25,16 +38,19 @@ def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
 
 def mean_speedups(points: Iterable[PooledPoint]) -> list[MeanSpeedup]:
     """One for each baseline over which a point has a speed-up."""
-    means = []
-    for baseline, members in group_by(paired(points), lambda point: point.labels[BASELINE]).items():
-        if timed := sorted(
-            (p for p in members if p.ok and p.pooled(SPEEDUP)), key=lambda p: p.pooled(SPEEDUP)
-        ):
-            mean = geometric_mean(point.pooled(SPEEDUP) for point in timed)
-            means.append(
-                MeanSpeedup(baseline, timed, len(members) - len(timed), mean, _interval(mean, timed))
-            )
-    return means
+    return [_mean(members) for members in split(paired(points), [BASELINE]) if any(map(_speedup, members))]
+
+
+def _speedup(point: PooledPoint) -> float:
+    return (point.ok and point.pooled(SPEEDUP)) or 0
+
+
+def _mean(points: list[PooledPoint]) -> MeanSpeedup:
+    timed = sorted(filter(_speedup, points), key=_speedup)
+    mean = geometric_mean(map(_speedup, timed))
+    return MeanSpeedup(
+        timed[0].labels[BASELINE], timed, len(points) - len(timed), mean, _interval(mean, timed)
+    )
 
 
 def _interval(mean: float, points: list[PooledPoint]) -> tuple[float, float] | None:

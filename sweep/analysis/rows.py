@@ -39,6 +39,7 @@ class Rows(dict[str, list[Any]]):
         self.metrics = schema.metric_names(table)
         self.defaults = schema.axis_defaults(table)
         self.tuning_axes = schema.tuning_axes(table)
+        self.tuned_by: dict[str, str | None] = schema.note(table, "tuned_by", {})
         self.commands = schema.run_commands(table)
 
     def __missing__(self, key: str) -> list[Any]:
@@ -54,6 +55,11 @@ class Rows(dict[str, list[Any]]):
     def has(self, key: str) -> bool:
         """Whether any row has a value in this column."""
         return bool(self.table[key].null_count < len(self.table))
+
+    def objective(self, task: str) -> str:
+        """The key of the column that a search of this task minimised, else of the time."""
+        word = self.tuned_by.get(task)
+        return column_key(word, [*self.axes, *self.metrics]) if word else TIME
 
     @cached_property
     def sample_counts(self) -> list[int]:

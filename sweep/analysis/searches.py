@@ -12,8 +12,8 @@ from sweep.analysis.points import PooledPoint, group_by
 @dataclass(frozen=True)
 class Influence:
     axis: str
-    explained: float  # the share of the variance of log time that this axis alone accounts for
-    next_ratio: float | None  # the best time with another value than the winner's, over the best of all
+    explained: float  # the share of the variance of the logarithm that this axis alone accounts for
+    next_ratio: float | None  # the best score with another value than the winner's, over the best of all
 
 
 def trials(ranking: Ranking) -> list[PooledPoint]:
@@ -23,9 +23,15 @@ def trials(ranking: Ranking) -> list[PooledPoint]:
     return [failures.get(point.key(ranking.over), point) for point in tried]
 
 
+def score(ranking: Ranking, point: PooledPoint) -> float:
+    """The point's value of what is minimised, or 0 where it has none that a logarithm can take."""
+    value = point.pooled(ranking.by) if point.ok else None
+    return value if isinstance(value, int | float) and 0 < value < math.inf else 0
+
+
 def influences(rankings: Sequence[Ranking]) -> list[Influence]:
     """For each tuning axis, the one that explains most first, averaged over one task's problems."""
-    timed = [(ranking, [point for point in trials(ranking) if point.time_s]) for ranking in rankings]
+    timed = [(ranking, [point for point in trials(ranking) if score(ranking, point)]) for ranking in rankings]
     found = []
     for axis in rankings[0].over:
         effects = [_effect(r, points, axis) for r, points in timed if points and axis in r.contested]
@@ -39,7 +45,7 @@ def influences(rankings: Sequence[Ranking]) -> list[Influence]:
 def _effect(ranking: Ranking, points: list[PooledPoint], axis: str) -> tuple[float, float | None]:
     """The share explained is omega squared, which an axis does not earn just by having many values."""
     groups = group_by(points, lambda point: point.labels.get(axis))
-    logs = {value: [math.log(point.time_s or 0) for point in group] for value, group in groups.items()}
+    logs = {value: [math.log(score(ranking, point)) for point in group] for value, group in groups.items()}
     total = _squares([time for times in logs.values() for time in times])
     within = sum(map(_squares, logs.values()))
     error = within / max(len(points) - len(groups), 1)

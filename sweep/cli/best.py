@@ -30,7 +30,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the axes to choose, as in teams,threads, or task (default: the tuning axes that the run declares)",
     )
-    parser.add_argument("--by", metavar="COLUMN", help="the column or metric to minimise (default: the time)")
+    parser.add_argument(
+        "--by",
+        metavar="COLUMN",
+        help="the column or metric to minimise (default: the time, or a search's tune.by)",
+    )
     parser.add_argument("--json", metavar="FILE", type=_json_path, help="also write the winners to this file")
 
 

@@ -60,4 +60,8 @@ def execute(options: argparse.Namespace) -> int:
         log.warning("%s", warning)
     if not comparison.matches:
         raise UsageError(f"{options.base} and {options.new} share no point; run the same grid in both")
+    if comparison.is_paired and all(match.verdict == "untimed" for match in comparison.matches):
+        raise UsageError(
+            f"skips left no pair of {options.base} with a speed-up; remove their cause and run again"
+        )
     return int(comparison.regressed)

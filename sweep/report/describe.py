@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sweep.analysis.causes import Cause
-from sweep.analysis.measures import bandwidth_share
+from sweep.analysis.measures import is_arithmetic_bound
 from sweep.analysis.pairs import MeanSpeedup
 from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
@@ -59,13 +59,16 @@ def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:
 
 
 def rate_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
-    """The rates that a task states. That of items shows only where there is no other."""
-    others = (FLOP_RATE, "bytes_per_second")
-    only_items = [point if point and not any(map(point.pooled, others)) else None for point in points]
+    """The rates that tell something: that of bytes unless arithmetic is the limit, that of items for want of others."""
+    by_memory = [point if point and not is_arithmetic_bound(point) else None for point in points]
+    only_items = [
+        p if p and not (p.pooled(FLOP_RATE) or p.pooled("bytes_per_second")) else None for p in points
+    ]
     return [
-        *(value_column(points, key) for key in others),
+        value_column(points, FLOP_RATE),
+        value_column(points if any(by_memory) else by_memory, "bytes_per_second"),
         value_column(only_items, "items_per_second"),
-        value_column([p if p and bandwidth_share(p) is not None else None for p in points], "peak_fraction"),
+        value_column(by_memory, "peak_fraction"),
     ]
 
 
@@ -74,11 +77,17 @@ def speedup_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
     return [value_column(points, SPEEDUP), TextColumn("95% interval", intervals, numeric=True)]
 
 
+def rival_speedups(mean: MeanSpeedup) -> str:
+    named = ((units.settings(rival.points[0].labels, mean.differing), rival.mean) for rival in mean.rivals())
+    return ", ".join(f"{name} {units.cell(SPEEDUP, value)}" for name, value in named)
+
+
 def mean_speedup(mean: MeanSpeedup) -> str:
     interval = f" ({units.ratio_range(mean.interval)})" if mean.interval else ""
     of = f", the geometric mean of {len(mean.points):,} pairs" if len(mean.points) > 1 else ""
-    lacking = f"; {mean.without:,} more got none" if mean.without else ""
-    return f"Speed-up over {units.setting(mean.baseline)}: {units.cell(SPEEDUP, mean.mean)}{interval}{of}{lacking}."
+    parts = [f"{units.cell(SPEEDUP, mean.mean)}{interval}{of}", rival_speedups(mean)]
+    parts += [f"{mean.without:,} more got none"] * bool(mean.without)
+    return f"Speed-up over {units.setting(mean.baseline)}: {'; '.join(filter(None, parts))}."
 
 
 def tally(points: Sequence[PooledPoint]) -> str:

@@ -30,8 +30,11 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
     """A line for each of one task's rankings. What all of them share gets no column, and belongs in a heading."""
     first = rankings[0]
     winners = [ranking.winner for ranking in rankings]
-    pairs = [ranking.winning_pair() for ranking in rankings]
     leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
+    pairs = [
+        ranking.winning_pair() if leader.is_searched else None
+        for ranking, leader in zip(rankings, leaders, strict=True)
+    ]
     choices = [_choice(r.winner, r.contested or r.over) if r.winner else "none can win" for r in rankings]
     chosen = {name for ranking in rankings for name in ranking.contested or ranking.over}
     labels = [name for name in (*first.group, *first.over) if name not in chosen and varies(leaders, name)]

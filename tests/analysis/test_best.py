@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from report.made_up import CPU, row, table
+from report.made_up import CPU, at, finalist, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.errors import UsageError
 from sweep.report.terminal.best import print_best
-from sweep.report.winners import write_winners
+from sweep.report.winners import winner_entries, write_winners
 
 
 def teams(points):
@@ -93,3 +93,135 @@ def test_a_task_without_the_axes_is_left_out_aloud(caplog):
 def test_an_unknown_axis_gets_a_suggestion():
     with pytest.raises(UsageError, match="did you mean 'teams'"):
         find_best(table([row(teams=1)]), ["team"])
+
+
+def test_the_declared_axes_are_the_default_and_none_is_a_mistake():
+    rows = [row(1e-4 / value, teams=value, n=n) for value in (1, 2) for n in (1, 2)]
+    entries = winner_entries(find_best(table(rows, tuning={"demo": ["teams"]})))
+    assert [(entry["group"]["n"], entry["best"]) for entry in entries] == [
+        (1, {"teams": 2}),
+        (2, {"teams": 2}),
+    ]
+    with pytest.raises(UsageError, match="name them with --over, from teams, n"):
+        find_best(table(rows))
+
+
+@pytest.mark.parametrize(
+    ("by", "winner", "named"),
+    [
+        ("Time", 1, "median_s"),
+        ("energy_j", 2, "energy_j"),
+        ("energy", 2, "energy_j"),
+        ("registers", 3, "registers"),
+        ("sweep.registers", 1, "sweep.registers"),
+    ],
+)
+def test_any_numeric_column_ranks_and_a_metric_goes_before_ours(by, winner, named):
+    facts = {1: (3.0, 16, float("nan")), 2: (1.0, 32, 7.0), 3: (None, 16, 5.0)}
+    rows = [
+        row(
+            1e-4 * value,
+            teams=value,
+            ours={"energy_j": joules, "registers": ours},
+            metrics={"registers": theirs},
+        )
+        for value, (joules, ours, theirs) in facts.items()
+    ]
+    (entry,) = winner_entries(find_best(table(rows), ["teams"], by))
+    assert (entry["best"], entry["by"]) == ({"teams": winner}, named)
+
+
+@pytest.mark.parametrize(
+    ("by", "cause"),
+    [("enrgy_j", "did you mean 'energy_j'"), ("energy_j", "energy.time=1s"), ("tag", "a number")],
+)
+def test_a_column_that_cannot_rank_is_refused(by, cause):
+    with pytest.raises(UsageError, match=cause):
+        find_best(table([row(teams=1, metrics={"tag": "a"})]), ["teams"], by)
+
+
+def test_a_search_is_ranked_by_what_it_was_tuned_by():
+    rows = [row(1e-4 * value, teams=value, ours={"energy_j": 1 / value}) for value in (1, 2)]
+    (ranking,) = find_best(table(rows, tuning={"demo": ["teams"]}, tuned_by={"demo": "energy_j"}))
+    assert (teams(ranking.ranked), ranking.ratio(ranking.runner_up)) == ([2, 1], 2)
+
+
+def test_tasks_compete_on_the_axes_that_they_share():
+    rows = [row(2e-4, task="old", n=n) for n in (1, 2)]
+    rows += [
+        row(1e-4 * n * tile, task="new", n=n, tile=tile, source_hash="cc")
+        for n in (1, 2)
+        for tile in (1.5, 3)
+    ]
+    entries = winner_entries(find_best(table(rows), ["task"]))
+    assert [entry["best"] for entry in entries] == [{"task": "new", "tile": 1.5}, {"task": "old"}]
+    assert [entry["notes"] for entry in entries] == [[], []]
+
+
+SEARCH = [row(time_s, teams=value) for value, time_s in {1: 2e-4, 2: 0.8e-4, 3: 1e-4, 4: 0.9e-4}.items()]
+PLAY_OFF = [finalist(1, 2e-4, teams=1), finalist(1.9, 1.01e-4, teams=2), finalist(2.0, 1.02e-4, teams=3)]
+
+
+def tuned(rows):
+    (ranking,) = find_best(table(rows, {"demo": {"teams": 1}}, tuning={"demo": ["teams"]}))
+    return ranking
+
+
+def test_the_play_off_decides_the_winner_and_its_time():
+    (entry,) = winner_entries([tuned([*SEARCH, *PLAY_OFF])])
+    assert (entry["best"], entry["next"], entry["ties"]) == ({"teams": 3}, {"teams": 2}, [])
+    assert (entry["time_s"], entry["default_ratio"]) == (1.02e-4, 2)
+    assert entry["group"] == {"timer_requested": "hot"}
+
+
+def test_only_the_last_play_off_of_the_last_source_counts():
+    earlier = finalist(9.0, 1e-5, teams=4, second=500, settings_hash="earlier")
+    assert teams(tuned([*SEARCH, earlier, *PLAY_OFF]).ranked) == [3, 2, 1, 4]
+    edited = [made | {"source_hash": "edited", "started_at": at(2000)} for made in SEARCH]
+    assert teams(tuned([*edited, *PLAY_OFF]).ranked) == [2, 4, 3, 1]
+
+
+@pytest.mark.parametrize("variant", ["play-off", "baseline"])
+def test_a_setting_that_failed_in_any_row_cannot_win(variant):
+    race = row(teams=3, status="wrong", settings_variant=variant, settings_hash="play", repeat=1)
+    ranking = tuned([*SEARCH, *PLAY_OFF, race])
+    assert (teams(ranking.ranked), ranking.notes()) == ([2, 1, 4], ["1 failed"])
+
+
+def test_the_winners_pair_with_a_baseline_gives_its_speed_up_and_no_rival(capsys):
+    ranking = tuned([*SEARCH, *PLAY_OFF, paired(0.95, 1e-6, teams=3, settings_variant="baseline")])
+    (entry,) = winner_entries([ranking])
+    assert (entry["time_s"], entry["baseline"], entry["speedup"]) == (1.02e-4, "impl=old", 0.95)
+    print_best([ranking])
+    assert "0.950x  0.949 to 0.951  impl=old" in capsys.readouterr().out
+
+
+def test_a_dropped_setting_does_not_tie_by_having_few_samples():
+    rows = [
+        row(1e-4, teams=1),
+        row(1.1e-4, samples=1, teams=2),
+        row(1.1e-4, samples=1, teams=3, warnings=["dropped"]),
+    ]
+    assert teams(tuned(rows).ties()) == [2]
+
+
+@pytest.mark.parametrize(
+    ("flaw", "notes", "sentence"),
+    [
+        ({"verified": False}, ["unverified"], "The winner is unverified"),
+        ({"warnings": ["weak_check"]}, ["weakly verified", "weak_check"], "weakly verified (weak_check)"),
+        (
+            {"warnings": ["cache_changed"]},
+            ["weakly verified", "cache_changed"],
+            "weakly verified (cache_changed)",
+        ),
+    ],
+)
+def test_a_doubtful_winner_is_named_so(flaw, notes, sentence, capsys):
+    ranking = tuned([row(1e-5, teams=2, ours={"max_error": 0.25}, **flaw), row(teams=1)])
+    (entry,) = winner_entries([ranking])
+    assert (entry["notes"], entry["verified"], entry["max_error"]) == (notes, "verified" not in flaw, 0.25)
+    print_best([ranking])
+    out = capsys.readouterr().out
+    assert sentence in out
+    assert "max error" in out

@@ -3,8 +3,9 @@ from collections import Counter
 
 import pytest
 
-from report.made_up import CPU, row, table
-from sweep.analysis.compare import compare
+from report.made_up import CPU, finalist, paired, row, table
+from sweep.analysis.compare import compare, compare_pairs
+from sweep.report.terminal.compare import print_comparison, print_markdown
 
 
 def verdicts(base, new, **options):
@@ -133,3 +134,91 @@ def test_a_point_measured_in_two_ways_meets_its_like(other):
     rows = [row(1e-4), row(3e-4, **other)]
     assert verdicts(rows, rows[::-1]) == ["same", "same"]
     assert verdicts(rows, rows[1:]) == ["same"]
+
+
+def test_a_kernel_at_the_power_limit_may_move_further():
+    assert verdicts([row(1e-3)], [row(1.025e-3)]) == ["slower"]
+    assert verdicts([row(1e-3, warnings=["power_limited"])], [row(1.025e-3, warnings=["power_limited"])]) == [
+        "unsure"
+    ]
+
+
+def test_the_gate_fails_for_an_unfinished_run_or_a_broken_new_point_but_not_a_smaller_grid(capsys):
+    base = table([row(n=1), row(n=2)], unreached=7)
+    assert not compare(base, table([row(n=1), row(n=3)])).regressed
+    for new, words in (
+        (table([row(n=1)], unreached=1), "stopped 1 row short"),
+        (table([row(n=1), row(n=3, status="wrong", message="7 is not 8")]), "1 new point failed"),
+    ):
+        comparison = compare(base, new)
+        print_comparison(comparison)
+        out = capsys.readouterr().out
+        assert comparison.regressed
+        assert words in out
+        assert "No regression" not in out
+
+
+def test_what_differs_is_named_and_what_one_side_lacks_is_not(capsys):
+    before = {"git_commit": "a" * 40, "git_dirty": False, "libraries": ["numpy 2.0", "torch 2.10", "jax 1"]}
+    after = {"git_commit": "a" * 40, "git_dirty": True, "libraries": ["numpy 2.0", "torch 2.11"], "flops": 5}
+    new = table([row(driver_version="590.2", ours=after)])
+    print_comparison(compare(table([row(ours=before)]), new))
+    changes = f"commit {'a' * 12} -> {'a' * 12} (dirty); driver 580.1 -> 590.2; torch 2.10 -> 2.11."
+    assert f"The runs differ in: {changes}" in capsys.readouterr().out
+    without_records = compare(table([row()]), new)
+    assert (without_records.differences, without_records.warnings) == ([("driver", "580.1", "590.2")], [])
+
+
+def test_shapes_are_listed_by_size(capsys):
+    rows = table([row(shape=shape) for shape in ("1024x1024", "64x64", "8x8192")])
+    for show in (print_comparison, print_markdown):
+        show(compare(rows, rows))
+        out = capsys.readouterr().out
+        assert out.index("64x64") < out.index("8x8192") < out.index("1024x1024")
+
+
+def judged(rows, threshold=0.02, **notes):
+    comparison = compare_pairs(table(rows, **notes), threshold)
+    return [match.verdict for match in comparison.matches], comparison.regressed
+
+
+def test_pairs_show_half_a_percent_among_many_and_raise_no_false_alarm():
+    rng = random.Random(5)
+
+    def pairs(speedup):
+        return [paired(speedup * rng.gauss(1, 0.0007), error=0.0015, n=n) for n in range(200)]
+
+    assert not judged(pairs(1), threshold=0)[1]
+    assert judged(pairs(1 / 1.005), threshold=0.002)[0].count("slower") >= 195
+
+
+def test_repeats_of_a_pair_that_disagree_widen_its_interval():
+    assert judged([paired(0.95, repeat=index) for index in range(3)]) == (["slower"], True)
+    assert judged([paired(speedup, repeat=index) for index, speedup in enumerate([0.8, 1.1])]) == (
+        ["unsure"],
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict", "fails"),
+    [
+        (paired(1.5), "faster", False),
+        (paired(None, status="wrong"), "broken", True),
+        (row(task="unpaired", status="crashed"), "broken", True),
+        (paired(None, status="skipped"), "untimed", False),
+        (paired(None, message="no speed-up: the baseline ended as wrong: 1 is not 2"), "unjudged", True),
+        (paired(None, message="no speed-up: the baseline ended as skipped: too big"), "untimed", False),
+        (paired(0.5, error=None, warnings=["unpaired"]), "unsure", False),
+        (paired(1, error=None, warnings=["unpaired"]), "unsure", False),
+    ],
+)
+def test_a_pairs_verdict_leaves_out_the_baselines_own_row(other, verdict, fails):
+    assert judged([paired(1, error=None, impl="old"), other]) == ([verdict], fails)
+
+
+def test_an_unfinished_run_of_pairs_fails_and_a_search_is_judged_by_its_winner():
+    assert judged([paired(1.5)], unreached=1) == (["faster"], True)
+    search = [row(teams=1, status="wrong"), row(teams=2), finalist(0.5, 1e-4, teams=2)]
+    assert judged(search) == ([], False)
+    assert judged([*search, paired(1.5, teams=2, settings_variant="baseline")]) == (["faster"], False)

@@ -2,12 +2,13 @@
 
 import hashlib
 import itertools
+import math
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
-from sweep.model.columns import BY_KEY
+from sweep.model.columns import BY_KEY, keyed
 from sweep.results import schema
 from sweep.results.files import write_arrow
 
@@ -28,8 +29,8 @@ CPU = {"device": "cpu", "gpu_name": None, "timer": "wall", "peak_bytes_per_secon
 TRACEBACK = 'Traceback (most recent call last):\n  File "task.py", line 3, in run\nValueError: bad launch\n'
 
 
-def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, **values):
-    """Keywords that are not columns are axes. A status other than ok leaves out the times."""
+def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **values):
+    """Keywords that are not columns of format 1 are axes; later columns go in `ours`. Only ok rows have times."""
     axes = {name: value for name, value in values.items() if name not in BY_KEY}
     made = {
         "task": "demo",
@@ -60,14 +61,37 @@ def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, **values):
                 made[f"{work}_per_second"] = values[f"{work}_processed"] / time_s
         if "bytes_per_second" in made and values.get("device") != "cpu":
             made["peak_fraction"] = made["bytes_per_second"] / PEAK
-    made |= values
+    made |= values | keyed(ours or {})
+    if made.get("sweep.flops") and made.get("median_s"):
+        made["sweep.flops_per_second"] = made["sweep.flops"] / time_s
     identity = repr((made["task"], axes, made["timer_requested"], made.get("settings_variant")))
     return (
         made | (metrics or {}) | {"point_id": hashlib.sha1(identity.encode()).hexdigest()[:16], "axes": axes}
     )
 
 
-def table(rows, defaults=None):
+def paired(speedup, time_s=1e-4, *, error=0.001, baseline="impl=old", ours=None, **values):
+    """A row timed against a baseline. `error` is half its interval's width, or None for no interval."""
+    pair = {"baseline": baseline, "speedup": speedup, "baseline_s": speedup and time_s * speedup}
+    if speedup and error is not None:
+        pair |= {"speedup_low": speedup / (1 + error), "speedup_high": speedup * (1 + error)}
+    return row(time_s, ours=pair | (ours or {}), **values)
+
+
+def finalist(speedup, time_s, *, second=1000, **values):
+    values = {
+        "baseline": "default",
+        "error": None if speedup == 1 else 0.001,
+        "settings_hash": "play",
+    } | values
+    return paired(speedup, time_s, settings_variant="play-off", started_at=at(second), **values)
+
+
+def at(second):
+    return datetime(2026, 1, 2, 3, 4, tzinfo=UTC) + timedelta(seconds=second)
+
+
+def table(rows, defaults=None, **notes):
     kinds = {bool: "bool", int: "int", float: "float", str: "text"}
     seen = {}
     for made in rows:
@@ -75,7 +99,7 @@ def table(rows, defaults=None):
             seen.setdefault(name, set()).update([kinds[type(value)]] if value is not None else [])
     plain = [{name: value for name, value in made.items() if name != "axes"} for made in rows]
     built = schema.rows_to_table(plain, {name: schema.common_kind(found) for name, found in seen.items()})
-    return schema.annotate(built, defaults=defaults or {})
+    return schema.annotate(built, defaults=defaults or {}, **notes)
 
 
 def write_run(folder, rows, defaults=None, command="python -m sweep -m n=1,2"):
@@ -153,3 +177,48 @@ def roundtrip():
         row(time_s, spread=0.02, task="roundtrip", **axes, timer_requested="wall", items_processed=1)
         for time_s, axes in zip([43e-6, 14e-6, 358e-6, 16.5e-6], points, strict=True)
     ]
+
+
+def matmul(shapes=("4096x4096x4096", "512x512x512", "8192x8192x128", "1024x1024x1024")):
+    """Against cuBLAS, with flops and bytes."""
+    rows = []
+    for axes in grid(shape=shapes, dtype=["bfloat16", "float"], impl=["cublas", "triton", "cuda"]):
+        m, n, k = map(int, axes["shape"].split("x"))
+        size = (m * k + k * n + m * n) * (4 if axes["dtype"] == "float" else 2)
+        best_s = 3e-6 + max(2 * m * n * k / (50e12 if axes["dtype"] == "float" else 700e12), size / 4e12)
+        speedup = {"cublas": 1, "triton": 0.9 + k / 30_000, "cuda": 0.4}[axes["impl"]]
+        ours = {"flops": 2 * m * n * k, "max_error": 0.01}
+        pair = {"baseline": "impl=cublas", "error": None if speedup == 1 else 0.002, "ours": ours}
+        rows.append(paired(speedup, best_s / speedup, task="matmul", **axes, **pair, bytes_processed=size))
+    return rows
+
+
+def search():
+    """Sixty settings in the order tried, then a play-off. Those with tile=16 are wrong, and tile=256 spills."""
+    rng = random.Random(3)
+    settings = rng.sample(grid(tile=[16, 32, 64, 128, 256], warps=[2, 4, 8, 16], stages=[1, 2, 3, 4]), 60)
+    default = {"tile": 32, "warps": 4, "stages": 1}
+
+    def facts(axes):
+        time_s = (
+            2e-4
+            * (1 + abs(math.log2(axes["tile"] / 128)))
+            * (1 + 0.3 / axes["warps"] + 0.01 / axes["stages"])
+        )
+        time_s *= 2 if axes["tile"] == 256 else 1
+        ours = {
+            "flops": 2 * 4096**3,
+            "local_bytes": 96 * (axes["tile"] == 256),
+            "registers": 32 + axes["tile"] // 2,
+        }
+        ours["energy_j"] = time_s * (300 + 20 * axes["warps"])
+        return {"time_s": time_s, "ours": ours, "bytes_processed": 6 * 4096**2, "task": "matmul", **axes}
+
+    rows = []
+    for second, axes in enumerate([default, *(axes for axes in settings if axes != default)]):
+        fault = {"status": "wrong", "message": f"output[{second}] is 0.{second}, not 1.5", "ours": None}
+        rows.append(row(**facts(axes) | (fault if axes["tile"] == 16 else {}), started_at=at(second)))
+    best = sorted((made for made in rows if made["status"] == "ok"), key=lambda made: made["median_s"])[:3]
+    for made in (*best, rows[0]):
+        rows.append(finalist(rows[0]["median_s"] / made["median_s"], **facts(made["axes"])))
+    return table(rows, {"matmul": default}, tuning={"matmul": list(default)})

@@ -1,16 +1,15 @@
 import html
 import json
 import re
-import shutil
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from report import made_up
-from report.made_up import CPU, L2, PEAK, grid, row, table
+from report.made_up import CPU, L2, PEAK, grid, paired, row, table
 from sweep.analysis.best import find_best
-from sweep.analysis.compare import compare
+from sweep.analysis.compare import compare, compare_pairs
 from sweep.report.html import page, row_table
 from sweep.report.terminal.best import print_best
 from sweep.report.terminal.compare import print_comparison, print_markdown
@@ -21,7 +20,7 @@ MARKUP = '</script><img src="x" onerror="document.title=1"><b>%{x}&amp;'
 
 class Page:
     def __init__(self, rows, folder):
-        page.write_page(table(rows), folder / "report.html")
+        page.write_page(table(rows) if isinstance(rows, list) else rows, folder / "report.html")
         source = (folder / "report.html").read_text("utf-8")
         self.figures, self.rows = map(json.loads, re.findall(r'-data">(.*?)</script>', source)[:2])
         self.headings = [column["title"] for column in self.rows["columns"] if column["shown"]]
@@ -184,65 +183,127 @@ any_row = st.builds(
     pinned_to=st.sampled_from([None, "GPU-1", "GPU-2"]),
     timer=st.sampled_from(["hot", "wall"]),
     bytes_processed=st.sampled_from([None, 0, 10**9]),
+    shape=st.sampled_from(["8x8", "0x2", "4"]),
+    settings_variant=st.sampled_from([None, None, "play-off"]),
+    ours=st.sampled_from(
+        [
+            {},
+            {"flops": 10**12, "energy_j": 0.5, "local_bytes": 8, "max_error": float("inf")},
+            {"baseline": MARKUP, "speedup": 1.0, "energy_j": 0.0},
+            {"baseline": MARKUP, "speedup": 2.0, "speedup_low": 0.0, "speedup_high": float("inf")},
+            {"baseline": "teams=8", "speedup": 0.5, "speedup_low": 0.4, "speedup_high": 0.6},
+        ]
+    ),
     metrics=st.fixed_dictionaries({"cycles_mean": st.sampled_from([None, 0.0, float("nan"), 5.0])}),
 )
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=60,
+    phases=[Phase.generate],
+    deadline=None,
+    derandomize=True,
+    suppress_health_check=list(HealthCheck),
+)
 @given(st.lists(any_row, min_size=1, max_size=14))
 def test_any_mix_of_rows_is_reported_whole_and_equals_itself(written, rows):
     rows = [made | {"axes": made["axes"] | {"impl": ""}} for made in rows]  # typed, even when all null
     assert len(written(rows).rows["rows"]) == len(rows)
     print_results(table(rows))
     print_best(find_best(table(rows), ["teams"]))
+    print_comparison(compare_pairs(table(rows)))
     comparison = compare(table(rows), table(rows))
     print_comparison(comparison)
     print_markdown(comparison)
     assert (comparison.regressed, comparison.only_base, comparison.only_new) == (False, [], [])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
-def test_the_page_works_offline_in_a_browser(tmp_path):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_largest_gain_comes_first_even_where_the_default_won_or_was_not_run(written):
+    times = {op: {1: 1 + op / 10, 2: 1} for op in range(1, 8)} | {8: {1: 1, 2: 9}, 9: {2: 1, 3: 9}}
+    rows = [row(time_s, op=f"op{op}", teams=teams) for op in times for teams, time_s in times[op].items()]
+    text = written(table(rows, {"demo": {"teams": 1}})).text.partition("largest gain over the default first")[
+        2
+    ]
+    assert re.findall(r"op(\d) teams", text)[:9] == list("765432189")
 
-    marked = [row(task=MARKUP, label=label, impl=impl) for label in (MARKUP, "b") for impl in (MARKUP, "b")]
-    failure = row(task=MARKUP, label="c", impl="b", status="error", message=MARKUP)
-    path = tmp_path / "my résumé.html"
-    page.write_page(table([*marked, failure, *made_up.writer(), *made_up.transform()[:50]]), path)
-    quiet = ["background-networking", "component-update", "sync", "quic"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"),
-            args=[*(f"--disable-{feature}" for feature in quiet), "--no-first-run"],
-        )
-        tab = browser.new_page()
-        requests, errors = [], []
-        tab.on("request", lambda request: requests.append(request.url))
-        tab.on("pageerror", lambda error: errors.append(error))
-        tab.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        tab.goto(path.as_uri())
 
-        for figure in tab.locator("[data-figure]").all():
-            figure.scroll_into_view_if_needed()
-            expect(figure.locator(".main-svg").first).to_be_visible(timeout=30_000)
-        assert '</script><img src="x"' in tab.locator(".legendtext").first.text_content()
-        assert '</script><img src="x"' in tab.locator(".ytick").first.text_content()
+def test_an_axis_that_may_set_the_work_gets_no_winner(written):
+    assert "Best" not in written([row(1e-6 * spin, spin=spin) for spin in (1, 10, 100)]).text
+    text = written([row(1e-4, kind="a"), row(2e-4, kind="b")]).text
+    assert "Best" not in text
+    assert "sweep best RUN --over kind" in text
 
-        lines = tab.locator("#table tbody tr")
-        tab.click("#next")
-        expect(tab.locator("#range")).to_have_text("51 to 61 of 61")
-        tab.fill("#filter", "Writer buffer=0")
-        expect(lines).to_have_count(3)
-        expect(tab.get_by_role("button", name="items_per_thread")).to_be_hidden()
-        tab.get_by_role("button", name="median time").click()
-        expect(lines).to_contain_text(["39.34 ms", "254.4 ms", "3.695 s"])
-        lines.first.click()
-        expect(tab.locator(".samples .point")).to_have_count(12)
-        tab.fill("#filter", "status=error")
-        lines.first.click()
-        expect(tab.locator(".detail pre")).to_have_text(MARKUP)
 
-        assert tab.locator("img").count() == 0
-        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-        assert errors == []
-        browser.close()
+def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
+    report = written(made_up.matmul())
+    assert (
+        "speed-up over impl=cublas 0.615x geometric mean of 16 pairs" in report.text.partition("highest")[0]
+    )
+    assert "highest FLOP rate 714.7 TFLOP/s" in report.text
+    assert "share of peak" not in report.text
+    speedups, _, roofline = report.figures
+    shapes = [label.split()[0] for label in speedups["layout"]["yaxis"]["ticktext"][::2]]
+    assert shapes == [
+        f"shape={s}" for s in ("512x512x512", "1024x1024x1024", "8192x8192x128", "4096x4096x4096")
+    ]
+    roofs = {"".join(trace["text"]): trace for trace in roofline["data"] if "text" in trace}
+    assert roofs["best measured: dtype=float 51.77 TFLOP/s"]["x"][0] == pytest.approx(
+        51.77e12 / PEAK, rel=1e-3
+    )
+    slope = roofs["memory: 4,800 GB/s"]
+    assert slope["y"] == pytest.approx([x * PEAK / 1e12 for x in slope["x"]])
+
+
+def test_many_shapes_make_a_line_in_order_of_size(written):
+    sides = [3, 100, 20, 7, 1000, 64, 9, 50, 2]
+    (figure,) = written([row(1e-6 * side, shape=f"{side}x{side}") for side in sides]).figures
+    assert figure["layout"]["xaxis"]["ticktext"] == [f"{side}x{side}" for side in sorted(sides)]
+    assert figure["data"][0]["y"] == pytest.approx([side / 1000 for side in sorted(sides)])
+
+
+def test_a_search_shows_its_course_its_gain_and_its_wrong_settings_first(written):
+    rows = made_up.search()
+    report = written(rows.take(list(range(len(rows)))[::-1]))
+    places = [
+        report.text.index(words)
+        for words in ("all with tile=16", "gain over the default 3.179x", "Which axes")
+    ]
+    assert places == sorted(places)
+    course = {trace.get("name"): trace for trace in report.figures[0]["data"]}
+    best = course["best so far"]
+    assert (best["x"][0], best["x"][-1], best["y"][0], best["y"][-1]) == (1, 60, 651, 204.75)
+    assert (len(course["tried"]["x"]), len(course["wrong"]["x"])) == (49, 11)
+    assert [trace["name"] for trace in report.figures[-1]["data"]] == ["beaten", "nothing beats it on both"]
+
+
+@pytest.mark.parametrize("rows", [made_up.reduction(), made_up.roundtrip(), made_up.transform()], ids=len)
+def test_each_of_three_merged_runs_is_a_series(written, rows):
+    report = written([made | {"run": run} for run in "abc" for made in rows])
+    assert {trace["name"].split()[0] for trace in report.series(0)} == {"run=a", "run=b", "run=c"}
+
+
+def test_a_line_that_another_would_cover_is_wider(written):
+    times = {"a": 1e-4, "b": 1e-4, "c": 5e-4}
+    report = written([row(time_s * n, impl=impl, n=n) for impl, time_s in times.items() for n in (1, 2)])
+    assert [trace["line"]["width"] for trace in report.series(0)] == [4.5, 2, 2]
+
+
+def test_the_page_names_the_commit_the_libraries_and_an_ok_rows_note(written):
+    ours = {"git_commit": "0123456789abcdef", "git_dirty": True, "libraries": ["torch 2.11"]}
+    text = written([row(ours=ours, warnings=["lumpy"], message="the mean is 300 us")]).text
+    assert "started 2026-01-02 03:04 UTC" in text
+    assert "commit 0123456789ab (dirty) libraries torch 2.11" in text
+    assert "the mean is 300 us" in text
+
+
+def test_the_rows_keep_a_users_names_apart_from_ours(written):
+    report = written([paired(2.0, time=1, card="x", ours={"registers": 32}, metrics={"registers": 7})])
+    titles = [column["title"] for column in report.rows["columns"]]
+    assert len(set(titles)) == len(titles)
+    cells = dict(zip(titles, report.rows["rows"][0][0], strict=False))
+    assert [cells[title][0] for title in ("time", "sweep.time", "registers", "sweep.registers")] == [
+        "1",
+        "100.0 us",
+        "7",
+        "32",
+    ]

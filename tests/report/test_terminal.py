@@ -121,3 +121,63 @@ def test_a_narrow_ascii_terminal_gets_whole_numbers_and_inert_text(monkeypatch):
 )
 def test_times_keep_four_digits(value, text):
     assert units.seconds(value) == text
+
+
+def test_pairs_lead_with_the_speed_up_and_end_with_its_mean(printed):
+    rows = [
+        made_up.paired(1, error=None, impl="old"),
+        made_up.paired(2, impl="a"),
+        made_up.paired(8, impl="b"),
+    ]
+    lines, _ = printed(rows)
+    assert lines[0].endswith("against impl=old")
+    assert lines[1].startswith("impl speed-up 95% interval status")
+    assert lines[3].startswith("a 2.000x 1.998 to 2.002 ok")
+    assert lines[5] == "Speed-up over impl=old: 4.000x (3.997 to 4.003), the geometric mean of 2 pairs."
+
+
+def test_a_kernel_that_arithmetic_limits_shows_no_share_of_the_bandwidth(printed):
+    lines, _ = printed([row(1e-3, bytes_processed=10**8, ours={"flops": 7 * 10**11})])
+    assert lines[2].endswith("±0.02% 700.0 TFLOP/s")
+    lines, _ = printed([row(1e-3, bytes_processed=24 * 10**8, ours={"flops": 10**9})])
+    assert lines[2].endswith("1.000 TFLOP/s 2,400 GB/s 50.0%")
+
+
+def test_metrics_show_as_far_as_they_fit_and_the_rest_are_named(printed, monkeypatch):
+    rows = [row(metrics={f"metric_{index}": index for index in range(6)})]
+    monkeypatch.setenv("COLUMNS", "200")
+    assert printed(rows)[0][1].endswith("metric_4 metric_5")
+    monkeypatch.setenv("COLUMNS", "66")
+    lines, _ = printed(rows)
+    assert lines[1].endswith("metric_1 metric_2")
+    assert lines[3].startswith("Left out for lack of width: metric_3, metric_4, metric_5.")
+
+
+def test_a_users_names_keep_their_headings_and_ours_step_aside(printed):
+    theirs = {"energy": 5, "speedup": 6, "interval": 7}
+    lines, _ = printed([row(time=time, metrics=theirs, ours={"energy_j": 2.0}) for time in (1, 2)])
+    assert lines[1:3] == [
+        "time status verified sweep.time sweep.interval sweep.energy energy speedup interval",
+        "1 ok yes 100.0 us ±0.02% 2.000 J 5 6 7",
+    ]
+
+
+def test_an_ok_rows_message_is_shown_once_for_its_like(printed):
+    rows = [row(n=n, mean_s=n * 1e-4, warnings=["lumpy"], message=f"the mean is {n}00 us") for n in (3, 4)]
+    lines, notes = printed(rows)
+    assert "400.0 us lumpy" in lines[3]
+    assert notes.splitlines()[1:] == ["note: demo n=3 and 1 more: the mean is 300 us"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        f"ValueError: bad launch\n\n{TRACEBACK}more words",
+        TRACEBACK,
+        f"{TRACEBACK}  a log of\nmany lines\n\0",
+        f"{TRACEBACK.replace('Value', 'Key')}\nDuring handling of it:\n\n{TRACEBACK}",
+        '  File "task.py", line 3 in run\nValueError: bad launch',
+    ],
+)
+def test_the_cause_is_found_in_messages_of_either_format(message):
+    assert units.reason(message) == "ValueError: bad launch"

@@ -11,7 +11,7 @@ from sweep.analysis.limits import intensity
 from sweep.analysis.measures import BANDWIDTH, SPEEDUP, Measure, by_measure
 from sweep.analysis.pairs import paired
 from sweep.analysis.points import PooledPoint, combinations, dimensions, distinct, split, varies
-from sweep.analysis.roles import Roles, is_numeric, roles, shapes_in_order, size_key
+from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.model import units
 from sweep.report.html import figures, scatters
 
@@ -39,11 +39,12 @@ def plan_charts(
     points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]
 ) -> Iterator[ChartGroup]:
     """The charts for the points of one task on one card."""
-    timed = [point for point in shapes_in_order(points) if point.ok]
+    timed = [point for point in points if point.ok]
     pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
     if points[0].is_searched and rankings:
         yield _search_courses(rankings)
         timed = [point for ranking in rankings for point in ranking.ranked]
+        role = role.without(["settings_variant", rows.BASELINE])
     else:
         for measure, members in (({SPEEDUP: pairs} if pairs else {}) | by_measure(timed)).items():
             for drawn, group in _groups(members, role.among(members), measure, members):
@@ -199,7 +200,7 @@ def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGrou
 def _search_courses(rankings: Sequence[Ranking]) -> ChartGroup:
     return ChartGroup(
         "The best against settings tried",
-        "Lower is faster. These are the search's own times; the winner's comes from the play-off, if there was one.",
+        "Lower is better. These are the search's own figures; the winner's come from the play-off, if there was one.",
         [
             Panel(units.settings(r.ranked[0].labels, r.group), partial(scatters.search_course, r))
             for r in rankings
@@ -219,9 +220,7 @@ def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
 
 def _energy(points: list[PooledPoint], role: Roles) -> ChartGroup:
     """A panel for each problem that was solved in several ways."""
-    facets = role.without(
-        [*role.alternatives, *[rows.BASELINE, "settings_variant"] * points[0].is_searched]
-    ).varying
+    facets = role.without(role.alternatives).varying
     draw = partial(scatters.time_against_energy, names=role.varying)
     panels = [_panel(members, facets, draw) for members in split(points, facets) if len(members) > 1]
     return ChartGroup("Time against energy", "Lower and further left is better.", panels)

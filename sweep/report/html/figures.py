@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from sweep.analysis.measures import BANDWIDTH, SPEEDUP, TIME, Measure, bandwidth_share
@@ -20,7 +21,7 @@ MAX_LABELLED_CELLS = 120
 
 # After Okabe and Ito, for readers with any common colour blindness. All show on white and on black.
 COLOURS = ("#1a80c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8a8a", "#b8a800")
-# Hollow marks of different shapes, and broken lines, show through one another where series coincide.
+# Hollow marks of different shapes show through one another.
 SYMBOLS = tuple(
     f"{shape}-open"
     for shape in ("circle", "diamond", "square", "triangle-up", "triangle-down", "x", "cross", "star")
@@ -71,7 +72,7 @@ class Scale:
 
     @property
     def title(self) -> str:
-        return f"{self.measure.name} ({self.unit})"
+        return f"{self.measure.name} ({self.unit})" if self.unit else self.measure.name
 
     def values(self, points: Sequence[PooledPoint]) -> list[float]:
         return [_rounded(self.measure.of(point) / self.divisor) for point in points]
@@ -177,6 +178,7 @@ def lines(
                 "hovertext": [hover(point, scale.measure, names) for point in line],
             }
         )
+    _widen_hidden_lines(traces, scale.top - scale.bottom)
     places = sorted({place(point) for point in points})
     l2 = points[0].first("l2_bytes") if in_bytes else None
     if scale.reference:
@@ -192,6 +194,16 @@ def lines(
     x_axis = _positions(shapes, along) if shapes else _size_axis(places, along, in_bytes)
     note = f"{left_out:,} evenly spaced points are left out of this panel." if left_out else ""
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 380}, "note": note}
+
+
+def _widen_hidden_lines(traces: list[dict[str, Any]], extent: float) -> None:
+    """Make a line wider than any later one that would cover most of it."""
+    heights = [dict(zip(trace["x"], trace["y"], strict=True)) for trace in traces]
+    for below, above in reversed(list(combinations(range(len(traces)), 2))):
+        gaps = (abs(heights[above].get(x, math.inf) - y) / (y or extent) for x, y in heights[below].items())
+        if sum(gap < 0.02 for gap in gaps) > 0.7 * len(heights[below]):
+            for part, size, step in (("line", "width", 2.5), ("marker", "size", 3)):
+                traces[below][part][size] = max(traces[below][part][size], traces[above][part][size] + step)
 
 
 def thinned(items: list[Item], limit: int) -> list[Item]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from sweep.analysis import causes
 from sweep.analysis.best import rank
 from sweep.analysis.points import PooledPoint, by_task, distinct, group_by, pool
-from sweep.analysis.roles import roles
+from sweep.analysis.roles import roles, shapes_in_order
 from sweep.analysis.rows import Rows
 from sweep.errors import SweepError
 from sweep.model import units
@@ -101,8 +101,10 @@ def _content(table: pa.Table) -> dict[str, Any]:
 
 
 def _section(points: list[PooledPoint]) -> Section:
+    points = shapes_in_order(points)
     role = roles(points)
-    rankings = [r for r in rank(points, role.tuning) if r.winner and r.contested] if role.tuning else []
+    rankings = rank(points, role.tuning, points[0].rows.objective(points[0].task)) if role.tuning else []
+    rankings = [ranking for ranking in rankings if ranking.winner and ranking.contested]
     return Section(summarise(points, role, rankings), list(plan_charts(points, role, rankings)))
 
 

@@ -17,7 +17,7 @@ _PLAIN = re.compile(r"(?!null$)[\w.+/:-]+", re.ASCII)
 
 def row_commands(rows: Rows) -> Callable[[int], str]:
     """A function from a row's index to its command, which is empty where the run does not say where its task is."""
-    specs = getattr(schema, "task_specs", lambda _: {})(rows.table)
+    specs = schema.task_specs(rows.table)
 
     def command(index: int) -> str:
         task = rows["task"][index]

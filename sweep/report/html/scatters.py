@@ -6,9 +6,9 @@ from typing import Any
 
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_roofs, intensity, pareto_front
-from sweep.analysis.measures import ARITHMETIC, ENERGY, TIME
+from sweep.analysis.measures import ARITHMETIC, ENERGY, TIME, measure_of
 from sweep.analysis.points import PooledPoint, split
-from sweep.analysis.searches import trials
+from sweep.analysis.searches import score, trials
 from sweep.model import units
 from sweep.model.status import Status
 from sweep.report.html.figures import COLOURS, GUIDE, SYMBOLS, Figure, Scale, guide, hover, inert, thinned
@@ -33,38 +33,43 @@ def _figure(
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": HEIGHT}, "note": note}
 
 
-def _axis(title: str, is_log: bool) -> dict[str, Any]:
-    return {"title": {"text": title}, "type": "log" if is_log else "linear", "tickformat": ",~g"}
+def _axis(title: str, values: Sequence[float]) -> dict[str, Any]:
+    """An axis for these values, logarithmic if they spread widely."""
+    axis = {"title": {"text": inert(title)}, "tickformat": ",~g"}
+    if not values or not 0 < 5 * min(values) < max(values):
+        return axis
+    return axis | {"type": "log", "dtick": "D2" if max(values) < 500 * min(values) else 1}
 
 
 def search_course(ranking: Ranking) -> Figure:
-    """Each setting's time in the order tried, with the best so far. Failures are marked along the top."""
+    """Each setting's score in the order tried, with the best so far. Failures are marked along the top."""
+    measure = measure_of(ranking.by)
     tried = list(enumerate(trials(ranking), 1))
-    timed = [(place, point) for place, point in tried if point.time_s]
-    scale = Scale.fitting([*ranking.ranked[:1], *(point for _, point in timed)], TIME)
+    scored = [(place, point) for place, point in tried if score(ranking, point)]
+    scale = Scale.fitting([*ranking.ranked[:1], *(point for _, point in scored)], measure)
     records: list[tuple[int, PooledPoint]] = []
-    for place, point in timed:
-        if not records or TIME.of(point) < TIME.of(records[-1][1]):
+    for place, point in scored:
+        if not records or measure.of(point) < measure.of(records[-1][1]):
             records.append((place, point))
 
     def dots(name: str, placed: list[tuple[int, PooledPoint]], **marker: Any) -> dict[str, Any]:
         points = [point for _, point in placed]
-        heights = [scale.values([point])[0] if point.ok else 1.3 * scale.top for point in points]
-        hovers = [hover(point, TIME, ranking.over) for point in points]
+        heights = [scale.values([point])[0] if point.ok else 1.2 * scale.top for point in points]
+        hovers = [hover(point, measure, ranking.over) for point in points]
         return _dots(name, [place for place, _ in placed], heights, hovers, **marker)
 
     wrong = [(place, point) for place, point in tried if point.status == Status.WRONG]
     broken = [(place, point) for place, point in tried if point.failed and point.status != Status.WRONG]
     best = dots("best so far", [*records, *((len(tried), point) for _, point in records[-1:])])
     traces = [
-        dots("tried", thinned(timed, MAX_DOTS), color=COLOURS[4], size=6),
+        dots("tried", thinned(scored, MAX_DOTS), color=COLOURS[4], size=6),
         best | {"mode": "lines", "line": {"shape": "hv", "color": COLOURS[0], "width": 3}},
         dots("wrong", thinned(wrong, MAX_DOTS), color=_RED, symbol="x", size=9),
         dots("failed", thinned(broken, MAX_DOTS), color=GUIDE, symbol="x-thin-open"),
     ]
-    if ranking.default and ranking.default.time_s:
+    if ranking.default and score(ranking, ranking.default):
         traces.append(guide("default", [1, len(tried)], scale.values([ranking.default]) * 2, 1, "top left"))
-    return _figure(traces, _axis("settings tried", False), _axis(scale.title, True), len(timed))
+    return _figure(traces, _axis("settings tried", []), _axis(scale.title, traces[0]["y"]), len(scored))
 
 
 def roofline(points: list[PooledPoint], *, series: Sequence[str], names: Sequence[str]) -> Figure:
@@ -90,7 +95,9 @@ def roofline(points: list[PooledPoint], *, series: Sequence[str], names: Sequenc
         ends = [left, max(min(right, 1.5 * scale.top / bandwidth), left * 2)]
         label = f"memory: {units.quantity(bandwidth * scale.divisor, units.BYTE_RATES)}"
         traces.append(guide(label, ends, [end * bandwidth for end in ends], 0, "bottom right"))
-    return _figure(traces, _axis("operations for each byte", True), _axis(scale.title, True), len(points))
+    across, up = ([value for trace in traces for value in trace[side]] for side in "xy")
+    x_axis, y_axis = _axis("operations for each byte", across), _axis(scale.title, up)
+    return _figure(traces, x_axis | {"type": "log"}, y_axis | {"type": "log"}, len(points))
 
 
 def time_against_energy(points: list[PooledPoint], *, names: Sequence[str]) -> Figure:
@@ -107,5 +114,5 @@ def time_against_energy(points: list[PooledPoint], *, names: Sequence[str]) -> F
         ),
         dots("nothing beats it on both", front, color=COLOURS[5], size=10) | {"mode": "lines+markers"},
     ]
-    is_wide = 0 < 10 * min(across.values(points)) < max(across.values(points))
-    return _figure(traces, _axis(across.title, is_wide), _axis(up.title, is_wide), len(points))
+    x_axis, y_axis = (_axis(scale.title, scale.values(points)) for scale in (across, up))
+    return _figure(traces, x_axis, y_axis, len(points))

@@ -64,7 +64,8 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
         listings.append(_best_settings(rankings, role))
     if is_search:
         highlights += _search_highlights(rankings)
-        listings.append(_influences(rankings))
+        if (matter := _influences(rankings)).columns:
+            listings.append(matter)
     notes = list(_notes(points, role))
     return Summary(describe.heading(points), describe.tally(points), highlights, said, listings, notes)
 
@@ -96,6 +97,7 @@ def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Hig
     details = [
         f"geometric mean of {len(mean.points):,} pairs" * (len(mean.points) > 1),
         units.ratio_range(mean.interval) and f"95% interval {units.ratio_range(mean.interval)}",
+        describe.rival_speedups(mean),
         f"{mean.without:,} more got none" * bool(mean.without),
     ]
     label = f"speed-up over {units.setting(mean.baseline)}"
@@ -170,8 +172,8 @@ def _influences(rankings: Sequence[Ranking]) -> Listing:
         ),
     ]
     note = (
-        "Spread explained: the share of the variance of log time, among the settings tried, that the axis "
-        "accounts for alone. Another value: how much longer the fastest setting without the winner's value took."
+        "Spread explained: the share of the variance of the logarithm, among the settings tried, that the axis "
+        "accounts for alone. Another value: how much worse the best setting without the winner's value was."
     )
     return Listing("Which axes matter", filled(columns), note)
 

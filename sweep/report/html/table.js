@@ -30,14 +30,18 @@
     return Number((Number(digits?.replaceAll("_", "")) ** (power ?? 1) * scale).toPrecision(12));
   }
 
+  // The hidden columns count only when nothing in sight matches: "cuda" should find impl=cuda, not every device.
+  function wordMatcher(word) {
+    const join = (row, among) => [...among.map((column) => column.text(row)), row.message].join("\n").toLowerCase();
+    const inSight = (row) => (row.shownText ??= join(row, shownColumns)).includes(word);
+    return rows.some(inSight) ? inSight : (row) => (row.wholeText ??= join(row, columns)).includes(word);
+  }
+
   function matcher(term) {
     const [name, ...rest] = term.split("=");
     const named = (titles) => titles.some((title) => title.toLowerCase() === name);
     const column = columns.find((one) => named([one.title])) ?? columns.find((one) => named(one.names));
-    if (!rest.length || !column) {
-      const everything = (row) => [...columns.filter((one) => one.shown).map((one) => one.text(row)), row.message];
-      return (row) => (row.text ??= everything(row).join("\n").toLowerCase()).includes(term);
-    }
+    if (!rest.length || !column) return wordMatcher(term);
     const whole = rest.join("=");
     const words = [whole, ...whole.split(",")];
     const texts = new Set([...words, ...words.map((word) => ({ true: "yes", false: "no" })[word])]);

@@ -26,5 +26,5 @@ def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
         yield "", ""
     if lone := len(rankings) - len(shown):
         yield f"Not listed: {units.count(lone, 'group')} in which only one setting was run.", "dim"
-    yield margins_legend(rankings[0].by), "dim"
+    yield from ((margins_legend(by), "dim") for by in dict.fromkeys(ranking.by for ranking in shown))
     yield TIES if any(r.ties() for r in shown) else "No setting ties with a winner within the noise.", "dim"

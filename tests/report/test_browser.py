@@ -1,0 +1,124 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from large_report import BROWSER_FLAGS
+from report import made_up
+from report.made_up import row, table
+from sweep.report.html.page import write_page
+
+MARKUP = '</script><img src="x" onerror="document.title=1"><b>%{x}&amp;'
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    marked = [row(task=MARKUP, label=label, impl=impl) for label in (MARKUP, "b") for impl in (MARKUP, "b")]
+    marked[0]["warnings"] = ["noisy", "launch_bound"]
+    failure = row(task=MARKUP, label="c", impl="b", status="error", message=MARKUP)
+    rows = [*marked, failure, *made_up.writer(), *made_up.transform()[:50]]
+    path = tmp_path_factory.mktemp("page") / "my résumé.html"
+    write_page(table(rows, specs={"first": {"writer": "writer"}}), path)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
+        tab = browser.new_page(viewport={"width": 400, "height": 800})
+        tab.requests, tab.errors = [], []
+        tab.on("request", lambda request: tab.requests.append(request.url))
+        tab.on("pageerror", lambda error: tab.errors.append(error))
+        tab.on("console", lambda message: message.type == "error" and tab.errors.append(message.text))
+        tab.goto(path.as_uri())
+        yield tab
+        browser.close()
+
+
+@pytest.fixture
+def tab(opened):
+    """The page, which must stay offline, free of errors and of a user's markup, whatever a test does."""
+    opened.fill("#filter", "")
+    yield opened
+    assert opened.locator("img").count() == 0
+    assert [url for url in opened.requests if not url.startswith(("data:", "blob:"))] == [opened.url]
+    assert opened.errors == []
+
+
+def drawn(figure):
+    figure.scroll_into_view_if_needed()
+    expect(figure.locator(".main-svg").first).to_be_visible(timeout=30_000)
+    return figure
+
+
+def test_charts_are_drawn_with_a_users_text_as_text(tab):
+    for figure in tab.locator("[data-figure]").all():
+        drawn(figure)
+    assert '</script><img src="x"' in tab.locator(".legendtext").first.text_content()
+    assert '</script><img src="x"' in tab.locator(".ytick").first.text_content()
+    assert tab.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_rows_are_paged_sorted_and_opened(tab):
+    lines = tab.locator("#table tbody tr")
+    tab.click("#next")
+    expect(tab.locator("#range")).to_have_text("51 to 61 of 61")
+    tab.fill("#filter", "Writer buffer=0")
+    expect(tab.get_by_role("button", name="items_per_thread")).to_be_hidden()
+    tab.get_by_role("button", name="time", exact=True).click()
+    expect(lines).to_contain_text(["39.34 ms", "254.4 ms", "3.695 s"])
+    lines.first.locator("td:visible").last.click()
+    expect(tab.locator(".samples .point")).to_have_count(12)
+    expect(tab.locator(".samples")).to_be_in_viewport(ratio=0.95)
+    expect(tab.locator(".detail .command")).to_contain_text("task=writer")
+    tab.fill("#filter", "status=error")
+    lines.first.click()
+    expect(tab.locator(".detail pre")).to_have_text(MARKUP)
+
+
+@pytest.mark.parametrize(
+    ("terms", "count"),
+    [
+        ("warnings=launch_bound", 1),
+        ("chunk=4Ki,2**8", 4),
+        ("total=128MiB chunk=65_536", 2),
+        ('host=node1 card="Card A" device=cuda task=writer', 6),
+        ("verified=true timer=wall", 6),
+        ("node1 writer", 6),
+        ("host=node2", 0),
+        ("writer buffer=", 0),
+    ],
+)
+def test_the_filter_reads_values_as_they_are_typed(tab, terms, count):
+    tab.fill("#filter", terms)
+    expect(tab.locator("#table tbody tr")).to_have_count(count)
+
+
+def test_the_keyboard_moves_through_the_rows_and_out_of_them(tab):
+    lines = tab.locator("#table tr[data-status]")
+    lines.first.focus()
+    tab.keyboard.press("ArrowDown")
+    tab.keyboard.press("Enter")
+    expect(lines.nth(1)).to_have_attribute("aria-expanded", "true")
+    tab.keyboard.press("Enter")
+    tab.keyboard.press("Tab")
+    expect(tab.locator("#table :focus")).to_have_count(0)
+
+
+def test_a_saved_chart_has_a_title_and_a_name(tab):
+    figure = drawn(tab.locator("[data-figure]").last)
+    tab.evaluate(
+        "(save => { Plotly.downloadImage = (chart, how) => save(saved = chart, how) })(Plotly.downloadImage)"
+    )
+    with tab.expect_download() as download:
+        figure.locator(".modebar-btn").first.dispatch_event("click")
+    assert (
+        download.value.suggested_filename
+        == "transform-on-Card-A-Bandwidth-by-threads-and-items_per_thread-dtype-int.png"
+    )
+    assert tab.evaluate("saved.layout.title.text") == "Bandwidth by threads and items_per_thread, dtype=int"
+
+
+def test_the_page_and_its_charts_follow_a_dark_theme(tab):
+    chart = drawn(tab.locator("[data-figure]").first).locator(".main-svg").first
+    tab.emulate_media(color_scheme="dark")
+    for element in (tab.locator(".card").first, chart):
+        expect(element).to_have_css("background-color", "rgb(25, 30, 38)")
