@@ -37,6 +37,7 @@ class TaskModule:
             if fill:
                 fill(vars(self._module))
             else:  # compiled afresh: a cached .pyc misses an edit made within a second of the last
+                self.usage.modules.executed(path)
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(self._module))
 
     @property

@@ -1,54 +1,61 @@
-"""Hearing what a task's code reads: files through Python's audit events, and environment variables.
+"""Hearing what a task's code reads, by standing in for the few functions that open, load or start things.
 
-Timed runs happen under the same watch, so whatever they do again and again must stay as fast as it was.
+Timed runs happen under the same watch, so all else must stay as fast as it was. That rules out an audit hook,
+which adds a third of a microsecond to every `id()` and to much of ctypes, and can never be removed.
 """
 
+import builtins
+import ctypes
 import functools
-import importlib
+import importlib.machinery
+import inspect
+import io
 import os
 import re
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sweep.taskfile.usage import Usage
 
 # What these read for a task is their own: caches, settings, and source for a traceback.
 _PRIVATE_READERS = re.compile(
-    r"(sweep(?!\.device\.(api|cache)$)|ray|importlib\._bootstrap\w*|_frozen_importlib\w*|importlib\.metadata|"
-    r"linecache|inspect|triton|numba|jax|torch\._(inductor|dynamo|functorch)|cupy\.(cuda|_environment|_core))(\.|$)"
+    r"(sweep(?!\.device\.(api|cache|cuda_source|headers)$)|ray|importlib\.(_bootstrap\w*|metadata)|_frozen_importlib\w*"
+    r"|linecache|inspect|triton|numba|jax|torch\._(inductor|dynamo|functorch)|cupy\.(cuda|_environment|_core))(\.|$)"
 )
+_COMPILER_VARIABLES = re.compile(r"NVCC_\w+|CPATH")  # which count whoever reads them
 _ENVIRON_CODE = ("os", "collections.abc")
 _LOOKS_AT_A_VARIABLE = 4  # for each point; a library may read one on every launch
-_OWNS_THE_FILE = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
 
 _watched: list[Usage] = []
 _hearing = threading.local()
-_import_module = importlib.import_module
 
 
 @contextmanager
 def watching(usage: Usage) -> Iterator[None]:
-    _add_audit_hook()
-    usage.files.begin()
     environ: Any = os.environ
-    outer = environ.encodekey, environ.decodekey, importlib.import_module
-    keys = _EnvironKeys(usage)
-    environ.encodekey, environ.decodekey, importlib.import_module = (
-        keys.__getitem__,
-        keys.listed,
-        _import_by_name,
-    )
+    outer, keys = (environ.encodekey, environ.decodekey), _EnvironKeys(usage)
+    environ.encodekey, environ.decodekey = keys.__getitem__, keys.listed
+    free = [place for place in _STAND_INS if getattr(place.owner, place.name) is place.original]
+    for place in free:
+        setattr(place.owner, place.name, place.stand_in)
+    usage.files.begin()
     _watched.append(usage)
     try:
         yield
     finally:
         _watched.pop()
-        environ.encodekey, environ.decodekey, importlib.import_module = outer
+        environ.encodekey, environ.decodekey = outer
+        for place in free:
+            if getattr(place.owner, place.name) is place.stand_in:  # else the task has put its own there
+                setattr(place.owner, place.name, place.original)
         with _unheard():
             usage.settle()
 
@@ -85,15 +92,6 @@ def _is_for_the_task(usage: Usage) -> bool:
     return is_in_a_pool
 
 
-def _import_by_name(name: str, package: str | None = None) -> ModuleType:
-    """Stand in for `importlib.import_module`, which is silent about a module that is loaded already."""
-    module = _import_module(name, package)
-    with _unheard():
-        if _watched and _watched[-1].is_users(sys._getframe(1).f_code.co_filename):
-            _watched[-1].modules.want(package or name)
-    return module
-
-
 class _EnvironKeys(dict[str, bytes]):
     """Encodes names for `os.environ`, which asks on every use. Once a name is stored here, no Python runs for it."""
 
@@ -119,7 +117,7 @@ class _EnvironKeys(dict[str, bytes]):
         ):  # a copy of the whole environment counts only for the names that its maker spells out
             self._listed.remove(name)
             is_read = is_read and caller is not None and name in caller.f_code.co_consts
-        if is_read:
+        if is_read or _COMPILER_VARIABLES.fullmatch(name):
             self._usage.looked_up(name)
         self._looks[name] = self._looks.get(name, 0) + 1
         if is_read or self._looks[name] >= _LOOKS_AT_A_VARIABLE:
@@ -127,25 +125,43 @@ class _EnvironKeys(dict[str, bytes]):
         return os.fsencode(name)
 
 
-def _opened(usage: Usage, path: Any, mode: object, flags: int) -> None:
-    if not isinstance(path, int) and _is_for_the_task(usage):
-        if flags & _OWNS_THE_FILE:
-            usage.files.wrote(os.fsdecode(path))
-        else:
-            (usage.files.read_or_wrote if flags & os.O_RDWR else usage.files.read)(os.fsdecode(path))
+# ---- Each of these takes the arguments of the function that it hears.
 
 
-def _renamed(usage: Usage, source: Any, target: Any, *folders: int) -> None:
+def _opened(usage: Usage, file: Any, mode: str = "r", *_: object, **__: object) -> None:
     if _is_for_the_task(usage):
-        usage.files.wrote(os.fsdecode(target))
+        files = usage.files
+        hear = files.wrote if "r" not in mode else files.read_or_wrote if "+" in mode else files.read
+        hear(os.fsdecode(file))
 
 
-def _executed(usage: Usage, code: CodeType) -> None:
-    if usage.is_users(code.co_filename) and os.path.isfile(code.co_filename):
-        usage.modules.executed(Path(os.path.abspath(code.co_filename)))
+def _opened_by_flags(usage: Usage, path: Any, flags: int, mode: int = 0, dir_fd: int | None = None) -> None:
+    if dir_fd is None:
+        is_owned = flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL)
+        _opened(usage, path, "w" if is_owned else "r+" if flags & os.O_RDWR else "r")
 
 
-def _loaded(usage: Usage, name: Any) -> None:
+def _opened_by_numpy(usage: Usage, source: object, path: Any, mode: str = "r", **_: object) -> None:
+    """Hear `loadtxt` and its like, which hold on to the built-in `open`."""
+    _opened(usage, path, mode)
+
+
+def _renamed(usage: Usage, src: Any, dst: Any) -> None:
+    _opened(usage, dst, "w")
+
+
+def _executed(usage: Usage, loader: importlib.machinery.SourceFileLoader, name: str) -> None:
+    if usage.is_users(loader.path):
+        usage.modules.executed(Path(os.path.abspath(loader.path)))
+
+
+def _imported(usage: Usage, name: str, package: str | None = None) -> None:
+    """Hear of an import by name, which leaves no other trace when the module is loaded already."""
+    if usage.is_users(next(_frames()).f_code.co_filename):
+        usage.modules.want(package or name)
+
+
+def _loaded(usage: Usage, library: ctypes.CDLL, name: Any, *_: object, **__: object) -> None:
     if name and _is_for_the_task(usage):
         name = os.fsdecode(name)
         folders = [""] if os.sep in name else filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
@@ -153,34 +169,52 @@ def _loaded(usage: Usage, name: Any) -> None:
             usage.files.loaded(path)
 
 
-def _started(usage: Usage, words: Any, cwd: Any = None) -> None:
+def _started(usage: Usage, process: object, args: Any, *_: object, cwd: Any = None, **__: object) -> None:
     """Count the files that a program's command line names, since what it opens cannot be heard."""
     if _is_for_the_task(usage):
-        for word in map(os.fsdecode, [words] if isinstance(words, str | bytes | Path) else words):
+        for word in map(os.fsdecode, args if isinstance(args, list | tuple) else [args]):
             for name in {word, *re.split(r"""[\s"'<>=;|&]+""", word)}:
                 if name and not os.path.isdir(path := os.path.join(os.fsdecode(cwd or ""), name)):
                     usage.files.read_or_wrote(path)
 
 
-_HANDLERS: dict[str, Callable[..., None]] = {
-    "open": _opened,
-    "os.rename": _renamed,
-    "exec": _executed,
-    "ctypes.dlopen": _loaded,
-    "subprocess.Popen": lambda usage, program, words, cwd, environment: _started(usage, words, cwd),
-    "os.system": _started,
-    "sweep.compiled_from": lambda usage, path: usage.files.read(path),
-}
+class _Place(NamedTuple):
+    owner: object
+    name: str
+    original: object
+    stand_in: object
 
 
 @functools.cache
-def _add_audit_hook() -> None:
-    """Add the hook once, since Python cannot take one away."""
+def _standing_in(original: Callable[..., object], hear: Callable[..., None]) -> object:
+    @functools.wraps(original)
+    def stand_in(*arguments: object, **options: object) -> object:
+        if _watched and not getattr(_hearing, "is_deaf", False):
+            with (
+                _unheard(),
+                suppress(OSError, TypeError, ValueError),
+            ):  # bad arguments are the original's to refuse
+                hear(_watched[-1], *arguments, **options)
+        return original(*arguments, **options)
 
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _HANDLERS and _watched and not getattr(_hearing, "is_deaf", False):
-            # A path that is no path is for the call itself to refuse.
-            with _unheard(), suppress(OSError, AttributeError, TypeError, ValueError):
-                _HANDLERS[event](_watched[-1], *arguments)
+    # A built-in function does not become a method when a class holds it.
+    return stand_in if inspect.isfunction(original) else staticmethod(stand_in)
 
-    sys.addaudithook(hear)
+
+_STAND_INS = [
+    _Place(owner, name, getattr(owner, name), _standing_in(getattr(owner, name), hear))
+    for owner, name, hear in (
+        (builtins, "open", _opened),
+        (io, "open", _opened),
+        (io, "open_code", _opened),
+        (np.lib.npyio.DataSource, "open", _opened_by_numpy),
+        (os, "open", _opened_by_flags),
+        (os, "rename", _renamed),
+        (os, "replace", _renamed),
+        (importlib.machinery.SourceFileLoader, "get_code", _executed),
+        (importlib, "import_module", _imported),
+        (ctypes.CDLL, "__init__", _loaded),
+        (subprocess.Popen, "__init__", _started),
+        (os, "system", lambda usage, command: _started(usage, None, command)),
+    )
+]
