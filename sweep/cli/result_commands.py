@@ -8,6 +8,7 @@ import gc
 import importlib
 from typing import NoReturn
 
+from sweep.cli.without_pandas import start_arrow_without_pandas
 from sweep.errors import UsageError, one_line
 
 
@@ -24,6 +25,7 @@ def main(command: str, arguments: list[str]) -> int:
         options = parser.parse_intermixed_args(arguments)
     except SystemExit:  # --help has been printed
         return 0
+    start_arrow_without_pandas()
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)  # a large run makes millions of objects, and almost none is garbage
     try:

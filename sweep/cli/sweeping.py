@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sweep.cli.without_pandas import start_arrow_without_pandas
 from sweep.cluster.connect.connection import relay_ahead
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
@@ -24,6 +25,7 @@ def sweep_command(argv: Sequence[str]) -> int:
         from sweep.report.terminal.results import print_results
         from sweep.report.text import show
 
+        start_arrow_without_pandas()
         run = Run(invocation)
         try:
             run.complete()

@@ -39,7 +39,7 @@ class Invocation:
         self.falls_back = settings.device == "auto" and self.is_local and not self.local_gpus
         self.kind = "cpu" if settings.device == "cpu" or self.falls_back else "cuda"
         # Times from two models of card must not meet in one search.
-        needs_lanes = plan.problems and self.kind == "cuda" and not settings.cluster.gpu_model
+        needs_lanes = plan.problems and self.kind == "cuda"
         self.placement = Placement(
             settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_lanes else None)
         )

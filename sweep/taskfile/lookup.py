@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweep.api.task import Task
+from sweep.device.preservation import preserving_settings
 from sweep.errors import UsageError, one_line, suggest
 from sweep.paths import TASKS
 from sweep.taskfile.bundle import Bundle, make_bundle, source_hash
@@ -53,7 +54,7 @@ def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
 
 def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), preserving_settings():
             module = TaskModule(path, import_roots)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error

@@ -44,8 +44,7 @@ class Usage:
     def settle(self) -> None:
         """Draw the conclusions from a stretch of the task's code, while its modules are still in sight."""
         if self.modules.has_news():
-            variables = {thing: fingerprints.of_variable(thing.name, os.environ) for thing in self._variables}
-            for file in self.modules.count(self.files.so_far() | variables):
+            for file in self.modules.count(self.files.so_far() | self._variables):
                 (self.files.loaded if file.suffix == ".so" else self.files.read)(str(file))
         self.files.end()
 

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 import sweep
-from commands import BRIEF, environment, write_task
-from results.inline_runs import columns, new_rows, run
+from commands import BRIEF, environment, run_sweep, write_task
+from results.inline_runs import INLINE, columns, new_rows, run
 from sweep.engine import invocation
 from sweep.errors import UsageError
 from sweep.taskfile.functions import task_from_function
@@ -196,3 +196,9 @@ def test_a_second_thread_waits_for_the_first():
 def test_importing_sweep_loads_nothing_heavy():
     script = "import sys, sweep; print({'ray', 'pyarrow', 'hydra', 'cloudpickle'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], env=environment(), text=True) == "set()\n"
+
+
+def test_the_command_does_not_import_pandas(tmp_path):
+    done = run_sweep("task=latency", *INLINE, cwd=tmp_path, env=environment(PYTHONPROFILEIMPORTTIME="1"))
+    assert "pyarrow.lib" in done.stderr
+    assert "pandas.core" not in done.stderr
