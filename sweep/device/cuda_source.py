@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -44,8 +43,6 @@ def prepare(
     beside = [source.parent.absolute()] if isinstance(source, Path) else []
     macros = {macro: _macro_value(value) for macro, value in defines.items()}
     headers = Headers(text, beside, options, macros.values())
-    for path in [*([source] if isinstance(source, Path) else []), *headers.texts]:
-        sys.audit("sweep.compiled_from", str(path.absolute()))  # for the record of what a point used
     lines = [f"#include <{h}>" for c_type, h in _TYPE_HEADERS.items() if c_type in " ".join(macros.values())]
     lines += [f"#define {macro} {value}" for macro, value in macros.items()]
     if headers.targets or headers.texts:
