@@ -1,6 +1,6 @@
 """Check what a point costs the orchestrator, how that grows, and how busy it keeps its actors.
 
-    python scripts/bench/scale.py [overhead] [growth] [busy] [--peer-python PYTHON]
+    python scripts/bench/scale.py [cpu] [overhead] [growth] [busy] [--peer-python PYTHON]
 
 It needs no GPU, and takes about a quarter of an hour. `overhead` runs hydra-ray-launcher from an environment
 of its own: the one whose Python is given, or else one that is made and installed for the run.
@@ -22,7 +22,7 @@ import pyarrow as pa
 from targets import Targets
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = ("overhead", "growth", "busy")
+PARTS = ("cpu", "overhead", "growth", "busy")
 ACTORS, POINTS_FOR_EACH_ACTOR = 16, 45
 TASK = """
 import os, time
@@ -31,7 +31,7 @@ import sweep
 @sweep.task
 def trivial(device, i: int = 0, sleep_s: float = 0.0):
     time.sleep(sleep_s)
-    return sweep.Case(run=lambda: None, metrics={"actor": os.getpid()})
+    return sweep.Case(run=lambda: None, metrics={"actor": os.getpid(), "actor_cpu_s": time.process_time()})
 """
 PEER = """
 import hydra
@@ -47,7 +47,7 @@ trivial()
 @dataclass(frozen=True)
 class Cost:
     wall_s: float
-    cpu_s: float  # of the driver alone
+    cpu_s: float  # of the driver and its relay, not of the cluster's processes
     peak_mib: float
 
 
@@ -96,7 +96,9 @@ class Bench:
             if status:
                 log.seek(0)
                 sys.exit(f"{' '.join(command)} failed:\n{log.read()[-3000:]}")
-        return Cost(wall_s, cpu.user + cpu.system, usage.ru_maxrss / 1024)
+        return Cost(
+            wall_s, cpu.user + cpu.system + cpu.children_user + cpu.children_system, usage.ru_maxrss / 1024
+        )
 
 
 def install_peer(folder: Path) -> str:
@@ -105,6 +107,16 @@ def install_peer(folder: Path) -> str:
     packages = ["hydra-ray-launcher==1.2.2", f"ray=={version('ray')}"]
     subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
     return python
+
+
+def cpu_of_a_point(bench: Bench, targets: Targets, one: Cost) -> None:
+    many = bench.sweep(5000, "cpu")
+    actor_s = bench.rows("cpu", 5000)["actor_cpu_s"].to_pylist()
+    driver_ms, actor_ms = (many.cpu_s - one.cpu_s) / 4999 * 1e3, (max(actor_s) - min(actor_s)) / 4999 * 1e3
+    targets.show("CPU time for a point, in the driver and relay (ms)", driver_ms)
+    targets.show("in the actor (ms)", actor_ms)
+    targets.show("together (ms)", driver_ms + actor_ms, most=3)
+    targets.show("GPUs that one driver can feed with 1 s points", 1e3 / driver_ms, note="extrapolated")
 
 
 def overhead(bench: Bench, targets: Targets, one: Cost, peer_python: str) -> None:
@@ -116,9 +128,6 @@ def overhead(bench: Bench, targets: Targets, one: Cost, peer_python: str) -> Non
     peer_ms = (bench.peer(peer_python, 200).wall_s - bench.peer(peer_python, 1).wall_s) / 199 * 1e3
     targets.show("the same for hydra-ray-launcher, among 200 (ms)", peer_ms)
     targets.show("times cheaper than hydra-ray-launcher", peer_ms / ours_ms, least=50)
-    driver_ms = (many.cpu_s - one.cpu_s) / 1999 * 1e3
-    targets.show("the driver's CPU time for a point (ms)", driver_ms)
-    targets.show("GPUs that one driver can feed with 1 s points", 1e3 / driver_ms, note="extrapolated")
 
 
 def growth(bench: Bench, targets: Targets, one: Cost) -> None:
@@ -172,6 +181,8 @@ def main() -> int:
         # The quickest of three, so that a slow start cannot flatter the figures that it is taken from.
         one = min((bench.sweep(1, f"one{i}") for i in range(3)), key=lambda cost: cost.wall_s)
         targets.show("a run of one point (s)", one.wall_s)
+        if "cpu" in parts:
+            cpu_of_a_point(bench, targets, one)
         if "overhead" in parts:
             overhead(bench, targets, one, options.peer_python or install_peer(Path(scratch, "peer-env")))
         if "growth" in parts:

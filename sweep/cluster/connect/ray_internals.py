@@ -13,6 +13,7 @@ from typing import Any
 import ray
 from ray._private import auto_init_hook, node, services, utils, worker
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
+from ray.util import serialization_addons
 
 from sweep.cluster.connect.ray_versions import require_embeddable
 from sweep.errors import SweepError
@@ -96,6 +97,7 @@ def join(address: str) -> None:
 
 
 def _init(address: str, **options: Any) -> None:
+    serialization_addons.apply = lambda context: None  # it imports Pydantic and Arrow, and we send bytes
     ray.init(address, logging_level=logging.WARNING, log_to_driver=False, **options)
 
 

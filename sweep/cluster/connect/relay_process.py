@@ -12,7 +12,14 @@ from pathlib import Path
 
 _MARK = "SWEEP_RELAY"
 _USABLE_TEMP_DIR = r"[\w/.-]{1,20}"  # Ray's socket paths add about 85 bytes, and end at 107
-_PROGRAM = "import sys; sys.path[:] = {path!a}; from sweep.cluster.connect.relay import main; main({line})"
+_PROGRAM = """
+import importlib.util, sys
+sys.path[:] = {path!a}
+# The package without its __init__, whose NumPy the relay does not need.
+sys.modules["sweep"] = importlib.util.module_from_spec(importlib.util.find_spec("sweep"))
+from sweep.cluster.connect.relay import main
+main({line})
+"""
 _SETTINGS = {
     "SPT_NOENV": "1",  # otherwise Ray's process titles overwrite the environment, and the mark in it
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the working folder
@@ -31,7 +38,7 @@ class RelayProcess:
         with far_end, (self.folder / "relay.log").open("w") as log:
             program = _PROGRAM.format(path=list(map(str, sys.path)), line=far_end.fileno())
             self._process = subprocess.Popen(
-                [sys.executable, "-c", program, sys.argv[0]],
+                [sys.executable, "-P", "-c", program, sys.argv[0]],
                 env={**environment, **_SETTINGS, _MARK: mark},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
