@@ -23,7 +23,5 @@ class RayExecutor:
         from sweep.cluster.connect.connection import connect
         from sweep.cluster.dispatcher import Dispatcher
 
-        # Ray starts an idle process for each CPU that it is told of, and actors take those first.
-        cpus = min(filter(None, (self.workers, self.local_gpus, source.total)), default=1)
-        with connect(self.address, cpus, self.local_gpus) as link:
+        with connect(self.address, self.workers, self.local_gpus) as link:
             Dispatcher(self, link, source, record).run(tick)

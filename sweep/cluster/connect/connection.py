@@ -19,17 +19,17 @@ START_LIMIT_S, JOIN_LIMIT_S, PARTING_S = 120.0, 20.0, 2.0
 MOST_CLIENT_TRIES = 3
 
 log = logging.getLogger(__name__)
-_started_ahead: ContextVar[tuple[str, RelayProcess] | None] = ContextVar("started_ahead", default=None)
+_started_ahead: ContextVar[tuple[object, RelayProcess] | None] = ContextVar("started_ahead", default=None)
 
 
 @contextmanager
-def relay_ahead(address: str) -> Iterator[None]:
-    """Let a relay import Ray while the caller does other things. The next `connect` inside takes it."""
+def relay_ahead(address: str, workers: int | None = None, gpus: int = 0) -> Iterator[None]:
+    """Start Ray while the caller does other things. A `connect` with the same arguments takes it over."""
     if address == "inline" or _is_connected():
         yield
         return
-    with closing(_relay_for(address)) as relay:
-        _started_ahead.set((address, relay))
+    with closing(_start_relay(address, workers, gpus)) as relay:
+        _started_ahead.set((_wanted(address, workers, gpus), relay))
         try:
             yield
         finally:
@@ -37,9 +37,9 @@ def relay_ahead(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def connect(address: str, cpus: int, gpus: int) -> Iterator[Link]:
-    """The counts are for an embedded cluster."""
-    with _open_link(address, cpus, gpus) as link:
+def connect(address: str, workers: int | None, gpus: int) -> Iterator[Link]:
+    """Reach the cluster at the address. The counts are for an embedded one."""
+    with _open_link(address, workers, gpus) as link:
         try:
             yield link
         except RelayError as error:
@@ -47,21 +47,33 @@ def connect(address: str, cpus: int, gpus: int) -> Iterator[Link]:
             raise SweepError(f"lost the Ray cluster ({one_line(error)[:300]}); {remedy}") from error
 
 
-def _open_link(address: str, cpus: int, gpus: int) -> AbstractContextManager[Link]:
+def _open_link(address: str, workers: int | None, gpus: int) -> AbstractContextManager[Link]:
     if _is_connected():
         return _borrow_connection()
-    return _start_embedded(cpus, gpus) if address == "local" else _join(address)
+    return _embed(_start_relay(address, workers, gpus)) if address == "local" else _join(address)
 
 
 def _is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def _relay_for(address: str) -> RelayProcess:
-    if (ahead := _started_ahead.get()) and ahead[0] == address:
+def _wanted(address: str, workers: int | None, gpus: int) -> tuple[int, int] | str:
+    """An embedded cluster's CPUs and GPUs, or the address of another."""
+    # Ray starts an idle process for each CPU that it is told of, and actors take those first.
+    return (min(filter(None, (workers, gpus)), default=1), gpus) if address == "local" else address
+
+
+def _start_relay(address: str, workers: int | None = None, gpus: int = 0) -> RelayProcess:
+    wanted = _wanted(address, workers, gpus)
+    if (ahead := _started_ahead.get()) and ahead[0] == wanted:
         _started_ahead.set(None)
         return ahead[1]
-    return RelayProcess(embedded_environment() if address == "local" else os.environ)
+    if isinstance(wanted, str):
+        return RelayProcess(os.environ)
+    relay = RelayProcess(embedded_environment())
+    # Ray opens its folder to every user, so it gets one inside ours.
+    Link(relay.line).tell("start_embedded", *wanted, str(relay.folder / "ray"))
+    return relay
 
 
 @contextmanager
@@ -80,12 +92,11 @@ def _borrow_connection() -> Iterator[Link]:
 
 
 @contextmanager
-def _start_embedded(cpus: int, gpus: int) -> Iterator[Link]:
-    with closing(_relay_for("local")) as relay:
+def _embed(relay: RelayProcess) -> Iterator[Link]:
+    with closing(relay):
         link = Link(relay.line, str(relay.folder))
         try:
-            # Ray opens its folder to every user, so it gets one inside ours.
-            link.ask("start_embedded", cpus, gpus, str(relay.folder / "ray"), limit_s=START_LIMIT_S)
+            link.ask("nodes", limit_s=START_LIMIT_S)  # it is answered once the cluster has started
         except RelayError as error:
             cause = last_error(f"{relay.output}\n{error}") or error
             raise SweepError(
@@ -97,7 +108,7 @@ def _start_embedded(cpus: int, gpus: int) -> Iterator[Link]:
 @contextmanager
 def _join(address: str) -> Iterator[Link]:
     for tries_left in reversed(range(MOST_CLIENT_TRIES)):
-        with closing(_relay_for(address)) as relay:
+        with closing(_start_relay(address)) as relay:
             link = Link(relay.line)
             try:
                 address = link.ask("find_cluster") if address == "auto" else address

@@ -1,0 +1,77 @@
+"""Actors on a real cluster, beside a source that has no job for them yet."""
+
+import time
+from dataclasses import replace
+
+from commands import BRIEF, write_task
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
+from sweep.model.job import Job, NoJob
+
+TASK = """
+    import threading
+
+    @sweep.task
+    def steps(device, step: str = "first"):
+        if step == "crashes":
+            os._exit(1)
+        if step == "leaves something":
+            threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+        return sweep.Case(run=int, metrics={"pid": os.getpid()})
+"""
+
+
+class Thinking:
+    """Gives one job at a time, a while after it has heard of the last. It guesses that none is waiting."""
+
+    note, total = "", 1
+
+    def __init__(self, points):
+        self._points = list(points)
+        self._ready_at = 0.0
+        self._waits = 0
+
+    def waiting(self):
+        return {None: 0} if self._points else {}
+
+    def ask(self, worker, lane):
+        if not self._points:
+            return NoJob.DONE
+        if time.monotonic() < self._ready_at or self._waits < 3:
+            self._waits += 1
+            return NoJob.WAIT
+        self._ready_at, self._waits = float("inf"), 0
+        return Job((self._points.pop(0),), 0, lane)
+
+    def tell(self, job, rows):
+        self._ready_at = time.monotonic() + 0.3
+
+    def upcoming(self, worker, lane, count):
+        return []
+
+    def open_lane(self, lane):
+        pass
+
+    def forget(self, worker):
+        pass
+
+
+def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftover(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_task(tmp_path / "steps.py", TASK)
+    application = Application(["task=steps.py", "device=cpu", "cluster.address=local", *BRIEF])
+    invocation = Invocation(application, make_plan(application))
+    (point,) = invocation.plan.points
+    steps = ("first", "second", "crashes", "third", "leaves something", "last")
+    source = Thinking(replace(point, axes={"step": step}) for step in steps)
+    seen = []
+
+    def record(job, outcomes, printed):
+        seen.append((outcomes[0]["row"]["status"], outcomes[0]["metrics"].get("pid")))
+        source.tell(job, [])
+
+    invocation.executor().run(source, record, lambda: None)
+    statuses, (first, second, _, third, leaving, last) = zip(*seen, strict=True)
+    assert statuses == ("ok", "ok", "crashed", "ok", "ok", "ok")
+    assert first == second != third == leaving != last
