@@ -25,7 +25,7 @@ def remade(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | 
         return _cached, (wrapper.__wrapped__, wrapper.cache_parameters())
     if isinstance(value, getattr(sys.modules.get("triton"), "JITFunction", ())):
         names = list(inspect.signature(type(value)).parameters)[1:]
-        options = {name: getattr(value, name) for name in names if hasattr(value, name)}
+        options = {name: vars(value).get(name, vars(value).get(f"_{name}")) for name in names}
         return functools.partial(type(value), **options), (wrapper.fn,)
     return None
 

@@ -132,13 +132,15 @@ def test_a_triton_kernel_in_a_cell_travels_with_its_source(tmp_path):
     pytest.importorskip("triton")
     cell = """
         import triton, triton.language as tl
+        @triton.autotune([triton.Config({}, num_warps=warps) for warps in (1, 2)], key=[])
         @triton.jit(do_not_specialize=["n"])
         def kernel(x, n):
             tl.store(x, n)
         def mine(device):
-            return kernel
+            return kernel.fn
     """
     found, again = (task_from_function(execute(cell)) for _ in range(2))
+    assert found.bundle["function"]["unsendable"] is None
     linecache.clearcache()
     with TaskCopy(found.bundle, tmp_path, beside_driver=False).active() as task:
         assert ("tl.store(x, n)" in task(None).src, task(None).do_not_specialize) == (True, ["n"])
