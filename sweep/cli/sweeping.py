@@ -20,7 +20,8 @@ def sweep_command(argv: Sequence[str]) -> int:
         print_dry_run(invocation)
         return 0
 
-    with relay_ahead(invocation.plan.settings.cluster.address):  # Ray is imported meanwhile
+    cluster = invocation.plan.settings.cluster
+    with relay_ahead(cluster.address, cluster.workers, invocation.local_gpus):  # Ray starts meanwhile
         from sweep.engine.run import Run
         from sweep.report.terminal.results import print_results
         from sweep.report.text import show

@@ -1,7 +1,8 @@
 """Which of all the rows in a run's parts are its results, and in what order."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,8 +11,15 @@ from sweep.model.identity import RowKey, format_1_id
 from sweep.results import schema
 
 
-def row_keys(rows: pa.Table) -> list[RowKey]:
-    return list(map(RowKey._make, zip(*(rows[name].to_pylist() for name in RowKey._fields), strict=True)))
+def row_keys(rows: pa.Table) -> Iterator[RowKey]:
+    return map(RowKey._make, zip(*(_shared_values(rows[name]) for name in RowKey._fields), strict=True))
+
+
+def _shared_values(column: pa.ChunkedArray) -> list[Any]:
+    """List a column with one object for each distinct value, which keeps a large run small."""
+    coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    values = coded.dictionary.to_pylist()
+    return [values[code] for code in coded.indices.to_numpy().tolist()]
 
 
 def row_stamps(rows: pa.Table) -> pa.ChunkedArray:

@@ -5,12 +5,13 @@ import importlib.util
 import inspect
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from sweep.api.task import Task
@@ -58,6 +59,8 @@ def dump(task: Task, code_files: Iterable[str]) -> bytes:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> object:
+            if isinstance(value, CodeType):  # cloudpickle would drop its file's name
+                return marshal.loads, (marshal.dumps(value),)
             return remade(value) or super().reducer_override(value)
 
         def persistent_id(self, value: object) -> str | None:
