@@ -87,7 +87,7 @@ class Rows(dict[str, list[Any]]):
         return {run for run, variant in variants if variant == PLAY_OFF} | {
             run
             for run, commands in self.commands.items()
-            if any(command.startswith("python -m sweep tune ") for command in commands)
+            if any(command.startswith(("python -m sweep tune ", "sweep.tune(")) for command in commands)
         }
 
 

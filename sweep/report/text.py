@@ -29,7 +29,7 @@ def filled(columns: Iterable[TextColumn]) -> list[TextColumn]:
 
 
 def _cell_width(text: str) -> int:
-    if text.isascii():
+    if text.isascii() or max(text) <= "ÿ":
         return len(text)
     from rich.cells import cell_len  # slow to load
 

@@ -33,7 +33,7 @@ class Page:
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "_plotly", lambda: "")
+    monkeypatch.setattr(page, "_plotly", lambda: b"")
     return lambda rows: Page(rows, tmp_path)
 
 

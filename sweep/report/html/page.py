@@ -50,17 +50,19 @@ def write_page(table: pa.Table, path: Path) -> None:
     )
     templates.filters |= {"clip": units.clip, "count": units.count, "culprits": describe.culprits}
     assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "charts.js", "table.js")}
-    page = templates.get_template("page.html.j2").render(_content(table), assets=assets, plotly=_plotly())
+    page = templates.get_template("page.html.j2").render(_content(table), assets=assets)
+    # Plotly's megabytes go in as bytes: passing them through the template would double a small page's time.
+    start, opening, end = page.encode(errors="replace").partition(b'<script id="plotly">')
     with replacing(path) as file:
-        file.write(page.encode(errors="replace"))
+        file.writelines([start, opening, _plotly(), end])
 
 
-def _plotly() -> str:
-    """The text of plotly.js, found without importing the package, which is slow."""
+def _plotly() -> bytes:
+    """Read plotly.js without importing its package, which is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise SweepError("the report needs Plotly, which is not installed; run pip install plotly")
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 
 def _content(table: pa.Table) -> dict[str, Any]:
