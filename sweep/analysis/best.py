@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sweep.analysis import noise
-from sweep.analysis.pairs import paired
 from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, pool, split, varies
 from sweep.analysis.rows import AGAINST_BASELINE, BASELINE, ENERGY, PLAY_OFF, SPEEDUP, TIME, Rows, column_key
 from sweep.errors import UsageError, suggest
@@ -85,8 +84,8 @@ class Ranking:
         return [point for point in self.points if point.key(setting) == self.winner.key(setting)]
 
     def winning_pair(self) -> PooledPoint | None:
-        """The winner as it was timed against the user's baseline."""
-        return next(iter(paired(self.winning_points())), None)
+        """A search's winner as it was timed against the user's baseline."""
+        return next((p for p in self.winning_points() if p.is_rematch and not p.is_finalist), None)
 
     def notes(self) -> list[str]:
         """Reasons to doubt the winner, and its warnings."""

@@ -60,7 +60,7 @@ def explain_points(points: Sequence[PooledPoint], noun: str) -> Iterator[str]:
         gain = 1 / min(point.pooled("peak_fraction") for point in full) - 1
         yield (
             f"{_subject(full, points, noun, 'is', 'are')} at {_span(full, 'peak_fraction')} of the memory's "
-            f"peak bandwidth, which leaves tuning at most {gain:.0%} to gain."
+            f"peak bandwidth, so little is left to tune: {gain:.0%} at most."
         )
     for handicap in (_SPILLS, _IDLE_SMS):
         if held := [point for point in points if point not in full and _has(point, handicap)]:

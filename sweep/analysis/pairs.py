@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from sweep.analysis import noise
-from sweep.analysis.points import PooledPoint, split
+from sweep.analysis.best import rank
+from sweep.analysis.points import PooledPoint, by_task, split
 from sweep.analysis.rows import BASELINE, SPEEDUP
 
 _MOST_RIVALS = 4
@@ -32,8 +33,20 @@ class MeanSpeedup:
 
 
 def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
-    """Those that were to be timed against the user's baseline, less the baseline's own rows."""
-    return [p for p in points if BASELINE in p.labels and not p.is_own_baseline and not p.is_finalist]
+    """Those that were to be timed against the user's baseline, less the baseline's own rows.
+
+    A search that was continued may hold the pairs of earlier winners, and those are left out too.
+    """
+    found = []
+    for task, members in by_task(points).items():
+        pairs = [p for p in members if BASELINE in p.labels and not p.is_own_baseline and not p.is_finalist]
+        if any(point.is_rematch for point in pairs):
+            rows = members[0].rows
+            rankings = rank(members, rows.tuning_axes.get(task, []), rows.objective(task))
+            current = {ranking.winning_pair() for ranking in rankings}
+            pairs = [point for point in pairs if point in current or not point.is_rematch]
+        found += pairs
+    return found
 
 
 def mean_speedups(points: Iterable[PooledPoint]) -> list[MeanSpeedup]:

@@ -1,6 +1,8 @@
 """Numbers and a user's values as short, readable text."""
 
 import math
+import os
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -98,6 +100,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shell_word(word: str) -> str:
+    """Quote a word. Control characters are spelt out, in the quotes that Bash and Zsh read them from."""
+    if word.isprintable():
+        return shlex.quote(word)
+    spelt = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
+        for byte in os.fsencode(word)
+    )
+    return f"$'{''.join(spelt)}'"
 
 
 def clip(text: str, limit: int) -> str:

@@ -221,4 +221,7 @@ def test_an_unfinished_run_of_pairs_fails_and_a_search_is_judged_by_its_winner()
     assert judged([paired(1.5)], unreached=1) == (["faster"], True)
     search = [row(teams=1, status="wrong"), row(teams=2), finalist(0.5, 1e-4, teams=2)]
     assert judged(search) == ([], False)
-    assert judged([*search, paired(1.5, teams=2, settings_variant="baseline")]) == (["faster"], False)
+    search += [
+        paired(speedup, teams=teams, settings_variant="baseline") for teams, speedup in ((3, 0.5), (2, 1.5))
+    ]
+    assert judged(search, tuning={"demo": ["teams"]}) == (["faster"], False)

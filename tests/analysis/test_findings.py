@@ -40,7 +40,7 @@ def test_a_handicap_is_blamed_only_when_its_settings_are_slower():
 def test_a_winner_near_the_peak_ends_the_tuning_unless_the_cache_served_it():
     fast = {"time_s": 1, "bytes_processed": int(0.94 * PEAK)}
     assert explained(fast, {"time_s": 2}) == [
-        "The winner is at 94.0% of the memory's peak bandwidth, which leaves tuning at most 6% to gain."
+        "The winner is at 94.0% of the memory's peak bandwidth, so little is left to tune: 6% at most."
     ]
     assert explained(fast | {"warnings": ["cache_resident"]}, {"time_s": 2}) == []
 

@@ -40,12 +40,12 @@ def plan_charts(
 ) -> Iterator[ChartGroup]:
     """The charts for the points of one task on one card."""
     timed = [point for point in points if point.ok]
-    pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
     if points[0].is_searched and rankings:
         yield _search_courses(rankings)
         timed = [point for ranking in rankings for point in ranking.ranked]
         role = role.without(["settings_variant", rows.BASELINE])
     else:
+        pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
         for measure, members in (({SPEEDUP: pairs} if pairs else {}) | by_measure(timed)).items():
             for drawn, group in _groups(members, role.among(members), measure, members):
                 scope = units.settings(

@@ -52,7 +52,7 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
     is_search = points[0].is_searched and bool(rankings)
     means = mean_speedups(points)
     highlights = [highlight for mean in means for highlight in _speedup_highlights(mean, role.varying)]
-    listings = [_pairs(mean) for mean in means if len(mean.points) > 1]
+    listings = [_pairs(mean) for mean in means if len(mean.points) > 1 and not is_search]
     said = list(findings.explain_rankings(rankings))
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
@@ -102,7 +102,7 @@ def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Hig
     ]
     label = f"speed-up over {units.setting(mean.baseline)}"
     yield Highlight(label, units.cell(SPEEDUP, mean.mean), "; ".join(filter(None, details)))
-    if len(mean.points) > 1:
+    if len(mean.points) > 2:
         for word, point in (("lowest", mean.points[0]), ("highest", mean.points[-1])):
             where = units.settings(point.labels, [name for name in names if varies(mean.points, name)])
             yield Highlight(f"{word} speed-up", units.cell(SPEEDUP, point.pooled(SPEEDUP)), where)

@@ -8,6 +8,7 @@ from sweep.analysis.noise import CONFIDENCE
 from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import PooledPoint, by_task, dimensions, group_by
 from sweep.analysis.roles import shapes_in_order
+from sweep.analysis.rows import SPEEDUP
 from sweep.model import units
 from sweep.model.identity import CONDITIONS
 from sweep.report import describe
@@ -88,18 +89,29 @@ def _tables(
     for task, everything in by_task(match.new for match in comparison.matches).items():
         if not (matches := of_task.get(task)):
             continue
-        base, new = ("baseline", "time") if comparison.is_paired else ("base", "new")
-        before = [_outcome(match.base) if match.base else units.seconds(match.base_s) for match in matches]
         columns = [
             *describe.label_columns([match.new for match in matches], dimensions(everything)),
-            TextColumn(base, before, numeric=True),
-            TextColumn(new, [_outcome(match.new) for match in matches], numeric=True),
-            TextColumn(f"{new}/{base}", [units.ratio(match.ratio) for match in matches], numeric=True),
-            TextColumn("interval", [units.ratio_range(match.interval) for match in matches], numeric=True),
+            *(_pair_columns if comparison.is_paired else _run_columns)(matches),
             TextColumn("verdict", [match.verdict for match in matches]),
             TextColumn("notes", [", ".join(_notes(match)) for match in matches]),
         ]
         yield describe.heading(everything), matches, describe.table(columns, everything[0].rows)
+
+
+def _run_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
+    yield TextColumn("base", [_outcome(match.base) for match in matches if match.base], numeric=True)
+    yield TextColumn("new", [_outcome(match.new) for match in matches], numeric=True)
+    yield TextColumn("new/base", [units.ratio(match.ratio) for match in matches], numeric=True)
+    yield TextColumn("interval", [units.ratio_range(match.interval) for match in matches], numeric=True)
+
+
+def _pair_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
+    points = [match.new for match in matches]
+    intervals = [[1 / end for end in reversed(match.interval or ())] for match in matches]
+    yield describe.value_column(points, SPEEDUP)
+    yield TextColumn("interval", list(map(units.ratio_range, intervals)), numeric=True)
+    yield TextColumn("time", list(map(_outcome, points)), numeric=True)
+    yield describe.value_column(points, "sweep.baseline_s")
 
 
 def _outcome(point: PooledPoint) -> str:
