@@ -18,6 +18,7 @@ from sweep.device.backend import Backend
 from sweep.device.import_hook import ImportHook
 from sweep.model.numbers import format_bytes
 from sweep.paths import PACKAGE
+from sweep.taskfile.libraries import is_in_library
 
 MOST_FOREIGN_SHARE = 0.05  # of the card's memory; libraries' code and workspaces stay below it
 # Children that idle until their library needs them again.
@@ -28,7 +29,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 def _is_library(file: str) -> bool:
-    return file.startswith((_STANDARD_LIBRARY, "<frozen", str(PACKAGE))) or "-packages/" in file
+    return file.startswith((_STANDARD_LIBRARY, "<frozen", str(PACKAGE))) or is_in_library(Path(file))
 
 
 def _children() -> set[int]:
