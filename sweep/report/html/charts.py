@@ -14,6 +14,7 @@ from sweep.analysis.points import PooledPoint, combinations, dimensions, distinc
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.model import units
 from sweep.report.html import figures, scatters
+from sweep.report.html.figure_parts import Figure, Scale
 
 MAX_SERIES = 8
 MAX_BARS = 40
@@ -25,7 +26,7 @@ MAX_BARS_FOR_AN_ORDER = 8
 @dataclass(frozen=True)
 class Panel:
     title: str
-    draw: Callable[[], figures.Figure]  # put off, since a huge run has more panels than the page shows
+    draw: Callable[[], Figure]  # put off, since a huge run has more panels than the page shows
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ def _spanning(points: list[PooledPoint], role: Roles, axes: Sequence[str]) -> li
 
 
 def _panel(
-    points: list[PooledPoint], facets: Sequence[str], draw: Callable[[list[PooledPoint]], figures.Figure]
+    points: list[PooledPoint], facets: Sequence[str], draw: Callable[[list[PooledPoint]], Figure]
 ) -> Panel:
     return Panel(units.settings(points[0].labels, facets), partial(draw, points))
 
@@ -142,7 +143,7 @@ def _lines(points: list[PooledPoint], measure: Measure, role: Roles, along: str)
         note += f" {_fastest_of(tuning)}"
     series = _series(points, role, others, most=2)
     facets = [name for name in others if name not in series]
-    scale = figures.Scale.fitting(points, measure)
+    scale = Scale.fitting(points, measure)
     styles = figures.series_styles(points, series)
     draw = partial(
         figures.lines,
@@ -184,7 +185,7 @@ def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGrou
     categories = [name for name in role.varying if name not in series]
     groups = split(points, categories)
     per_panel = math.ceil(len(groups) / math.ceil(len(groups) * combinations(points, series) / MAX_BARS))
-    scale = figures.Scale.fitting(points, measure)
+    scale = Scale.fitting(points, measure)
     styles = figures.series_styles(points, series)
     draw = partial(
         figures.bars, scale=scale, categories=categories, series=series, styles=styles, names=role.varying

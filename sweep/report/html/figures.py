@@ -1,33 +1,23 @@
-"""Plotly figures as plain dicts: its Python classes take longer to load than the page takes to write."""
+"""Lines, heat maps and bars, as plain dicts: Plotly's classes take longer to load than the page to write."""
 
-import html
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from sweep.analysis.measures import BANDWIDTH, SPEEDUP, TIME, Measure, bandwidth_share
-from sweep.analysis.points import Item, PooledPoint, distinct, group_by, split
+from sweep.analysis.measures import SPEEDUP, Measure
+from sweep.analysis.points import PooledPoint, distinct, group_by, split
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
+from sweep.report.html.figure_parts import COLOURS, SYMBOLS, Figure, Scale, guide, hover, inert, thinned
 
-Figure = dict[str, Any]
 # A series' place among the colours and among the dashes, by its values of the series axes.
 Styles = Mapping[tuple[Any, ...], tuple[int, int]]
 
 MAX_LINE_POINTS = 400
 MAX_LABELLED_CELLS = 120
 
-# After Okabe and Ito, for readers with any common colour blindness. All show on white and on black.
-COLOURS = ("#1a80c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8a8a", "#b8a800")
-# Hollow marks of different shapes show through one another.
-SYMBOLS = tuple(
-    f"{shape}-open"
-    for shape in ("circle", "diamond", "square", "triangle-up", "triangle-down", "x", "cross", "star")
-)
 _DASHES = ("solid", "dot", "dash", "dashdot")
-GUIDE = "#7b8494"
 # Even the darkest leaves black digits a contrast above 5.
 _HEAT = [[0, "#fffbe0"], [0.6, "#a5dbc2"], [1, "#3589cc"]]
 _DOT = {"type": "scatter", "mode": "markers+text", "textposition": "top center", "cliponaxis": False}
@@ -41,79 +31,6 @@ _BAR = {
 }
 
 
-@dataclass(frozen=True)
-class Scale:
-    """The unit, the extent and the line of reference that the panels of one group share."""
-
-    measure: Measure
-    divisor: float
-    unit: str
-    bottom: float
-    top: float
-    reference: float | None
-    reference_label: str
-
-    @classmethod
-    def fitting(cls, points: Sequence[PooledPoint], measure: Measure) -> "Scale":
-        highest = max(map(measure.of, points))
-        divisor, unit = units.unit_for(highest, measure.units)
-        lows, highs = zip(*map(measure.interval, points), strict=True)
-        # Room for the whiskers, but one wild interval must not flatten the chart.
-        reach = max(highest, min(max(highs), 1.5 * highest))
-        if measure is SPEEDUP:
-            bottom, top = min(1, *lows), max(1, reach)
-            margin = (top - bottom) / 12 or 0.01
-            return cls(measure, divisor, unit, bottom - margin, top + margin, 1, "baseline")
-        limited = (point for point in points if measure is BANDWIDTH and point.first("peak_fraction"))
-        peak = next((point.first("peak_bytes_per_second") for point in limited), None)
-        label = f"peak {units.quantity(peak, units.BYTE_RATES)}"
-        top = (max(reach, peak or 0) or divisor) / divisor
-        return cls(measure, divisor, unit, 0, top, peak and peak / divisor, label)
-
-    @property
-    def title(self) -> str:
-        return f"{self.measure.name} ({self.unit})" if self.unit else self.measure.name
-
-    def values(self, points: Sequence[PooledPoint]) -> list[float]:
-        return [_rounded(self.measure.of(point) / self.divisor) for point in points]
-
-    def whiskers(self, points: Sequence[PooledPoint]) -> dict[str, Any]:
-        spans = [(self.measure.of(point), *self.measure.interval(point)) for point in points]
-        return {
-            "array": [_rounded(max(high - value, 0) / self.divisor) for value, _, high in spans],
-            "arrayminus": [_rounded(max(value - low, 0) / self.divisor) for value, low, _ in spans],
-            "thickness": 1,
-            "width": 2,
-        }
-
-    def axis(self, headroom: float) -> dict[str, Any]:
-        extent = [self.bottom, self.bottom + (self.top - self.bottom) * headroom]
-        return {"title": {"text": self.title}, "range": extent, "tickformat": ",~g"}
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.6g}")
-
-
-def inert(text: str, limit: int = 60) -> str:
-    """Text as a label, in which Plotly would otherwise read tags and entities."""
-    return html.escape(units.clip(text, limit), quote=False)
-
-
-def hover(point: PooledPoint, measure: Measure, names: Sequence[str]) -> str:
-    lines = [units.settings(point.labels, names)]
-    if point.ok:
-        facts = [f"{units.seconds(point.time_s)} {units.spread(point.time_s, *point.interval())}"]
-        if measure is not TIME:
-            facts.append(units.quantity(measure.of(point), measure.units))
-        if (share := bandwidth_share(point)) is not None:
-            facts.append(f"{units.share(share)} of peak")
-        lines += [", ".join(facts), ", ".join([f"timer {point.labels.get('timer')}", *point.warnings])]
-    else:
-        lines.append(f"{point.status}: {units.reason(point.first('message'))}")
-    return "<br>".join(inert(line, 120) for line in lines if line)
-
-
 def series_styles(points: Sequence[PooledPoint], series: Sequence[str]) -> Styles:
     """Styles that are the same in every panel. Of two axes, the first sets the colour and the second the dash."""
     keys = list(dict.fromkeys(point.key(series) for point in points))
@@ -121,23 +38,6 @@ def series_styles(points: Sequence[PooledPoint], series: Sequence[str]) -> Style
         coloured = distinct(points, series[0])
         return {key: (coloured.index(key[0]), dashed.index(key[1])) for key in keys}
     return {key: (index, index % len(_DASHES)) for index, key in enumerate(keys)}
-
-
-def guide(label: str, x: list[float], y: list[float], text_at: int, position: str) -> dict[str, Any]:
-    """A labelled line. It is a trace, since a shape's place on a log axis differs between versions of Plotly."""
-    return {
-        "type": "scatter",
-        "mode": "lines+text",
-        "x": x,
-        "y": y,
-        "text": [inert(label) if end == text_at else "" for end in (0, 1)],
-        "textposition": position,
-        "textfont": {"size": 11},
-        "line": {"color": GUIDE, "width": 1, "dash": "dash"},
-        "cliponaxis": False,
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
 
 
 def lines(
@@ -204,13 +104,6 @@ def _widen_hidden_lines(traces: list[dict[str, Any]], extent: float) -> None:
         if sum(gap < 0.02 for gap in gaps) > 0.7 * len(heights[below]):
             for part, size, step in (("line", "width", 2.5), ("marker", "size", 3)):
                 traces[below][part][size] = max(traces[below][part][size], traces[above][part][size] + step)
-
-
-def thinned(items: list[Item], limit: int) -> list[Item]:
-    """At most `limit` items, evenly spaced, with the first and the last."""
-    if len(items) <= limit:
-        return items
-    return [items[step * (len(items) - 1) // (limit - 1)] for step in range(limit)]
 
 
 def _size_axis(places: list[float], along: str, in_bytes: bool) -> dict[str, Any]:

@@ -11,7 +11,17 @@ from sweep.analysis.points import PooledPoint, split
 from sweep.analysis.searches import score, trials
 from sweep.model import units
 from sweep.model.status import Status
-from sweep.report.html.figures import COLOURS, GUIDE, SYMBOLS, Figure, Scale, guide, hover, inert, thinned
+from sweep.report.html.figure_parts import (
+    COLOURS,
+    GUIDE,
+    SYMBOLS,
+    Figure,
+    Scale,
+    guide,
+    hover,
+    inert,
+    thinned,
+)
 
 MAX_DOTS = 1500
 HEIGHT = 380
