@@ -64,7 +64,7 @@ class Bench:
             "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         }
 
     def sweep(self, points: int, out: str, *more: str) -> Cost:
