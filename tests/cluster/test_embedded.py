@@ -93,8 +93,10 @@ def test_ctrl_c_merges_and_the_printed_command_resumes(machine, gated):
 @pytest.mark.parametrize("victim", ["driver", "raylet"])
 def test_sigterm_or_a_dead_raylet_merges_quietly_and_leaves_nothing(machine, gated, victim):
     driver = start_and_hold_the_last(machine, gated)
+    scratch = scratch_of(driver)
     if victim == "driver":
-        os.killpg(driver.pid, signal.SIGTERM)  # as `timeout` and batch systems do
+        for process in (driver, *psutil.Process(driver.pid).children()):  # as a batch system does
+            process.terminate()
     else:
         driver.family.named("raylet")[0].kill()
     said = finish(driver, status=143 if victim == "driver" else 1).stderr
@@ -102,6 +104,7 @@ def test_sigterm_or_a_dead_raylet_merges_quietly_and_leaves_nothing(machine, gat
     assert "resume with:" in said
     assert ("lost the Ray cluster" in said) == (victim == "raylet")
     assert not re.search(r"\*\*\*|\.cc:\d|Traceback", said)
+    assert not scratch.exists()
     wait_until(lambda: not driver.family.processes(), "every process has gone")
 
 

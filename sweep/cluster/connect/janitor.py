@@ -27,6 +27,7 @@ def marked_processes(mark: bytes) -> list[int]:
 
 def main() -> None:
     mark, folder = sys.argv[1:]
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a batch system sends it to every process of a job
     sys.stdin.readline()
     deadline = time.monotonic() + GIVE_UP_AFTER_S
     quiet_looks = 0

@@ -63,7 +63,8 @@ class Relay:
 
     def call_on_node(self, key: int, node: str, function: str, arguments: bytes | None) -> None:
         here = NodeAffinitySchedulingStrategy(node, soft=False)
-        task = ray.remote(num_cpus=0, max_retries=0, max_calls=1, scheduling_strategy=here)(remote.call)
+        once = int(function == "call_shipped")  # it leaves our code in its process
+        task = ray.remote(num_cpus=0, max_retries=0, max_calls=once, scheduling_strategy=here)(remote.call)
         self._calls[key] = task.remote(function, arguments or self._shared)
 
     def kill(self, key: int) -> None:
@@ -76,7 +77,7 @@ class Relay:
         """Wait for a call to end, and give all that have: each one's answer, or Ray's error as text."""
         keys = {call: key for key, call in self._calls.items()}
         ready, others = ray.wait(list(keys), timeout=limit_s)
-        if ready and len(others) > 1:
+        if ready and others:
             ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
         return {keys[call]: _answer(self._calls.pop(keys[call])) for call in ready}
 
