@@ -9,6 +9,10 @@ TASK = """
     import ctypes, fcntl, json
 
     SIGNALS = pathlib.Path({signals!r})
+    # Read behind sweep's back: it differs for each driver, which would make stored rows out of date.
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    NODE = getenv(b"SWEEP_TEST_PROCESS").decode()
 
     def claim_the_card(device):
         '''Held until this process has gone, so another that gets the card too early finds it taken.'''
@@ -23,7 +27,7 @@ TASK = """
     def gated(device, i: int = 0, fault: str = "none", sleep_s: float = 0.0):
         claim_the_card(device)
         with open(SIGNALS / "starts", "a") as starts:
-            where = {{"pid": os.getpid(), "node": os.environ["SWEEP_TEST_PROCESS"]}}
+            where = {{"pid": os.getpid(), "node": NODE}}
             print(json.dumps({{"i": i, "fault": fault, **where}}), file=starts)
         while (SIGNALS / f"hold {{i}}").exists():
             time.sleep(0.02)
