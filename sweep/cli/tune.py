@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from sweep.cli.without_pandas import start_arrow_without_pandas
 from sweep.cluster.connect.connection import relay_ahead
 from sweep.config.application import Application
 from sweep.config.plan import Plan, make_plan
@@ -61,9 +62,11 @@ def tune_overrides(arguments: Sequence[str], task: FoundTask | None) -> "pa.Tabl
 
 
 def _tune(invocation: Invocation) -> "TuningRun":
-    with relay_ahead(invocation.plan.settings.cluster.address):
+    cluster = invocation.plan.settings.cluster
+    with relay_ahead(cluster.address, cluster.workers, invocation.local_gpus):
         from sweep.engine.tuning.tuning_run import TuningRun
 
+        start_arrow_without_pandas()
         tuning = TuningRun(invocation)
         tuning.complete()
     return tuning

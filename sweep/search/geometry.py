@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 WHOLE_RANGE = 4.0
 ANY_CHANGE = 0.4
 POWER_OF_TWO = 0.6  # only one of the two values is
-OTHER_CHOICE = 2.0  # on an axis that has no order, or two values
+OTHER_CHOICE = 3.0  # on an axis that has no order, or two values
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Places:
     """Settings as arrays, with a column for each."""
 
     indices: NDArray[np.int64]
-    coordinates: Floats
+    coordinates: Floats  # two rows for each axis of numbers: the position, and being a power of two
 
     def __len__(self) -> int:
         return int(self.indices.shape[1])
@@ -68,6 +68,11 @@ class Geometry:
         scaled = np.sqrt(5 * squared)
         likeness: Floats = (1 + scaled + scaled * scaled / 3) * np.exp(-scaled)
         return likeness
+
+    def oddness(self, places: Places) -> Floats:
+        """For each setting, the share of its axes that hold a number which is no power of two."""
+        oddness: Floats = self._share * (places.coordinates[1::2] == 0).sum(axis=0, dtype=np.float32)
+        return oddness
 
     def neighbours(self, setting: Setting) -> list[Setting]:
         """The settings that differ on one axis. Along a long axis they thin out with the distance."""

@@ -11,17 +11,16 @@ from sweep.search.surrogate import Surrogate
 Costs = Mapping[Setting, float]  # infinite for a setting that failed
 
 MOST_TO_GENERALISE_FROM = 200
-HUNCH_POWER = 3
 
 
-def merits(costs: NDArray[np.float64], power: float = 3) -> NDArray[np.float64]:
-    """For each cost, a power of the share of the others that it beats.
+def merits(costs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each cost, the cube of the share of the others that it beats.
 
-    Ranks suit any cost, whatever its scale, sign or outliers. The power flattens the poor ones, since how slow
+    Ranks suit any cost, whatever its scale, sign or outliers. The cube flattens the poor ones, since how slow
     a slow setting is says little about the fast ones.
     """
     beaten = len(costs) - np.searchsorted(np.sort(costs), costs, side="right")
-    return (beaten / len(costs)) ** power
+    return (beaten / len(costs)) ** 3
 
 
 def best_first(costs: Costs) -> list[Setting]:
@@ -41,7 +40,7 @@ class Hunch:
 
     def __init__(self, geometry: Geometry, costs: Costs) -> None:
         self._geometry = geometry
-        self._merits = dict(zip(costs, merits(np.array(list(costs.values())), HUNCH_POWER), strict=True))
+        self._merits = dict(zip(costs, merits(np.array(list(costs.values()))), strict=True))
         examples = spread_out(costs, MOST_TO_GENERALISE_FROM)
         self._examples = geometry.place(examples)
         surrogate = Surrogate(geometry, self._examples, len(examples))

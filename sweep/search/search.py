@@ -16,10 +16,13 @@ from sweep.search.surrogate import MOST_KNOWN, Surrogate
 
 OPENING = 10  # settings tried before the model is trusted
 BORROWED = 4  # of those, the best ones of other problems
+OPENING_CHOICES = 200
 POOL = 20_000  # a larger space is sampled, and the neighbours of its best settings join the sample
 MOST_NEIGHBOURS = 8_000
 LEADERS = 4  # whose neighbours those are
-HUNCH_SCALE = 1.0
+HUNCH_SCALE = 0.5  # of another problem's merit, as one more coordinate
+# Picks take turns to aim this many deviations above the best so far: to refine it, and to find another peak.
+AMBITIONS = (0.0, 1.0)
 LARGEST_BATCH = 14
 
 
@@ -68,7 +71,9 @@ class Search:
     def ask(self) -> Setting | None:
         """A setting that was neither asked for nor told. None when there is no such one."""
         setting = self._next_untried(self._opening)
-        if setting is None and len(self.costs) + len(self._pending) >= OPENING and self._has_contrast():
+        if setting is None and len(self.costs) + len(self._pending) < OPENING:
+            setting = self._least_like_the_tried()
+        elif setting is None and self._has_contrast():
             setting = self._most_promising()
         if setting is None:
             setting = self._next_untried(self._sample)
@@ -96,6 +101,18 @@ class Search:
             queue.popleft()
         return queue[0] if queue else None
 
+    def _least_like_the_tried(self) -> Setting | None:
+        """Spread the opening over the space, leaning to powers of two, which suit a GPU."""
+        choices = self._untried(OPENING_CHOICES)
+        places, tried = self._geometry.place(choices), self._geometry.place([*self.costs, *self._pending])
+        crowding = self._geometry.oddness(places) / 2
+        for one in range(len(tried)):
+            crowding += self._geometry.likeness(tried[[one]], places) ** 2
+        return choices[int(crowding.argmin())] if choices else None
+
+    def _untried(self, most: int) -> list[Setting]:
+        return list(itertools.islice((one for one in self._sample if not self._is_tried(one)), most))
+
     def _has_contrast(self) -> bool:
         """Whether there is something to model. Until then the settings are random."""
         first = next(iter(self.costs.values()), None)
@@ -120,8 +137,7 @@ class Search:
     def _rebuild(self) -> Surrogate:
         """Start a model from part of what is known, so that a long search's steps stay cheap."""
         known = [*spread_out(self.costs, MOST_KNOWN // 2), *list(self._pending)[-MOST_KNOWN // 4 :]]
-        untried = itertools.islice((one for one in self._sample if not self._is_tried(one)), POOL)
-        self._pool = [*known, *untried]
+        self._pool = [*known, *self._untried(POOL)]
         self._places = {setting: place for place, setting in enumerate(self._pool)}
         self._room = len(self._pool) + MOST_NEIGHBOURS
         self._is_taken = np.arange(self._room) < len(known)
@@ -159,8 +175,9 @@ class Search:
         is_told = ~np.isnan(costs)
         values = np.full(len(costs), np.nan)
         values[is_told] = _standardised(costs[is_told])
+        ambition = AMBITIONS[len(costs) % len(AMBITIONS)]
         gain = _expected_improvement(
-            surrogate.mean(values) - np.float32(np.nanmax(values)), surrogate.variance
+            surrogate.mean(values) - np.float32(np.nanmax(values) + ambition), surrogate.variance
         )
         gain[self._is_taken[: len(gain)]] = -1
         return self._pool[int(gain.argmax())] if gain.max() >= 0 else None
