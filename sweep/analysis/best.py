@@ -84,8 +84,8 @@ class Ranking:
         return [point for point in self.points if point.key(setting) == self.winner.key(setting)]
 
     def winning_pair(self) -> PooledPoint | None:
-        """A search's winner as it was timed against the user's baseline."""
-        return next((p for p in self.winning_points() if p.is_rematch and not p.is_finalist), None)
+        """The winner as it was timed against the user's baseline."""
+        return next((p for p in self.winning_points() if BASELINE in p.labels and not p.is_finalist), None)
 
     def notes(self) -> list[str]:
         """Reasons to doubt the winner, and its warnings."""

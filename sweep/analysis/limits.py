@@ -11,7 +11,7 @@ from sweep.analysis.rows import ENERGY, FLOP_RATE
 def intensity(point: PooledPoint) -> float | None:
     """Operations for each byte moved, if the task states both."""
     size, _, flops = point.work
-    return flops / size if flops and size and point.time_s else None
+    return flops / size if flops and size and point.pooled(FLOP_RATE) else None
 
 
 def arithmetic_roofs(points: Sequence[PooledPoint]) -> list[PooledPoint]:

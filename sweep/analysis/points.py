@@ -101,7 +101,7 @@ class PooledPoint:
             return "varies"
         if column.endswith(("_min", "_max", ".max_error")):  # a metric such as cycles_min stays an extreme
             return min(values) if column.endswith("_min") else max(values)
-        if min(values) <= 0:
+        if not all(value > 0 for value in values):
             return sum(values) / len(values)
         return math.exp(sum(map(math.log, values)) / len(values))
 

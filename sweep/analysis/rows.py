@@ -43,10 +43,9 @@ class Rows(dict[str, list[Any]]):
         self.commands = schema.run_commands(table)
 
     def __missing__(self, key: str) -> list[Any]:
-        column = self.table[key]
         if not self.has(key):
-            self[key] = [None] * len(column)
-        elif pa.types.is_timestamp(column.type):
+            self[key] = [None] * len(self.table)
+        elif pa.types.is_timestamp((column := self.table[key]).type):
             self[key] = [time for chunk in column.chunks for time in chunk.view(pa.int64()).to_pylist()]
         else:
             self[key] = column.to_pylist()
@@ -54,12 +53,15 @@ class Rows(dict[str, list[Any]]):
 
     def has(self, key: str) -> bool:
         """Whether any row has a value in this column."""
-        return bool(self.table[key].null_count < len(self.table))
+        return key in self.table.column_names and self.table[key].null_count < len(self.table)
 
     def objective(self, task: str) -> str:
         """The key of the column that a search of this task minimised, else of the time."""
-        word = self.tuned_by.get(task)
-        return column_key(word, [*self.axes, *self.metrics]) if word else TIME
+        word = self.tuned_by.get(task) or TIME
+        try:
+            return column_key(word, [*self.axes, *self.metrics])
+        except UsageError:  # no row has that metric, so no setting can win
+            return word
 
     @cached_property
     def sample_counts(self) -> list[int]:

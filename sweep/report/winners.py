@@ -31,7 +31,7 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
     first = rankings[0]
     winners = [ranking.winner for ranking in rankings]
     leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
-    pairs = [ranking.winning_pair() for ranking in rankings]
+    pairs = [ranking.winning_pair() if ranking.points[0].is_searched else None for ranking in rankings]
     choices = [_choice(r.winner, r.contested or r.over) if r.winner else "none can win" for r in rankings]
     chosen = {name for ranking in rankings for name in ranking.contested or ranking.over}
     labels = [name for name in (*first.group, *first.over) if name not in chosen and varies(leaders, name)]
@@ -91,7 +91,7 @@ def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
 def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
     apart = (*ranking.over, "device", *["settings_variant"] * winner.is_rematch)
     others = [name for name in (*winner.rows.axes, *CONDITIONS) if name not in apart]
-    pair = ranking.winning_pair() if winner.is_finalist else winner
+    pair = ranking.winning_pair()
     is_ours = ranking.by in BY_KEY and BY_KEY[ranking.by].name not in (
         *winner.rows.axes,
         *winner.rows.metrics,
@@ -112,7 +112,7 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
         "peak_fraction": winner.pooled("peak_fraction"),
         "verified": winner.verified,
         "max_error": winner.pooled(MAX_ERROR),
-        "baseline": pair and pair.labels.get(BASELINE),
+        "baseline": pair and pair.labels[BASELINE],
         "speedup": pair and pair.pooled(SPEEDUP),
         "next": _values(ranking.runner_up, ranking.over) if ranking.runner_up else None,
         "next_ratio": ranking.ratio(ranking.runner_up),

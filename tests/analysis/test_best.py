@@ -225,3 +225,8 @@ def test_a_doubtful_winner_is_named_so(flaw, notes, sentence, capsys):
     out = capsys.readouterr().out
     assert sentence in out
     assert "max error" in out
+
+
+def test_a_search_by_a_metric_that_no_row_has_names_no_winner():
+    (ranking,) = find_best(table([row(teams=1)], tuning={"demo": ["teams"]}, tuned_by={"demo": "cost"}))
+    assert ranking.winner is None

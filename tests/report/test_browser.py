@@ -53,7 +53,7 @@ def test_charts_are_drawn_with_a_users_text_as_text(tab):
     for figure in tab.locator("[data-figure]").all():
         drawn(figure)
     assert '</script><img src="x"' in tab.locator(".legendtext").first.text_content()
-    assert '</script><img src="x"' in tab.locator(".ytick").first.text_content()
+    assert "</script><img" in tab.locator(".ytick").first.text_content()
     assert tab.evaluate("document.documentElement.scrollWidth") == 400
 
 

@@ -242,7 +242,7 @@ def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
     assert "highest FLOP rate 714.7 TFLOP/s" in report.text
     assert "share of peak" not in report.text
     speedups, _, roofline = report.figures
-    shapes = [label.split()[0] for label in speedups["layout"]["yaxis"]["ticktext"][::2]]
+    shapes = [label.split("<br>")[0] for label in speedups["layout"]["yaxis"]["ticktext"][::2]]
     assert shapes == [
         f"shape={s}" for s in ("512x512x512", "1024x1024x1024", "8192x8192x128", "4096x4096x4096")
     ]

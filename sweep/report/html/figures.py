@@ -1,6 +1,7 @@
 """Lines, heat maps and bars, as plain dicts: Plotly's classes take longer to load than the page to write."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -91,7 +92,9 @@ def lines(
     values = scale.values(points)
     if not scale.measure.is_rate and 0 < 20 * min(values) < max(values):
         y_axis = {"title": y_axis["title"], "type": "log", "exponentformat": "power"}
-    x_axis = _positions(shapes, along) if shapes else _size_axis(places, along, in_bytes)
+    x_axis = (
+        _positions([[shape] for shape in shapes], along) if shapes else _size_axis(places, along, in_bytes)
+    )
     note = f"{left_out:,} evenly spaced points are left out of this panel." if left_out else ""
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 380}, "note": note}
 
@@ -155,19 +158,20 @@ def heat_map(
     x, y = columns.index(fastest.labels[across]), rows.index(fastest.labels[up])
     outline = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     layout = {
-        "xaxis": _positions([units.setting(value) for value in columns], across),
-        "yaxis": _positions([units.setting(value) for value in rows], up),
+        "xaxis": _positions([[units.setting(value)] for value in columns], across),
+        "yaxis": _positions([[units.setting(value)] for value in rows], up),
         "shapes": [outline | {"line": {"color": COLOURS[5], "width": 3}}] * is_ranked,
         "height": max(300, 14 * len(rows)),
     }
     return {"data": [trace], "layout": layout}
 
 
-def _positions(labels: list[str], name: str = "") -> dict[str, Any]:
+def _positions(labels: Sequence[Sequence[str]], name: str = "") -> dict[str, Any]:
+    """An axis with a label, of one or more lines, at each of 0, 1, 2 and so on."""
     return {
         "title": {"text": inert(units.title(name))},
         "tickvals": list(range(len(labels))),
-        "ticktext": [inert(label) for label in labels],
+        "ticktext": ["<br>".join(map(inert, label)) for label in labels],
         "showgrid": False,
         "zeroline": False,
     }
@@ -202,10 +206,14 @@ def bars(
         }
         for members in split(points, series)
     ]
-    height = 120 + len(groups) * ((26 if look is _DOT else 17) * len(traces) + 10)
+    # Long labels would leave a narrow window no room for the bars.
+    labels = [
+        textwrap.wrap(units.clip(units.settings(first.labels, categories), 80), 26, break_on_hyphens=False)
+        for first, *_ in groups.values()
+    ]
+    band = max((26 if look is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
     extent = [len(groups) - 0.5, -0.5]
     if scale.reference:
         traces.append(guide(scale.reference_label, [scale.reference] * 2, extent, 1, "top left"))
-    labels = [units.settings(members[0].labels, categories) for members in groups.values()]
     layout = {"xaxis": scale.axis(headroom=1.05), "yaxis": _positions(labels) | {"range": extent}}
-    return {"data": traces, "layout": layout | {"height": height, "scattermode": "group"}}
+    return {"data": traces, "layout": layout | {"height": 120 + len(groups) * band, "scattermode": "group"}}
