@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 import os
-import shlex
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +21,7 @@ from sweep.model.job import Executor, Lane
 from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
+from sweep.model.units import shell_word
 from sweep.taskfile.bundle import MOST_BYTES_SENT, part_sizes
 from sweep.taskfile.git import git_state
 from sweep.version import VERSION
@@ -178,14 +178,3 @@ def _out_folder(typed: str) -> Path:
     """Read `out`. A `..` after a folder that does not exist would hide one that does."""
     path = _base_folder() / os.path.expanduser(typed)
     return path.resolve() if ".." in path.parts and not os.path.exists(path) else path
-
-
-def shell_word(word: str) -> str:
-    """Quote a word. Control characters are spelt out, in the quotes that Bash and Zsh read them from."""
-    if word.isprintable():
-        return shlex.quote(word)
-    return (
-        "$'"
-        + "".join(chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(word))
-        + "'"
-    )

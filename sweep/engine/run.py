@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sweep.api.axes import REQUIRED
 from sweep.engine.grid_source import GridSource
-from sweep.engine.invocation import Invocation, shell_word
+from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.errors import SweepError
 from sweep.model import units
@@ -97,6 +97,7 @@ class Run:
             None if invocation.placement.each else [invocation.placement.only_lane],
             {name: found.source_hash for name, found in plan.tasks.items()},
             stored.outdated(plan_file.outdated),
+            is_search=bool(plan.problems),
         )
         specs = {name: found.spec for name, found in plan.tasks.items() if found.spec}
         plan_file.record(
@@ -149,7 +150,7 @@ class Run:
 
     @property
     def _report_command(self) -> str:
-        return f"python -m sweep report {shell_word(str(self.path))}"
+        return f"python -m sweep report {units.shell_word(str(self.path))}"
 
     def _merge(self, in_a_hurry: bool) -> None:
         self.table = merge_parts(self.path, self._warned_of, restore=True)

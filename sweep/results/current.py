@@ -68,12 +68,13 @@ def _distinct(table: pa.Table, *names: str) -> set[tuple[str, ...]]:
 
 
 def current_rows(
-    rows: pa.Table, grid_order: Sequence[tuple[str, str | None]], outdated: Collection[str]
+    rows: pa.Table, grid_order: Sequence[tuple[str, str | None]], outdated: Collection[str], is_search: bool
 ) -> Mapping[int, str | None]:
     """Choose among `rows`, oldest first. Returns the place of each one kept, in order, and its variant.
 
     A point has one series of repeats for each variant: that with the source and settings last used for it.
     `grid_order` has ids and settings hashes. `outdated` rows, by stamp, go once their series has another.
+    A search may never return to a setting, so there they go once their task has a later row on that card.
     """
     repeats: dict[RowKey, dict[int, int]] = defaultdict(dict)
     variants: dict[tuple[tuple[str, str, str], str], str | None] = {}
@@ -109,4 +110,12 @@ def current_rows(
         places = [place for _, place in sorted(repeats[latest[point, label or None]].items())]
         fresh = [place for place in places if outdated and stamps[place] not in outdated]
         kept |= dict.fromkeys(fresh or places, label or None)
+    if is_search and outdated:
+        searches = list(zip(*rows.select(["task", "pinned_to"]).to_pydict().values(), strict=True))
+        last_fresh = {searches[place]: place for place in sorted(kept) if stamps[place] not in outdated}
+        return {
+            place: label
+            for place, label in kept.items()
+            if stamps[place] not in outdated or last_fresh.get(searches[place], -1) < place
+        }
     return kept

@@ -70,7 +70,7 @@ def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool =
     variants: list[str | None] = []
 
     def choose(rows: pa.Table) -> Iterable[int]:
-        kept = current_rows(rows, grid_order, plan.outdated)
+        kept = current_rows(rows, grid_order, plan.outdated, plan.is_search)
         variants.extend(kept.values())
         return kept
 

@@ -29,6 +29,7 @@ class Goal:
     lanes: list[str | None] | None  # None for every model or card that the run has met
     source_hashes: dict[str, str]  # by task
     outdated: list[str]  # the stamps of rows that used what has since changed
+    is_search: bool
 
 
 class PlanFile:
@@ -54,6 +55,10 @@ class PlanFile:
     @property
     def outdated(self) -> set[str]:
         return set(schema.note(self._table, "goal", {}).get("outdated", ()))
+
+    @property
+    def is_search(self) -> bool:
+        return bool(schema.note(self._table, "goal", {}).get("is_search"))
 
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
@@ -85,6 +90,15 @@ class PlanFile:
 
     def annotate(self, rows: pa.Table, run: str) -> pa.Table:
         """Note on a run's current rows what the plan knows of them."""
+        reached = rows.select([*RowKey._fields, "settings_variant"])
+        if outdated := self.outdated:
+            is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
+            reached = reached.filter(pc.invert(is_outdated))
+            marked = zip(rows["warnings"].to_pylist(), is_outdated.to_pylist(), strict=True)
+            warnings = [
+                list(dict.fromkeys([*codes, "outdated"])) if is_so else codes for codes, is_so in marked
+            ]
+            rows = schema.with_column(rows, "warnings", pa.array(warnings, rows["warnings"].type))
         return schema.annotate(
             rows,
             defaults=schema.axis_defaults(self._table),
@@ -92,15 +106,12 @@ class PlanFile:
             tuned_by=schema.note(self._table, "tuned_by", {}),
             commands={run: self.commands},
             specs={run: schema.note(self._table, "specs", {})},
-            unreached=self._count_unreached(rows),
+            unreached=self._count_unreached(reached),
         )
 
     def _count_unreached(self, rows: pa.Table) -> int:
         if not (goal := schema.note(self._table, "goal", None)):
             return 0
-        if outdated := self.outdated:
-            is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
-            rows = rows.select([*RowKey._fields, "settings_variant"]).filter(pc.invert(is_outdated))
         reached, lanes = RowIndex(rows), goal["lanes"]
         if lanes is None:
             lanes = rows["pinned_to"].drop_null().unique().to_pylist() or ["any"]

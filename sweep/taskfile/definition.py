@@ -33,7 +33,10 @@ class Definition:
         self.code_files: dict[str, None] = {}
         self._home = home
         self._hashes: dict[int, tuple[object, bytes]] = {}  # with the value, so that its id stays its own
-        self.hash = self._hash(task).hex()
+        try:
+            self.hash = self._hash(task).hex()
+        except RecursionError:  # data too deep to follow is never taken to be the same
+            self.hash = uuid.uuid4().hex
 
     def _hash(self, value: object) -> bytes:
         if id(value) not in self._hashes:

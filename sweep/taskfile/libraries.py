@@ -43,7 +43,7 @@ def locate(name: str, import_roots: Sequence[str]) -> Path | None:
 def installed_version(name: str, place: Path) -> str | None:
     """Read the version of the distribution that put the module `name` at `place`, if one did."""
     folder = place.parents[name.count(".")]
-    listed = re.compile(rf"^{re.escape(str(place.relative_to(folder)))}(/__init__\.[^,/]+)?,", re.MULTILINE)
+    listed = re.compile(rf"^{re.escape(str(place.relative_to(folder)))}[/,]", re.MULTILINE)
     own_name = name.replace(".", "_").casefold()
     # Most are named after their module, which saves reading the others' lists of files.
     for info in sorted(

@@ -12,7 +12,15 @@ TASK = """
 
 def test_the_nodes_files_and_variables_count_and_the_drivers_do_not(cluster, tmp_path):
     def said(*more, address=None):
-        arguments = ("task=mine.py", f"place='{on_node}'", "out=run", "device=cuda", *BRIEF, *more)
+        arguments = (
+            "task=mine.py",
+            f"place='{on_node}'",
+            "out=run",
+            "device=cuda",
+            "timer=wall",
+            *BRIEF,
+            *more,
+        )
         address = f"cluster.address={address or cluster.address}"
         return finish(cluster.sweep(*arguments, address, cwd=project, env={"MY_KNOB": "the driver's"})).stderr
 

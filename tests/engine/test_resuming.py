@@ -8,7 +8,7 @@ import pytest
 
 import sweep
 from commands import environment, write_task
-from results.inline_runs import INLINE, columns, new_rows, run
+from results.inline_runs import INLINE, columns, new_rows, run, starts
 from sweep.cli.main import main
 from sweep.engine.inline import InlineExecutor
 from sweep.results import schema
@@ -84,7 +84,22 @@ def test_stale_rows_are_unreached_and_never_share_a_point_with_fresh_ones():
     second = run("task=mine.py", "i=0")
     assert new_rows(first, second, "i", "repeat") == [(0, 0)]
     assert sorted(columns(second, "i", "repeat")) == [(0, 0), (1, 0), (1, 1)]
+    assert [i for i, codes in columns(second, "i", "warnings") if "outdated" in codes] == [1, 1]
     assert new_rows(second, run(*grid), "i", "repeat") == [(0, 1), (1, 0), (1, 1)]
+
+
+def test_a_search_resumes_whole_and_after_a_change_keeps_no_stale_row():
+    def tuned(*more):
+        return sweep.tune(["task=mine.py", "tune.over=i", "tune.budget=all", "out=run", *INLINE, *more])
+
+    first = tuned("i=0,1,2,3")
+    assert len(first["settings_variant"].unique()) > 1
+    assert starts(tuned("i=0,1,2,3")) == starts(sweep.load("run")) == starts(first)
+    assert Path("run/command.txt").read_text().startswith("python -m sweep tune ")
+    Path("data.txt").write_text("two")
+    second = tuned("i=0,1")
+    assert set(second["i"].to_pylist()) == {0, 1}
+    assert not starts(second) & starts(first)
 
 
 def test_rows_name_the_commit_and_whether_the_task_differs_from_it():
