@@ -13,7 +13,7 @@ from sweep.model.hashing import short_hash
 from sweep.taskfile.discovery import is_code, used_files
 
 MOST_DATA_BYTES = 64 * 2**20
-MOST_BYTES_SENT = 2**30  # Ray's messages end at twice that
+MOST_BYTES_SENT = 2000 * 2**20  # a message to a cluster ends at 2 GiB
 
 
 class Function(TypedDict):

@@ -1,6 +1,7 @@
 """`sweep.run` with a function for its task, as in a notebook."""
 
 import linecache
+import re
 import subprocess
 import sys
 import textwrap
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import sweep
-from commands import BRIEF, environment, run_sweep, write_task
+from commands import BRIEF, ROOT, environment, run_sweep, write_task
 from results.inline_runs import INLINE, columns, new_rows, run
 from sweep.engine import invocation
 from sweep.errors import UsageError
@@ -204,3 +205,11 @@ def test_the_command_does_not_import_pandas(tmp_path):
     done = run_sweep("task=latency", *INLINE, cwd=tmp_path, env=environment(PYTHONPROFILEIMPORTTIME="1"))
     assert "pyarrow.lib" in done.stderr
     assert "pandas.core" not in done.stderr
+
+
+def test_the_manuals_example_runs(monkeypatch):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/runs.md").read_text(), re.DOTALL)
+    whole_run, names = sweep.run, {"__name__": "__main__"}
+    monkeypatch.setattr(sweep, "run", lambda overrides, task: whole_run([*overrides, *INLINE], task))
+    exec(example, names)
+    assert columns(names["rows"], "n", "status") == [(2**10, "ok"), (2**20, "ok")]
