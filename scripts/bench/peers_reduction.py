@@ -168,7 +168,8 @@ def team_problems(quick: bool) -> list[Problem]:
     if quick:
         ops, names = ["sum", "dot", "combined", "kernel_part"], ["double", "uint"]
         sizes = [100, 10_000, 1_000_000, 4_194_304, 23_445_657, N]
-    return [(op, name, n) for name, n, op in itertools.product(names, sizes, ops)] + [("pi", "double", N)]
+    arrays = [(op, name, n) for name, n, op in itertools.product(names, sizes, ops)]
+    return [*arrays, ("pi", "double", N if quick else 5_000_000_000)]
 
 
 def bare_launch(card: Card, name: str, teams: int) -> sweep.Case:

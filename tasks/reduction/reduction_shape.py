@@ -14,6 +14,7 @@ LAYER_THREADS = 512  # on each SM: enough for data in L2, and nearly enough for 
 MOST_TEAMS_PER_SM = 16
 WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
 LEAST_TILES = 2  # for each team past those waves, to be worth its part in the finish
+LEAST_NARROW_TILES = 32  # the same, where a tile is one element for each thread
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,10 @@ def choose_shape(card: Any, n: int, item_bytes: int, wide_arrays: int, teams: in
     per_sm = _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
     layer, plenty = card.sm_count * _teams_per_sm(LAYER_THREADS, size), WAVES * card.sm_count * per_sm
     if teams:
-        busy = min(teams, tiles, max(plenty, tiles // LEAST_TILES))
-        if 2 * layer <= busy < min(tiles, plenty):
-            busy -= (
-                busy % layer
-            )  # or a last few teams, each with a long share, would have the card to themselves
+        long_shares = tiles // (LEAST_TILES if wide_arrays else LEAST_NARROW_TILES)
+        busy = min(teams, tiles, max(plenty, long_shares))
+        if 2 * layer <= busy < min(long_shares, plenty):
+            busy -= busy % layer  # or a last few teams would have the card to themselves for long
     else:
         most_teams = layer if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes else plenty
         teams = busy = _ceil(tiles, _ceil(tiles, most_teams))  # as many tiles for each

@@ -63,6 +63,12 @@ def test_pi(card, n):
     check(card, op="pi", n=n, teams=10400)
 
 
+@pytest.mark.parametrize("axes", [{"op": "pi"}, {"impl": "plain"}])
+def test_short_steps_with_idle_teams(card, axes):
+    for teams in (400, 100_000):
+        check(card, n=100_000_007, teams=teams, **axes)
+
+
 def test_an_extreme_is_found_wherever_it_lies(card):
     n = 70_001
     x = card.device.xp.ones(n)

@@ -97,6 +97,11 @@ def test_teams_are_busy_as_far_as_the_work_goes(n, teams, busy):
     assert choose_shape(H100, n, 8, 1, teams, 512).busy_teams == busy
 
 
+def test_short_steps_keep_fewer_teams_busy():
+    busy = [choose_shape(H100, 177_777_777, 8, 0, teams, 512).busy_teams for teams in (10_400, 100_000)]
+    assert busy == [10_400, 10_850]
+
+
 def test_one_kernel_serves_every_size_and_count_of_teams():
     shapes = [
         choose_shape(H100, 10**power, 8, 1, teams, 512) for power in range(10) for teams in (208, 10_400)
