@@ -1,12 +1,14 @@
-"""Launches each kernel of the project once or twice, at awkward sizes, for a checker to watch:
+"""Launches each CUDA kernel of the suites once or twice, at awkward sizes, for a checker to watch:
 
 compute-sanitizer --tool memcheck --error-exitcode 1 python scripts/bench/launch_every_kernel.py
 """
 
 from typing import Any, get_args
 
+from card import Card, stop_rule  # first, as it puts the rest on the path
+
+# isort: split
 import reduction
-from card import Card, stop_rule
 from latency import latency
 from matmul import matmul
 from roundtrip import roundtrip
