@@ -106,7 +106,7 @@ def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any],
     tma = card.major >= 9 and all(size * c.itemsize % 16 == 0 for size in (n, k))
     matrices = list(map(TensorDescriptor.from_tensor, (a, b, c), blocks)) if tma else [a, b, c]
     tiles = triton.cdiv(m, block_m) * triton.cdiv(n, block_n)
-    launch = matmul_kernel[(min(tiles, card.multi_processor_count) if tiling.persistent else tiles,)]
+    grid = (min(tiles, card.multi_processor_count) if tiling.persistent else tiles,)
     arguments = (
         *matrices,
         m,
@@ -121,7 +121,14 @@ def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any],
         tma,
     )
 
+    # Some tilings need more for the result than was reckoned, which only the compiler can tell.
+    while not tiling.stages and stages > 1:
+        compiled = matmul_kernel.warmup(*arguments, grid=grid, num_warps=tiling.warps, num_stages=stages)
+        if compiled.metadata.shared <= card.shared_memory_per_block_optin:
+            break
+        stages -= 1
+
     def run() -> None:
-        launch(*arguments, num_warps=tiling.warps, num_stages=stages)
+        matmul_kernel[grid](*arguments, num_warps=tiling.warps, num_stages=stages)
 
     return run, {"stages_used": stages, "uses_tma": tma}

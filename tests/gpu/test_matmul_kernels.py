@@ -45,6 +45,10 @@ def test_triton(card, dtype, axes, shape):
     check(card, shape, dtype, "triton", **axes)
 
 
+def test_stages_are_chosen_to_fit_where_storing_a_tile_needs_more_room(card):
+    check(card, SHAPES[2], "bfloat16", "triton", block_m=64)
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [("b_step < k", "b_step < k - 1"), ("if (row < m &&", "if (blockIdx.x != 3 && row < m &&")],
