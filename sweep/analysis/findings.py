@@ -62,8 +62,10 @@ def explain_points(points: Sequence[PooledPoint], noun: str) -> Iterator[str]:
             f"{_subject(full, points, noun, 'is', 'are')} at {_span(full, 'peak_fraction')} of the memory's "
             f"peak bandwidth, so little is left to tune: {gain:.0%} at most."
         )
+    # Where the memory or the launch sets the time, nothing in the kernel does.
+    others = [point for point in set(points) - set(full) if "launch_bound" not in point.warnings]
     for handicap in (_SPILLS, _IDLE_SMS):
-        if held := [point for point in points if point not in full and _has(point, handicap)]:
+        if held := [point for point in others if _has(point, handicap)]:
             fact = handicap.wording.format(_span(held, handicap.column))
             yield f"{_subject(held, points, noun, 'has', 'have')} {fact}."
 

@@ -66,7 +66,11 @@ def ratio(value: float | None) -> str:
 
 
 def ratio_range(ends: Sequence[float | None] | None) -> str:
-    return " to ".join(map(ratio, ends)) if ends and None not in ends else ""
+    """An interval of a ratio, with one more decimal where its ends would look the same."""
+    if not ends or None in ends:
+        return ""
+    low, high = map(ratio, ends)
+    return " to ".join(f"{end:.4f}" for end in ends) if low == high else f"{low} to {high}"
 
 
 def share(fraction: float | None) -> str:

@@ -21,7 +21,9 @@ def heading(points: Sequence[PooledPoint]) -> str:
     """The task, and the card, settings and baseline that all its points share."""
     cards = distinct(points, "device")
     place = f" on {units.setting(cards[0])}" if len(cards) == 1 else ""
-    fixed = units.settings(points[0].labels, fixed_labels(points))
+    labels = points[0].labels
+    names = [name for name in fixed_labels(points) if name != "pinned_to" or [labels[name]] != cards]
+    fixed = units.settings(labels, names)
     timers = [timer for timer in distinct(points, "timer") if timer]
     if len(timers) == 1 and timers != distinct(points, "timer_requested"):
         fixed += f" (timer used: {units.setting(timers[0])})"

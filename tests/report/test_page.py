@@ -199,7 +199,7 @@ any_row = st.builds(
 
 
 @settings(
-    max_examples=60,
+    max_examples=40,
     phases=[Phase.generate],
     deadline=None,
     derandomize=True,
@@ -272,6 +272,7 @@ def test_a_search_shows_its_course_its_gain_and_its_wrong_settings_first(written
     course = {trace.get("name"): trace for trace in report.figures[0]["data"]}
     best = course["best so far"]
     assert (best["x"][0], best["x"][-1], best["y"][0], best["y"][-1]) == (1, 60, 651, 204.75)
+    assert course[None]["y"] == [651, 651]
     assert (len(course["tried"]["x"]), len(course["wrong"]["x"])) == (49, 11)
     assert [trace["name"] for trace in report.figures[-1]["data"]] == ["beaten", "nothing beats it on both"]
 

@@ -12,6 +12,7 @@ from sweep.analysis.measures import BANDWIDTH, SPEEDUP, Measure, by_measure
 from sweep.analysis.pairs import paired
 from sweep.analysis.points import PooledPoint, combinations, dimensions, distinct, split, varies
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
+from sweep.analysis.searches import trials
 from sweep.model import units
 from sweep.report.html import figures, scatters
 from sweep.report.html.figure_parts import Figure, Scale
@@ -43,8 +44,7 @@ def plan_charts(
     timed = [point for point in points if point.ok]
     if points[0].is_searched and rankings:
         yield _search_courses(rankings)
-        timed = [point for ranking in rankings for point in ranking.ranked]
-        role = role.without(["settings_variant", rows.BASELINE])
+        timed = [point for ranking in rankings for point in trials(ranking) if point.ok]
     else:
         pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
         for measure, members in (({SPEEDUP: pairs} if pairs else {}) | by_measure(timed)).items():

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -79,7 +79,12 @@ def lines(
                 "hovertext": [hover(point, scale.measure, names) for point in line],
             }
         )
-    _widen_hidden_lines(traces, scale.top - scale.bottom)
+    values = scale.values(points)
+    is_log = not scale.measure.is_rate and 0 < 20 * min(values) < max(values)
+    if is_log:
+        _widen_hidden_lines(traces, lambda y: math.log(y) / math.log(max(values) / min(values)))
+    else:
+        _widen_hidden_lines(traces, lambda y: y / (scale.top - scale.bottom))
     places = sorted({place(point) for point in points})
     l2 = points[0].first("l2_bytes") if in_bytes else None
     if scale.reference:
@@ -89,8 +94,7 @@ def lines(
         label = f" L2 {units.size(l2)}"
         traces.append(guide(label, [l2, l2], [0, scale.top * 1.1], 0, "top right"))
     y_axis = scale.axis(headroom=1.1)
-    values = scale.values(points)
-    if not scale.measure.is_rate and 0 < 20 * min(values) < max(values):
+    if is_log:
         y_axis = {"title": y_axis["title"], "type": "log", "exponentformat": "power"}
     x_axis = (
         _positions([[shape] for shape in shapes], along) if shapes else _size_axis(places, along, in_bytes)
@@ -99,12 +103,12 @@ def lines(
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 380}, "note": note}
 
 
-def _widen_hidden_lines(traces: list[dict[str, Any]], extent: float) -> None:
-    """Make a line wider than any later one that would cover most of it."""
-    heights = [dict(zip(trace["x"], trace["y"], strict=True)) for trace in traces]
+def _widen_hidden_lines(traces: list[dict[str, Any]], height: Callable[[float], float]) -> None:
+    """Make a line wider than any later one that would cover most of it. `height` is in heights of the chart."""
+    heights = [dict(zip(trace["x"], map(height, trace["y"]), strict=True)) for trace in traces]
     for below, above in reversed(list(combinations(range(len(traces)), 2))):
-        gaps = (abs(heights[above].get(x, math.inf) - y) / (y or extent) for x, y in heights[below].items())
-        if sum(gap < 0.02 for gap in gaps) > 0.7 * len(heights[below]):
+        gaps = (abs(heights[above].get(x, math.inf) - y) for x, y in heights[below].items())
+        if sum(gap < 0.01 for gap in gaps) > 0.8 * len(heights[below]):
             for part, size, step in (("line", "width", 2.5), ("marker", "size", 3)):
                 traces[below][part][size] = max(traces[below][part][size], traces[above][part][size] + step)
 

@@ -77,8 +77,10 @@ def search_course(ranking: Ranking) -> Figure:
         dots("wrong", thinned(wrong, MAX_DOTS), color=_RED, symbol="x", size=9),
         dots("failed", thinned(broken, MAX_DOTS), color=GUIDE, symbol="x-thin-open"),
     ]
-    if ranking.default and score(ranking, ranking.default):
-        traces.append(guide("default", [1, len(tried)], scale.values([ranking.default]) * 2, 1, "top left"))
+    # The play-off timed the default for longer, which at the power limit gives another figure.
+    default = ranking.default and ranking.default.key(ranking.over)
+    for point in [point for _, point in scored if point.key(ranking.over) == default][:1]:
+        traces.append(guide("default", [1, len(tried)], scale.values([point]) * 2, 1, "top left"))
     return _figure(traces, _axis("settings tried", []), _axis(scale.title, traces[0]["y"]), len(scored))
 
 

@@ -59,7 +59,9 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
         measure, members, top = measures.headline(timed)
         highlights += _highlights(measure, members, top, [*rankings[0].group] if is_search else role.varying)
         if not rankings:
-            said += findings.explain_points([top], "point" if len(timed) == 1 else "leading point")
+            leaders = [point for mean in means for point in mean.points] or [top]
+            noun = "paired point" if means else "point" if len(timed) == 1 else "leading point"
+            said += findings.explain_points(leaders, noun + "s" * (len(leaders) > 1))
     if rankings:
         listings.append(_best_settings(rankings, role))
     if is_search:
