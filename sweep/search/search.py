@@ -63,11 +63,6 @@ class Search:
         borrowed = dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*leaders))))
         self._opening = deque([*filter(None, [space.default]), *list(borrowed)[:BORROWED]])
 
-    @property
-    def size(self) -> int | None:
-        """The number of valid settings, once it is known."""
-        return self._sampled if self._is_whole else None
-
     def ask(self) -> Setting | None:
         """A setting that was neither asked for nor told. None when there is no such one."""
         setting = self._next_untried(self._opening)

@@ -17,7 +17,7 @@ from sweep.space.space import Setting
 
 FINALISTS = 5  # and the default
 CHECKED_RUNS = 100  # a fault in one run of ten passes these 3 times in 100,000
-TIMES_A_SEARCH_ROW = 6  # about how much longer a point takes in a pair or a play-off
+TIMES_A_SEARCH_ROW = 15  # about how much longer a point takes in a pair or a play-off
 
 
 def is_after_search(row: Row) -> bool:

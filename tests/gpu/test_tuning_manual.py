@@ -1,0 +1,35 @@
+"""The first search of docs/tuning.md."""
+
+import re
+import shlex
+
+import pytest
+
+import sweep
+from commands import ROOT, rows_of
+from sweep.cli.main import main
+
+BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL)
+COMMAND = shlex.split(BLOCKS[1])[1:]
+
+
+@pytest.fixture(autouse=True)
+def _task_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scale.py").write_text(BLOCKS[0])
+
+
+def test_it_plans_two_problems(capsys):
+    assert main([*COMMAND, "dry_run=true"]) == 0
+    assert "2 problems" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_it_gives_a_winner_for_each_size():
+    assert main([*COMMAND, "tune.budget=3", "cluster.address=inline"]) == 0
+    rows = rows_of("tuned")
+    assert all(row["verified"] for row in rows)
+    finalists = [row for row in rows if row["settings_variant"] == "play-off" and row["n"] == 2**26]
+    fastest = max(finalists, key=lambda row: row["speedup"])
+    winner = {"threads": fastest["threads"], "unroll": fastest["unroll"]}
+    assert sweep.best_setting("tuned/best.json", n=50_000_000) == winner
