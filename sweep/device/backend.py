@@ -78,8 +78,8 @@ class Backend:
     def rest(self, fully: bool) -> None:
         """Wait until the power limit lets go of the clock, or nearly so."""
 
-    def wait_after_frees(self) -> None:
-        """Wait until memory that was freed no longer slows the device, nor holds a place in its cache."""
+    def shed_the_past(self) -> None:
+        """Unpin what earlier work keeps in the cache, and wait until its frees no longer slow the device."""
 
     def marked(self, name: str) -> AbstractContextManager[object]:
         """A range of work that a profiler can pick by its name."""

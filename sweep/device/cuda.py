@@ -146,7 +146,7 @@ class CudaBackend(Backend):
             limit_s = 0.0 if self._stays_limited else MOST_REST_S
             self._stays_limited = _wait_while(self.monitor.is_power_limited, limit_s)
 
-    def wait_after_frees(self) -> None:
+    def shed_the_past(self) -> None:
         if stopwatch := vars(self).get("stopwatch"):
             stopwatch.demote_persisting_lines()
         if self._scrub_probe:

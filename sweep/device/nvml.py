@@ -1,6 +1,7 @@
 """A card's health, from NVML. Where NVML or one of its queries is missing, the answer is None."""
 
 import functools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -90,18 +91,21 @@ class CardMonitor:
     def __init__(self, uuid: str) -> None:
         self._card = _ask("nvmlDeviceGetHandleByUUID", uuid)
         self._is_partitioned = bool((_ask("nvmlDeviceGetMigMode", self._card) or [0])[0])
+        top_mhz = _ask("nvmlDeviceGetMaxClockInfo", self._card, _constant("NVML_CLOCK_SM"))
+        self.top_clock_hz: float = top_mhz * 1e6 if top_mhz else math.inf
         self.own_processes = 1
 
     def other_processes(self) -> int | None:
         """Count the others on the card: by number, since in a container NVML reports the host's process ids."""
         compute, graphics, under_mps = (
-            {process.pid for process in _ask(f"nvmlDeviceGet{kind}RunningProcesses", self._card) or ()}
+            [process.pid for process in _ask(f"nvmlDeviceGet{kind}RunningProcesses", self._card) or ()]
             for kind in _PROCESS_LISTS
         )
         if self._is_partitioned or not (compute or under_mps):  # not even this process shows
             return None
         # Under MPS the server stands in the first list, and it is no neighbour.
-        return max(len((under_mps or compute) | graphics) - self.own_processes, 0)
+        users = under_mps or compute
+        return max(len(users) + len(set(graphics).difference(users)) - self.own_processes, 0)
 
     def _clock_mhz(self, which: str) -> int | None:
         megahertz: int | None = _ask("nvmlDeviceGetClockInfo", self._card, _constant(f"NVML_CLOCK_{which}"))

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -45,6 +46,10 @@ class ProcessSettings:
             {
                 ENVIRONMENT: Setting(read_environment, _write_environment),
                 "garbage collection": Setting(gc.isenabled, lambda on: gc.enable() if on else gc.disable()),
+                "gc.set_threshold": Setting(gc.get_threshold, lambda counts: gc.set_threshold(*counts)),
+                "tracemalloc": Setting(
+                    tracemalloc.is_tracing, lambda on: tracemalloc.start() if on else tracemalloc.stop()
+                ),
                 "the switch interval": Setting(sys.getswitchinterval, sys.setswitchinterval),
                 "the CPU affinity": Setting(
                     lambda: os.sched_getaffinity(0), lambda to: os.sched_setaffinity(0, to)
@@ -62,6 +67,14 @@ class ProcessSettings:
     def keep_variables(self, variables: Iterable[tuple[bytes, bytes]]) -> None:
         """Make these environment variables part of the base."""
         self._base[ENVIRONMENT].update(variables)
+
+    def keep_changes_since(self, earlier: Snapshot) -> None:
+        """Make what has changed since `changes()` gave that part of the base."""
+        for name, value in self.changes().items():
+            if name == ENVIRONMENT:
+                self.keep_variables(self.changed_variables().items() - earlier.get(name, {}).items())
+            elif name not in earlier:
+                self._base[name] = value
 
     def changed_variables(self) -> dict[bytes, bytes]:
         return dict(read_environment().items() - self._base[ENVIRONMENT].items())

@@ -15,12 +15,13 @@ from sweep.model.columns import Row
 
 # A round is two placements, in which the points are set up in opposite orders and so trade places.
 ROUNDS, ROUNDS_AT_THE_LIMIT, FEWEST_ROUNDS = 8, 3, 2
-TIME_FOR_ROUNDS_S = 3.0
-LONG_SAMPLE_S = 0.05  # one of these for each side in each order is enough
-# For each placement, under the power limit: set-up lets the clock rise, and it takes this long to come back.
+TIME_FOR_A_SIDE_S = 3.0
+SAMPLING_A_SIDE_S = 0.005  # in each placement after the first
+# For each placement, under the power limit: set-up lets the clock rise, and it takes a while to come back.
 RUN_IN_S, SAMPLING_AT_THE_LIMIT_S = 0.06, 0.3
 # Where a kernel's code lies moves its time a little, and no placement of the data shows that.
 UNSEEN_SHARE, UNSEEN_S = 1e-4, 5e-9
+SHARED_STATE_ABOVE, SHARED_STATE_IN_NOISE_ABOVE = 0.01, 0.05
 _T_975 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365}  # by degrees of freedom
 
 
@@ -41,6 +42,10 @@ class MixedTimersError(Exception):
 
     def __init__(self, fallback: Fallback) -> None:
         self.fallback = fallback
+
+
+class NotTogetherError(Exception):
+    """The sides must be timed apart. The message says why."""
 
 
 class Alternation:
@@ -71,23 +76,24 @@ class Alternation:
                 side.measurement.end()
             self._move_data(len(self._placements))
             self._time_a_placement(self._sides[:: -1 if len(self._placements) % 2 else 1])
+        if self._follow_the_last_set_up():
+            raise NotTogetherError(
+                "the points share state, as both took the time of the one that was set up last"
+            )
 
     def describe(self, side: Side, reference: Side | None, checked_runs: int) -> Row:
         """Make a side's row, with its speed-up over the reference."""
         with side.turn():
-            row = side.measurement.describe(
-                self._samplers[side].log, side.measurement.rule, "paired", checked_runs
-            )
-        # The placements differ by design, and the speed-up's interval says how well the pair is known.
-        row["warnings"] = [code for code in row["warnings"] if code not in ("noisy", "drift")]
+            row = side.measurement.describe(self._samplers[side].log, "paired", checked_runs)
+        side.measurement.warn_of_unsteadiness(row, self._placements[0][side])  # the others differ by design
         if reference is None:
             return row
         row["baseline_s"] = statistics.median(self._samplers[reference].log.samples)
         if side is reference:
             return row | {"speedup": 1.0}
-        ratios = [_log_ratio(times[reference], times[side]) for times in self._placements]
-        if not all(map(math.isfinite, ratios)) or not row["median_s"]:  # a time of 0
+        if not self._has_only_positive_times(side, reference):
             return row
+        ratios = [_log_ratio(times[reference], times[side]) for times in self._placements]
         rounds = [statistics.fmean(ratios[first : first + 2]) for first in range(0, len(ratios), 2)]
         reach = _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(len(rounds))
         reach = math.hypot(reach, 2 * UNSEEN_SHARE, min(2 * UNSEEN_S / row["median_s"], 0.02))
@@ -95,20 +101,14 @@ class Alternation:
 
     def _has_enough(self, elapsed_s: float) -> bool:
         rounds = len(self._placements) // 2
-        is_late = elapsed_s > TIME_FOR_ROUNDS_S * len(self._sides)
+        is_late = elapsed_s > TIME_FOR_A_SIDE_S * len(self._sides)
         return rounds >= (FEWEST_ROUNDS if is_late else ROUNDS_AT_THE_LIMIT if self._is_limited else ROUNDS)
 
     def _time_a_placement(self, order: Sequence[Side]) -> None:
         for side in order:
             side.set_up()
         self._require_one_timer()
-        if self._samplers:
-            self._backend.wait_after_frees()
-            for side in order:
-                with side.turn():
-                    self._samplers[side].read_unrecorded()
-        else:
-            self._warm_up()
+        self._warm_up(order)
         self._is_limited |= any(side.measurement.is_power_limited for side in order)
         began = time.perf_counter()
         while self._is_limited and time.perf_counter() - began < RUN_IN_S:
@@ -117,52 +117,72 @@ class Alternation:
                     self._samplers[side].read_unrecorded()
         self._placements.append(self._sample(order))
 
-    def _warm_up(self) -> None:
-        is_warm = self._card_is_warm()
-        self._backend.rest(fully=True)
-        self._backend.wait_after_frees()
-        for side in self._sides:
-            measurement = side.measurement
+    def _warm_up(self, order: Sequence[Side]) -> None:
+        is_first = not self._placements
+        is_warm = not is_first or self._card_is_warm()
+        if is_first:
+            self._backend.rest(fully=True)
+        self._backend.shed_the_past()
+        for side in order:
             with side.turn():
-                first = measurement.sampler(measurement.rule)
-                first.warm_up(is_warm and not measurement.may_reach_the_power_limit())
-                self._samplers[side] = first.continued(measurement.rule.for_a_share(2 * ROUNDS))
+                if is_first:
+                    self._samplers[side] = side.measurement.sampler(side.measurement.rule)
+                is_hungry = is_first and side.measurement.may_reach_the_power_limit()
+                self._samplers[side].warm_up(is_warm and not is_hungry)
             is_warm = True
 
     def _sample(self, order: Sequence[Side]) -> dict[Side, list[float]]:
-        """Go through the sides forwards and backwards, so that a steady drift costs each the same."""
+        """Go through the sides forwards and backwards, so that a steady drift costs each the same.
+
+        The first placement lasts as long as the stop rule wants, so that it shows what a lone point would.
+        """
         times: dict[Side, list[float]] = {side: [] for side in order}
-        share = order[0].measurement.rule.for_a_share(2 * ROUNDS)
-        fewest = share.min_samples
-        least_s = max(share.min_time * len(order), SAMPLING_AT_THE_LIMIT_S * self._is_limited)
+        least_s = SAMPLING_AT_THE_LIMIT_S if self._is_limited else SAMPLING_A_SIDE_S * len(order)
+        unfinished = set() if self._placements or self._is_limited else set(order)
         began = time.perf_counter()
         while True:
             for side in (*order, *reversed(order)):
                 with side.turn():
-                    times[side].append(self._samplers[side].sample())
-            count, elapsed_s = len(times[order[0]]), time.perf_counter() - began
-            if elapsed_s >= least_s and (count >= fewest or elapsed_s > LONG_SAMPLE_S * fewest * len(order)):
+                    times[side].append(self._samplers[side].sample(as_the_last=side not in unfinished))
+                if side in unfinished and self._samplers[side].stop_reason:
+                    unfinished.remove(side)
+            if not unfinished and time.perf_counter() - began >= least_s:
                 return times
 
     def _require_one_timer(self) -> None:
         timed = [side.measurement for side in self._sides if side.measurement.timer.name != "self"]
         if len({measurement.timer.name for measurement in timed}) > 1:
-            weakest = max(
-                filter(None, (one.fallback for one in timed)), key=lambda fallback: fallback.timer == "wall"
-            )
-            raise MixedTimersError(
-                Fallback(weakest.timer, f"in one of the points timed together, {weakest.reason}")
-            )
+            fallbacks = filter(None, (measurement.fallback for measurement in timed))
+            weakest = max(fallbacks, key=lambda fallback: fallback.timer == "wall")
+            reason = f"in one of the points timed together, {weakest.reason}"
+            raise MixedTimersError(Fallback(weakest.timer, reason))
+
+    def _has_only_positive_times(self, *sides: Side) -> bool:
+        return all(min(self._samplers[side].log.samples) > 0 for side in sides)
+
+    def _follow_the_last_set_up(self) -> bool:
+        """Whether the sides agree with each other, yet all move alike in every round with the order of set-up."""
+        if not self._has_only_positive_times(*self._sides):
+            return False
+        logs = [
+            [math.log(statistics.median(times[side])) for side in self._sides] for times in self._placements
+        ]
+        levels = [statistics.fmean(of_sides) for of_sides in logs]
+        shifts = [odd - even for even, odd in zip(levels[::2], levels[1::2], strict=True)]
+        least_shift = max(min(shifts), -max(shifts))
+        is_quiet = len(shifts) == ROUNDS and all(
+            side.measurement.timer.uses_device_clock for side in self._sides
+        )
+        gap = statistics.median(max(of_sides) - min(of_sides) for of_sides in logs)
+        return least_shift > max(SHARED_STATE_ABOVE if is_quiet else SHARED_STATE_IN_NOISE_ABOVE, 4 * gap)
 
 
 def speedup_columns(log_ratio: float, reach: float) -> Row:
-    """`reach` is half the width of the 95% interval of the ratio's logarithm."""
+    """Give a ratio with its 95% interval, from its logarithm and half the width of that one's interval."""
     low, speedup, high = (math.exp(log_ratio + side * min(reach, 100)) for side in (-1, 0, 1))
     return {"speedup": speedup, "speedup_low": low, "speedup_high": high}
 
 
 def _log_ratio(reference: Sequence[float], own: Sequence[float]) -> float:
-    """The median over neighbouring samples, which saw the same clock."""
-    if min(*reference, *own) <= 0:
-        return math.nan
+    """Take the median over neighbouring samples, which saw the same clock."""
     return statistics.median(math.log(theirs / ours) for theirs, ours in zip(reference, own, strict=True))

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from sweep.api.case import Case
@@ -101,7 +102,7 @@ class Measurement:
         is_hungry = self.may_reach_the_power_limit()
         in_a_burst = is_hungry and slow_above_s is not None
         self._backend.rest(fully=not in_a_burst)
-        self._backend.wait_after_frees()
+        self._backend.shed_the_past()
         sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
         limit_s = slow_above_s or math.inf
         sampler.warm_up(card_was_busy and not is_hungry, limit_s)
@@ -112,10 +113,12 @@ class Measurement:
                 sampler = self.sampler(self.rule.sustained())
                 sampler.warm_up()
             sampler.sample()
-        row = self.describe(sampler.log, sampler.rule, stop_reason, checked_runs)
+        row = self.describe(sampler.log, stop_reason, checked_runs)
+        self.warn_of_unsteadiness(row, sampler.log.samples)
         if stop_reason == "dropped":
             warn(row, "dropped")
-            row["warnings"] = [code for code in row["warnings"] if code != "noisy"]
+        elif sampler.rule.is_noisy(sampler.log.samples):
+            warn(row, "noisy")
         if in_a_burst:
             row["warnings"] = [code for code in row["warnings"] if code != "power_limited"]
             add_note(row, "timed in a short burst, to rank it; under the power limit it may be slower")
@@ -131,18 +134,29 @@ class Measurement:
                 self._checked_read(1, f"in further run {run + 1} of {checked_runs}")
         self._inspection.check_surroundings("after timing")
 
-    def describe(self, log: SampleLog, rule: Rule, stop_reason: str | None, checked_runs: int = 0) -> Row:
+    def describe(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
         """Finish with the present case, and make the columns of an `ok` row."""
         row = statistics.summarize(log.samples)
         row |= self._rates(row["median_s"])
         row |= {"status": Status.OK, "message": None, "warnings": [], "stop_reason": stop_reason}
         row |= {"iterations": sum(log.batches), "timer": self.timer.name}
-        self._warn(row, log, rule)
+        self._warn(row, log)
         for observer in self._observers:
             observer.after(self.timer, row)
         self.confirm(checked_runs)
         self._inspection.describe(row)
         return row
+
+    def warn_of_unsteadiness(self, row: Row, samples: Sequence[float]) -> None:
+        """Judge samples that one case gave, one after the other."""
+        # Under the power limit the clock never stops moving, which that warning says already.
+        if not self.is_power_limited and statistics.has_drift(samples, self.timer.drift_limit):
+            warn(row, "drift")
+        if statistics.is_lumpy(samples):
+            mean, median = (
+                units.seconds(statistics.summarize(samples)[name]) for name in ("mean_s", "median_s")
+            )
+            warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
 
     def _read(self, batch: int) -> Reading:
         is_checked = self._check_each and self._inspection.checks_output
@@ -178,19 +192,11 @@ class Measurement:
                 rates["peak_fraction"] = rates["bytes_per_second"] / peak
         return rates
 
-    def _warn(self, row: Row, log: SampleLog, rule: Rule) -> None:
+    def _warn(self, row: Row, log: SampleLog) -> None:
         case, timer, card = self.case, self.timer, self._backend.properties
         if self.fallback:
             note = f"timed by {timer.name}, not {self._asked}: {self.fallback.reason}"
             warn(row, f"{timer.name}_fallback", note)
-        if rule.is_noisy(log.samples):
-            warn(row, "noisy")
-        # Under the power limit the clock never stops moving, which that warning says already.
-        if not self.is_power_limited and statistics.has_drift(log.samples, timer.drift_limit):
-            warn(row, "drift")
-        if statistics.is_lumpy(log.samples):
-            mean, median = units.seconds(row["mean_s"]), units.seconds(row["median_s"])
-            warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
         moved = case.bytes_processed if case.device_memory else None
         is_flushed = self._asked == "cold" and timer.name in ("cold", "trace")
         if moved and moved <= card.l2_bytes and not is_flushed:

@@ -29,8 +29,6 @@ class Replay:
         self, run: Callable[[], Any], stopwatch: "Stopwatch", clock: Callable[[], float], wall_s: float
     ) -> None:
         """Capture `run`. `wall_s` is about what one run takes. Raises NotReplayableError."""
-        if stopwatch.obstacle:
-            raise NotReplayableError(stopwatch.obstacle)
         self.stopwatch = stopwatch
         self._run = run
         self._memory = stopwatch.graph_memory()

@@ -55,18 +55,16 @@ class Sampler:
             slow_in_a_row = slow_in_a_row + 1 if is_scaled and reading.seconds > slow_above_s else 0
         self.log.total_s += warmup.total_s
 
-    def continued(self, rule: Rule) -> "Sampler":
-        """Make a sampler for another rule, with the batch that this one has found."""
-        other = Sampler(self._read, rule, self._clock)
-        other._batch = self._batch
-        return other
-
     def read_unrecorded(self) -> None:
         self._read(self._batch)
 
-    def sample(self) -> float:
-        """Take one sample, and return its seconds for one run. A spoiled one is taken again while time allows."""
-        batch = self.rule.next_batch(self.log) or self._batch
+    def sample(self, as_the_last: bool = False) -> float:
+        """Take one sample, and return its seconds for one run. A spoiled one is taken again while time allows.
+
+        `as_the_last` keeps the last sample's batch, for sampling on after a rule whose batches grow.
+        """
+        batches = self.log.batches
+        batch = batches[-1] if as_the_last and batches else self.rule.next_batch(self.log) or self._batch
         while True:
             before = self._clock()
             reading = self._read(batch)

@@ -46,12 +46,6 @@ class Rule(abc.ABC):
         """The rule for ranking such a kernel quickly, before the limit acts."""
         return self
 
-    def for_a_share(self, shares: int) -> "Time":
-        """The rule for one of several placements, whose samples together make a measurement."""
-        samples = getattr(self, "samples", 0) or getattr(self, "min_samples", 0)
-        seconds = getattr(self, "min_time", 0.0)
-        return Time(0, math.ceil(samples / shares), seconds / shares, getattr(self, "batch", SCALED))
-
     @abc.abstractmethod
     def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool: ...
 
@@ -73,7 +67,6 @@ class Precision(Rule):
     SETTLED_WITHIN = 0.01
     FEWEST_AT_CAP = 3
     FEWEST_TO_JUDGE_NOISE = 40
-    FEWEST_IN_A_SHARE = 4
     LOOK_FOR_LUMPS_S = 0.5
 
     def is_noisy(self, samples: Sequence[float]) -> bool:
@@ -99,14 +92,6 @@ class Precision(Rule):
         tolerance = max(self.tolerance, 0.02)
         return replace(
             self, tolerance=tolerance, min_samples=FEWEST_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
-        )
-
-    def for_a_share(self, shares: int) -> "Time":
-        return Time(
-            0,
-            max(math.ceil(self.min_samples / shares), self.FEWEST_IN_A_SHARE),
-            self.min_time / shares,
-            SCALED,
         )
 
     def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:

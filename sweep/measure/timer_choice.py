@@ -64,4 +64,5 @@ def _trace_or_wall(asked: str, wall: WallTimer, reason: str | None) -> tuple[Tim
         timer.wait, timer.flushes = wall.wait, asked == "cold"
         if timer.trace(1).spans_ns:
             return timer, Fallback("trace", reason) if reason else None
+        wall.backend.tracer.detach()
     return wall, Fallback("wall", reason or "CUPTI saw no work of run's on the card")

@@ -140,6 +140,11 @@ class TraceTimer(Timer):
     def kernels(self) -> list["KernelLaunch"]:
         return self.trace(1).kernels
 
+    def back_to_back(self) -> Timer:
+        timer = WallTimer(self.case, self.backend, self.clock)
+        timer.wait = self.wait
+        return timer
+
 
 class _DeviceTimer(Timer):
     """CUDA events around work that was queued while the stream was held, so no launch is waited for."""

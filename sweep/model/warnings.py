@@ -80,6 +80,14 @@ _TABLE = {
         "the point was not timed in alternation with its baseline",
         "The row's message says why",
     ),
+    "doubtful_baseline": (
+        "the baseline's own measurement has a warning, which the row's message names",
+        "Mend that before you trust the speed-up",
+    ),
+    "outdated": (
+        "a file, library or variable that the point used had changed when the run was last extended",
+        "Run the point again with the same out",
+    ),
     "dropped": (
         "the setting was clearly slower than the best, so it got only a few samples",
         "Run it as a plain point for a precise time",

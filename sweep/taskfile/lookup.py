@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweep.api.task import Task
-from sweep.device.preservation import preserving_settings
 from sweep.errors import UsageError, one_line, suggest
 from sweep.paths import TASKS
 from sweep.taskfile.bundle import Bundle, make_bundle, source_hash
 from sweep.taskfile.importer import TaskModule
+from sweep.taskfile.preservation import preserving_settings
 
 BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul")
 

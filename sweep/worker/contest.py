@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable
 
 from sweep.api.case import Skip
-from sweep.measure.alternation import Alternation, MixedTimersError, speedup_columns
+from sweep.errors import one_line
+from sweep.measure.alternation import Alternation, MixedTimersError, NotTogetherError, speedup_columns
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.timer_choice import SpoiledCaseError
 from sweep.model.columns import Row
@@ -18,6 +19,8 @@ from sweep.worker.entrant import Entrant, EntrantError, Stage
 from sweep.worker.failure import describe_failure
 
 SPACER_BYTES = 6 * 2**20 + 512  # grows with each round, and moves what is allocated after it
+SET_UP_SHARE_OF_TIMEOUT = 0.2  # a side is set up at least four times
+DOUBTS_OF_A_BASELINE = ("lumpy", "drift", "throttled", "weak_check", "cache_changed")
 NOISE_APART = 0.01  # of a ratio of two separate measurements, beyond what their intervals show
 
 
@@ -50,6 +53,8 @@ class Contest:
                 for entrant in group:
                     if entrant.measurement.timer.name != mixed.fallback.timer:
                         entrant.measurement.fallback = mixed.fallback
+            except NotTogetherError as cause:
+                self._why_apart = str(cause)
             except EntrantError as failure:
                 self._settle(failure.entrant, failure.__cause__ or failure, is_alone=len(group) == 1)
             self._spacer = None
@@ -59,6 +64,7 @@ class Contest:
                 entrant.start_over(entrant.measurement.fallback)
             self._tidy()
         self._compare_what_was_timed_apart()
+        self._pass_on_the_baselines_warnings()
 
     def _time_alone(self, entrant: Entrant) -> None:
         entrant.set_up()
@@ -85,6 +91,11 @@ class Contest:
 
     def _move_data(self, group: list[Entrant], placement: int) -> None:
         stage = self._stage
+        if any(
+            entrant.longest_set_up_s > SET_UP_SHARE_OF_TIMEOUT * entrant.request["timeout"]
+            for entrant in group
+        ):
+            raise NotTogetherError("setting up again and again would pass the timeout")
         # Cached data that the sides share costs both the same. Data of one side's own must move too.
         if len({entrant.cache_identity for entrant in group}) > 1:
             stage.cache.clear()
@@ -153,6 +164,15 @@ class Contest:
             else:
                 warn(row, "unpaired", f"timed apart from its baseline: {self._why_apart}")
                 row |= _speedup_apart(row, base)
+
+    def _pass_on_the_baselines_warnings(self) -> None:
+        """A baseline may have no row of its own to show them."""
+        base = (self._reference and self._reference.row) or {}
+        doubts = [code for code in base.get("warnings", ()) if code in DOUBTS_OF_A_BASELINE]
+        for entrant in self.entrants if doubts else ():
+            if entrant.row and entrant.row is not base and "speedup" in entrant.row:
+                details = f" ({one_line(base['message'])})" if base["message"] else ""
+                warn(entrant.row, "doubtful_baseline", f"the baseline has {', '.join(doubts)}{details}")
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

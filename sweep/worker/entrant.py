@@ -3,7 +3,6 @@
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,7 @@ class Stage:
         self._task_name: str | None = None
         self._settings: Snapshot = {}
 
-    @cached_property
+    @property
     def standing_variables(self) -> set[bytes]:
         """The environment variables that the tasks' modules set."""
         return {name for changes in self.set_on_import.values() for name in changes.get(ENVIRONMENT, ())}
@@ -115,8 +114,10 @@ class Entrant:
             yield self._stage.enter(self.name, self._settings)
         except (KeyboardInterrupt, EntrantError):
             raise
-        except BaseException as error:  # a task's sys.exit() too
-            raise EntrantError(self) from error
+        except BaseException as error:
+            if type(error).__name__ == "BdbQuit":  # the user has left the debugger
+                raise KeyboardInterrupt from None
+            raise EntrantError(self) from error  # for a task's sys.exit() too
 
     def set_up(self) -> None:
         stage, request = self._stage, self.request

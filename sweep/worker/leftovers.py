@@ -1,117 +1,115 @@
 """Undoing what a job leaves in its process, and naming what cannot be undone."""
 
+import ctypes
 import gc
 import os
 import signal
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 import psutil
 
 from sweep.device.backend import Backend
-from sweep.device.import_hook import ImportHook
+from sweep.device.process_settings import ProcessSettings
 from sweep.model.numbers import format_bytes
-from sweep.paths import PACKAGE
-from sweep.taskfile.libraries import is_in_library
+from sweep.taskfile.preservation import LibraryImports, is_library
 
 MOST_FOREIGN_SHARE = 0.05  # of the card's memory; libraries' code and workspaces stay below it
 # Children that idle until their library needs them again.
 _LIBRARIES_CHILDREN = ("compile_worker", "resource_tracker")
 # Compilers set variables with such names for themselves while they work.
 _PLACES = (b"_DIR", b"_PATH")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_SET_CHILD_SUBREAPER = 36
 
 
-def _is_library(file: str) -> bool:
-    return file.startswith((_STANDARD_LIBRARY, "<frozen", str(PACKAGE))) or is_in_library(Path(file))
+class JobImports(LibraryImports):
+    """Also notices the imports that would make a later point differ, since a module is imported only once."""
+
+    def __init__(self, settings: ProcessSettings) -> None:
+        super().__init__(settings)
+        self.standing_variables: Collection[bytes] | None = None  # the tasks' modules' own, once those are in
+        self.lasting: list[str] = []
+        self.have_happened = False
+
+    @contextmanager
+    def importing(self, module: ModuleType) -> Iterator[None]:
+        name, self.have_happened = module.__name__, True
+        if self.is_in_a_library or self.standing_variables is None:
+            with super().importing(module):
+                yield
+        elif is_library(module.__file__ or ""):
+            changed = self.settings.changed_variables().keys() - self.standing_variables
+            if "." not in name and name not in sys.stdlib_module_names:
+                theirs = [os.fsdecode(variable) for variable in changed if not variable.endswith(_PLACES)]
+                self.lasting += [f"{name} as it was imported under {variable}" for variable in theirs[:1]]
+            with super().importing(module):
+                yield
+        else:
+            earlier = self.settings.changes()
+            yield
+            if self.settings.changes() != earlier:
+                self.lasting.append(f"the module {name}, which changes a setting only as it is imported")
 
 
-def _children() -> set[int]:
-    with suppress(OSError):
-        return set(map(int, Path("/proc/thread-self/children").read_bytes().split()))
-    return set()
+def adopt_orphans() -> None:
+    """Make what a task's shell leaves in the background a child of this process, where it can be seen."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def _children(threads: Collection[threading.Thread]) -> set[int]:
+    """Those of these threads, of this one and of the main one. Reading all of Ray's would take a millisecond."""
+    found: set[int] = set()
+    for thread in {os.getpid(), threading.get_native_id(), *(thread.native_id for thread in threads)}:
+        with suppress(OSError), open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as file:
+            found.update(map(int, file.read().split()))
+    return found
 
 
 class Leftovers:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, imports: JobImports) -> None:
         self._backend = backend
+        self._imports = imports
         self.accept_the_present()
 
     def accept_the_present(self) -> None:
         """Count nothing that is here now as a job's doing."""
         self._threads = set(threading.enumerate())
-        self._children = _children()
+        self._children = _children(())
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
         self._foreign_bytes = self._backend.foreign_bytes()
 
-    @contextmanager
-    def watching(self, standing_variables: Collection[bytes]) -> Iterator[None]:
-        """Surround a job. The standing variables are those that its tasks' modules set for all their points."""
-        self._standing_variables = standing_variables
-        self._for_good: list[str] = []
-        self._has_imported = self._is_in_a_library = False
-        with closing(ImportHook(self._importing)):
-            yield
-
-    @contextmanager
-    def _importing(self, module: ModuleType) -> Iterator[None]:
-        """Notice what an import makes lasting, as a module is imported only once."""
-        settings, self._has_imported = self._backend.settings, True
-        if self._is_in_a_library:
-            yield
-        elif _is_library(module.__file__ or ""):
-            before = settings.changed_variables()
-            theirs = [
-                name for name in before if name not in self._standing_variables and not name.endswith(_PLACES)
-            ]
-            if theirs and "." not in module.__name__ and module.__name__ not in sys.stdlib_module_names:
-                self._for_good.append(f"{module.__name__} as it was imported under {os.fsdecode(theirs[0])}")
-            self._is_in_a_library = True
-            try:
-                yield
-            finally:
-                self._is_in_a_library = False
-            settings.keep_variables(settings.changed_variables().items() - before.items())
-        else:
-            earlier = settings.changes()
-            yield
-            if settings.changes() != earlier:
-                self._for_good.append(
-                    f"the module {module.__name__}, which changes a setting only as it is imported"
-                )
-
     def clear(self) -> str | None:
-        """Undo what can be undone of the last job, and name the rest."""
-        if self._has_imported:
+        """Undo what can be undone of the last job, and name all that this process is left with for good."""
+        if self._imports.have_happened:
+            self._imports.have_happened = False
             gc.freeze()  # or every later collection would walk through those modules
-        found = self._for_good + self._backend.settings.apply({})
+        found = self._imports.lasting + self._backend.settings.apply({})
         if signal.getitimer(signal.ITIMER_REAL)[0] and not self._alarm_was_set:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        threads = set(threading.enumerate()) - self._threads
-        found += [f"the thread {thread.name}" for thread in threads if not _is_a_librarys(thread)]
+        found += [f"the thread {thread.name}" for thread in self._new_threads() if not _is_a_librarys(thread)]
         found += [f"the process {child.pid}" for child in self.stray_children()]
         held = self._backend.foreign_bytes() - self._foreign_bytes
         if held > MOST_FOREIGN_SHARE * self._backend.properties.memory_bytes:
             found.append(f"{format_bytes(held)} of the card's memory")
-        return ", ".join(found) or None
+        return ", ".join(dict.fromkeys(found)) or None
 
     def stray_children(self) -> list[psutil.Process]:
         found = []
-        for pid in _children() - self._children:
+        for pid in _children(self._new_threads()) - self._children:
             with suppress(psutil.Error):
                 child = psutil.Process(pid)
                 command = " ".join(child.cmdline())
-                if child.status() != psutil.STATUS_ZOMBIE and not any(
-                    word in command for word in _LIBRARIES_CHILDREN
-                ):
+                is_excused = any(word in command for word in _LIBRARIES_CHILDREN)
+                if child.status() != psutil.STATUS_ZOMBIE and not is_excused:
                     found.append(child)
         return found
+
+    def _new_threads(self) -> set[threading.Thread]:
+        return set(threading.enumerate()) - self._threads
 
 
 def _is_a_librarys(thread: threading.Thread) -> bool:
@@ -120,4 +118,4 @@ def _is_a_librarys(thread: threading.Thread) -> bool:
     if frame is None or isinstance(thread, threading._DummyThread):
         return True
     files = {caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)}
-    return all(map(_is_library, files)) and files != {threading.__file__}
+    return all(map(is_library, files)) and files != {threading.__file__}

@@ -23,7 +23,7 @@ from sweep.worker.compile_ahead import CompileAhead, cores_locked
 from sweep.worker.contest import Contest
 from sweep.worker.entrant import Entrant, Stage
 from sweep.worker.gpu_lock import holding_gpu
-from sweep.worker.leftovers import Leftovers
+from sweep.worker.leftovers import JobImports, Leftovers, adopt_orphans
 from sweep.worker.printed import Catching, Passing, bounded
 
 CACHE_SHARE_OF_MEMORY, MOST_CACHE_BYTES = 0.25, 8 * 2**30
@@ -57,7 +57,7 @@ class Worker:
         self._ahead = CompileAhead((kind, *self._sources))
         self._repeat = 0
         self._last_timed = ("", -math.inf)  # the task, and when
-        self._lasting_leftover: str | None = None
+        self._leftover: str | None = None
 
     def open(self) -> None:
         backend = self._backend
@@ -69,10 +69,14 @@ class Worker:
         cache = InputCache(
             min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MOST_CACHE_BYTES)
         )
+        imports = self._opened.enter_context(closing(JobImports(backend.settings)))
         self._stage = Stage(backend, cache, *self._sources)
+        imports.standing_variables = self._stage.standing_variables
         self._opened.callback(self._give_back_memory)
         self._output = Passing() if self._is_inline else Catching()
-        self._leftovers = Leftovers(backend)
+        self._leftovers = Leftovers(backend, imports)
+        if not self._is_inline:
+            adopt_orphans()
         gc.freeze()  # so that the collection after each point looks only at that point's objects
 
     def close(self) -> None:
@@ -91,7 +95,6 @@ class Worker:
         contest = Contest(job, stage, self._card_is_warm, self._dismiss_helpers)
         with ExitStack() as stack:
             stack.enter_context(self._output.catching())
-            stack.enter_context(self._leftovers.watching(stage.standing_variables))
             if self._backend.kind == "cuda":
                 stack.enter_context(self._ahead.watching(contest.entrants))
                 if any(point["timer"] == "wall" for point in job["points"]):
@@ -116,8 +119,8 @@ class Worker:
     def _outcome(self, entrant: Entrant, more: Row) -> Outcome:
         assert entrant.row
         row = entrant.row | more | {"status": entrant.row["status"].value}
-        if self._lasting_leftover and row["status"] == Status.OK:
-            warn(row, "leftover", f"an earlier point left {self._lasting_leftover}")
+        if self._leftover and row["status"] == Status.OK:
+            warn(row, "leftover", f"an earlier point left {self._leftover}")
         if row.get("message"):
             row["message"] = bounded(self._stage.tasks[entrant.name].with_original_paths(row["message"]))
         return Outcome(row=row, metrics=entrant.metrics)
@@ -125,7 +128,7 @@ class Worker:
     def _clear_up(self) -> str | None:
         leftover = self._leftovers.clear()
         self._stage.forget_settings()
-        self._lasting_leftover = leftover
+        self._leftover = leftover
         for child in () if self._is_inline or not leftover else self._leftovers.stray_children():
             with suppress(psutil.Error):  # they would outlive this process, which is about to be replaced
                 for process in (*child.children(recursive=True), child):

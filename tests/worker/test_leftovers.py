@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from commands import BRIEF, rows_of, run_inline, run_sweep, write_task
+from commands import BRIEF, environment, rows_of, run_inline, run_sweep, write_task
 
 SETTINGS = """
     import gc
@@ -35,8 +35,8 @@ LASTING = """
         seen = {"pid": os.getpid()}
         if leave == "thread":
             threading.Thread(target=spin, daemon=True).start()
-        if leave == "child":
-            seen["child"] = subprocess.Popen(["sleep", "100"]).pid
+        if leave == "orphan":
+            seen["child"] = int(subprocess.check_output("sleep 100 >/dev/null & echo $!", shell=True))
         if leave == "helper":
             import sets_a_flag
         if leave == "words":
@@ -95,7 +95,7 @@ def test_what_one_tasks_module_sets_does_not_reach_another_task(tmp_path):
 def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_path):
     write_task(tmp_path / "lasting.py", LASTING)
     (tmp_path / "sets_a_flag.py").write_text("import numpy\nnumpy.seterr(all='raise')")
-    grid = ("task=lasting.py", "leave=thread,child,helper,words,nothing", "device=cpu", "out=run")
+    grid = ("task=lasting.py", "leave=thread,orphan,helper,words,nothing", "device=cpu", "out=run")
     done = run_sweep("-m", *grid, "repeats=1", *BRIEF, cwd=tmp_path)
     rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
     for row, following in zip(rows, rows[1:], strict=False):  # noqa: RUF007
@@ -106,12 +106,35 @@ def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_pat
 
 
 def test_inline_warns_of_what_it_cannot_undo(tmp_path):
+    (tmp_path / "sets_a_flag.py").write_text("import numpy\nnumpy.seterr(all='raise')")
     write_task(tmp_path / "lasting.py", LASTING)
-    grid = ("task=lasting.py", "leave=thread", "copy=0,1", "device=cpu", "cluster.address=inline", "out=run")
+    grid = (
+        "task=lasting.py",
+        "leave=helper",
+        "copy=0,1,2",
+        "device=cpu",
+        "cluster.address=inline",
+        "out=run",
+    )
     run_sweep("-m", *grid, *BRIEF, cwd=tmp_path)
-    first, second = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
-    assert ("leftover" in first["warnings"], "leftover" in second["warnings"]) == (False, True)
-    assert "the thread" in second["message"]
+    rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
+    assert ["leftover" in row["warnings"] for row in rows] == [False, True, True]
+    assert "the module sets_a_flag" in rows[-1]["message"]
+
+
+@pytest.mark.parametrize("where", ["import flagging", ""], ids=["in the module", "in the function"])
+def test_what_a_library_sets_as_it_is_imported_holds_for_every_point(tmp_path, where):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "flagging.py").write_text("import numpy\nnumpy.seterr(over='raise')")
+    body = "@sweep.task\ndef uses(device, copy=0):\n    import flagging\n"
+    body += "    return sweep.Case(int, metrics=np.geterr())"
+    for name in ("first", "second"):
+        write_task(tmp_path / f"{name}.py", f"{where}\n{body}")
+    variables = environment()
+    variables["PYTHONPATH"] += f":{library}"
+    grid = ("task=first.py,second.py", "copy=0,1", "device=cpu", "cluster.address=inline", "out=run")
+    run_sweep("-m", *grid, *BRIEF, cwd=tmp_path, env=variables)
+    assert [(row["over"], row["message"]) for row in rows_of(tmp_path / "run")] == [("raise", None)] * 4
 
 
 def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):

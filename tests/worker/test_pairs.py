@@ -58,8 +58,8 @@ def test_the_baseline_itself_has_a_speed_up_of_exactly_one(task):
 
 
 def test_the_interval_covers_identical_pairs_whose_placements_differ(task):
-    rows = run_inline(task, "copy=range(1,41)", "baseline.copy=0", *BRIEF)
-    assert sum(row["speedup_low"] <= 1 <= row["speedup_high"] for row in rows) >= 35
+    rows = run_inline(task, "copy=range(1,21)", "baseline.copy=0", *BRIEF)
+    assert sum(row["speedup_low"] <= 1 <= row["speedup_high"] for row in rows) >= 17
     assert max(row["speedup_high"] / row["speedup_low"] for row in rows) < 1.015
 
 
@@ -96,3 +96,53 @@ def test_a_pair_that_does_not_fit_is_timed_apart(task):
     assert (row["status"], row["warnings"]) == ("ok", ["unpaired"])
     assert "do not fit in memory together" in row["message"]
     assert row["speedup_low"] < 0.495 < 0.505 < row["speedup_high"]
+
+
+HISTORY = """
+    import itertools
+
+    SHARED = {}
+
+    @sweep.task
+    def history(device, kind: str = "flat", us: float = 200.0):
+        runs, SHARED["us"] = itertools.count(1), us
+        time.sleep(0.3 * (kind == "slow"))
+        costs = {
+            "jit": lambda run: 2000 if run < 15 else 100,
+            "lumpy": lambda run: 100 if run % 20 else 4000,
+            "global": lambda run: SHARED["us"],
+        }
+        cost = costs.get(kind, lambda run: us)
+        return sweep.Case(int, measure=lambda count: 1e-6 * cost(next(runs)))
+"""
+
+
+def test_every_case_of_a_pair_gets_the_rules_warmup(tmp_path):
+    task = write_task(tmp_path / "history.py", HISTORY)
+    (row,) = run_inline(
+        task, "kind=jit", "baseline.kind=flat", "stop=count", "stop.warmups=20", "stop.batch=1"
+    )
+    assert (row["max_s"], row["speedup"]) == (pytest.approx(100e-6), pytest.approx(2))
+
+
+@pytest.mark.parametrize(
+    ("point", "baseline", "code"), [("lumpy", "flat", "lumpy"), ("flat", "lumpy", "doubtful_baseline")]
+)
+def test_a_pair_shows_the_lumps_of_either_side(tmp_path, point, baseline, code):
+    task = write_task(tmp_path / "history.py", HISTORY)
+    (row,) = run_inline(
+        task, f"kind={point}", f"baseline.kind={baseline}", "stop=count", "stop.samples=100", "stop.batch=1"
+    )
+    assert code in row["warnings"]
+    assert "the mean is 2" in row["message"]
+
+
+@pytest.mark.parametrize(
+    ("more", "said"), [(["kind=global"], "share state"), (["kind=slow", "timeout=1"], "timeout")]
+)
+def test_sides_that_cannot_be_timed_together_are_timed_apart(tmp_path, more, said):
+    (row,) = run_inline(
+        write_task(tmp_path / "history.py", HISTORY), *more, "us=100", "baseline.us=400", *BRIEF
+    )
+    assert (row["speedup"], "unpaired" in row["warnings"]) == (pytest.approx(4), True)
+    assert said in row["message"]

@@ -1,5 +1,6 @@
 """The card's clocks, and whether its power limit or something else held them down."""
 
+import math
 import time
 
 from sweep.device.nvml import IDLE, POWER_LIMIT, CardMonitor
@@ -10,6 +11,7 @@ from sweep.model.warnings import warn
 
 # Boost clocks wander above this share of the card's rated clock without anything being wrong.
 THROTTLED_BELOW = 0.75
+LIMITED_BELOW = 0.98  # of its highest clock
 LOOK_EVERY_S = 0.01
 POWER_IS_A_MEAN_OVER_S = 1.0
 
@@ -32,13 +34,17 @@ class Clocks(Observer):
         reasons = self._monitor.slowdown_reasons()
         if reasons is None:
             reasons = {"a reason that NVML does not give"}
-        self.is_power_limited |= POWER_LIMIT in reasons
         # Between the runs that the host times, an idle card's low clock is no fault.
-        faults = reasons - {POWER_LIMIT} - (set() if stopwatch else {IDLE})
-        if not faults:
+        reasons -= set() if stopwatch else {IDLE}
+        if not reasons:
             return False
-        clock_hz = stopwatch.clock_hz() if stopwatch else self._monitor.sm_clock_hz()
-        if clock_hz is None or clock_hz >= THROTTLED_BELOW * timer.backend.properties.clock_hz:
+        clock_hz = (stopwatch.clock_hz() if stopwatch else self._monitor.sm_clock_hz()) or math.inf
+        # NVML goes on naming the limit for a while after the clock is back.
+        self.is_power_limited |= (
+            POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz
+        )
+        faults = reasons - {POWER_LIMIT}
+        if not faults or clock_hz >= THROTTLED_BELOW * timer.backend.properties.clock_hz:
             return False
         self._throttled_by |= faults
         return True
