@@ -47,6 +47,17 @@ def read_entry(entry: str) -> tuple[Thing, str] | None:
     return (Thing(Kind(kind), unquote(name, errors="surrogateescape")), fingerprint) if is_known else None
 
 
+FileStatus = tuple[int, int] | None  # a file's time and size
+
+
+def file_status(path: str) -> FileStatus:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
 def of_file(path: Path) -> str:
     """Hash a file, or the code in a package's folder. A large file goes by its size and time instead."""
     try:

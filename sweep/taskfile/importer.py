@@ -1,5 +1,6 @@
 """Importing a task's file with its helpers, which two tasks may well give the same name."""
 
+import itertools
 import os
 import sys
 import types
@@ -60,22 +61,23 @@ class TaskModule:
         sys.path[:0] = self._roots
         sys.dont_write_bytecode = True
         sys.modules.update(self._own)
-        known = set(sys.modules)
+        last = next(reversed(sys.modules))  # what is imported from now on comes after it
         try:
             with watching(self.usage):
                 try:
                     yield
                 finally:
-                    self._adopt(outer_path, sys.modules.keys() - known)
+                    self._adopt(outer_path, list(itertools.takewhile(last.__ne__, reversed(sys.modules))))
         finally:
             for name in self._own:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
             sys.path[:], sys.dont_write_bytecode = outer_path, outer_bytecode
 
-    def _adopt(self, outer_path: list[str], new_modules: set[str]) -> None:
+    def _adopt(self, outer_path: list[str], new_modules: list[str]) -> None:
         """Take note of the folders and the modules that the task has added."""
-        added = [os.path.abspath(root) for root in sys.path if root not in (*outer_path, *self._roots)]
+        known = {*outer_path, *self._roots}
+        added = [os.path.abspath(root) for root in sys.path if root not in known]
         self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
         self._own |= {name: sys.modules[name] for name in new_modules if self._is_own(name)}
         for name in new_modules:

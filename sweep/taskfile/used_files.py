@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweep.device.cuda_source import included_files, read_source
 from sweep.taskfile import fingerprints
-from sweep.taskfile.fingerprints import WRITTEN, Kind, Thing
+from sweep.taskfile.fingerprints import WRITTEN, FileStatus, Kind, Thing, file_status
 
 MOST_INHERITED = 1000  # or a task with a file for each point would make ever larger rows
 _SYSTEM = re.compile(rf"/(proc|sys|etc|dev(?!/shm)|(usr/)?(bin|lib\w*))/|{re.escape(sys.prefix)}/(bin|lib)/")
@@ -20,25 +20,15 @@ _C_SUFFIXES = (".c", ".cc", ".cpp", ".cu")
 # A process keeps a shared library as it first loaded it, whatever becomes of the file.
 _loaded: dict[str, str] = {}
 
-Status = tuple[int, int] | None  # a file's time and size
-
-
-def _status(path: str) -> Status:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_mtime_ns, status.st_size
-
 
 class UsedFiles:
     def __init__(self, is_users: Callable[[str], bool]) -> None:
         self._is_users = is_users
-        self._read: dict[str, tuple[Kind, str, Status]] = {}  # by absolute path
+        self._read: dict[str, tuple[Kind, str, FileStatus]] = {}  # by absolute path
         self._named: set[str] = set()  # of those, the ones that Python has not opened
         self._made: set[str] = set()
         self._just_written: set[str] = set()
-        self._undecided: dict[str, Status] = {}
+        self._undecided: dict[str, FileStatus] = {}
         self._libraries: set[str] = set()
         self._unlinked: list[str] = []
         self._began_ns = 0
@@ -49,14 +39,14 @@ class UsedFiles:
     def name(self, path: str) -> None:
         """Count a file that the task's source names, since C may read it unheard."""
         if path not in self._read and path not in self._made:
-            self._read[path] = (Kind.FILE, fingerprints.of_file(Path(path)), _status(path))
+            self._read[path] = (Kind.FILE, fingerprints.of_file(Path(path)), file_status(path))
             self._named.add(path)
 
     def read(self, typed: str) -> None:
         path = os.path.abspath(typed)
         if path in self._made or _SYSTEM.match(path) or os.path.isdir(path) or not self._is_users(path):
             return
-        status, known = _status(path), self._read.get(path)
+        status, known = file_status(path), self._read.get(path)
         if not known and status and self._began_ns <= status[0] <= time.time_ns():
             self._disown(path)  # a program that the task ran has just made it
             return
@@ -72,7 +62,7 @@ class UsedFiles:
 
     def read_or_wrote(self, typed: str) -> None:
         """Hear of a file that is an output if it changes before `end`, and otherwise an input."""
-        self._undecided.setdefault(os.path.abspath(typed), _status(typed))
+        self._undecided.setdefault(os.path.abspath(typed), file_status(typed))
 
     def wrote(self, typed: str) -> None:
         self._disown(path := os.path.abspath(typed))
@@ -89,7 +79,7 @@ class UsedFiles:
 
     def end(self) -> None:
         for path, before in list(self._undecided.items()):
-            if _status(path) != before:
+            if file_status(path) != before:
                 self.wrote(path)
             elif os.path.isfile(path):
                 self.read(path)
@@ -97,7 +87,7 @@ class UsedFiles:
                     for header in included_files(read_source(Path(path)), [Path(path).parent]):
                         self.read(str(header))
         self._undecided.clear()
-        for path in [path for path in self._named if _status(path) != self._read[path][2]]:
+        for path in [path for path in self._named if file_status(path) != self._read[path][2]]:
             self._disown(path)
         while self._unlinked:
             for linked in _linked_to(self._unlinked.pop()):

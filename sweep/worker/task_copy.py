@@ -11,7 +11,7 @@ from sweep.api.task import Task
 from sweep.model.columns import Row
 from sweep.taskfile import pickled
 from sweep.taskfile.bundle import Bundle, code_files, helper_names, is_intact_here, mirrored, unpack
-from sweep.taskfile.fingerprints import Kind, Thing
+from sweep.taskfile.fingerprints import FileStatus, Kind, Thing, file_status
 from sweep.taskfile.importer import TaskModule
 
 _FILE_SYSTEM = Path("/")
@@ -25,11 +25,13 @@ class TaskCopy:
         self._bundle = bundle
         self._scratch = scratch
         self._last_record: tuple[object, list[str]] = (None, [])
-        self._import(in_place=beside_driver and is_intact_here(bundle))
+        self._originals = [str(path) for path in code_files(bundle)]
+        self._intact_as: list[FileStatus] | None = None
+        self._import(in_place=beside_driver and self._is_intact())
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Task]:
-        if self._root == _FILE_SYSTEM and not is_intact_here(self._bundle):
+        if self._root == _FILE_SYSTEM and not self._is_intact():
             self._import(in_place=False)
         with contextlib.chdir(self._cwd), self._module.active():
             task = self._module.names[self._bundle["attribute"]]
@@ -55,6 +57,13 @@ class TaskCopy:
 
     def with_original_paths(self, text: str) -> str:
         return text if self._root == _FILE_SYSTEM else text.replace(str(self._root), "")
+
+    def _is_intact(self) -> bool:
+        """Whether the originals are as they were sent. They are read again only when their status changes."""
+        statuses = list(map(file_status, self._originals))
+        if statuses != self._intact_as and is_intact_here(self._bundle):
+            self._intact_as = statuses
+        return statuses == self._intact_as
 
     def _portable(self, thing: Thing, user: "TaskCopy") -> Thing:
         """Name a file from the task's folder or the working folder where it can be, so that both may move."""

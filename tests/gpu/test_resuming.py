@@ -47,7 +47,7 @@ def test_a_header_beyond_the_tasks_source_is_noticed_and_the_caches_are_not(tmp_
     (lib / "kernel.cu").write_text('#include "v.h"\nextern "C" __global__ void fill(int* x) { *x = V; }')
     (lib / "library.cu").write_text('#include "v.h"\nextern "C" int value() { return V; }')
     (lib / "v.h").write_text("#define V 1")
-    said()
+    said("cluster.address=inline")
     for row in rows_of(tmp_path / "work/run"):
         files = [entry for entry in row["used"] if entry.startswith(("file:", "task:", "cwd:"))]
         assert files
