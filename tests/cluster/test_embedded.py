@@ -154,7 +154,9 @@ def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, gated):
 
 
 def test_the_library_runs_twice_and_leaves_the_process_as_it_was(machine, tmp_path):
-    write_task(tmp_path / "quick.py", "@sweep.task\ndef quick(device, i=0):\n    return sweep.Case(run=int)")
+    task = "import beside_script\n@sweep.task\ndef quick(device, i=0):\n    return sweep.Case(run=int)"
+    write_task(tmp_path / "quick.py", task)
+    script = write_task(tmp_path / "tools" / "beside_script.py", "").with_name("script.py")
     program = f"""
 import os, signal, sys, psutil, sweep
 handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
@@ -164,8 +166,9 @@ assert handlers == (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIG
 assert "RAY_AUTH_TOKEN" not in os.environ and "ray" not in sys.modules
 assert all(child.status() == "zombie" for child in psutil.Process().children())
 """
+    script.write_text(program)
     environment = machine.driver_environment(**UNSET)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    done = finish(subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=environment, **pipes))
+    done = finish(subprocess.Popen([sys.executable, script], cwd=tmp_path, env=environment, **pipes))
     assert done.stdout.splitlines() == ["['ok']", "['ok', 'ok']"]
     assert len(saved_rows(tmp_path / "run")) == 2

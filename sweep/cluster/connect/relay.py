@@ -112,7 +112,8 @@ def serve(line: Connection) -> None:
 
 
 def main(descriptor: int) -> None:
-    sys.argv = sys.argv[1:]  # the driver's, whose script's folder Ray offers to the workers
+    # Pass for the driver's script, whose folder Ray puts on the workers' path.
+    sys.argv[0] = sys.modules["__main__"].__file__ = sys.argv.pop()
     serve(Connection(descriptor))
     ray.shutdown()
     os._exit(0)
