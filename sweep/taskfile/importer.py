@@ -15,6 +15,12 @@ from sweep.taskfile.usage import Usage
 from sweep.taskfile.watching import watching
 
 
+def _modules_after(name: str) -> list[str]:
+    """List the modules loaded since that one. It is one call into C, which no other thread's import can upset."""
+    newest_first = itertools.chain.from_iterable(map(reversed, [sys.modules]))
+    return list(itertools.takewhile(name.__ne__, newest_first))
+
+
 class TaskModule:
     """A task's file as a module. Its folders and helper modules are visible only inside `active()`."""
 
@@ -61,13 +67,13 @@ class TaskModule:
         sys.path[:0] = self._roots
         sys.dont_write_bytecode = True
         sys.modules.update(self._own)
-        last = next(reversed(sys.modules))  # what is imported from now on comes after it
+        sys.modules[self._name] = sys.modules.pop(self._name)  # what is imported from now on comes after it
         try:
             with watching(self.usage):
                 try:
                     yield
                 finally:
-                    self._adopt(outer_path, list(itertools.takewhile(last.__ne__, reversed(sys.modules))))
+                    self._adopt(outer_path, _modules_after(self._name))
         finally:
             for name in self._own:
                 sys.modules.pop(name, None)
