@@ -49,7 +49,7 @@ def main() -> int:
     for name, alike in rows.items():
         times = [row["median_s"] for row in alike]
         warnings = {code for row in alike for code in row["warnings"]}
-        is_limited = "power_limited" in warnings
+        is_limited = name.startswith("tensor")
         note = " ".join([*(f"{seconds * 1e6:.2f}" for seconds in times), "us", *sorted(warnings)])
         targets.show(
             f"{name}: spread, %", 100 * (max(times) / min(times) - 1), most=1 + is_limited, note=note

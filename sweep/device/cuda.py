@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -26,8 +26,7 @@ from sweep.device.tracer import Tracer
 from sweep.model.columns import Row
 
 # After a power-limited kernel the clock is nearly back in 0.1 s, and wholly in 0.4.
-MOST_REST_S, MOST_BRIEF_REST_S = 0.5, 0.1
-NEARLY_FULL_CLOCK = 0.97
+FULL_REST_S, BRIEF_REST_S = 0.6, 0.13
 
 
 @functools.cache
@@ -139,12 +138,13 @@ class CudaBackend(Backend):
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def rest(self, fully: bool) -> None:
-        if not fully:
-            full_hz = NEARLY_FULL_CLOCK * self.properties.clock_hz
-            _wait_while(lambda: self.stopwatch.clock_hz() < full_hz, MOST_BRIEF_REST_S)
-        else:  # a card that is held back even at rest is not waited for again
-            limit_s = 0.0 if self._stays_limited else MOST_REST_S
-            self._stays_limited = _wait_while(self.monitor.is_power_limited, limit_s)
+        deadline = time.perf_counter() + (FULL_REST_S if fully else BRIEF_REST_S)
+        while (is_limited := self.monitor.is_power_limited()) and not self._stays_limited:
+            if time.perf_counter() > deadline:
+                self._stays_limited = fully  # a card that is held back even at rest is not waited for again
+                return
+            time.sleep(0.005)
+        self._stays_limited &= is_limited
 
     def shed_the_past(self) -> None:
         if stopwatch := vars(self).get("stopwatch"):
@@ -168,11 +168,3 @@ def card_uuid(from_cupy: bytes) -> str:
     """Spell device 0's UUID as NVML does. CuPy reads its 16 bytes as a C string, so a zero cuts them short."""
     raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", 0).bytes
     return f"GPU-{uuid.UUID(bytes=raw[:16])}"
-
-
-def _wait_while(holds: Callable[[], bool], limit_s: float) -> bool:
-    """Returns whether it still holds."""
-    deadline = time.perf_counter() + limit_s
-    while (still := holds()) and time.perf_counter() < deadline:
-        time.sleep(0.005)
-    return still

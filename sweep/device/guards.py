@@ -94,7 +94,12 @@ class Guards:
         allocate = cupy.get_default_memory_pool().malloc
         if not size or not self._is_placing or cupy.cuda.get_current_stream().is_capturing():
             return allocate(size)
-        guarded = _Guarded(allocate, size)
+        try:
+            guarded = _Guarded(allocate, size)
+        except MemoryError:  # the guards must not be what does not fit, nor be counted in the message
+            guarded = None
+        if guarded is None:
+            return allocate(size)
         start = guarded.start
         self._own[start.ptr] = _by_address[start.ptr] = guarded
         return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(start.ptr, size, guarded, start.device_id), 0)

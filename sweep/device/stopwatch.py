@@ -1,5 +1,6 @@
 """The CUDA means of timing: events behind a gate, graphs, the L2 flush and the clock probe."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
 _FILLING_THREADS = 512  # divides every card's threads per SM
 _CLOCK_SPAN_NS = 10_000
+_SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
 class Stopwatch:
@@ -49,11 +51,13 @@ class Stopwatch:
             driver.bindings()
         except RuntimeError as error:
             return str(error)
+        if any(name.startswith(_SET_BY_TOOLS) for name in os.environ):
+            return "a profiler or a sanitizer is attached, which slows every launch"
         for _ in range(3):
             self.time_queued(lambda: None, 0.05)
             if self._signals[_EXPIRED] != self._ticket:
                 return None
-        return "every launch waits for the card, as under CUDA_LAUNCH_BLOCKING=1, a profiler or a debugger"
+        return "every launch waits for the card, as under CUDA_LAUNCH_BLOCKING=1"
 
     def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
         """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""

@@ -101,7 +101,7 @@ class Measurement:
         """Time the present case by the rule. With `slow_above_s` it is one of many that a search ranks."""
         is_hungry = self.may_reach_the_power_limit()
         in_a_burst = is_hungry and slow_above_s is not None
-        self._backend.rest(fully=not in_a_burst)
+        self._backend.rest(fully=not is_hungry)  # its warmup gives the clock the rest of the time
         self._backend.shed_the_past()
         sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
         limit_s = slow_above_s or math.inf
@@ -113,11 +113,12 @@ class Measurement:
                 sampler = self.sampler(self.rule.sustained())
                 sampler.warm_up()
             sampler.sample()
-        row = self.describe(sampler.log, stop_reason, checked_runs)
-        self.warn_of_unsteadiness(row, sampler.log.samples)
+        log = sampler.rule.condensed(sampler.log)
+        row = self.describe(log, stop_reason, checked_runs)
+        self.warn_of_unsteadiness(row, log.samples)
         if stop_reason == "dropped":
             warn(row, "dropped")
-        elif sampler.rule.is_noisy(sampler.log.samples):
+        elif sampler.rule.is_noisy(log.samples):
             warn(row, "noisy")
         if in_a_burst:
             row["warnings"] = [code for code in row["warnings"] if code != "power_limited"]

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from sweep.measure.statistics import (
     FEWEST_FOR_INTERVAL,
     MOST_STORED_SAMPLES,
@@ -46,6 +48,10 @@ class Rule(abc.ABC):
         """The rule for ranking such a kernel quickly, before the limit acts."""
         return self
 
+    def condensed(self, log: SampleLog) -> SampleLog:
+        """Turn the readings into the row's samples."""
+        return log
+
     @abc.abstractmethod
     def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool: ...
 
@@ -77,16 +83,8 @@ class Precision(Rule):
         return max(1e-3, 2 * self.min_time / MOST_STORED_SAMPLES)
 
     def sustained(self) -> Rule:
-        # The clock swings for 0.3 s and dips again near 1 s; the median of a second and more passes over both.
-        cap_s = 0.62 * self.max_time
-        floor_s = max(self.min_time, min(1.1, cap_s))
-        return replace(
-            self,
-            tolerance=max(self.tolerance, 0.01),
-            min_time=floor_s,
-            max_time=max(cap_s, floor_s),
-            warmup_time=0.06,
-        )
+        scale = min(self.max_time / 2, 1.0)
+        return Sustained(0.32 * scale, max(1.15 * scale, self.min_time), window_s=scale)
 
     def in_a_burst(self) -> Rule:
         tolerance = max(self.tolerance, 0.02)
@@ -123,6 +121,40 @@ class Precision(Rule):
         if log.total_s >= self.max_time and count >= min(self.FEWEST_AT_CAP, self.min_samples):
             return "max_time"
         return None
+
+
+@dataclass(frozen=True)
+class Sustained(Rule):
+    """For a kernel under the power limit, which holds the mean power over a second.
+
+    Within that second the clock swings by up to a fifth, and its median depends on what ran before. The mean does
+    not, so each sample is the mean over a sliding window.
+    """
+
+    warmup_time: float
+    min_time: float
+    window_s: float
+
+    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
+        return warmup.phase_s >= self.warmup_time
+
+    def next_batch(self, log: SampleLog) -> int:
+        return SCALED
+
+    @property
+    def sample_s(self) -> float:
+        return self.window_s / 200
+
+    def stop_reason(self, log: SampleLog) -> str | None:
+        return (
+            "sustained"
+            if log.phase_s >= self.min_time and len(log.samples) >= Precision.FEWEST_AT_CAP
+            else None
+        )
+
+    def condensed(self, log: SampleLog) -> SampleLog:
+        width = max(int(len(log.samples) * self.window_s / log.phase_s), 1)
+        return replace(log, samples=np.convolve(log.samples, np.full(width, 1 / width), "valid").tolist())
 
 
 @dataclass(frozen=True)

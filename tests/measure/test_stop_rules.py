@@ -166,10 +166,15 @@ def test_a_cost_that_comes_now_and_then_is_sampled_until_it_shows():
     assert not is_lumpy([1.0] * 30 + [100.0])
 
 
-def test_the_sustained_rule_passes_over_the_clocks_swings_within_two_seconds():
-    bench = Bench(lambda now: 1.45e-3 if now < 0.05 else 1.9e-3 if 0.6 < now < 0.9 else 1.7e-3)
-    assert statistics.median(bench.run(stop_rule().sustained()).seconds) == 1.7e-3
-    assert 1 < bench.now < 1.3
+@pytest.mark.parametrize("phase", [0, 0.3, 0.6, 0.9])
+def test_the_sustained_rule_gives_the_rate_over_a_second_wherever_the_clock_dips(phase):
+    bench, rule = Bench(lambda now: 2e-3 if (now + phase) % 1 < 0.25 else 1e-3), stop_rule().sustained()
+    sampler = Sampler(bench.read, rule, lambda: bench.now)
+    sampler.warm_up()
+    while not sampler.stop_reason:
+        sampler.sample()
+    assert statistics.median(rule.condensed(sampler.log).samples) == pytest.approx(1 / 875, rel=0.015)
+    assert bench.now < 1.5
 
 
 @pytest.mark.parametrize(("seconds", "is_kept"), [(1e-4, True), (3e-4, False)])
