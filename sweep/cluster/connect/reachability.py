@@ -50,7 +50,10 @@ def explain(address: str, failure: str, printed: str) -> str:
         )
     cause = last_error(output) or failure
     if address.startswith("ray://"):
-        return f"cannot connect to {address} ({cause}); check that this is the client port, 10001 by default"
+        return (  # an older Ray's client takes a refused token for silence
+            f"cannot connect to {address} ({cause}); check that this is the client port, 10001 by default, "
+            "and that RAY_AUTH_TOKEN is its token, or RAY_AUTH_MODE=disabled if it has none"
+        )
     return (
         f"cannot join the Ray cluster at {address} ({cause}); HOST:PORT works only on one of its nodes "
         "and with the head's port, so from elsewhere use ray://HOST:10001"
