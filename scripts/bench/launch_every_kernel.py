@@ -1,6 +1,8 @@
 """Launches each CUDA kernel of the suites once or twice, at awkward sizes, for a checker to watch:
 
-compute-sanitizer --tool memcheck --error-exitcode 1 python scripts/bench/launch_every_kernel.py
+    compute-sanitizer --report-api-errors no --error-exitcode 1 python scripts/bench/launch_every_kernel.py
+
+Without the first flag it counts cuda-bindings' look-ups of newer driver functions as errors.
 """
 
 from typing import Any, get_args

@@ -79,7 +79,8 @@ class Comparison:
 
 def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of a new run against the same point in a base run."""
-    found = match(*(pool(Rows(table), across_runs=True) for table in (base, new)))
+    current, left_out = _current_points(new)
+    found = match(pool(Rows(base), across_runs=True), current)
     comparisons = sum(before.ok and after.ok for before, after in found.couples)
     matches = [_judge_change(before, after, threshold, comparisons) for before, after in found.couples]
     return Comparison(
@@ -88,21 +89,33 @@ def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRE
         schema.unreached(new),
         only_base=found.only_base,
         only_new=found.only_new,
-        warnings=[*found.warnings, *_mismatches(matches)],
+        warnings=[*left_out, *found.warnings, *_mismatches(matches)],
         differences=differences(found.couples),
     )
 
 
 def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of one run against its baseline. A run without a baseline gives no matches."""
-    points = pool(Rows(table), across_runs=True)
+    points, left_out = _current_points(table)
     judged = set(paired(points))
     if any(BASELINE in point.labels and not point.is_finalist for point in points):
         judged |= {point for point in points if point.failed and not point.is_searched}
     points = [point for point in points if point in judged]
     comparisons = sum(point.speedup_uncertainty() is not None for point in points)
     matches = [_judge_pair(point, threshold, comparisons) for point in points]
-    return Comparison(threshold, matches, schema.unreached(table), is_paired=True)
+    return Comparison(threshold, matches, schema.unreached(table), is_paired=True, warnings=left_out)
+
+
+def _current_points(table: pa.Table) -> tuple[list[PooledPoint], list[str]]:
+    """The points that say something of the code as it was last run, and a warning if there are others."""
+    points = pool(Rows(table), across_runs=True)
+    current = [point for point in points if "outdated" not in point.warnings]
+    if len(current) == len(points):
+        return current, []
+    return current, [
+        f"left out {units.count(len(points) - len(current), 'point')} measured before the task or its "
+        "files changed; run the whole grid again with the same out to judge them"
+    ]
 
 
 def _judge_change(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: int) -> Match:
@@ -154,6 +167,11 @@ def _mismatches(matches: Sequence[Match]) -> Iterator[str]:
         yield (
             f"the {what} differ for {units.count(amount, 'point')} ({units.setting(before)} in BASE, "
             f"{units.setting(after)} in NEW); measure both {remedy} to judge the code alone"
+        )
+    if amount := sum(bool(m.base and m.base.verified and m.new.ok and not m.new.verified) for m in matches):
+        yield (
+            f"NEW has no check for {units.count(amount, 'point')} that BASE verified, "
+            "so a wrong result would pass; restore the task's check, or the key verify"
         )
     if amount := sum(one.work_differs() for one in matches):
         yield (

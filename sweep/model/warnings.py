@@ -85,7 +85,7 @@ _TABLE = {
         "Mend that before you trust the speed-up",
     ),
     "outdated": (
-        "a file, library or variable that the point used had changed when the run was last extended",
+        "the task, or a file, library or variable that the point used, had changed when the run was last extended",
         "Run the point again with the same out",
     ),
     "dropped": (

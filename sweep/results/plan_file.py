@@ -57,6 +57,11 @@ class PlanFile:
         return set(schema.note(self._table, "goal", {}).get("outdated", ()))
 
     @property
+    def _source_hashes(self) -> dict[str, str]:
+        """The source with which each task was last run."""
+        return dict(schema.note(self._table, "goal", {}).get("source_hashes", {}))
+
+    @property
     def is_search(self) -> bool:
         return bool(schema.note(self._table, "goal", {}).get("is_search"))
 
@@ -77,7 +82,7 @@ class PlanFile:
         self._table = schema.annotate(
             pa.table(columns, _SCHEMA),
             commands={"": [*(typed for typed in self.commands if typed != command), command]},
-            goal=asdict(goal),
+            goal=asdict(goal) | {"source_hashes": self._source_hashes | goal.source_hashes},
             **{name: schema.note(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
         )
         write_arrow(self._table, self._path)
@@ -94,11 +99,12 @@ class PlanFile:
         if outdated := self.outdated:
             is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
             reached = reached.filter(pc.invert(is_outdated))
-            marked = zip(rows["warnings"].to_pylist(), is_outdated.to_pylist(), strict=True)
-            warnings = [
-                list(dict.fromkeys([*codes, "outdated"])) if is_so else codes for codes, is_so in marked
-            ]
-            rows = schema.with_column(rows, "warnings", pa.array(warnings, rows["warnings"].type))
+            rows = _marked_outdated(rows, is_outdated.to_pylist())
+        sources = self._source_hashes
+        origins = zip(rows["task"].to_pylist(), rows["source_hash"].to_pylist(), strict=True)
+        rows = _marked_outdated(
+            rows, [source not in (None, sources.get(task, source)) for task, source in origins]
+        )
         return schema.annotate(
             rows,
             defaults=schema.axis_defaults(self._table),
@@ -125,3 +131,11 @@ class PlanFile:
             for lane in lanes
             for repeat in range(repeats)
         )
+
+
+def _marked_outdated(rows: pa.Table, is_outdated: Sequence[bool]) -> pa.Table:
+    if not any(is_outdated):
+        return rows
+    marked = zip(rows["warnings"].to_pylist(), is_outdated, strict=True)
+    warnings = [list(dict.fromkeys([*codes, "outdated"])) if is_so else codes for codes, is_so in marked]
+    return schema.with_column(rows, "warnings", pa.array(warnings, rows["warnings"].type))

@@ -225,3 +225,9 @@ def test_an_unfinished_run_of_pairs_fails_and_a_search_is_judged_by_its_winner()
         paired(speedup, teams=teams, settings_variant="baseline") for teams, speedup in ((3, 0.5), (2, 1.5))
     ]
     assert judged(search, tuning={"demo": ["teams"]}) == (["faster"], False)
+
+
+def test_a_check_that_has_gone_is_named():
+    checked, unchecked = table([row()]), table([row(verified=None)])
+    assert "no check for 1 point" in compare(checked, unchecked).warnings[0]
+    assert not compare(unchecked, checked).warnings

@@ -1,5 +1,6 @@
 """What a second command on the same folder measures, and what the run then holds."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import sweep
 from commands import environment, write_task
 from results.inline_runs import INLINE, columns, new_rows, run, starts
+from sweep.analysis.compare import compare
 from sweep.cli.main import main
 from sweep.engine.inline import InlineExecutor
 from sweep.results import schema
@@ -86,6 +88,20 @@ def test_stale_rows_are_unreached_and_never_share_a_point_with_fresh_ones():
     assert sorted(columns(second, "i", "repeat")) == [(0, 0), (1, 0), (1, 1)]
     assert [i for i, codes in columns(second, "i", "warnings") if "outdated" in codes] == [1, 1]
     assert new_rows(second, run(*grid), "i", "repeat") == [(0, 1), (1, 0), (1, 1)]
+
+
+def test_compare_does_not_vouch_for_points_that_an_edited_task_never_ran():
+    run("task=mine.py", "i=0,1,2")
+    shutil.copytree("run", "before")
+    write_task(Path("mine.py"), TASK.replace("lambda: None", "lambda: 1"))
+    write_task(Path("other.py"), TASK.replace("def mine", "def other"))
+    run("task=mine.py", "i=0")
+    rows = run("task=other.py")
+    assert [i for i, codes in columns(rows, "i", "warnings") if "outdated" in codes] == [1, 2]
+    comparison = compare(sweep.load("before"), rows)
+    assert [match.new.labels["i"] for match in comparison.matches] == [0]
+    assert [point.labels["i"] for point in comparison.only_base] == [1, 2]
+    assert "left out 2 points" in comparison.warnings[0]
 
 
 def test_a_search_resumes_whole_and_after_a_change_keeps_no_stale_row():
