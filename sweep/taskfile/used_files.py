@@ -14,7 +14,9 @@ from sweep.taskfile import fingerprints
 from sweep.taskfile.fingerprints import WRITTEN, FileStatus, Kind, Thing, file_status
 
 MOST_INHERITED = 1000  # or a task with a file for each point would make ever larger rows
-_SYSTEM = re.compile(rf"/(proc|sys|etc|dev(?!/shm)|(usr/)?(bin|lib\w*))/|{re.escape(sys.prefix)}/(bin|lib)/")
+_SYSTEM = re.compile(
+    rf"/(proc|sys|etc|dev(?!/shm)|(usr/)?(bin|lib\w*)|usr/local/(nvidia|cuda[^/]*))/|{re.escape(sys.prefix)}/(bin|lib)/"
+)
 _C_SUFFIXES = (".c", ".cc", ".cpp", ".cu")
 
 # A process keeps a shared library as it first loaded it, whatever becomes of the file.

@@ -42,7 +42,7 @@ class UsedModules:
 
     def appeared(self, name: str, place: Path) -> None:
         """Hear of a module that was loaded by whatever means. What libraries load for themselves does not count."""
-        if not is_in_library(place):
+        if not is_in_library(place) and locate(name, self._import_roots) == place:
             self.want(name)
 
     def executed(self, file: Path) -> None:

@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sweep.api.task import Task
 from sweep.taskfile.usage import Usage
 
 # What these read for a task is their own: caches, settings, and source for a traceback.
@@ -31,7 +32,7 @@ _PRIVATE_READERS = re.compile(
     r"|linecache|inspect|triton|numba|jax|torch\._(inductor|dynamo|functorch)|cupy\.(cuda|_environment|_core))(\.|$)"
 )
 _COMPILER_VARIABLES = re.compile(r"NVCC_\w+|CPATH")  # which count whoever reads them
-_ENVIRON_CODE = ("os", "collections.abc")
+_ENVIRON_CODE = ("os", "posixpath", "collections.abc")
 _LOOKS_AT_A_VARIABLE = 4  # for each point; a library may read one on every launch
 
 _watched: list[Usage] = []
@@ -155,6 +156,20 @@ def _executed(usage: Usage, loader: importlib.machinery.SourceFileLoader, name: 
         usage.modules.executed(Path(os.path.abspath(loader.path)))
 
 
+def _extended(usage: Usage, loader: importlib.machinery.ExtensionFileLoader, spec: object) -> None:
+    """Hear of a compiled module that the task loads, perhaps by its path, as Triton does for its own."""
+    caller = next(frame for frame in _frames() if not frame.f_code.co_filename.startswith("<frozen"))
+    if usage.is_users(caller.f_code.co_filename):
+        usage.files.loaded(loader.path)
+
+
+def _called(usage: Usage, task: Task, device: object, /, **axes: object) -> None:
+    """Count the files that a point's axes name, which C may read unheard."""
+    for value in axes.values():
+        if isinstance(value, str) and os.path.isfile(value):
+            usage.files.read_or_wrote(value)
+
+
 def _imported(usage: Usage, name: str, package: str | None = None) -> None:
     """Hear of an import by name, which leaves no other trace when the module is loaded already."""
     if usage.is_users(next(_frames()).f_code.co_filename):
@@ -212,6 +227,8 @@ _STAND_INS = [
         (os, "rename", _renamed),
         (os, "replace", _renamed),
         (importlib.machinery.SourceFileLoader, "get_code", _executed),
+        (importlib.machinery.ExtensionFileLoader, "create_module", _extended),
+        (Task, "__call__", _called),
         (importlib, "import_module", _imported),
         (ctypes.CDLL, "__init__", _loaded),
         (subprocess.Popen, "__init__", _started),

@@ -66,5 +66,5 @@ def test_a_scripts_triton_kernel_runs_through_ray_and_resumes(tmp_path):
         subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True) for _ in range(2)
     )
     assert "'status': 'ok'" in first
-    assert "file:" not in first
+    assert "file:" not in first, first
     assert first == second
