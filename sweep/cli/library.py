@@ -14,6 +14,7 @@ from sweep.engine.invocation import Invocation
 from sweep.engine.run import Run
 from sweep.taskfile.functions import task_from_function
 from sweep.taskfile.lookup import FoundTask
+from sweep.taskfile.used_modules import forget_changed_modules
 
 # A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the card too.
 _ONE_AT_A_TIME = threading.RLock()
@@ -27,6 +28,8 @@ def call(
     """Do a command's work for a program, once any other thread's has ended."""
     arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
     with _ONE_AT_A_TIME:
+        if function is None:
+            forget_changed_modules()
         return work(arguments, None if function is None else task_from_function(function))
 
 

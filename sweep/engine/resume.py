@@ -38,6 +38,16 @@ class StoredRows:
             if (key.device, key.source_hash) == (invocation.kind, source_hashes.get(tasks[place]))
         }
         self._stale = self._find_stale()
+        planned = {point.id for point in invocation.plan.points}
+        edited = {
+            tasks[place]
+            for key, place in self._index.places.items()
+            if key.point_id in planned and key.device == invocation.kind and key not in self._of_this_source
+        }
+        for task in sorted(edited):
+            log.warning(
+                "the source of %s has changed, so its stored rows do not count", units.printable(task)
+            )
 
     def is_done(self, point: Point, repeat: int, lane: Lane) -> bool:
         """Whether it has a row that holds and did not fail."""

@@ -52,11 +52,11 @@ class Run:
     def complete(self) -> None:
         """Measure what the folder lacks, and merge. Whatever stops it, the finished rows are saved."""
         invocation = self._invocation
+        invocation.require_device()
         invocation.require_sendable()
         is_new = invocation.out is None or not os.path.exists(invocation.out)
         self.path = invocation.out or new_folder(invocation.default_parent)
         with closing(RunFolder(self.path, is_new)) as folder:
-            invocation.require_device()
             source = self._open_source(folder)
             try:
                 if source.waiting() or invocation.placement.each:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sweep.engine.invocation import Invocation
 from sweep.errors import SweepError
 from sweep.taskfile import fingerprints
-from sweep.taskfile.fingerprints import ABSENT, WRITTEN, Kind, Thing, read_entry
+from sweep.taskfile.fingerprints import ABSENT, BUILT, WRITTEN, Kind, Thing, read_entry
 
 _DRIVER = Thing(Kind.DRIVER, "NVIDIA")
 _SENT_ALONG = (Kind.BESIDE_TASK, Kind.IN_CWD)
@@ -37,6 +37,12 @@ def find_changes(invocation: Invocation, records: set[Record]) -> dict[Record, l
     """
     used = {record: _things(invocation, record) for record in records}
     written = {thing.name for things in used.values() for thing, state in things.items() if state == WRITTEN}
+    # A library that the task builds holds while it is as any point left it, or gone.
+    builds: dict[str, set[str]] = {}
+    for things in used.values():
+        for thing, state in things.items():
+            if state.startswith(BUILT):
+                builds.setdefault(thing.name, {ABSENT}).add(state.removeprefix(BUILT))
     asked = list({(record.task, thing) for record, things in used.items() for thing in things})
     machines = _look(invocation, asked) if asked else []
     changes = {}
@@ -48,7 +54,8 @@ def find_changes(invocation: Invocation, records: set[Record]) -> dict[Record, l
             [
                 _describe(thing, then, now)
                 for thing, then in things.items()
-                if thing.name not in written and (now := states[record.task, thing]) not in (then, None)
+                if thing.name not in written
+                and (now := states[record.task, thing]) not in (then, None, *builds.get(thing.name, ()))
             ]
             for states in judges
         )

@@ -18,6 +18,7 @@ from sweep.model.columns import BY_KEY, COLUMNS
 from sweep.model.identity import CONDITIONS, ORIGINS
 from sweep.results import schema
 from sweep.results.files import replacing
+from sweep.results.ownership import with_column_count
 
 # A spreadsheet runs a cell that starts like this as a formula, quoted or not.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
@@ -57,7 +58,7 @@ def export(table: pa.Table, path: Path) -> None:
 def _write_parquet(table: pa.Table, file: BinaryIO) -> None:
     import pyarrow.parquet  # slow to load
 
-    pyarrow.parquet.write_table(table, file)
+    pyarrow.parquet.write_table(with_column_count(table), file)
 
 
 def _write_csv(table: pa.Table, file: BinaryIO) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sweep.errors import SweepError, UsageError, one_line
 from sweep.model.columns import BY_KEY, RESERVED_NAMES
-from sweep.results.ownership import ForeignFileError, require_replaceable
+from sweep.results.ownership import ForeignFileError, require_replaceable, with_column_count
 from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names, with_keys
 
 UNFINISHED_FILES = f".{'[0-9a-f]' * 32}.unfinished"  # as a glob
@@ -40,6 +40,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_arrow(table: pa.Table, path: Path) -> None:
+    table = with_column_count(table)
     with replacing(path) as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
 

@@ -66,8 +66,12 @@ class RunFolder:
         require_replaceable(*(self.path / name for name in (*_FILES, _LOCK)))  # locking empties that file
 
     def describe(self, config_yaml: str, commands: Sequence[str]) -> None:
-        """Write the config and the commands, for people to read."""
-        for name, text in ((_CONFIG, CONFIG_HEADING + config_yaml), (_COMMAND, "\n".join(commands) + "\n")):
+        """Write the config and the commands, for people to read. Other lines among the commands stay."""
+        listed = self.path / _COMMAND
+        earlier = os.fsdecode(listed.read_bytes()).splitlines() if listed.exists() else []
+        ours = "\n".join(commands).splitlines()
+        lines = [*ours, *(line for line in earlier if line not in ours)]
+        for name, text in ((_CONFIG, CONFIG_HEADING + config_yaml), (_COMMAND, "\n".join(lines) + "\n")):
             with replacing(self.path / name) as file:
                 file.write(os.fsencode(text))
 

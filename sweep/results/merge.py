@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from sweep.results import schema
 from sweep.results.combine import reorder, stack
 from sweep.results.current import current_rows, renewed_ids, row_stamps
 from sweep.results.files import UNFINISHED_FILES, read_results, write_arrow
-from sweep.results.ownership import ForeignFileError
+from sweep.results.ownership import ForeignFileError, is_replaceable, with_column_count
 from sweep.results.plan_file import PlanFile
 
 PARTS = "parts"
@@ -39,7 +40,7 @@ def load_runs(runs: Sequence[str | os.PathLike[str]], restore: bool = False) -> 
         if any(uses[name] > 1 for name in names[index]):
             renamed = {name: str(path if len(names[index]) == 1 else path / name) for name in names[index]}
             tables[index] = _rename_runs(tables[index], renamed)
-    return stack(tables)
+    return with_column_count(stack(tables))
 
 
 def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool = False) -> pa.Table:
@@ -51,7 +52,14 @@ def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool =
     warned_of = set() if warned_of is None else warned_of
     plan, parts = PlanFile(folder), _read_parts(folder / PARTS, warned_of)
     renewed = renewed_ids(list(parts.values()))
-    if lost := _lost_part(folder, parts, renewed):
+    try:
+        lost = _lost_part(folder, parts, renewed)
+    except ForeignFileError as error:
+        lost = None
+        log.warning("%s; passing over it", units.printable(str(error)))
+        if restore and is_replaceable(folder / RESULTS):  # it may hold the only copy of some rows
+            (folder / RESULTS).rename(folder / f"damaged-{uuid.uuid4().hex[:8]}-{RESULTS}")
+    if lost:
         name, parts[lost[0]] = lost
         if restore:
             write_arrow(parts[name], folder / PARTS / name)
@@ -76,7 +84,7 @@ def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool =
 
     rows = schema.with_column(reorder(tables, choose), "settings_variant", pa.array(variants, pa.string()))
     run = os.fsencode(folder.resolve().name).decode(errors="replace")
-    return plan.annotate(schema.with_column(rows, "run", pa.repeat(run, len(rows))), run)
+    return with_column_count(plan.annotate(schema.with_column(rows, "run", pa.repeat(run, len(rows))), run))
 
 
 def part_number(name: str) -> int:
@@ -104,6 +112,9 @@ def _read_run(path: Path, restore: bool) -> pa.Table:
         raise UsageError(f"{error}; name a run's folder or its {RESULTS}") from error
     if not len(table):
         raise UsageError(f"{path} holds no results yet; run the sweep with out= naming it")
+    if unreached := schema.unreached(table):
+        missing = units.count(unreached, "row")
+        log.warning("%s lacks %s of its latest grid, or has them stale", units.printable(str(path)), missing)
     return table
 
 
@@ -150,7 +161,7 @@ def _lost_part(
     """Gather the rows of the last merge that no part holds. Its name sorts it before the parts written since."""
     try:
         merged = read_results(folder / RESULTS, mapped=True)
-    except (FileNotFoundError, ForeignFileError):
+    except FileNotFoundError:
         return None
     held = [chunk for part in parts.values() for chunk in row_stamps(_with_ids(part, renewed)).chunks]
     is_held = pc.is_in(row_stamps(_with_ids(merged, renewed)), pa.chunked_array(held, pa.string()))

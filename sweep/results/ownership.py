@@ -2,11 +2,15 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+
+import pyarrow as pa
 
 from sweep.errors import UsageError
 
 CONFIG_HEADING = "# The config as sweep resolved it.\n"
+_COUNT_KEY = b"sweep.column_count"
 _END_BYTES = 2**20
 # For each suffix, what the two ends of our files hold. A file of ours that was cut short still does.
 _MARKS = {
@@ -37,7 +41,26 @@ def is_replaceable(path: Path) -> bool:
     except OSError:
         return not os.path.lexists(path)
     mark = _MARKS.get(path.suffix.lower())
-    return not ends or bool(mark and re.search(mark, ends, re.DOTALL))
+    return not ends or bool(mark and re.search(mark, ends, re.DOTALL) and not _has_other_columns(path))
+
+
+def with_column_count(table: pa.Table) -> pa.Table:
+    """Note how many columns a table has as it is written, since a copy with more would keep our other marks."""
+    return table.replace_schema_metadata(
+        {**(table.schema.metadata or {}), _COUNT_KEY: str(table.num_columns)}
+    )
+
+
+def _has_other_columns(path: Path) -> bool:
+    with suppress(OSError, pa.ArrowException), path.open("rb") as file:
+        if path.suffix.lower() == ".parquet":
+            import pyarrow.parquet  # slow to load
+
+            schema = pyarrow.parquet.read_schema(file)
+        else:
+            schema = pa.ipc.open_file(file).schema
+        return len(schema) > int((schema.metadata or {}).get(_COUNT_KEY, len(schema)))
+    return False
 
 
 def require_replaceable(*paths: Path) -> None:

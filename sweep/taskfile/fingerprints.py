@@ -15,6 +15,7 @@ from sweep.taskfile.libraries import installed_version, locate
 
 ABSENT = "absent"
 WRITTEN = "written"  # by the task itself
+BUILT = "built-"  # before the hash of a library that the task both wrote and loaded
 MOST_BYTES_HASHED = 64 * 2**20
 
 

@@ -15,6 +15,7 @@ from sweep.taskfile.bundle import Function, make_bundle, source_hash
 from sweep.taskfile.definition import Definition
 from sweep.taskfile.libraries import is_in_library, locate
 from sweep.taskfile.lookup import FoundTask
+from sweep.taskfile.module_state import module_state
 
 
 def task_from_function(function: TaskFunction) -> FoundTask:
@@ -29,8 +30,12 @@ def task_from_function(function: TaskFunction) -> FoundTask:
     entry = Path(os.path.abspath(script if script and os.path.isfile(script) else "notebook.py"))
     with pickled.by_value(home):
         definition = Definition(task, task.function.__module__)
+        if state := module_state(definition.modules, task.function.__module__):
+            definition = Definition((task, state), task.function.__module__)
         try:
-            sent = Function(task=pickled.dump(task, definition.code_files), unsendable=None, mentions="")
+            sent = Function(
+                task=pickled.dump(task, state, definition.code_files), unsendable=None, mentions=""
+            )
         except Exception as error:
             sent = Function(task=task, unsendable=f"{type(error).__name__}: {one_line(error)}", mentions="")
     modules = [name for name in definition.modules if all(map(str.isidentifier, str(name).split(".")))]

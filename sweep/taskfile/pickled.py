@@ -1,14 +1,16 @@
 """A task that was defined in a notebook or a script, as bytes that a node can load."""
 
+import ctypes
 import functools
 import importlib.util
 import inspect
 import io
 import linecache
 import marshal
+import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -53,12 +55,14 @@ def by_value(module: ModuleType | None) -> ExitStack:
     return stack
 
 
-def dump(task: Task, code_files: Iterable[str]) -> bytes:
+def dump(task: Task, module_state: Mapping[str, Mapping[str, object]], code_files: Iterable[str]) -> bytes:
     """Pickle a task, after the text of its cells or files, which tracebacks and Triton's compiler read."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> object:
+            if isinstance(value, ctypes.CDLL):  # a copy would lack the types that its functions were given
+                raise pickle.PicklingError(f"the loaded library {value._name}")
             if isinstance(value, CodeType):  # cloudpickle would drop its file's name
                 return marshal.loads, (marshal.dumps(value),)
             return remade(value) or super().reducer_override(value)
@@ -68,7 +72,7 @@ def dump(task: Task, code_files: Iterable[str]) -> bytes:
 
     file = io.BytesIO()
     pickle.dump({name: linecache.getlines(name) for name in code_files}, file)
-    Pickler(file).dump(task)
+    Pickler(file).dump((task, module_state))
     return file.getvalue()
 
 
@@ -87,5 +91,15 @@ def load(pickled: bytes, on_node: Callable[[str], Path]) -> Task:
     file = io.BytesIO(pickled)
     for name, lines in pickle.load(file).items():
         linecache.cache[name] = (len(lines), None, lines, name)
-    task: Task = Unpickler(file).load()
+    loaded: tuple[Task, dict[str, dict[str, Any]]] = Unpickler(file).load()
+    task, module_state = loaded
+    for module, variables in module_state.items():
+        for name, value in variables.items():
+            is_path = (
+                isinstance(value, str)
+                and os.path.isabs(value)
+                and os.path.exists(on_node(value))
+                and not os.path.exists(value)
+            )
+            setattr(importlib.import_module(module), name, str(on_node(value)) if is_path else value)
     return task

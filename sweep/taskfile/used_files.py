@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweep.device.cuda_source import included_files, read_source
 from sweep.taskfile import fingerprints
-from sweep.taskfile.fingerprints import WRITTEN, FileStatus, Kind, Thing, file_status
+from sweep.taskfile.fingerprints import BUILT, WRITTEN, FileStatus, Kind, Thing, file_status
 
 MOST_INHERITED = 1000  # or a task with a file for each point would make ever larger rows
 _SYSTEM = re.compile(
@@ -31,7 +31,9 @@ class UsedFiles:
         self._made: set[str] = set()
         self._just_written: set[str] = set()
         self._undecided: dict[str, FileStatus] = {}
+        self.outlived: list[str] = []  # libraries of which this process holds an older build
         self._libraries: set[str] = set()
+        self._just_loaded: set[str] = set()
         self._unlinked: list[str] = []
         self._began_ns = 0
 
@@ -73,11 +75,13 @@ class UsedFiles:
     def loaded(self, typed: str) -> None:
         """Hear of a shared library, which brings those that it is linked to."""
         self.read(typed)
-        if (path := os.path.abspath(typed)) in self._read:
-            _loaded.setdefault(path, self._read[path][1])
+        if (path := os.path.abspath(typed)) in self._read or path in self._made:
+            self._just_loaded.add(path)
             if path not in self._libraries:
                 self._libraries.add(path)
                 self._unlinked.append(path)
+                if _loaded.setdefault(path, now := fingerprints.of_file(Path(path))) != now:
+                    self.outlived.append(path)
 
     def end(self) -> None:
         for path, before in list(self._undecided.items()):
@@ -94,6 +98,10 @@ class UsedFiles:
         while self._unlinked:
             for linked in _linked_to(self._unlinked.pop()):
                 self.loaded(linked)
+        for path in filter(os.path.isfile, self._just_loaded & self._made):
+            self._read[path] = (Kind.FILE, BUILT + fingerprints.of_file(Path(path)), None)
+            self._just_written.discard(path)
+        self._just_loaded.clear()
 
     def so_far(self) -> dict[Thing, str]:
         return {Thing(kind, path): state for path, (kind, state, _) in self._read.items()}

@@ -20,6 +20,23 @@ _BEHIND = {"torch": ("triton",), "jax": ("jaxlib",)}
 _loaded: dict[str, tuple[object, dict[Thing, str]]] = {}
 
 
+def forget_changed_modules() -> None:
+    """Let this process import the user's modules anew once one has changed. All go, as they may hold each other."""
+    held = {
+        name: things
+        for name, (spec, things) in _loaded.items()
+        if (place := module_place(sys.modules.get(name)))
+        and vars(sys.modules[name]).get("__spec__") is spec
+        and not is_in_library(place)
+    }
+    used = [(thing, state) for things in held.values() for thing, state in things.items()]
+    _, now = fingerprints.take_here([(*thing, ()) for thing, _ in used])
+    if now != [state for _, state in used]:
+        for name in held:
+            for inner in _modules_in(name):
+                del sys.modules[inner]
+
+
 class UsedModules:
     def __init__(self, import_roots: Sequence[str]) -> None:
         """`import_roots` may grow meanwhile."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.api.task import Task
+from sweep.errors import UsageError
 from sweep.model.columns import Row
 from sweep.taskfile import pickled
 from sweep.taskfile.bundle import Bundle, code_files, helper_names, is_intact_here, mirrored, unpack
@@ -40,6 +41,10 @@ class TaskCopy:
 
     def provenance(self, partners: Collection["TaskCopy"] = ()) -> Row:
         """Give our columns that say what the task and those timed with it have used. Call it outside `active()`."""
+        for library in self._module.usage.files.outlived:
+            raise UsageError(
+                f"{library} has changed since this process loaded it; restart, or drop cluster.address=inline"
+            )
         record = [(copy, copy._module.usage.take()) for copy in dict.fromkeys([*partners, self])]
         if record != self._last_record[0]:
             states = {
@@ -110,4 +115,4 @@ class TaskCopy:
 
     def _on_node(self, path: str) -> Path:
         copy = mirrored(self._root, path)
-        return copy if copy.exists() else Path(path)
+        return copy if os.path.exists(copy) else Path(path)

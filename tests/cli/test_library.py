@@ -213,3 +213,28 @@ def test_the_manuals_example_runs(monkeypatch):
     monkeypatch.setattr(sweep, "run", lambda overrides, task: whole_run([*overrides, *INLINE], task))
     exec(example, names)
     assert columns(names["rows"], "n", "status") == [(2**10, "ok"), (2**20, "ok")]
+
+
+def test_what_a_cell_sets_in_a_module_is_measured_and_an_edit_needs_a_reload(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("tiling.py").write_text("TILE = 1\ndef tile(): return TILE")
+    cell = """
+        import sweep, tiling
+        tiling.TILE = {}
+        def mine(device):
+            return sweep.Case(run=int, metrics=dict(tile=tiling.tile()))
+    """
+    try:
+        assert [run(task=execute(cell.format(tile)))["tile"][0].as_py() for tile in (64, 128)] == [64, 128]
+        Path("tiling.py").write_text("TILE = 2")
+        with pytest.raises(UsageError, match=r"importlib\.reload"):
+            run(task=execute(cell.format(1)))
+    finally:
+        del sys.modules["tiling"]
+
+
+def test_a_loaded_library_in_a_cell_runs_inline_only():
+    cell = "import ctypes, sweep\nC = ctypes.CDLL(None)\ndef mine(device): return sweep.Case(run=C.getpid)"
+    assert run(task=execute(cell))["status"].to_pylist() == ["ok"]
+    with pytest.raises(UsageError, match="the loaded library"):
+        sweep.run(["device=cpu"], task=execute(cell))

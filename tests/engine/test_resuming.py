@@ -152,7 +152,7 @@ def test_escapes_in_labels_and_folders_do_not_reach_the_terminal(capsys, caplog)
     assert [main([*arguments, "dry_run=true"]), main(arguments), main(["report", "r\x1b[2J"])] == [0, 0, 0]
     interrupted_after(1, "task=mine.py", "i=0,1", "label='\x1b[31m'")
     assert "\x1b" not in "".join([*capsys.readouterr(), *caplog.messages])
-    word = caplog.messages[-1].split()[-2]
+    word = next(text for text in caplog.messages if "resume with" in text).split()[-2]
     assert subprocess.check_output(["bash", "-c", f"printf %s {word}"], text=True) == "label='\x1b[31m'"
 
 

@@ -22,6 +22,7 @@ from sweep.device.backend import Backend
 from sweep.engine import run as run_module
 from sweep.engine.invocation import Invocation
 from sweep.engine.run import Run
+from sweep.errors import UsageError
 from sweep.taskfile import used_files
 from sweep.taskfile.lookup import find_task
 
@@ -127,13 +128,32 @@ def test_another_folder_on_the_path_is_noticed(monkeypatch, tmp_path):
     assert [rerun(), rerun()] == [[0, 1], []]
 
 
-def test_a_module_that_this_process_still_holds_is_recorded_as_it_was_loaded():
+def test_a_long_lived_process_measures_an_edited_module_anew():
     put("../lib/aid.py", "A = 1")
-    define("import aid")
+    define("assert aid.A == 1, 'the new one'", "import aid")
     rerun()
-    put("../lib/aid.py", "A = 2")
-    run("task=mine.py", "i=0,1")
-    assert rerun() == [0, 1]
+    put("../lib/aid.py", "A = 22")
+    assert all("the new one" in text for text in run("task=mine.py", "i=0,1")["message"].to_pylist())
+
+
+@needs_gcc
+def test_a_library_that_the_task_builds_counts_once_it_is_rebuilt_by_hand():
+    put("k.c", "int k() { return 1; }")
+    put("build", "[ -e lib$1.so ] || gcc -shared -fPIC -o lib$1.so k.c")
+    define("os.system(f'sh build {i}'); ctypes.CDLL(f'./lib{i}' + '.s' + 'o')")
+    assert [rerun(), rerun()] == [[0, 1], []]
+    put("k.c", "int k() { return 2; }")
+    subprocess.run("rm lib0.so lib1.so; sh build 0; sh build 1", shell=True, check=True)
+    with pytest.raises(UsageError, match="has changed since this process loaded it"):
+        rerun()
+
+
+def test_a_file_that_an_axis_names_counts():
+    put("data.bin", "1")
+    write_task(Path("mine.py"), "@sweep.task\ndef mine(device, data: str): return sweep.Case(run=int)")
+    first = run("task=mine.py", "data=data.bin")
+    put("data.bin", "2")
+    assert len(new_rows(first, run("task=mine.py", "data=data.bin"))) == 1
 
 
 def test_a_new_version_of_a_library_is_named(caplog):

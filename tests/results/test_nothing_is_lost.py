@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.compute as pc
 import pyarrow.feather
+import pyarrow.parquet
 import pytest
 
 import sweep
@@ -46,7 +47,7 @@ def test_a_folder_reached_through_a_missing_one_is_not_taken_for_new(monkeypatch
     Path("mywork/notes.txt").write_text("mine")
     with pytest.raises(UsageError, match="no NVIDIA GPU"):
         sweep.run("task=mine.py device=cuda cluster.address=local out=results/../mywork")
-    assert Path("mywork/notes.txt").read_text() == "mine"
+    assert os.listdir("mywork") == ["notes.txt"]
     Path("mywork/config.yaml").write_text("mine")
     with pytest.raises(UsageError, match="would be lost"):
         run("task=mine.py", out="missing/../mywork")
@@ -158,3 +159,25 @@ def test_a_filtered_copy_opens_or_says_what_it_has_lost():
     pyarrow.feather.write_feather(table.drop_columns("samples_s"), "thin.arrow")
     with pytest.raises(UsageError, match="lacks the column 'samples_s'"):
         sweep.load("thin.arrow")
+
+
+def test_a_damaged_merge_is_kept_and_missing_rows_are_spoken_of(caplog):
+    run("task=mine.py", "i=0,1")
+    run("task=mine.py", "i=0,1,2")
+    Path("run/parts/000000001.arrow").unlink()
+    damaged = Path("run/results.arrow").read_bytes()[:-20]
+    Path("run/results.arrow").write_bytes(damaged)
+    sweep.load("run")
+    assert "not a whole Arrow file" in caplog.text
+    assert "lacks 2 rows of its latest grid" in caplog.text
+    assert main(["report", "run"]) == 0
+    assert damaged in contents("run").values()
+
+
+def test_what_a_user_adds_to_our_files_is_kept():
+    run("task=mine.py")
+    pyarrow.parquet.write_table(sweep.load("run").append_column("notes", [["mine"]]), "mine.parquet")
+    assert main(["export", "run", "mine.parquet"]) == 2
+    Path("run/command.txt").write_text(Path("run/command.txt").read_text() + "a note\n")
+    run("task=mine.py", "i=1")
+    assert Path("run/command.txt").read_text().endswith("i=1\na note\n")
