@@ -31,7 +31,13 @@ class Recording:
                 raise
             self._graph = stream.end_capture()
         self.nodes: int = driver.call("cuGraphGetNodes", self._graph.graph, 0)[1]
-        self._graph.upload(stream)
+        self._is_uploaded = False
+
+    def upload(self) -> None:
+        """Send the graph to the card, so that its first replay is like the others. Replay it afterwards."""
+        if not self._is_uploaded:
+            self._graph.upload(self._stream)
+            self._is_uploaded = True
 
     def replay(self) -> None:
         self._graph.launch(self._stream)

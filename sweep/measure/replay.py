@@ -72,6 +72,7 @@ class Replay:
     def _recording(self, runs: int) -> "Recording":
         if runs not in self._recordings:
             self._recordings[runs] = self.stopwatch.record(self._run, runs, self._memory)
+        self._recordings[runs].upload()
         return self._recordings[runs]
 
     def _has_stray_work(self, clock: Callable[[], float], wall_s: float) -> bool:

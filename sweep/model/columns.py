@@ -78,7 +78,14 @@ _IN_ORDER = (
     ),
     Column("timer_requested", "text", "the timer asked for", title="timer"),
     Column("stop_rule", "text", "the rule and its settings, as in `count(samples=5, warmups=2, batch=0)`"),
-    Column("stop_reason", "text", "why sampling stopped"),
+    Column(
+        "stop_reason",
+        "text",
+        (
+            "why sampling stopped: `precise`, `noisy`, `sustained`, `converged`, `paired`, `dropped`, "
+            "or the limit of the stop rule that was reached"
+        ),
+    ),
     Column("bytes_processed", "int", "moved by one `run()`, if the task says", unit="bytes"),
     Column("items_processed", "int", "handled by one `run()`, if the task says"),
     Column(
