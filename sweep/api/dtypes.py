@@ -35,7 +35,9 @@ def dtype_name(value: object) -> str:
     """The one name that results hold for a word, an `np.dtype` or a scalar type."""
     word = np.dtype(value).name if isinstance(value, type | np.dtype) else str(value).strip()
     if word == "float8_e4m3" and not isinstance(value, str):
-        raise ValueError("ml_dtypes.float8_e4m3 has infinities, which CUDA's lacks; use ml_dtypes.float8_e4m3fn")
+        raise ValueError(
+            "ml_dtypes.float8_e4m3 has infinities, which CUDA's lacks; use ml_dtypes.float8_e4m3fn"
+        )
     if word.casefold() not in _SPELLINGS:
         raise ValueError(f"unknown dtype '{word}'; {suggest(word, _SPELLINGS)}")
     return _SPELLINGS[word.casefold()]

@@ -71,10 +71,8 @@ def contents(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
 def _held_by(value: Any) -> dict[str, Any] | list[Any]:
     if isinstance(value, FunctionType):
         return [gc.get_referents(cell) for cell in value.__closure__ or ()]
-    if (
-        isinstance(value, partial | MethodType)
-        or (not hasattr(value, "__dict__")
-        and hasattr(value, "__slots__"))
+    if isinstance(value, partial | MethodType) or (
+        not hasattr(value, "__dict__") and hasattr(value, "__slots__")
     ):
         return gc.get_referents(value)
     return dict(getattr(value, "__dict__", {}))
