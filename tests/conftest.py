@@ -16,6 +16,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
 
 
+@pytest.fixture(autouse=True)
+def no_terminal_width(monkeypatch):
+    """A table's columns would otherwise depend on where the tests run."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def card():
     from card import Card

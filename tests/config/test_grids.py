@@ -35,7 +35,7 @@ def test_the_command_line_overrides_an_experiments_axes_and_rule():
 
 def test_all_has_every_suite_and_task_picks_among_its_grids():
     tasks = Counter(values("experiment=all", "task"))
-    assert list(tasks) == ["reduction", "transform", "writer", "latency", "roundtrip"]
+    assert list(tasks) == ["reduction", "transform", "writer", "latency", "roundtrip", "matmul"]
     assert values("experiment=all task=writer", "task") == ["writer"] * tasks["writer"]
 
 
