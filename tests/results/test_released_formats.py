@@ -135,11 +135,13 @@ def test_columns_of_a_later_sweep_are_kept_and_are_no_metrics(namesakes):
     assert main(["export", "later", "later.csv"]) == 0
 
 
-@pytest.mark.skipif(not FORMAT_2.exists(), reason="format 2 has no stored run yet")
 @pytest.mark.parametrize("place", [FORMAT_2, FORMAT_2 / "results.arrow"], ids=["parts", "merged"])
 def test_format_2_opens_whole_and_reports(place, tmp_path):
     stored = stored_rows(FORMAT_2)
     assert schema.format_version(stored) == 2
     assert sweep.load(place).select(stored.column_names).equals(stored)
     assert any(entry.startswith("cupy ") for entry in stored["libraries"][0].as_py())
+    matmul = sweep.load(place).to_pylist()[-1]
+    assert (matmul["shape"], matmul["baseline"]) == ("1024x1024x1024", "impl=cublas")
+    assert (matmul["speedup"], matmul["energy_j"]) == pytest.approx((0.031, 47.1e-3), rel=0.02)
     assert main(["report", str(place), str(FORMAT_1), "--out", str(tmp_path)]) == 0
