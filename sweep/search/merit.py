@@ -23,6 +23,13 @@ def merits(costs: NDArray[np.float64]) -> NDArray[np.float64]:
     return (beaten / len(costs)) ** 3
 
 
+def standings(costs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each cost, its rank on a log scale from 0 to 1, which keeps the best of a large table apart."""
+    ranks = np.searchsorted(np.sort(costs), costs, side="right")
+    standings: NDArray[np.float64] = 1 - np.log(ranks) / np.log(len(costs) + 1)
+    return standings
+
+
 def best_first(costs: Costs) -> list[Setting]:
     """The settings that did not fail."""
     return sorted((setting for setting in costs if costs[setting] < np.inf), key=costs.__getitem__)
@@ -36,22 +43,22 @@ def spread_out(costs: Costs, count: int) -> list[Setting]:
 
 
 class Hunch:
-    """The merit of any setting on another problem: as measured there, else as predicted from what was."""
+    """The standing of any setting on another problem: as measured there, else as predicted from what was."""
 
     def __init__(self, geometry: Geometry, costs: Costs) -> None:
         self._geometry = geometry
-        self._merits = dict(zip(costs, merits(np.array(list(costs.values()))), strict=True))
+        self._standings = dict(zip(costs, standings(np.array(list(costs.values()))), strict=True))
         examples = spread_out(costs, MOST_TO_GENERALISE_FROM)
         self._examples = geometry.place(examples)
         surrogate = Surrogate(geometry, self._examples, len(examples))
         for place in range(len(examples)):
             surrogate.include(place)
-        values = np.array([self._merits[setting] for setting in examples])
+        values = np.array([self._standings[setting] for setting in examples])
         self._usual = float(np.median(values))
         self._weights = surrogate.weights(values - self._usual)
 
     def of(self, settings: Sequence[Setting]) -> Floats:
-        guesses = np.array([self._merits.get(setting, np.nan) for setting in settings], np.float32)
+        guesses = np.array([self._standings.get(setting, np.nan) for setting in settings], np.float32)
         if len(unknown := np.flatnonzero(np.isnan(guesses))):
             places = self._geometry.place([settings[index] for index in unknown.tolist()])
             guesses[unknown] = self._usual + sum(

@@ -20,7 +20,7 @@ OPENING_CHOICES = 200
 POOL = 20_000  # a larger space is sampled, and the neighbours of its best settings join the sample
 MOST_NEIGHBOURS = 8_000
 LEADERS = 4  # whose neighbours those are
-HUNCH_SCALE = 0.5  # of another problem's merit, as one more coordinate
+HUNCH_SCALE = 0.8  # of the standing on another problem, as one more coordinate
 # Picks take turns to aim this many deviations above the best so far: to refine it, and to find another peak.
 AMBITIONS = (0.0, 1.0)
 LARGEST_BATCH = 14
