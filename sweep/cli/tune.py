@@ -41,7 +41,9 @@ def tune_command(argv: Sequence[str]) -> int:
 
     print_best(tuning.rankings)
     unsolved = _without_a_winner(tuning)
-    paths = [(f"Results: {tuning.run.path}", ""), (f"Winners: {tuning.run.path / BEST}", "")]
+    paths = [(f"Results: {tuning.run.path}", "")]
+    if any(ranking.winner for ranking in tuning.rankings):
+        paths.append((f"Winners: {tuning.run.path / BEST}", ""))
     show([*_failures(tuning), *unsolved, *paths])
     return int(bool(unsolved))
 

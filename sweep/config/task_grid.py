@@ -123,7 +123,10 @@ class TaskGrid:
     def _settled(self, key: str) -> Sequence[Any]:
         """Give the values of a key that must not depend on the point."""
         if key not in self.keys:
-            raise UsageError(f"the config lacks the key '{key}'; put `sweep` first in its defaults")
+            raise UsageError(
+                f"the config lacks the key '{key}'; do not delete it with ~, "
+                "and put `sweep` first in the defaults of a config of your own"
+            )
         values = self._interpolations.resolve_early(key)
         if not values or has_interpolation(values):
             raise UsageError(f"{key} is empty or refers to a swept key; give it a value of its own")

@@ -13,7 +13,7 @@ from sweep.errors import one_line
 
 OLDEST_CARD_FOR_CUDA_13 = 75  # as in scripts/environment
 OPTIONAL = {
-    "cuda-bindings": "kernel facts",
+    "cuda-bindings": "timer=hot and timer=cold",
     "ml_dtypes": "bfloat16 and float8",
     "nvcc": "device.library",
     "cupti-python": "timer=trace",

@@ -77,7 +77,7 @@ _IN_ORDER = (
         title="timer used",
     ),
     Column("timer_requested", "text", "the timer asked for", title="timer"),
-    Column("stop_rule", "text", "the rule and its settings, as in `count(samples=5, warmups=2, batch=0)`"),
+    Column("stop_rule", "text", "the rule and its settings, as in `count(warmups=2, samples=5, batch=0)`"),
     Column(
         "stop_reason",
         "text",

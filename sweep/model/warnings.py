@@ -81,7 +81,7 @@ _TABLE = {
         "The row's message says why",
     ),
     "doubtful_baseline": (
-        "the baseline's own measurement has a warning, which the row's message names",
+        "the measurement of the baseline, or of a search's default, has a warning, which the row's message names",
         "Mend that before you trust the speed-up",
     ),
     "outdated": (

@@ -230,3 +230,11 @@ def test_a_doubtful_winner_is_named_so(flaw, notes, sentence, capsys):
 def test_a_search_by_a_metric_that_no_row_has_names_no_winner():
     (ranking,) = find_best(table([row(teams=1)], tuning={"demo": ["teams"]}, tuned_by={"demo": "cost"}))
     assert ranking.winner is None
+
+
+def test_a_winners_warnings_are_explained(capsys):
+    rows = [row(1e-4, threads=1, warnings=["drift"]), row(2e-4, threads=2, warnings=["noisy"])]
+    print_best(find_best(table(rows), ["threads"]))
+    printed = capsys.readouterr().out
+    assert "drift: the times moved" in printed
+    assert "noisy:" not in printed

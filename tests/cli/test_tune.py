@@ -132,6 +132,7 @@ def test_a_problem_without_a_winner_fails_the_command_alone(tune):
     printed = tune("fault=none,all", "tune.budget=3", status=1)
     assert [winner["group"]["fault"] for winner in winners()] == ["none"]
     assert re.search(r"No winner for bowl .*fault=all", printed.out)
+    assert "Winners:" in printed.out
 
 
 def test_settings_that_all_failed_are_tried_again(tune, tmp_path):

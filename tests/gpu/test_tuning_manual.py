@@ -16,7 +16,7 @@ COMMAND = shlex.split(BLOCKS[1])[1:]
 @pytest.fixture(autouse=True)
 def _task_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "scale.py").write_text(BLOCKS[0])
+    (tmp_path / "twice.py").write_text(BLOCKS[0])
 
 
 def test_it_plans_two_problems(capsys):

@@ -24,6 +24,8 @@ def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
         yield from table_lines(ranking_columns(members), ["" if r.winner else "red" for r in members])
         yield from ((finding, "yellow") for finding in explain_rankings(members))
         yield "", ""
+    winners = [point for ranking in shown for point in ranking.winning_points()]
+    yield from ((f"{code}: {remedy}", "yellow") for code, _, remedy in describe.warnings(winners))
     if lone := len(rankings) - len(shown):
         yield f"Not listed: {units.count(lone, 'group')} in which only one setting was run.", "dim"
     yield from ((margins_legend(by), "dim") for by in dict.fromkeys(ranking.by for ranking in shown))
