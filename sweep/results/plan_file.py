@@ -42,6 +42,7 @@ class PlanFile:
         for column in _SCHEMA:  # format 1 has only the ids
             if column.name not in self._table.column_names:
                 self._table = self._table.append_column(column, pa.nulls(len(self._table), column.type))
+        self._goal: dict[str, Any] = schema.note(self._table, "goal", {})
 
     @property
     def order(self) -> list[tuple[str, str | None]]:
@@ -54,16 +55,11 @@ class PlanFile:
 
     @property
     def outdated(self) -> set[str]:
-        return set(schema.note(self._table, "goal", {}).get("outdated", ()))
-
-    @property
-    def _source_hashes(self) -> dict[str, str]:
-        """The source with which each task was last run."""
-        return dict(schema.note(self._table, "goal", {}).get("source_hashes", {}))
+        return set(self._goal.get("outdated", ()))
 
     @property
     def is_search(self) -> bool:
-        return bool(schema.note(self._table, "goal", {}).get("is_search"))
+        return bool(self._goal.get("is_search"))
 
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
@@ -79,18 +75,20 @@ class PlanFile:
             *planned,
         ]
         columns = {name: [entry[place] for entry in entries] for place, name in enumerate(_SCHEMA.names)}
+        last_sources = self._goal.get("source_hashes", {}) | goal.source_hashes  # of earlier tasks too
+        self._goal = asdict(goal) | {"source_hashes": last_sources}
         self._table = schema.annotate(
             pa.table(columns, _SCHEMA),
             commands={"": [*(typed for typed in self.commands if typed != command), command]},
-            goal=asdict(goal) | {"source_hashes": self._source_hashes | goal.source_hashes},
+            goal=self._goal,
             **{name: schema.note(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
         )
         write_arrow(self._table, self._path)
 
     def record_lanes(self, lanes: list[str | None]) -> None:
         """Narrow the goal to the models or cards that the command did meet."""
-        goal = schema.note(self._table, "goal", {}) | {"lanes": lanes}
-        self._table = schema.annotate(self._table, goal=goal)
+        self._goal["lanes"] = lanes
+        self._table = schema.annotate(self._table, goal=self._goal)
         write_arrow(self._table, self._path)
 
     def annotate(self, rows: pa.Table, run: str) -> pa.Table:
@@ -100,7 +98,7 @@ class PlanFile:
             is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
             reached = reached.filter(pc.invert(is_outdated))
             rows = _marked_outdated(rows, is_outdated.to_pylist())
-        sources = self._source_hashes
+        sources = self._goal.get("source_hashes", {})
         origins = zip(rows["task"].to_pylist(), rows["source_hash"].to_pylist(), strict=True)
         rows = _marked_outdated(
             rows, [source not in (None, sources.get(task, source)) for task, source in origins]
@@ -116,7 +114,7 @@ class PlanFile:
         )
 
     def _count_unreached(self, rows: pa.Table) -> int:
-        if not (goal := schema.note(self._table, "goal", None)):
+        if not (goal := self._goal):
             return 0
         reached, lanes = RowIndex(rows), goal["lanes"]
         if lanes is None:
