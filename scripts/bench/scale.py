@@ -30,7 +30,8 @@ import sweep
 
 @sweep.task
 def trivial(device, i: int = 0, sleep_s: float = 0.0):
-    time.sleep(sleep_s)
+    if sleep_s:  # a sleep of 0 gives up the core too
+        time.sleep(sleep_s)
     return sweep.Case(run=lambda: None, metrics={"actor": os.getpid(), "actor_cpu_s": time.process_time()})
 """
 PEER = """

@@ -47,9 +47,8 @@ def against_cublas(folder: Path, targets: Targets) -> None:
 def against_autotune(folder: Path, targets: Targets, count: int) -> None:
     space = make_plan(Application(PROBLEM), tuning=True).problems[0].space
     settings = [space.values(setting) for setting in space.sample(count, random.Random(0))]
-    subprocess.run(
-        [sys.executable, "-c", "import torch, triton"], check=True
-    )  # neither side waits for the disk
+    # So that neither side waits for the disk.
+    subprocess.run([sys.executable, "-c", "import torch, triton"], check=True)
     ours_s, ours = tune(folder / "same", "tune.budget=all", f"where='{_only(settings)}'")
     rows = [row for row in sweep.load(folder / "same").to_pylist() if row["settings_variant"] is None]
     if len(rows) != len(settings):

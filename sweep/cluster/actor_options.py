@@ -17,9 +17,8 @@ def _as_from_a_shell() -> dict[str, str]:
     """The variables that keep Ray from running a task at nice 15 and with OMP_NUM_THREADS=1."""
     threads = os.environ.get("OMP_NUM_THREADS")
     job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
-    if threads is None or (
-        job and "OMP_NUM_THREADS" not in job
-    ):  # a job's driver has Ray's 1, not the user's
+    # A job's driver has Ray's 1, not the user's.
+    if threads is None or (job and "OMP_NUM_THREADS" not in job):
         threads = "${OMP_NUM_THREADS}"  # Ray fills in the node's value, or nothing
     return {"RAY_worker_niceness": "0", "OMP_NUM_THREADS": threads}
 

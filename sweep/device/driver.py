@@ -22,3 +22,8 @@ def call(name: str, *arguments: object) -> Any:
     if status:
         raise RuntimeError(f"{name} failed with {status.name}")
     return values[0] if len(values) == 1 else values
+
+
+def null_since_cuda_13() -> list[None]:
+    """The optional argument that CUDA 13 added to some functions, or nothing for an earlier version."""
+    return [None] if bindings().CUDA_VERSION >= 13000 else []

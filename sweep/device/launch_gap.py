@@ -23,7 +23,7 @@ class GapProbe:
     def __init__(self, stopwatch: "Stopwatch", launch_empty: Callable[[], object]) -> None:
         self._stopwatch = stopwatch
         self._chain = stopwatch.record(launch_empty, KERNELS, nullcontext)
-        self._quickest_s = min(self._read() for _ in range(5))
+        self._quickest_s = self._best_of_five()
         self._clock_hz = stopwatch.clock_hz()
 
     def restore(self) -> None:
@@ -35,9 +35,10 @@ class GapProbe:
         self._clock_hz = max(self._clock_hz, clock_hz)
         if clock_hz > SAME_CLOCK_ABOVE * self._clock_hz:
             _visit_another_context()
-            self._quickest_s = min(
-                self._read() for _ in range(5)
-            )  # if that was no cure, it is not tried again
+            self._quickest_s = self._best_of_five()  # if that was no cure, it is not tried again
+
+    def _best_of_five(self) -> float:
+        return min(self._read() for _ in range(5))
 
     def _read(self) -> float:
         return self._stopwatch.time_queued(self._chain.replay, LIMIT_S)
@@ -45,6 +46,5 @@ class GapProbe:
 
 def _visit_another_context() -> None:
     """Make a context and destroy it, which takes a few tenths of a second."""
-    no_parameters = [None] if driver.bindings().CUDA_VERSION >= 13000 else []
     with suppress(RuntimeError):  # there may be no room for it
-        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *no_parameters, 0, 0))
+        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.null_since_cuda_13(), 0, 0))

@@ -64,7 +64,7 @@ class Recording:
         roots = driver.call("cuGraphGetRootNodes", graph, len(nodes))
         first = driver.call("cuGraphAddEventRecordNode", graph, None, 0, start.ptr)
         for root in roots[0][: roots[1]]:
-            _add_edge(graph, first, root)
+            driver.call("cuGraphAddDependencies", graph, [first], [root], *driver.null_since_cuda_13(), 1)
         runnable = driver.call("cuGraphInstantiate", graph, 0)
         driver.call("cuGraphLaunch", runnable, self._stream.ptr)
         self._stream.synchronize()
@@ -72,11 +72,6 @@ class Recording:
         ended = [cupy.cuda.get_elapsed_time(start, end) / 1e3 for end in ends]
         lasted = {later: later - earlier for earlier, later in itertools.pairwise([0.0, *sorted(set(ended))])}
         return [lasted[moment] for moment in ended]
-
-
-def _add_edge(graph: Any, before: Any, after: Any) -> None:
-    edge_data = [None] if driver.bindings().CUDA_VERSION >= 13000 else []
-    driver.call("cuGraphAddDependencies", graph, [before], [after], *edge_data, 1)
 
 
 def _describe(node: Any, seconds: float) -> KernelLaunch:

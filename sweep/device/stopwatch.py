@@ -120,10 +120,8 @@ class Stopwatch:
         """
         if self.obstacle:
             return
-        grid, arguments = (
-            (self._card_threads // _FILLING_THREADS,),
-            (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16)),
-        )
+        grid = (self._card_threads // _FILLING_THREADS,)
+        arguments = (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16))
         for kernel in self._evicting:
             kernel(grid, (_FILLING_THREADS,), arguments, stream=self._stream)
 

@@ -105,9 +105,9 @@ class Measurement:
         self._backend.shed_the_past()
         sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
         limit_s = slow_above_s or math.inf
-        sampler.warm_up(card_was_busy and not is_hungry, limit_s)
+        settled = sampler.warm_up(card_was_busy and not is_hungry, limit_s)
         if card_was_busy:
-            sampler.keep_settled_readings()
+            sampler.keep(settled)
         may_be_sustained = slow_above_s is None and self.rule.sustained() is not self.rule
         while not (stop_reason := sampler.stop_reason or ("dropped" if sampler.is_above(limit_s) else None)):
             if may_be_sustained and self.is_power_limited:

@@ -36,15 +36,17 @@ class Sampler:
         self._sample_s = max(shortest_sample_s, rule.sample_s)
         self._batch = rule.next_batch(self.log) or 1
         self._retaken_s = 0.0
-        self._settled: list[tuple[float, float]] = []  # seconds for one run, and for the reading
 
-    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> None:
-        """Run until the batch is scaled and the rule is content, or the case is clearly slow."""
+    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> list[Reading]:
+        """Run until the batch is scaled and the rule is content, or the case is clearly slow.
+
+        Returns the readings that showed it, as far as they were taken as samples are.
+        """
         began = self._clock()
         warmup = SampleLog()
         is_scaled = is_fixed = self.rule.next_batch(warmup) != SCALED
         slow_in_a_row = 0
-        sound: list[tuple[float, float]] = []  # the last readings, as far as they were taken as samples are
+        sound: list[Reading] = []
         while slow_in_a_row < READINGS_TO_DROP and not (
             is_scaled and self.rule.is_warm(warmup, card_was_busy)
         ):
@@ -56,17 +58,17 @@ class Sampler:
                 grown = _grown(self._batch, reading.spent_s, self._sample_s)
                 is_scaled, self._batch = grown == self._batch, grown
             slow_in_a_row = slow_in_a_row + 1 if is_scaled and reading.seconds > slow_above_s else 0
-            sound = [*sound[-READINGS_TO_DROP:], (reading.seconds, spent_s)]
+            sound = [*sound[-READINGS_TO_DROP:], Reading(reading.seconds, spent_s)]
             if reading.is_spoiled or not is_scaled:
                 sound = []
         self.log.total_s += warmup.total_s
         count = slow_in_a_row if slow_in_a_row == READINGS_TO_DROP else self.rule.settled_readings(warmup)
-        self._settled = sound[-count:] if count else []
+        return sound[-count:] if count else []
 
-    def keep_settled_readings(self) -> None:
+    def keep(self, readings: list[Reading]) -> None:
         """Make the readings that ended the warmup the first samples."""
-        for seconds, spent_s in self._settled:
-            self._record(seconds, self._batch, spent_s)
+        for reading in readings:
+            self._record(reading.seconds, self._batch, reading.spent_s)
 
     def read_unrecorded(self) -> None:
         self._read(self._batch)

@@ -69,14 +69,14 @@ class CompileAhead:
         self.helpers: dict[IO[bytes], subprocess.Popen[bytes]] = {}  # by their output
         self._busy_since: dict[IO[bytes], float] = {}
         self._compiling_s = self._slowest_s = 0.0
-        self._is_first = True
+        self._is_first = self._helpers_fit = True
         self._points_covered = 0  # by the last request's list, whether or not that was rehearsed
 
     @property
     def wanted(self) -> int:
         """How many upcoming points the next request should name."""
         pays = self._compiling_s > (0 if self.helpers else HELPERS_COST_S)
-        return MOST_AHEAD if pays and self._points_covered <= 0 else 0
+        return MOST_AHEAD if pays and self._helpers_fit and self._points_covered <= 0 else 0
 
     @contextmanager
     def watching(self, entrants: Sequence[Entrant]) -> Iterator[None]:
@@ -118,8 +118,7 @@ class CompileAhead:
             self._work_through(waiting, deadline)
             self._points_covered -= len(waiting)
             self._work_through(deque([REST] * len(self.helpers)), math.inf)
-            if self._compiling_s >= 0:
-                self._compiling_s = 0.0 if _cache_stamps() == stamps else HELPERS_COST_S
+            self._compiling_s = 0.0 if _cache_stamps() == stamps else HELPERS_COST_S
 
     def dismiss(self) -> bool:
         """End the helpers. Returns whether there were any."""
@@ -147,8 +146,7 @@ class CompileAhead:
             self.helpers[helper.stdout] = helper
         for output in list(self.helpers):
             self._send(output, self._worker_arguments)
-        if not self.helpers:
-            self._compiling_s = -math.inf
+        self._helpers_fit = bool(self.helpers)
 
     def _hand_out(self, waiting: deque[PointRequest | None], deadline: float) -> None:
         for output in self.helpers.keys() - self._busy_since:

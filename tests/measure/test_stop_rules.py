@@ -186,8 +186,7 @@ def test_warmup_gives_up_on_a_clearly_slow_case(seconds, is_kept):
 
 def kept_from_warmup(bench, rule=None, **warm_up):
     sampler = Sampler(bench.read, rule or stop_rule(), lambda: bench.now, 3e-3)
-    sampler.warm_up(card_was_busy=True, **warm_up)
-    sampler.keep_settled_readings()
+    sampler.keep(sampler.warm_up(card_was_busy=True, **warm_up))
     return sampler
 
 

@@ -148,10 +148,8 @@ class Inspection:
 
     def _check_inputs(self, when: str) -> None:
         case = self._case
-        if not self._inputs or (
-            case.reset and not self._is_first
-        ):  # `metrics` may want what the last run left
-            return
+        if not self._inputs or (case.reset and not self._is_first):
+            return  # `metrics` may want what the last run left
         self._reset()
         if (path := Fingerprint(case.inputs, self._backend.xp).first_change(self._inputs)) is not None:
             which = "inputs" + "".join(f"[{key!r}]" for key in path)
@@ -176,7 +174,6 @@ class Inspection:
 
 
 def _check_launches(wanted: bool) -> None:
-    if kernels := sys.modules.get(
-        "sweep.device.kernel"
-    ):  # it needs CuPy, and is loaded with the first kernel
+    # That module needs CuPy, and is loaded with the first kernel.
+    if kernels := sys.modules.get("sweep.device.kernel"):
         kernels.check_launches(wanted)

@@ -155,9 +155,8 @@ class Checker:
             expected = expected._replace(data=wanted.reshape(()))
         elif got.shape != wanted.shape:
             raise WrongOutputError(f"got an output{path} of shape {got.shape}, expected {wanted.shape}")
-        elif (
-            got.size > HOST_LIMIT and output.is_on_device != expected.is_on_device
-        ):  # once, not for every check
+        elif got.size > HOST_LIMIT and output.is_on_device != expected.is_on_device:
+            # Moved once, not for every check.
             moved = (
                 expected.on_device(self._backend.xp)
                 if output.is_on_device

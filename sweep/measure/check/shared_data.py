@@ -45,9 +45,8 @@ class SharedData:
             if entry in self.changed:
                 continue
             now = self._fingerprint(entry)
-            if (
-                not entry.fingerprint or now.first_change(entry.fingerprint) is not None
-            ):  # none, if `run` made it
+            # An entry that `run` made has no fingerprint.
+            if not entry.fingerprint or now.first_change(entry.fingerprint) is not None:
                 self.changed.append(entry)
                 self._cache.drop(entry)
             if is_first:
