@@ -67,6 +67,8 @@ __device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, 
   for (; first + (LOADS - 1) * WORKERS < vectors; first += threads * LOADS)
     state = fold_tile<F, false>(state, xs + first, ys + first);
   if (first < vectors) state = fold_tile<F, true>(state, xs + first, ys + first, vectors - first);
+  // The loop below would notice too, but with this the kernel needs fewer registers.
+  if (__builtin_expect(Word(n) % WIDTH == 0, true)) return state;
   // The few elements past the last whole vector go to the last threads, which have the least to do.
 #pragma unroll 1
   for (Index i = vectors * WIDTH + (threads - 1 - thread); i < n; i += threads)

@@ -5,6 +5,7 @@ using Word = unsigned long long;
 
 constexpr int PIECES = sizeof(State) / 4;
 constexpr int WARPS = (WORKERS + 31) / 32, LAST_LANES = WORKERS - 32 * (WARPS - 1);
+constexpr int GROUP = PIECES > 1 && WARPS % 4 == 0 ? 4 : 1;  // warps that one thread joins, to spare it shuffles
 
 __device__ __forceinline__ State shuffle_down(unsigned mask, State state, int distance) {
   unsigned pieces[PIECES];
@@ -38,14 +39,18 @@ __device__ __forceinline__ S join_lanes(S state) {
 
 // Thread 0 gets the join of all the workers' states.
 __device__ __forceinline__ State join_team(State state) {
-  __shared__ State of_warps[WARPS];
+  __shared__ alignas(16) State of_warps[WARPS];
   const int warp = threadIdx.x / 32;
   state = WARPS == 1 || (LAST_LANES < 32 && warp == WARPS - 1) ? join_lanes<LAST_LANES>(state) : join_lanes<32>(state);
   if (WARPS == 1) return state;
   if (threadIdx.x % 32 == 0) of_warps[warp] = state;
   if (WORKERS == THREADS) __syncthreads();
   else asm volatile("bar.sync 1, %0;" ::"n"(32 * WARPS) : "memory");
-  return threadIdx.x < WARPS ? join_lanes<WARPS>(of_warps[threadIdx.x]) : state;
+  if (threadIdx.x >= WARPS / GROUP) return state;
+  state = of_warps[threadIdx.x * GROUP];
+#pragma unroll
+  for (int k = 1; k < GROUP; ++k) state = Fold::join(state, of_warps[threadIdx.x * GROUP + k]);
+  return join_lanes<WARPS / GROUP>(state);
 }
 
 // ---- Across teams
