@@ -29,7 +29,8 @@ MEMORY = """
     @sweep.task
     def memory(device, copy: int = 0):
         held = {"free": device.xp.cuda.runtime.memGetInfo()[0], "rss": psutil.Process().memory_info().rss}
-        return sweep.Case(lambda: None, metrics=held)
+        # With no launch, `trace` would be tried, and CUPTI keeps some memory each time it is attached.
+        return sweep.Case(device.xp.ones(1).sum, metrics=held)
 """
 
 
