@@ -79,10 +79,18 @@ class Leftovers:
         self._foreign_bytes = backend.foreign_bytes()
 
     def accept(self, helpers: Iterable[int]) -> None:
-        """Count neither these processes nor the memory that they hold as a job's doing."""
+        """Do not count these processes as a job's doing."""
         self._children.update(helpers)
+
+    @contextmanager
+    def excusing_memory(self) -> Iterator[None]:
+        """Leave out of the count what is taken or freed on the card meanwhile. Earlier leaks still count."""
+        leaked = 0
         with suppress(RuntimeError):  # the context is broken, which the job will find
-            self._foreign_bytes = self._backend.foreign_bytes()
+            leaked = self._leaked_bytes()
+        yield
+        with suppress(RuntimeError):
+            self._foreign_bytes = self._backend.foreign_bytes() - leaked
 
     def clear(self) -> str | None:
         """Undo what can be undone of the last job, and name all that this process is left with for good."""
@@ -94,7 +102,7 @@ class Leftovers:
             signal.setitimer(signal.ITIMER_REAL, 0)
         found += [f"the thread {thread.name}" for thread in self._new_threads() if not _is_a_librarys(thread)]
         found += [f"the process {child.pid}" for child in self.stray_children()]
-        held = self._backend.foreign_bytes() - self._foreign_bytes
+        held = self._leaked_bytes()
         if held > MOST_FOREIGN_SHARE * self._backend.properties.memory_bytes:
             found.append(f"{format_bytes(held)} of the card's memory")
         return ", ".join(dict.fromkeys(found)) or None
@@ -109,6 +117,9 @@ class Leftovers:
                 if child.status() != psutil.STATUS_ZOMBIE and not is_excused:
                     found.append(child)
         return found
+
+    def _leaked_bytes(self) -> int:
+        return self._backend.foreign_bytes() - self._foreign_bytes
 
     def _new_threads(self) -> set[threading.Thread]:
         return set(threading.enumerate()) - self._threads

@@ -5,8 +5,8 @@ import gc
 import math
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -144,8 +144,8 @@ class Worker:
 
     def _compile_ahead(self, job: Request) -> None:
         room = self._backend.free_bytes() // HELPER_BYTES
-        self._ahead.rehearse([*job["points"], *job["ahead"]], room, self._rehearse_here)
-        self._count_helpers()
+        with self._changing_helpers():
+            self._ahead.rehearse([*job["points"], *job["ahead"]], room, self._rehearse_here)
 
     def _rehearse_here(self, point: PointRequest) -> None:
         with self._output.catching():
@@ -154,11 +154,14 @@ class Worker:
         self._output.take()
 
     def _dismiss_helpers(self) -> bool:
-        had_helpers = self._ahead.dismiss()
-        self._count_helpers()
-        return had_helpers
+        with self._changing_helpers():
+            return self._ahead.dismiss()
 
-    def _count_helpers(self) -> None:
+    @contextmanager
+    def _changing_helpers(self) -> Iterator[None]:
+        """Keep the helpers and their memory from being taken for strangers, or for a job's leftovers."""
+        with self._leftovers.excusing_memory():
+            yield
         if self._backend.monitor:
             self._backend.monitor.own_processes = 1 + len(self._ahead.helpers)
         self._leftovers.accept(helper.pid for helper in self._ahead.helpers.values())

@@ -122,3 +122,12 @@ def test_the_trace_counts_copies_and_nothing_is_left_to_the_wall(traced):
     assert (copied["timer"], copied["kernel_count"]) == ("trace", 0)
     assert copied["median_s"] > x.nbytes / 1e12
     assert traced.measure(sweep.Case(int), "trace", QUICK)["timer"] == "wall"
+
+
+def test_a_traced_point_leaves_less_than_a_mebibyte(traced):
+    case, held = sweep.Case(traced.spinner(0)), []
+    for _ in range(21):
+        assert traced.measure(case, "trace", QUICK)["timer"] == "trace"
+        traced.backend.release_memory()
+        held.append(traced.backend.foreign_bytes())
+    assert held[-1] - held[0] < 20 * 2**20

@@ -1,9 +1,10 @@
 import importlib.util
+from collections import Counter
 
 import pytest
 
 import doc_examples
-from commands import BRIEF, rows_of, run_sweep, write_task
+from commands import BRIEF, environment, rows_of, run_sweep, write_task
 
 pytestmark = pytest.mark.gpu
 
@@ -31,6 +32,17 @@ MEMORY = """
         held = {"free": device.xp.cuda.runtime.memGetInfo()[0], "rss": psutil.Process().memory_info().rss}
         # With no launch, `trace` would be tried, and CUPTI keeps some memory each time it is attached.
         return sweep.Case(device.xp.ones(1).sum, metrics=held)
+"""
+
+LEAKY = """
+    SOURCE = 'extern "C" __global__ void mark(int* out) { *out = COPY; }'
+
+    @sweep.task
+    def leaky(device, percent: int = 0, copy: int = 0):
+        kernel, out = device.kernel(SOURCE, "mark", defines={"COPY": copy}), device.xp.zeros(1, "int32")
+        if percent:
+            device.xp.cuda.runtime.malloc(percent * device.properties.memory_bytes // 100)
+        return sweep.Case(lambda: kernel((1,), (1,), (out,)), metrics={"pid": os.getpid()})
 """
 
 
@@ -106,6 +118,19 @@ def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
     too_large = [row for row in rows if row["n"] == 10**13]
     assert {row["status"] for row in too_large} == {"skipped"}
     assert all("needs" in row["message"] and "are free" in row["message"] for row in too_large)
+
+
+def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_card(tmp_path):
+    write_task(tmp_path / "leaky.py", LEAKY)
+    run_sweep("-m", "task=leaky.py", "percent=2", "copy=0,1,2,3", *BRIEF, "out=run", cwd=tmp_path)
+    assert sorted(Counter(row["pid"] for row in rows_of(tmp_path / "run")).values()) == [1, 3]
+
+
+def test_the_helpers_memory_is_no_leak(tmp_path):
+    write_task(tmp_path / "leaky.py", LEAKY)
+    search = ("tune", "task=leaky.py", "copy=range(0,20,1)", "tune.over=copy", "tune.budget=all")
+    run_sweep(*search, "out=run", cwd=tmp_path, env=environment(CUPY_CACHE_DIR=str(tmp_path / "kernels")))
+    assert len({row["pid"] for row in rows_of(tmp_path / "run")}) == 1
 
 
 def test_the_examples_in_the_docs(tmp_path):

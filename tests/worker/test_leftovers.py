@@ -2,10 +2,12 @@
 
 import importlib.util
 import os
+from contextlib import closing
 
 import pytest
 
 from commands import BRIEF, environment, rows_of, run_inline, run_sweep, write_task
+from sweep.worker.leftovers import JobImports, Leftovers
 
 SETTINGS = """
     import gc
@@ -146,3 +148,19 @@ def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):
     rows = rows_of(tmp_path / "run")
     assert [(row["seen"], row["message"]) for row in rows] == [(False, None)] * 15
     assert [row["compiles"] for row in rows[-3:]] == [1] * 3
+
+
+def test_a_slow_leak_adds_up_while_helpers_come_and_go(cpu, monkeypatch):
+    backend, percents = cpu.backend, [1]
+    monkeypatch.setattr(
+        backend, "foreign_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
+    )
+    with closing(JobImports(backend.settings)) as imports:
+        leftovers, found = Leftovers(backend, imports), []
+        for by_helpers in (20, 0, -20):
+            with leftovers.excusing_memory():
+                percents.append(by_helpers)
+            percents.append(2)
+            found.append(leftovers.clear())
+    assert found[:2] == [None, None]
+    assert found[2].endswith("of the card's memory")
