@@ -30,7 +30,7 @@ from sweep.worker.entrant import Entrant
 
 FEWEST_HELPERS, MOST_HELPERS, MOST_AHEAD = 3, 14, 256
 REST = None  # in place of a point: give back your memory
-HELPERS_COST_S = 8.0  # starting them takes from half of that with CuPy alone, to twice with PyTorch
+HELPERS_COST_S = 8.0  # starting them takes about half of that with CuPy alone, and more with PyTorch
 WORTH_WAITING_AFTER_S = 1.5  # of a first set-up that compiled nothing; the helpers are then nearly ready
 START_LIMIT_S = 30.0
 _HELPER = "from sweep.worker.rehearsal import main; main()"
