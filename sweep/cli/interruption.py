@@ -1,8 +1,9 @@
 """Ctrl-C and SIGTERM, both as one KeyboardInterrupt."""
 
 import signal
-import time
 from types import FrameType
+
+from sweep.clock import clock
 
 # Signals often come in pairs, from the terminal and from a wrapper. The second must not cut the saving short.
 GRACE_S = 5.0
@@ -24,6 +25,6 @@ class Interruption:
             signal.signal(number, handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._raised_at is None or time.monotonic() - self._raised_at > GRACE_S:
-            self.signal_number, self._raised_at = number, time.monotonic()
+        if self._raised_at is None or clock.monotonic() - self._raised_at > GRACE_S:
+            self.signal_number, self._raised_at = number, clock.monotonic()
             raise KeyboardInterrupt

@@ -3,11 +3,11 @@
 import itertools
 import math
 import pickle
-import time
 from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any
 
+from sweep.clock import clock
 from sweep.cluster.connect.link import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt
@@ -73,5 +73,5 @@ class Actor:
 
     def _enter(self, state: State, limit_s: float = math.inf) -> None:
         self.state = state
-        self.entered_at = time.monotonic()
+        self.entered_at = clock.monotonic()
         self.deadline = self.entered_at + limit_s

@@ -2,12 +2,12 @@
 
 import logging
 import pickle
-import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from sweep.clock import clock
 from sweep.cluster import faults
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.actor_options import ActorOptions
@@ -72,7 +72,7 @@ class Dispatcher:
         if not (is_working or demand):
             return False
         self._waiting.check(is_working, self._nodes, roster.actors, self._unstarted())
-        asked_at = time.monotonic()  # what is overdue by then is late whatever keeps the driver afterwards
+        asked_at = clock.monotonic()  # what is overdue by then is late whatever keeps the driver afterwards
         answers = self._answers(ASK_SOURCE_AGAIN_S if roster.that_are(State.IDLE) else TICK_S)
         for actor in list(roster.actors):
             answer = answers.get(actor.key)
@@ -84,7 +84,7 @@ class Dispatcher:
 
     def _answers(self, limit_s: float) -> Mapping[int, bytes | str]:
         if not any(actor.owes_answer for actor in self._roster.actors):
-            time.sleep(limit_s)
+            clock.sleep(limit_s)
             return {}
         answers: Mapping[int, bytes | str] = self._link.ask("answers", limit_s)
         return answers
@@ -198,7 +198,7 @@ class Dispatcher:
         """Deal with a call that failed. `error` is Ray's, or None when its deadline has passed."""
         if actor.state is State.BUSY:
             # A crash and a lost node raise the same error, and a frozen node looks like a hang.
-            actor.death, actor.ran_s = error, time.monotonic() - actor.entered_at
+            actor.death, actor.ran_s = error, clock.monotonic() - actor.entered_at
             actor.kill()
             self._source.forget(actor)
             actor.ask_for_last_words(NODE_ANSWER_LIMIT_S)
@@ -223,7 +223,7 @@ class Dispatcher:
         attempt = actor.attempt
         assert attempt
         self._roster.release(actor)
-        started_at = datetime.now(UTC) - timedelta(seconds=actor.ran_s)
+        started_at = clock.now() - timedelta(seconds=actor.ran_s)
         known = {**actor.identity, "started_at": started_at, "elapsed_s": actor.ran_s}
         if last_words is None:
             log.warning("lost the node %s; its point goes back in the queue", actor.host)

@@ -1,9 +1,9 @@
 """Asking every node a question, such as what it has."""
 
 import pickle
-import time
 from typing import Any
 
+from sweep.clock import clock
 from sweep.cluster.connect.link import Link
 from sweep.cluster.shipping import package_archive
 from sweep.errors import one_line
@@ -21,8 +21,8 @@ def ask_every_node(link: Link, function: str, *arguments: object) -> list[dict[s
     for key, node in nodes.items():
         link.tell("call_on_node", key, node["NodeID"], "call_shipped", None)
     answers: dict[int, bytes | str] = {}
-    deadline = time.monotonic() + LIMIT_S
-    while len(answers) < len(nodes) and time.monotonic() < deadline:
+    deadline = clock.monotonic() + LIMIT_S
+    while len(answers) < len(nodes) and clock.monotonic() < deadline:
         answers |= link.ask("answers", 1.0)
     reports = []
     for key, node in nodes.items():

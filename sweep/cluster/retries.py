@@ -1,11 +1,11 @@
 """Jobs that get another try after a fault, and finding which of a job's points is to blame."""
 
 import math
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from sweep.clock import clock
 from sweep.model.job import Job, Lane, Record
 from sweep.model.messages import Outcome
 from sweep.model.status import Status
@@ -37,7 +37,7 @@ class Retries:
     def longest_wait_s(self, lane: Lane) -> float:
         """How long a blamed job of this lane has been waiting for a fresh actor."""
         since = (attempt.blamed_at for attempt in self._waiting if attempt.job.lane == lane)
-        return max(0.0, time.monotonic() - min(since, default=math.inf))
+        return max(0.0, clock.monotonic() - min(since, default=math.inf))
 
     def take(self, lane: Lane, is_fresh: bool) -> Attempt | None:
         """The next try in this lane. A job that was blamed goes only to an actor that has run nothing yet."""
@@ -50,7 +50,7 @@ class Retries:
     def blame(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
         """Count a fault of the job's own. `outcome` is its row, unless it gets another try."""
         attempt.faults += 1
-        attempt.blamed_at = time.monotonic()
+        attempt.blamed_at = clock.monotonic()
         outcome["row"]["attempts"] = attempt.faults
         if attempt.faults < MOST_FAULTS:
             self._waiting.append(attempt)

@@ -1,8 +1,8 @@
 """How many actors there are, and where."""
 
 import math
-import time
 
+from sweep.clock import clock
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.actor_options import ActorOptions
 from sweep.cluster.connect.link import Link
@@ -33,12 +33,12 @@ class Roster:
         return len(self.that_are(State.BUSY, State.IDLE)) >= self._most_busy
 
     def look_at_nodes(self, at_once: bool = False) -> None:
-        if not at_once and time.monotonic() - self._looked_at < LOOK_AT_NODES_EVERY_S:
+        if not at_once and clock.monotonic() - self._looked_at < LOOK_AT_NODES_EVERY_S:
             return
         self.nodes.update(
             {node["NodeID"]: node["Resources"] for node in self._link.ask("nodes")}, self._options.resource
         )
-        self._looked_at = time.monotonic()
+        self._looked_at = clock.monotonic()
         for actor in self.that_are(State.PARKED):
             if actor.node not in self.nodes.capacity:
                 self.release(actor)
@@ -72,7 +72,9 @@ class Roster:
         self.actors += [Actor(self._link, options) for options in wanted]
 
     def _slow(self, state: State) -> list[Actor]:
-        return [actor for actor in self.that_are(state) if time.monotonic() - actor.entered_at > SLOW_START_S]
+        return [
+            actor for actor in self.that_are(state) if clock.monotonic() - actor.entered_at > SLOW_START_S
+        ]
 
     def release(self, actor: Actor) -> None:
         actor.kill()

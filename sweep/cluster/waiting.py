@@ -1,9 +1,9 @@
 """While no point is running: say what the pool waits for, and give up in time."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 
+from sweep.clock import clock
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.nodes import Nodes
 from sweep.errors import SweepError
@@ -23,7 +23,7 @@ class Waiting:
         self._placement = placement
         self._limit_s = limit_s
         self._is_embedded = is_embedded
-        self._since = time.monotonic()
+        self._since = clock.monotonic()
         self._said: set[str] = set()
         self._models: dict[str, None] = {}
         self._problems: dict[str, None] = {}
@@ -43,9 +43,9 @@ class Waiting:
         for problem in self._problems:
             self._say(f"set aside: {problem}")
         if is_working or any(actor.state is State.PREPARING for actor in actors):
-            self._since = time.monotonic()
+            self._since = clock.monotonic()
             return
-        waited_s = time.monotonic() - self._since
+        waited_s = clock.monotonic() - self._since
         allowance_s = START_ALLOWANCE_S if nodes.usable_capacity else 0.0
         if self._is_embedded and not nodes.usable_capacity:
             raise SweepError(

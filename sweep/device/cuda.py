@@ -4,7 +4,6 @@ import ctypes
 import functools
 import os
 import sys
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
+from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.backend import Backend, Properties
 from sweep.device.cuda_settings import cuda_settings
@@ -138,12 +138,12 @@ class CudaBackend(Backend):
         cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def rest(self, fully: bool) -> None:
-        deadline = time.perf_counter() + (FULL_REST_S if fully else BRIEF_REST_S)
+        deadline = clock.perf_counter() + (FULL_REST_S if fully else BRIEF_REST_S)
         while (is_limited := self.monitor.is_power_limited()) and not self._stays_limited:
-            if time.perf_counter() > deadline:
+            if clock.perf_counter() > deadline:
                 self._stays_limited = fully  # a card that is held back even at rest is not waited for again
                 return
-            time.sleep(0.005)
+            clock.sleep(0.005)
         self._stays_limited &= is_limited
 
     def shed_the_past(self) -> None:

@@ -5,11 +5,12 @@ shows that, so a small copy is timed until it is as quick as it has been.
 """
 
 import math
-import time
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
+
+from sweep.clock import clock
 
 SLOW_ABOVE = 1.06
 LONGEST_S_PER_GIB = 0.004
@@ -25,11 +26,11 @@ class ScrubProbe:
         self._quickest_ms = min(self._copy_ms() for _ in range(3))
 
     def wait(self) -> None:
-        deadline = time.perf_counter() + self._longest_s
+        deadline = clock.perf_counter() + self._longest_s
         quickest_now = math.inf
         while quickest_now > SLOW_ABOVE * self._quickest_ms:
             quickest_now = min(quickest_now, self._copy_ms())
-            if time.perf_counter() > deadline:  # something else slows the card, and may go on doing so
+            if clock.perf_counter() > deadline:  # something else slows the card, and may go on doing so
                 self._quickest_ms = quickest_now
         self._quickest_ms = min(self._quickest_ms, quickest_now)
 

@@ -1,7 +1,6 @@
 """The CUDA means of timing: events behind a gate, graphs, the L2 flush and the clock probe."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.frameworks.loaded import Frameworks
@@ -107,9 +107,9 @@ class Stopwatch:
                     run()
             finally:
                 graph = runtime.streamEndCapture(self._stream.ptr)
-        opened = time.perf_counter()
+        opened = clock.perf_counter()
         runtime.deviceSynchronize()
-        seconds = time.perf_counter() - opened
+        seconds = clock.perf_counter() - opened
         runtime.graphDestroy(graph)
         return limit_s if self._signals[_EXPIRED] == self._ticket else seconds
 

@@ -1,12 +1,12 @@
 """The executor that runs jobs in the calling process, without Ray."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from sweep.clock import clock
 from sweep.errors import SweepError
 from sweep.model.job import Job, NoJob, Record, Source
 from sweep.model.placement import Placement
@@ -41,7 +41,7 @@ class InlineExecutor:
             while (job := source.ask(worker, lane)) is not NoJob.DONE:
                 tick()
                 if not isinstance(job, Job):
-                    time.sleep(ASK_AGAIN_S)
+                    clock.sleep(ASK_AGAIN_S)
                     continue
                 count = job.ahead_at_first if wants_ahead is None else wants_ahead
                 answer = worker.measure(job.request(source.upcoming(worker, lane, count)))

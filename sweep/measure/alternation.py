@@ -2,11 +2,11 @@
 
 import math
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure.measurement import Measurement
 from sweep.measure.sampling import Sampler
@@ -68,8 +68,8 @@ class Alternation:
     def run(self) -> None:
         """Take the samples. The last cases are left in place."""
         self._time_a_placement(self._sides)
-        began = time.perf_counter()  # the first has compiled and warmed up
-        while len(self._placements) % 2 or not self._has_enough(time.perf_counter() - began):
+        began = clock.perf_counter()  # the first has compiled and warmed up
+        while len(self._placements) % 2 or not self._has_enough(clock.perf_counter() - began):
             for side in self._sides:
                 with side.turn():
                     side.measurement.confirm()
@@ -110,8 +110,8 @@ class Alternation:
         self._require_one_timer()
         self._warm_up(order)
         self._is_limited |= any(side.measurement.is_power_limited for side in order)
-        began = time.perf_counter()
-        while self._is_limited and time.perf_counter() - began < RUN_IN_S:
+        began = clock.perf_counter()
+        while self._is_limited and clock.perf_counter() - began < RUN_IN_S:
             for side in order:
                 with side.turn():
                     self._samplers[side].read_unrecorded()
@@ -139,14 +139,14 @@ class Alternation:
         times: dict[Side, list[float]] = {side: [] for side in order}
         least_s = SAMPLING_AT_THE_LIMIT_S if self._is_limited else SAMPLING_A_SIDE_S * len(order)
         unfinished = set() if self._placements or self._is_limited else set(order)
-        began = time.perf_counter()
+        began = clock.perf_counter()
         while True:
             for side in (*order, *reversed(order)):
                 with side.turn():
                     times[side].append(self._samplers[side].sample(as_the_last=side not in unfinished))
                 if side in unfinished and self._samplers[side].stop_reason:
                     unfinished.remove(side)
-            if not unfinished and time.perf_counter() - began >= least_s:
+            if not unfinished and clock.perf_counter() - began >= least_s:
                 return times
 
     def _require_one_timer(self) -> None:

@@ -1,11 +1,11 @@
 """One point, measured: check, choose the timer, sample, check again, and describe the result."""
 
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from sweep.api.case import Case
+from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
 from sweep.measure.check.inspection import Inspection
@@ -56,7 +56,7 @@ class Measurement:
         """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""
         self.case, self._inspection = case, inspection
         inspection.watch(case)
-        wall = WallTimer(case, self._backend, time.perf_counter)
+        wall = WallTimer(case, self._backend, clock.perf_counter)
         inspection.spoil(None)
         with self._backend.marked(NVTX_RANGE):
             first_run_s = wall.read(1).seconds
@@ -74,7 +74,7 @@ class Measurement:
 
     def sampler(self, rule: Rule) -> Sampler:
         """Make a sampler of whichever case is the present one."""
-        return Sampler(self._read, rule, time.perf_counter, self.timer.shortest_sample_s)
+        return Sampler(self._read, rule, clock.perf_counter, self.timer.shortest_sample_s)
 
     @property
     def is_power_limited(self) -> bool:
@@ -176,7 +176,7 @@ class Measurement:
     def _returned(self) -> Any:
         timer: Timer = self.timer
         if isinstance(timer, SelfTimer) and self.case.output is None:
-            timer = WallTimer(self.case, self._backend, time.perf_counter)
+            timer = WallTimer(self.case, self._backend, clock.perf_counter)
             timer.read(1)  # `measure` returns a time, so the value to check has to come from `run`
         return timer.returned
 

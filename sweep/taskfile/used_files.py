@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from sweep.clock import clock
 from sweep.device.cuda_source import included_files, read_source
 from sweep.taskfile import fingerprints
 from sweep.taskfile.fingerprints import BUILT, WRITTEN, FileStatus, Kind, Thing, file_status
@@ -38,7 +38,7 @@ class UsedFiles:
         self._began_ns = 0
 
     def begin(self) -> None:
-        self._began_ns = time.time_ns()
+        self._began_ns = clock.time_ns()
 
     def name(self, path: str) -> None:
         """Count a file that the task's source names, since C may read it unheard."""
@@ -51,7 +51,7 @@ class UsedFiles:
         if path in self._made or _SYSTEM.match(path) or os.path.isdir(path) or not self._is_users(path):
             return
         status, known = file_status(path), self._read.get(path)
-        if not known and status and self._began_ns <= status[0] <= time.time_ns():
+        if not known and status and self._began_ns <= status[0] <= clock.time_ns():
             self._disown(path)  # a program that the task ran has just made it
             return
         if not status:

@@ -1,7 +1,6 @@
 """One point of a job on a worker: its task, the process's settings as that task wants them, and its outcome."""
 
 import gc
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from sweep.api.case import Case
 from sweep.api.task import Task
+from sweep.clock import clock
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.cache import InputCache
@@ -126,7 +126,7 @@ class Entrant:
         with self.turn() as task:
             # Points that agree on this find the same data in the cache.
             self.cache_identity = (self.name, *(request["axes"][axis] for axis in task.shares))
-            began = time.perf_counter()
+            began = clock.perf_counter()
             try:
                 inspection = Inspection(stage.backend, stage.cache, request["verify"])
                 arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
@@ -137,7 +137,7 @@ class Entrant:
                 self.measurement.begin(case, inspection)
             finally:
                 self._settings = stage.read_settings()
-                self.longest_set_up_s = max(self.longest_set_up_s, time.perf_counter() - began)
+                self.longest_set_up_s = max(self.longest_set_up_s, clock.perf_counter() - began)
 
     def finish(self, row: Row) -> None:
         """Keep the row, with the metrics of the present case."""

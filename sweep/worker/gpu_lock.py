@@ -2,12 +2,13 @@
 
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from sweep.clock import clock
 
 LEAVING_LIMIT_S = 30.0
 
@@ -39,10 +40,10 @@ def _mark(process: psutil.Process) -> str:
 
 def _wait_for_exit(mark: str) -> None:
     """Wait for the last user to go: a dying process drops its lock before its work has left the card."""
-    deadline = time.monotonic() + LEAVING_LIMIT_S
+    deadline = clock.monotonic() + LEAVING_LIMIT_S
     with suppress(psutil.Error, ValueError):
         process = psutil.Process(int(mark.partition(" ")[0]))
-        while _mark(process) == mark and process.pid != os.getpid() and time.monotonic() < deadline:
+        while _mark(process) == mark and process.pid != os.getpid() and clock.monotonic() < deadline:
             if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                 return
-            time.sleep(0.02)
+            clock.sleep(0.02)

@@ -4,14 +4,13 @@ import fcntl
 import gc
 import math
 import socket
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 
+from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.device.cache import InputCache
 from sweep.model.columns import Row
@@ -87,7 +86,7 @@ class Worker:
         stage = self._stage
         if job["ahead"] and self._backend.kind == "cuda":
             self._compile_ahead(job)
-        started_at, began = datetime.now(UTC), time.perf_counter()
+        started_at, began = clock.now(), clock.perf_counter()
         if job["repeat"] != self._repeat:  # a repeat is worth little on the same allocations
             self._repeat = job["repeat"]
             stage.cache.clear()
@@ -102,8 +101,8 @@ class Worker:
             stack.callback(stage.leave)
             contest.run()
         if (first := contest.entrants[0]).row and first.row["status"] == Status.OK:
-            self._last_timed = (first.name, time.monotonic(), first.row)
-        times = {"started_at": started_at, "elapsed_s": time.perf_counter() - began}
+            self._last_timed = (first.name, clock.monotonic(), first.row)
+        times = {"started_at": started_at, "elapsed_s": clock.perf_counter() - began}
         copies = {entrant.name: stage.tasks[entrant.name] for entrant in contest.entrants}
         provenance = {name: copy.provenance(copies.values()) for name, copy in copies.items()}
         return Answer(
@@ -137,7 +136,7 @@ class Worker:
 
     def _card_is_warm(self, task: str) -> bool:
         last_task, last_time, row = self._last_timed
-        idle_s, monitor = time.monotonic() - last_time, self._backend.monitor
+        idle_s, monitor = clock.monotonic() - last_time, self._backend.monitor
         if not monitor or last_task != task or idle_s > WITH_ITS_CLOCKS_IN_S:
             return False
         return idle_s < COOLS_DOWN_IN_S or monitor.has_clocks_of(row)

@@ -16,7 +16,7 @@ from sweep.model.placement import Placement
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(waiting, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(waiting, "clock", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 

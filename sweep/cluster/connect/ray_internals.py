@@ -4,7 +4,6 @@ All but `without_auto_connect` change Ray for good, so they are for the relay's 
 """
 
 import logging
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -15,6 +14,7 @@ from ray._private import auto_init_hook, node, services, utils, worker
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util import serialization_addons
 
+from sweep.clock import clock
 from sweep.cluster.connect.ray_versions import require_embeddable
 from sweep.errors import SweepError
 
@@ -68,7 +68,7 @@ def _get_node_promptly(get_node: Callable[..., Any], *arguments: Any) -> Any:
     for _ in range(1000):
         if internal_kv_get_gcs_client().get_all_node_info():
             break
-        time.sleep(0.01)
+        clock.sleep(0.01)
     return get_node(*arguments)
 
 

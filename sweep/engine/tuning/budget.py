@@ -3,9 +3,9 @@
 import itertools
 import math
 import random
-import time
 from collections.abc import Sequence
 
+from sweep.clock import clock
 from sweep.config.settings import TuneSettings
 from sweep.errors import UsageError
 from sweep.model.columns import Row
@@ -42,8 +42,8 @@ class Clock:
         self._began: float | None = None
 
     def start(self) -> None:
-        self._began = self._began or time.monotonic()
+        self._began = self._began or clock.monotonic()
 
     @property
     def spent_s(self) -> float:
-        return float(self._earlier_s + (time.monotonic() - self._began if self._began else 0))
+        return float(self._earlier_s + (clock.monotonic() - self._began if self._began else 0))

@@ -3,7 +3,6 @@
 import html
 import logging
 import sys
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import timedelta
@@ -12,6 +11,7 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
+from sweep.clock import clock
 from sweep.model import units
 from sweep.model.columns import Row
 from sweep.model.point import Point
@@ -32,7 +32,7 @@ class Progress:
         self._note = ""
         self._bar = bar
         self._finished = self._failed = self._total = 0
-        self._logged_at = time.monotonic()
+        self._logged_at = clock.monotonic()
 
     def expect(self, total: int, note: str) -> None:
         self._total, self._note = total, note
@@ -49,12 +49,12 @@ class Progress:
         self._finished += 1
         self._failed += has_failed
         self._update_bar()
-        is_due = self._total <= EVERY_LINE_UP_TO or time.monotonic() - self._logged_at >= LINE_EVERY_S
+        is_due = self._total <= EVERY_LINE_UP_TO or clock.monotonic() - self._logged_at >= LINE_EVERY_S
         if has_failed and self._failed <= MOST_FAILURES_SHOWN:
             log.warning("%s", self._line(point, row))
         elif is_due and not self._bar:
             log.info("%s", self._line(point, row))
-            self._logged_at = time.monotonic()
+            self._logged_at = clock.monotonic()
 
     def _update_bar(self) -> None:
         if self._bar:
@@ -77,14 +77,14 @@ class _NotebookBar:
     """One output of the cell, redrawn in place. Rich's own bar would need ipywidgets, and a thread during timing."""
 
     def __init__(self, ipython: Any) -> None:
-        self._began = self._drawn_at = time.monotonic()
+        self._began = self._drawn_at = clock.monotonic()
         self._state = ("starting", 0, 0)
         self._output = ipython.display.display(self._content(), raw=True, display_id=True)
 
     def draw(self, text: str, finished: int, total: int) -> None:
         self._state = (text, finished, total)
-        if time.monotonic() - self._drawn_at >= REDRAW_EVERY_S:
-            self._drawn_at = time.monotonic()
+        if clock.monotonic() - self._drawn_at >= REDRAW_EVERY_S:
+            self._drawn_at = clock.monotonic()
             self._output.update(self._content(), raw=True)
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class _NotebookBar:
 
     def _content(self) -> dict[str, str]:
         text, finished, total = self._state
-        line = f"{finished:,}/{total:,} {text}, {timedelta(seconds=round(time.monotonic() - self._began))} elapsed"
+        line = f"{finished:,}/{total:,} {text}, {timedelta(seconds=round(clock.monotonic() - self._began))} elapsed"
         bar = f'<progress value="{finished}" max="{max(total, 1)}"></progress>'
         return {"text/plain": line, "text/html": f"{bar} {html.escape(line)}"}
 
