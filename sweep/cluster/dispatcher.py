@@ -5,12 +5,13 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sweep.clock import clock
 from sweep.cluster import faults
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.actor_options import ActorOptions
+from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.link import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt, Retries
@@ -23,9 +24,6 @@ from sweep.model.columns import Row
 from sweep.model.job import Job, Lane, NoJob, Record, Source
 from sweep.model.messages import Answer, Outcome
 
-if TYPE_CHECKING:
-    from sweep.cluster.executor import RayExecutor
-
 TICK_S, ASK_SOURCE_AGAIN_S = 0.2, 0.02
 FRESH_ACTOR_LIMIT_S = 15.0  # after this, idle actors make room for one
 PREPARE_LIMIT_S = 300.0
@@ -36,23 +34,23 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, settings: "RayExecutor", link: Link, source: Source, record: Record) -> None:
-        self._settings = settings
+    def __init__(self, config: RayConfig, link: Link, source: Source, record: Record) -> None:
+        self._config = config
         self._link = link
         self._source = source
         self._record = record
         self._retries = Retries()
-        self._options = ActorOptions(link, settings.address, settings.kind, settings.placement)
-        self._roster = Roster(link, self._options, settings.workers, source)
+        self._options = ActorOptions(link, config.address, config.kind, config.placement)
+        self._roster = Roster(link, self._options, config.workers, source)
         self._nodes = self._roster.nodes
-        self._waiting = Waiting(settings.kind, settings.placement, settings.wait_s, bool(link.scratch))
-        self._has_lane = not settings.placement.each
+        self._waiting = Waiting(config.kind, config.placement, config.wait_s, bool(link.scratch))
+        self._has_lane = not config.placement.each
 
     def run(self, tick: Callable[[], None]) -> None:
         preparation = (
             package_archive(),
-            self._settings.kind,
-            dict(self._settings.bundles),
+            self._config.kind,
+            dict(self._config.bundles),
             self._link.scratch,
         )
         self._link.tell("share", pickle.dumps(preparation))
@@ -91,7 +89,7 @@ class Dispatcher:
 
     def _demand(self) -> int:
         """The actors that could be given something to do. Under `each`, a card not yet seen is a lane."""
-        unseen = max(self._nodes.unseen_gpus, not self._has_lane) if self._settings.placement.each else 0
+        unseen = max(self._nodes.unseen_gpus, not self._has_lane) if self._config.placement.each else 0
         return self._unstarted().total() + unseen
 
     def _unstarted(self) -> Counter[Lane]:
@@ -125,12 +123,12 @@ class Dispatcher:
     def _identified(self, actor: Actor, identity: Row) -> None:
         actor.identity = identity
         self._waiting.saw(identity)
-        if not self._settings.placement.accepts(identity):
+        if not self._config.placement.accepts(identity):
             self._roster.park(actor, Unused.OTHER_MODEL)
             return
         self._nodes.saw_gpu(actor.node, actor.gpu)
         self._options.saw_wanted_card(self._nodes.resources.get(actor.node, {}))
-        actor.lane = self._settings.placement.lane(identity)
+        actor.lane = self._config.placement.lane(identity)
         self._source.open_lane(actor.lane)
         self._has_lane = True
         if self._unstarted()[actor.lane]:
@@ -149,14 +147,14 @@ class Dispatcher:
         problem = f"{actor.host} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
         self._waiting.saw_problem(problem)
         self._roster.park(
-            actor, Unused.BROKEN, whole_node=missing is not None or self._settings.kind == "cpu"
+            actor, Unused.BROKEN, whole_node=missing is not None or self._config.kind == "cpu"
         )
 
     def _assign(self, actor: Actor) -> None:
         attempt = self._retries.take(actor.lane, actor.is_fresh)
         job = attempt.job if attempt else self._source.ask(actor, actor.lane)
         if isinstance(job, Job):
-            if actor.is_fresh and self._settings.kind == "cuda" and not self._settings.isolate_points:
+            if actor.is_fresh and self._config.kind == "cuda" and not self._config.isolate_points:
                 actor.wants_ahead = job.ahead_at_first
             actor.attempt, actor.is_fresh = attempt or Attempt(job, self._record), False
             ahead = self._source.upcoming(actor, actor.lane, actor.wants_ahead)
@@ -187,7 +185,7 @@ class Dispatcher:
             self._roster.reopen_finished()
         else:
             attempt.record(attempt.job, answer["outcomes"][: len(attempt.job.points)], answer["printed"])
-        if answer["poisoned"] or answer["leftover"] or self._settings.isolate_points:
+        if answer["poisoned"] or answer["leftover"] or self._config.isolate_points:
             self._roster.release(actor)
         else:
             self._assign(actor)

@@ -1,27 +1,22 @@
 """The executor that runs jobs on Ray."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from sweep.cluster.config import RayConfig
+from sweep.cluster.connect import connection
 from sweep.model.job import Record, Source
-from sweep.model.placement import Placement
-from sweep.taskfile.bundle import Bundle
 
 
 @dataclass(frozen=True)
 class RayExecutor:
-    address: str
-    kind: str
-    bundles: Mapping[str, Bundle]
-    placement: Placement
-    workers: int | None
-    isolate_points: bool
-    wait_s: float
-    local_gpus: int
+    """Connects to a Ray cluster and runs a source's jobs on its actors."""
+
+    config: RayConfig
 
     def run(self, source: Source, record: Record, tick: Callable[[], None]) -> None:
-        from sweep.cluster.connect.connection import connect
         from sweep.cluster.dispatcher import Dispatcher
 
-        with connect(self.address, self.workers, self.local_gpus) as link:
-            Dispatcher(self, link, source, record).run(tick)
+        config = self.config
+        with connection.connect(config.address, config.workers, config.local_gpus) as link:
+            Dispatcher(config, link, source, record).run(tick)

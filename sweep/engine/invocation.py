@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.connection import connect, is_connected
 from sweep.cluster.executor import RayExecutor
 from sweep.config.application import Application
@@ -154,7 +155,7 @@ class Invocation:
             from sweep.engine.inline import InlineExecutor
 
             return InlineExecutor(self.kind, bundles, self.placement)
-        return RayExecutor(
+        config = RayConfig(
             cluster.address,
             self.kind,
             bundles,
@@ -164,6 +165,7 @@ class Invocation:
             wait_s=cluster.wait,
             local_gpus=self.local_gpus,
         )
+        return RayExecutor(config)
 
 
 def _base_folder() -> Path:
