@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from sweep.search.geometry import Setting
+from sweep.model.point import Setting
 from sweep.search.merit import Costs
 from sweep.search.search import Search, batch_size
 from targets import Targets

@@ -1,5 +1,6 @@
 """The executor that runs jobs in the calling process, without Ray."""
 
+import gc
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from sweep.taskfile.bundle import Bundle
 from sweep.worker.worker import Worker
 
 ASK_AGAIN_S = 0.02
+JOBS_BETWEEN_FREEZES = 200
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class InlineExecutor:
             source.open_lane(lane)
             worker.open()
             wants_ahead: int | None = None
+            finished = 0
             while (job := source.ask(worker, lane)) is not NoJob.DONE:
                 tick()
                 if not isinstance(job, Job):
@@ -49,6 +52,8 @@ class InlineExecutor:
                 for outcome in answer["outcomes"]:
                     outcome["row"] |= {**worker.identity, "attempts": 1}
                 record(job, answer["outcomes"][: len(job.points)], answer["printed"])
+                if (finished := finished + 1) % JOBS_BETWEEN_FREEZES == 0:
+                    gc.freeze()  # or the worker's collection after each job would scan all that the source keeps
                 if answer["poisoned"]:
                     raise SweepError(
                         f"{job.points[0]} broke this process's CUDA context, which ends an inline run; "

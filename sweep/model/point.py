@@ -9,6 +9,7 @@ from sweep.model.hashing import short_hash
 from sweep.model.identity import point_id
 
 Value = int | float | bool | str | None
+Setting = tuple[int, ...]  # for each axis, the index of its value among the candidates
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Setting = tuple[int, ...]  # for each axis, the index of its value
+from sweep.model.point import Setting
+
 Floats = NDArray[np.float32]
 
 # What each kind of difference on one axis adds to the squared distance.

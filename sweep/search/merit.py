@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from sweep.search.geometry import Floats, Geometry, Setting
+from sweep.model.point import Setting
+from sweep.search.geometry import Floats, Geometry
 from sweep.search.surrogate import Surrogate
 
 Costs = Mapping[Setting, float]  # infinite for a setting that failed

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
 
-from sweep.search.geometry import Floats, Geometry, Places, Setting
+from sweep.model.point import Setting
+from sweep.search.geometry import Floats, Geometry, Places
 from sweep.search.merit import Costs, Hunch, best_first, merits, spread_out
 from sweep.search.surrogate import MOST_KNOWN, Surrogate
 
@@ -55,6 +56,8 @@ class Search:
         self._geometry = Geometry(list(space.candidates.values()))
         self.costs: dict[Setting, float] = {}
         self._pending: dict[Setting, None] = {}
+        self._leaders: list[Setting] = []
+        self._has_contrast = False  # until two costs differ there is nothing to model
         related = [costs for costs in related if best_first(costs)]
         self._hunches = [Hunch(self._geometry, costs) for costs in related]
         self._draw_sample()
@@ -63,12 +66,14 @@ class Search:
         borrowed = dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*leaders))))
         self._opening = deque([*filter(None, [space.default]), *list(borrowed)[:BORROWED]])
 
-    def ask(self) -> Setting | None:
-        """A setting that was neither asked for nor told. None when there is no such one."""
+    def ask(self, use_model: bool = True) -> Setting | None:
+        """A setting that was neither asked for nor told, or None. Without the model it is a random one."""
+        if not use_model:
+            self._surrogate = None
         setting = self._next_untried(self._opening)
         if setting is None and len(self.costs) + len(self._pending) < OPENING:
             setting = self._least_like_the_tried()
-        elif setting is None and self._has_contrast():
+        elif setting is None and use_model and self._has_contrast:
             setting = self._most_promising()
         if setting is None:
             setting = self._next_untried(self._sample)
@@ -87,6 +92,8 @@ class Search:
             self._include(setting)
         self._pending.pop(setting, None)
         self.costs[setting] = cost
+        self._has_contrast |= cost != next(iter(self.costs.values()))
+        self._leaders = best_first({one: self.costs[one] for one in (*self._leaders, setting)})[:LEADERS]
 
     def _is_tried(self, setting: Setting) -> bool:
         return setting in self.costs or setting in self._pending
@@ -107,11 +114,6 @@ class Search:
 
     def _untried(self, most: int) -> list[Setting]:
         return list(itertools.islice((one for one in self._sample if not self._is_tried(one)), most))
-
-    def _has_contrast(self) -> bool:
-        """Whether there is something to model. Until then the settings are random."""
-        first = next(iter(self.costs.values()), None)
-        return any(cost != first for cost in self.costs.values())
 
     def _draw_sample(self) -> None:
         wanted = POOL + len(self.costs) + len(self._pending)
@@ -149,7 +151,7 @@ class Search:
             self._surrogate = None
 
     def _add_neighbours(self, surrogate: Surrogate) -> None:
-        for leader in best_first(self.costs)[:LEADERS]:
+        for leader in self._leaders:
             if leader not in self._surrounded:
                 self._surrounded.add(leader)
                 near = self._geometry.neighbours(leader)

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from sweep.api.axes import Axis
 from sweep.errors import UsageError
-from sweep.model.point import Method, Point, Value
+from sweep.model.point import Method, Point, Setting, Value
 from sweep.space.baseline import BaselineRule
 from sweep.space.problem import Problem
-from sweep.space.product import MOST_POINTS, Product, Setting, too_many_points
+from sweep.space.product import MOST_POINTS, Product, too_many_points
 from sweep.space.space import Space
 from sweep.space.where import Where
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sweep.model.identity import point_id
-from sweep.model.point import Method, Point, Value
+from sweep.model.point import Method, Point, Setting, Value
 from sweep.space.baseline import BaselineRule
-from sweep.space.space import Setting, Space
+from sweep.space.space import Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 
 from sweep.errors import UsageError
-from sweep.model.point import Value
+from sweep.model.point import Setting, Value
 from sweep.space.bounds import Bounds
 from sweep.space.pruning import Pool, TiedAxes, tied_axes
 from sweep.space.terms import Values
 from sweep.space.where import Where
-
-Setting = tuple[int, ...]  # an index into each axis's values
 
 MOST_POINTS = 1_000_000
 _MOST_CHECKED = 2 * MOST_POINTS  # settings tried one by one

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sweep.errors import UsageError
-from sweep.model.point import Value
-from sweep.space.product import Product, Setting
+from sweep.model.point import Setting, Value
+from sweep.space.product import Product
 from sweep.space.terms import Values
 from sweep.space.where import Where
-
-__all__ = ["Setting", "Space"]
 
 
 class Space:

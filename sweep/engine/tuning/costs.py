@@ -9,9 +9,10 @@ from sweep.analysis.points import pool_values
 from sweep.analysis.rows import ENERGY, TIME, column_key
 from sweep.errors import UsageError
 from sweep.model.columns import BY_KEY, Row
+from sweep.model.point import Setting
 from sweep.model.status import Status
 from sweep.model.units import as_text
-from sweep.space.space import Setting, Space
+from sweep.space.space import Space
 
 MOST_ROWS_WITHOUT_A_VALUE = 3
 

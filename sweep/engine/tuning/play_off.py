@@ -1,6 +1,7 @@
 """What follows a search: the play-off of its best settings, and the winner's pairing with the baseline."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,10 +11,9 @@ from sweep.engine.tuning.costs import Objective
 from sweep.model.columns import Row
 from sweep.model.hashing import short_hash
 from sweep.model.job import Job, Lane
-from sweep.model.point import Baseline, Point
+from sweep.model.point import Baseline, Point, Setting
 from sweep.model.status import Status
 from sweep.space.problem import Problem
-from sweep.space.space import Setting
 
 FINALISTS = 5  # and the default
 CHECKED_RUNS = 100  # a fault in one run of ten passes these 3 times in 100,000
@@ -49,11 +49,10 @@ class PlayOff:
         if row["status"] != Status.OK or (is_play_off and self._objective.cost(row) == math.inf):
             self.fallen.add(setting)
 
-    def line_up(self, ranked: list[Setting]) -> list[Setting]:
-        """The best of the search's `ranked` settings that still stand, and the default."""
-        standing = [setting for setting in ranked if setting not in self.fallen]
-        default = [setting for setting in standing[FINALISTS:] if setting == self._problem.space.default]
-        return standing[:FINALISTS] + default
+    def line_up(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
+        """The best of the search's `ranked` settings that have not failed since, and the default."""
+        best = list(itertools.islice((one for one in ranked if one not in self.fallen), FINALISTS))
+        return [*best, default] if default and default not in self.fallen and default not in best else best
 
     def jobs_left(self, line_up: list[Setting], elapsed_s: Mapping[Setting, float]) -> Iterator[Job]:
         """In order; the first one's rows may change the rest. `elapsed_s` is what each took in the search."""

@@ -11,13 +11,13 @@ from sweep.engine.tuning.play_off import is_after_search
 from sweep.errors import UsageError
 from sweep.model.columns import Row
 from sweep.model.job import Lane
+from sweep.model.point import Setting
 from sweep.model.status import Status
 from sweep.model.units import as_text
 from sweep.results.merge import load_runs
 from sweep.results.schema import axis_names, with_keys
 from sweep.search.merit import Costs, best_first
 from sweep.space.problem import Problem
-from sweep.space.space import Setting
 
 MOST_RELATED = 2
 # Another dtype, card or task counts as much as a size that is 20 times larger.

@@ -1,5 +1,6 @@
 """The tuning of one problem on one model of card: the search within its budget, then the play-off."""
 
+import bisect
 import dataclasses
 import math
 import statistics
@@ -12,14 +13,14 @@ from sweep.engine.tuning.costs import Objective, SettingReader
 from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, without_earlier_play_offs
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
-from sweep.model.point import Point
-from sweep.search.merit import Costs, best_first
+from sweep.model.point import Point, Setting
+from sweep.search.merit import Costs
 from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
 from sweep.space.problem import Problem
-from sweep.space.space import Setting
 
 CLEARLY_SLOW = 1.2  # times the best so far
 EXHAUSTIVE_BATCH = 64  # a batch waits for its slowest compile, and here no setting needs another's time
+MODELLED_SETTINGS = 256  # when all are tried, the model only finds an early best, to drop slow ones by
 GUESSED_SETTINGS = 100  # under a time budget, until the pace is known
 
 
@@ -53,6 +54,7 @@ class Tuner:
         self.best: Setting | None = None
         self._elapsed_s: dict[Setting, float] = {}
         self._time_s: dict[Setting, float] = {}
+        self._ranked: list[Setting] = []  # those with a cost, the best first
         self._play_off = PlayOff(self.problem, self.lane, self._objective)
         self._clock = Clock(stored)
         for row in without_earlier_play_offs(stored):
@@ -112,8 +114,9 @@ class Tuner:
         return self._tune.seconds - self._clock.spent_s - min(room_s, self._tune.seconds / 2)
 
     def _line_up(self) -> list[Setting]:
-        ranked = sorted(best_first(self.costs), key=lambda one: (self.costs[one], self._time_s[one]))
-        return self._play_off.line_up(ranked)
+        default = self.problem.space.default
+        has_cost = default is not None and self.costs.get(default, math.inf) < math.inf
+        return self._play_off.line_up(self._ranked, default if has_cost else None)
 
     # ---- Giving out jobs
 
@@ -175,10 +178,11 @@ class Tuner:
             for setting, cost in self.lessons.items():
                 self._search.tell(setting, cost)
         size = batch_size(len(self.costs), self.workers)
-        if self._tune.count is None and self._tune.seconds is None:
+        if is_exhaustive := self._tune.count is None and self._tune.seconds is None:
             size = EXHAUSTIVE_BATCH if self.costs else LARGEST_BATCH
         wanted = int(min(size, self._most - given))
-        batch = list(filter(None, (self._search.ask() for _ in range(wanted))))
+        use_model = not is_exhaustive or given < MODELLED_SETTINGS
+        batch = list(filter(None, (self._search.ask(use_model) for _ in range(wanted))))
         if len(batch) < wanted:
             self._most = given + len(batch)
         return batch
@@ -202,9 +206,13 @@ class Tuner:
             if self.best in self._play_off.fallen:
                 self.best = next(iter(self._line_up()), None)
             return
+        if self.costs.get(setting, math.inf) < math.inf:  # a plain grid stored several repeats
+            self._ranked.remove(setting)
         cost = self.costs[setting] = self._objective.cost(row)
         self._elapsed_s[setting] = row.get("elapsed_s") or 0
         self._time_s[setting] = row.get("median_s") or 0
+        if cost < math.inf:
+            bisect.insort(self._ranked, setting, key=lambda one: (self.costs[one], self._time_s[one]))
         if cost < (self.costs[self.best] if self.best else math.inf) and setting not in self._play_off.fallen:
             self.best = setting
 
