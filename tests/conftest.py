@@ -1,19 +1,38 @@
 import importlib.util
+from contextlib import nullcontext
 
 import pytest
 
+from composition_cache import cached_compositions
 from sweep.device import nvml
+
+SLOW_FOLDERS = ("cluster", "cli")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would start with the files that have the most tests
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests stay in one process, as they share fixtures; so do all that use the GPU."""
+    """Group the tests for xdist, and put the slow ones first so that its processes finish together.
+
+    A file's tests stay in one process, as they share fixtures; so do all that use the GPU.
+    """
+    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
     has_gpu = importlib.util.find_spec("cupy") and nvml.visible_gpu_count()
     for item in items:
         needs_gpu = item.get_closest_marker("gpu")
         item.add_marker(pytest.mark.xdist_group("gpu" if needs_gpu else item.path.stem))
         if needs_gpu and not has_gpu:
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
+
+
+@pytest.fixture(autouse=True)
+def compose_once(request):
+    """Reuse Hydra's compositions, except in the tests of composition itself."""
+    with nullcontext() if request.path.parent.name == "config" else cached_compositions():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from cluster.fake.cluster import FakeCluster
 from cluster.gated import Gated
 from cluster.loopback import Cluster, Machine
 
@@ -22,6 +23,13 @@ def cluster(bytecode):
     """Not yet started."""
     with closing(Cluster(bytecode)) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """Return a fake cluster without nodes, and work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return FakeCluster()
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ import statistics
 
 import pytest
 
-from cluster.fake.cluster import FakeCluster
+from cluster.fake.cluster import ON_FAKE_CLUSTER
 from cluster.fake.hardware import FakeGpu
 from cluster.loopback import saved_rows
-from commands import BRIEF, write_task
+from commands import BRIEF, rows_of, write_task
+from sweep.cli.main import main
 from sweep.errors import SweepError
 
 TASK = """
@@ -19,15 +20,19 @@ TASK = """
 """
 
 
-@pytest.fixture
-def fake(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(autouse=True)
+def task_file(tmp_path):
     write_task(tmp_path / "simulated.py", TASK)
-    return FakeCluster()
 
 
 def run(fake, *overrides):
     return fake.run("task=simulated.py", "out=run", *BRIEF, *overrides)
+
+
+def command(fake, *overrides):
+    """Run the command line on the fake cluster, and return its exit status."""
+    with fake.connected():
+        return main(["-m", "task=simulated.py", "out=run", *BRIEF, *ON_FAKE_CLUSTER, *overrides])
 
 
 def outcomes(rows):
@@ -43,11 +48,12 @@ def add_mixed_nodes(fake):
 # ---- Placement
 
 
-def test_each_model_measures_once_on_each_within_the_limit_of_workers(fake):
+def test_each_model_measures_once_on_each_within_the_limit_of_workers(fake, capsys):
     add_mixed_nodes(fake)
-    rows = run(fake, "i=0,1", "cluster.each=model", "cluster.workers=1")
-    assert [(row["i"], row["gpu_name"], row["status"]) for row in rows] == [
-        (i, model, "ok") for i in (0, 1) for model in ("Alpha 10", "Alpha 100")
+    assert command(fake, "i=0,1", "cluster.each=model", "cluster.workers=1") == 0
+    assert "4 points: 4 ok" in capsys.readouterr().out
+    assert [(row["i"], row["gpu_name"]) for row in rows_of("run")] == [
+        (i, model) for i in (0, 1) for model in ("Alpha 10", "Alpha 100")
     ]
     assert all(later.began_s >= earlier.ends_s for earlier, later in itertools.pairwise(fake.starts))
 
@@ -91,10 +97,12 @@ def test_a_time_is_what_its_gpu_measured(fake):
 # ---- Waiting
 
 
-def test_a_cluster_without_gpus_is_given_up_at_the_deadline(fake, caplog):
-    with pytest.raises(SweepError, match=r"gave up after 100 s .* raise cluster\.wait"):
-        run(fake, "cluster.wait=100")
-    assert "waiting up to 100 s for a node with a GPU, as the cluster has none" in caplog.text
+def test_a_cluster_without_gpus_is_given_up_at_the_deadline(fake, capsys):
+    assert command(fake, "cluster.wait=100") == 1
+    said = capsys.readouterr().err
+    assert "waiting up to 100 s for a node with a GPU, as the cluster has none" in said
+    assert "gave up after 100 s" in said
+    assert "raise cluster.wait" in said
     assert not fake.starts
 
 

@@ -1,24 +1,20 @@
-"""Actors on a real cluster, beside a source that has no job for them yet."""
+"""Actors on a fake cluster, beside a source that has no job for them yet."""
 
-import time
 from dataclasses import replace
 
+from cluster.fake.cluster import ON_FAKE_CLUSTER
 from commands import BRIEF, write_task
+from sweep.clock import clock
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
 from sweep.model.job import Job, NoJob
 
 TASK = """
-    import threading
-
     @sweep.task
     def steps(device, step: str = "first"):
-        if step == "crashes":
-            os._exit(1)
-        if step == "leaves something":
-            threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
-        return sweep.Case(run=int, metrics={"pid": os.getpid()})
+        fault = {"crashes": "crash", "leaves something": "leak"}.get(step, "none")
+        return device.fake.case(fault=fault, metrics={"pid": device.fake.pid})
 """
 
 
@@ -38,14 +34,14 @@ class Thinking:
     def ask(self, worker, lane):
         if not self._points:
             return NoJob.DONE
-        if time.monotonic() < self._ready_at or self._waits < 3:
+        if clock.monotonic() < self._ready_at or self._waits < 3:
             self._waits += 1
             return NoJob.WAIT
         self._ready_at, self._waits = float("inf"), 0
         return Job((self._points.pop(0),), 0, lane)
 
     def tell(self, job, rows):
-        self._ready_at = time.monotonic() + 0.3
+        self._ready_at = clock.monotonic() + 0.3
 
     def upcoming(self, worker, lane, count):
         return []
@@ -57,10 +53,10 @@ class Thinking:
         pass
 
 
-def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftover(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftover(fake, tmp_path):
+    fake.add_node("Alpha")
     write_task(tmp_path / "steps.py", TASK)
-    application = Application(["task=steps.py", "device=cpu", "cluster.address=local", *BRIEF])
+    application = Application(["task=steps.py", *ON_FAKE_CLUSTER, *BRIEF])
     invocation = Invocation(application, make_plan(application))
     (point,) = invocation.plan.points
     steps = ("first", "second", "crashes", "third", "leaves something", "last")
@@ -71,7 +67,8 @@ def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftov
         seen.append((outcomes[0]["row"]["status"], outcomes[0]["metrics"].get("pid")))
         source.tell(job, [])
 
-    invocation.executor().run(source, record, lambda: None)
+    with fake.connected():
+        invocation.executor().run(source, record, lambda: None)
     statuses, (first, second, _, third, leaving, last) = zip(*seen, strict=True)
     assert statuses == ("ok", "ok", "crashed", "ok", "ok", "ok")
     assert first == second != third == leaving != last
