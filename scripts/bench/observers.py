@@ -38,7 +38,7 @@ def main() -> int:
     for count in (1, 20):
         replay = Replay(partial(spin_several, count), card.backend.stopwatch, time.perf_counter, 1e-3)
         began = time.perf_counter()
-        launches = replay.kernels()
+        launches = replay.kernels() or ()
         targets.show(
             f"the facts of {len(launches)} launches, ms", 1e3 * (time.perf_counter() - began), most=5
         )

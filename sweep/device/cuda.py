@@ -20,6 +20,7 @@ from sweep.device.cuda_settings import cuda_settings
 from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
 from sweep.device.nvml import CardMonitor, driver_version
 from sweep.device.occupancy import SmLimits
+from sweep.device.recording import release_graph_memory
 from sweep.device.scrubbing import ScrubProbe
 from sweep.device.stopwatch import Stopwatch
 from sweep.device.tracer import Tracer
@@ -136,6 +137,7 @@ class CudaBackend(Backend):
             cupy.fft.config.get_plan_cache().clear()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
+        release_graph_memory()
 
     def rest(self, fully: bool) -> None:
         deadline = clock.perf_counter() + (FULL_REST_S if fully else BRIEF_REST_S)

@@ -24,6 +24,14 @@ def call(name: str, *arguments: object) -> Any:
     return values[0] if len(values) == 1 else values
 
 
+def optional(name: str, *arguments: object) -> Any:
+    """Like `call`, but give None if the call fails, or if this driver or these bindings lack the function."""
+    try:
+        return call(name, *arguments)
+    except Exception:
+        return None
+
+
 def null_since_cuda_13() -> list[None]:
     """The optional argument that CUDA 13 added to some functions, or nothing for an earlier version."""
     return [None] if bindings().CUDA_VERSION >= 13000 else []

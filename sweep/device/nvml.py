@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from sweep.model.columns import Row
 POWER_LIMIT, IDLE = "SwPowerCap", "GpuIdle"
 _CHOSEN_BY_THE_USER = ("ApplicationsClocksSetting", "UserDefinedClocks", "DisplayClockSetting")
 _PROCESS_LISTS = ("Compute", "Graphics", "MPSCompute")
+_LAST_WITH_INSTANT_POWER = (8, 0)  # the A100's compute capability
+_POWER_WINDOW_US = 1_000_000
 
 
 @functools.cache
@@ -29,7 +32,7 @@ def _ask(query: str, *arguments: object) -> Any:
         return None
     try:
         return getattr(library, query)(*arguments)
-    except library.NVMLError:
+    except Exception:  # NVML's own errors, and those of a pynvml that is too old for the query
         return None
 
 
@@ -107,6 +110,11 @@ class CardMonitor:
         users = under_mps or compute
         return max(len(users) + len(set(graphics).difference(users)) - self.own_processes, 0)
 
+    def admits_other_processes(self) -> bool:
+        """Whether another process can open a context. In exclusive-process mode it can only do so through MPS."""
+        is_default_mode = not _ask("nvmlDeviceGetComputeMode", self._card)
+        return is_default_mode or bool(_ask("nvmlDeviceGetMPSComputeRunningProcesses", self._card))
+
     def _clock_mhz(self, which: str) -> int | None:
         megahertz: int | None = _ask("nvmlDeviceGetClockInfo", self._card, _constant(f"NVML_CLOCK_{which}"))
         return megahertz
@@ -117,6 +125,8 @@ class CardMonitor:
     def slowdown_reasons(self) -> set[str] | None:
         """Why the clock is held down, but for a clock that the user set. It lags the clock by up to 0.15 s."""
         bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._card)
+        if bits is None:  # its name before driver 535
+            bits = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", self._card)
         if bits is None:
             return None
         each = (1 << place for place in range(bits.bit_length()) if bits >> place & 1)
@@ -131,9 +141,24 @@ class CardMonitor:
         return None if millijoules is None else millijoules / 1000
 
     def power_w(self) -> float | None:
-        """The mean over the last second."""
+        """The mean over the last second. NVML's own reading is that mean only on cards newer than the A100."""
+        capability = _ask("nvmlDeviceGetCudaComputeCapability", self._card)
+        if not capability or tuple(capability) <= _LAST_WITH_INSTANT_POWER:
+            return self.sampled_power_w()
         milliwatts = _ask("nvmlDeviceGetPowerUsage", self._card)
         return None if milliwatts is None else milliwatts / 1000
+
+    def sampled_power_w(self) -> float | None:
+        """The mean of the last second of the power samples that the driver keeps, if they go back that far."""
+        _, samples = _ask("nvmlDeviceGetSamples", self._card, _constant("NVML_TOTAL_POWER_SAMPLES"), 0) or (
+            0,
+            [],
+        )
+        milliwatts = {sample.timeStamp: sample.sampleValue.uiVal for sample in samples if sample.timeStamp}
+        since = max(milliwatts, default=0) - _POWER_WINDOW_US
+        if min(milliwatts, default=0) > since:
+            return None
+        return statistics.fmean(value for moment, value in milliwatts.items() if moment > since) / 1000
 
     def has_clocks_of(self, row: Row) -> bool:
         """Whether the clocks are known to be at least those of earlier `readings`."""

@@ -1,5 +1,6 @@
 """A kernel's launch, and how much of an SM it can fill."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 WARP = 32
@@ -8,13 +9,16 @@ _REGISTER_FILES = 4  # of an SM; a warp lives in one
 
 
 class KernelLaunch(NamedTuple):
-    name: str
+    name: str | None
     blocks: int
     threads: int
     registers: int
     local_bytes: int | None
     shared_bytes: int
-    seconds: float  # roughly; it serves to find a run's main kernel
+    seconds: float | None  # roughly; it serves to find a run's main kernel
+
+
+Launches = Sequence[KernelLaunch | None]  # of one run; None for a launch whose facts cannot be read
 
 
 class SmLimits(NamedTuple):

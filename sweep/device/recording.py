@@ -9,7 +9,7 @@ import cupy
 
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
-from sweep.device.occupancy import KernelLaunch
+from sweep.device.occupancy import KernelLaunch, Launches
 
 
 class Recording:
@@ -42,17 +42,43 @@ class Recording:
     def replay(self) -> None:
         self._graph.launch(self._stream)
 
-    def kernels(self) -> list[KernelLaunch]:
-        """Describe each kernel launch. Where there are several, this replays the graph once to time them."""
+    def has_unpaired_allocations(self) -> bool:
+        """Whether a stream-ordered allocation crosses the graph's bounds. CUDA launches such a graph only once."""
+        kinds = [kind for _, kind in self._nodes_of(self._graph.graph)]
+        return kinds.count("MEM_ALLOC") != kinds.count("MEM_FREE")
+
+    def kernels(self) -> Launches | None:
+        """Describe each kernel launch, or give None for one that the driver will not describe.
+
+        Where there are several, this replays the graph once to time them. The whole result is None if
+        launches may be hidden in nested graphs.
+        """
+        nodes = self._nodes_of(self._graph.graph)
+        if any(kind in ("GRAPH", "CONDITIONAL", None) for _, kind in nodes):
+            return None
+        kernels = [node for node, kind in nodes if kind == "KERNEL"]
+        if len(kernels) > 1:
+            with suppress(RuntimeError):  # CUDA refuses to clone a graph that allocates
+                return self._timed_kernels()
+        return [_describe(node, None) for node in kernels]
+
+    def _nodes_of(self, graph: Any) -> list[tuple[Any, str | None]]:
+        """List the nodes of the graph or of a clone, each with the name of its type."""
+        nodes = driver.call("cuGraphGetNodes", graph, self.nodes)[0]
+        kinds = (driver.optional("cuGraphNodeGetType", node) for node in nodes)
+        names = (None if kind is None else kind.name.removeprefix("CU_GRAPH_NODE_TYPE_") for kind in kinds)
+        return list(zip(nodes, names, strict=True))
+
+    def _timed_kernels(self) -> Launches:
         graph = driver.call("cuGraphClone", self._graph.graph)
         try:
-            nodes = driver.call("cuGraphGetNodes", graph, self.nodes)[0]
-            kernel = driver.bindings().CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
-            places = [
-                place for place, node in enumerate(nodes) if driver.call("cuGraphNodeGetType", node) == kernel
+            nodes = self._nodes_of(graph)
+            times = self._time_nodes(graph, [node for node, _ in nodes])
+            return [
+                _describe(node, seconds)
+                for (node, kind), seconds in zip(nodes, times, strict=True)
+                if kind == "KERNEL"
             ]
-            seconds = self._time_nodes(graph, nodes) if len(places) > 1 else [0.0] * len(nodes)
-            return [_describe(nodes[place], seconds[place]) for place in places]
         finally:
             driver.call("cuGraphDestroy", graph)
 
@@ -66,28 +92,41 @@ class Recording:
         for root in roots[0][: roots[1]]:
             driver.call("cuGraphAddDependencies", graph, [first], [root], *driver.null_since_cuda_13(), 1)
         runnable = driver.call("cuGraphInstantiate", graph, 0)
-        driver.call("cuGraphLaunch", runnable, self._stream.ptr)
-        self._stream.synchronize()
-        driver.call("cuGraphExecDestroy", runnable)
+        try:
+            driver.call("cuGraphLaunch", runnable, self._stream.ptr)
+            self._stream.synchronize()
+        finally:
+            driver.call("cuGraphExecDestroy", runnable)
         ended = [cupy.cuda.get_elapsed_time(start, end) / 1e3 for end in ends]
         lasted = {later: later - earlier for earlier, later in itertools.pairwise([0.0, *sorted(set(ended))])}
         return [lasted[moment] for moment in ended]
 
 
-def _describe(node: Any, seconds: float) -> KernelLaunch:
-    launch = driver.call("cuGraphKernelNodeGetParams", node)
-    function = launch.func if int(launch.func) else driver.call("cuKernelGetFunction", launch.kern)
+def release_graph_memory() -> None:
+    """Give back the memory of destroyed graphs' allocation nodes, which CUDA keeps until it is asked."""
+    with suppress(RuntimeError):
+        reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+        if int(driver.optional("cuDeviceGetGraphMemAttribute", 0, reserved) or 0):
+            driver.optional("cuDeviceGraphMemTrim", 0)
 
+
+def _describe(node: Any, seconds: float | None) -> KernelLaunch | None:
     def attribute(name: str) -> int:
         which = getattr(driver.bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(driver.call("cuFuncGetAttribute", which, function))
 
-    return KernelLaunch(
-        name=driver.call("cuFuncGetName", function).decode(),
-        blocks=launch.gridDimX * launch.gridDimY * launch.gridDimZ,
-        threads=launch.blockDimX * launch.blockDimY * launch.blockDimZ,
-        registers=attribute("NUM_REGS"),
-        local_bytes=attribute("LOCAL_SIZE_BYTES"),
-        shared_bytes=attribute("SHARED_SIZE_BYTES") + launch.sharedMemBytes,
-        seconds=seconds,
-    )
+    try:
+        launch = driver.call("cuGraphKernelNodeGetParams", node)
+        function = launch.func if int(launch.func) else driver.call("cuKernelGetFunction", launch.kern)
+        name = driver.optional("cuFuncGetName", function)  # needs driver 545
+        return KernelLaunch(
+            name=name and name.decode(),
+            blocks=launch.gridDimX * launch.gridDimY * launch.gridDimZ,
+            threads=launch.blockDimX * launch.blockDimY * launch.blockDimZ,
+            registers=attribute("NUM_REGS"),
+            local_bytes=attribute("LOCAL_SIZE_BYTES"),
+            shared_bytes=attribute("SHARED_SIZE_BYTES") + launch.sharedMemBytes,
+            seconds=seconds,
+        )
+    except RuntimeError:
+        return None

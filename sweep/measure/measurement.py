@@ -9,7 +9,7 @@ from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
 from sweep.measure.check.inspection import Inspection
-from sweep.measure.observers.base import Observer
+from sweep.measure.observers.base import Observer, ObserverGroup
 from sweep.measure.observers.clocks import Clocks
 from sweep.measure.observers.energy import Energy
 from sweep.measure.observers.kernels import Kernels
@@ -44,13 +44,14 @@ class Measurement:
         self._check_each = verify == "each"
         self._kernels = Kernels()
         self._clocks = Clocks(backend.monitor) if backend.monitor else None
-        self._observers: list[Observer] = [self._kernels]
+        observers: list[Observer] = [self._kernels]
         if energy_time:
-            self._observers.append(
+            observers.append(
                 Energy(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
             )
         if backend.monitor and self._clocks:
-            self._observers += [self._clocks, Sharing(backend.monitor)]
+            observers += [self._clocks, Sharing(backend.monitor)]
+        self._observers = ObserverGroup(observers)
 
     def begin(self, case: Case, inspection: Inspection) -> None:
         """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""
@@ -64,8 +65,7 @@ class Measurement:
         inspection.check_output(wall.returned, "before timing")
         inspection.check_surroundings("before timing")
         self.timer, self.fallback = choose_timer(self._asked, wall, first_run_s, self.fallback)
-        for observer in self._observers:
-            observer.before(self.timer)
+        self._observers.before(self.timer)
 
     def end(self) -> None:
         """Let go of the case and its memory."""
@@ -144,8 +144,7 @@ class Measurement:
         row |= {"status": Status.OK, "message": None, "warnings": [], "stop_reason": stop_reason}
         row |= {"iterations": sum(log.batches), "timer": self.timer.name}
         self._warn(row, log)
-        for observer in self._observers:
-            observer.after(self.timer, row)
+        self._observers.after(self.timer, row)
         self.confirm(checked_runs)
         self._inspection.describe(row)
         return row
@@ -164,8 +163,7 @@ class Measurement:
     def _read(self, batch: int) -> Reading:
         is_checked = self._check_each and self._inspection.checks_output
         reading = self._checked_read(batch, "during timing") if is_checked else self.timer.read(batch)
-        verdicts = [observer.spoils_reading(self.timer) for observer in self._observers]
-        return reading._replace(is_spoiled=any(verdicts))
+        return reading._replace(is_spoiled=self._observers.spoils_reading(self.timer))
 
     def _checked_read(self, batch: int, when: str) -> Reading:
         self._inspection.spoil(self.timer.returned)

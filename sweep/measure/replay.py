@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sweep.errors import one_line
 
 if TYPE_CHECKING:
-    from sweep.device.occupancy import KernelLaunch
+    from sweep.device.occupancy import Launches
     from sweep.device.recording import Recording
     from sweep.device.stopwatch import Stopwatch
 
@@ -37,6 +37,8 @@ class Replay:
             self._nodes = self._recordings[1].nodes
             if not self._nodes:
                 raise NotReplayableError("run launches nothing on the current stream")
+            if self._recordings[1].has_unpaired_allocations():
+                raise NotReplayableError("run does not free all that it takes from cudaMallocAsync")
             self.launch_s = math.inf  # the host's time for one call
             if self._has_stray_work(clock, wall_s):
                 raise NotReplayableError("run launches work on another stream and does not join it")
@@ -46,7 +48,7 @@ class Replay:
             reason = f"run synchronises or cannot be captured in a CUDA graph ({one_line(error)})"
             raise NotReplayableError(reason) from error
 
-    def kernels(self) -> list["KernelLaunch"]:
+    def kernels(self) -> "Launches | None":
         return self._recordings[1].kernels()
 
     def time_one(self) -> tuple[float, Any]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from sweep.device.tracer import CuptiError, Trace
 from sweep.errors import SweepError
 from sweep.measure.replay import NotReplayableError, Replay
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, TraceTimer, WallTimer
@@ -17,10 +18,22 @@ class Fallback(NamedTuple):
 
 
 class SpoiledCaseError(Exception):
-    """A capture broke off, and `run` no longer works. A new case must be timed by the fallback."""
+    """A failed capture broke `run`, or CUPTI stopped working. A new case must be timed by the fallback."""
 
     def __init__(self, fallback: Fallback) -> None:
         self.fallback = fallback
+
+
+class _FallbackTraceTimer(TraceTimer):
+    """Stands in for another timer, and so gives way to `wall` whenever CUPTI fails."""
+
+    reason: str | None
+
+    def trace(self, runs: int) -> Trace:
+        try:
+            return super().trace(runs)
+        except CuptiError as error:
+            raise SpoiledCaseError(Fallback("wall", f"{self.reason}, and {error.reason}")) from error
 
 
 def choose_timer(
@@ -59,10 +72,17 @@ def choose_timer(
 
 
 def _trace_or_wall(asked: str, wall: WallTimer, reason: str | None) -> tuple[Timer, Fallback | None]:
+    fallback = Fallback("wall", reason or "CUPTI saw no work of run's on the card")
     if wall.backend.tracer:
         timer = TraceTimer(wall.case, wall.backend, wall.clock)
+        if asked != "trace":
+            timer = _FallbackTraceTimer(wall.case, wall.backend, wall.clock)
+            timer.reason = reason
         timer.wait, timer.flushes = wall.wait, asked == "cold"
-        if timer.trace(1).spans_ns:
-            return timer, Fallback("trace", reason) if reason else None
+        try:
+            if timer.trace(1).spans_ns:
+                return timer, Fallback("trace", reason) if reason else None
+        except SpoiledCaseError as error:
+            fallback = error.fallback
         wall.backend.tracer.detach()
-    return wall, Fallback("wall", reason or "CUPTI saw no work of run's on the card")
+    return wall, fallback

@@ -10,7 +10,7 @@ from sweep.device.backend import Backend
 from sweep.measure.sampling import Reading
 
 if TYPE_CHECKING:
-    from sweep.device.occupancy import KernelLaunch
+    from sweep.device.occupancy import Launches
     from sweep.device.tracer import Trace
     from sweep.measure.replay import Replay
 
@@ -37,7 +37,7 @@ class Timer(abc.ABC):
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return []
 
-    def kernels(self) -> list["KernelLaunch"] | None:
+    def kernels(self) -> "Launches | None":
         """The launches of one run, where the timer knows them. It may do a run to find out."""
         return None
 
@@ -137,7 +137,7 @@ class TraceTimer(Timer):
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return ["launch_bound"] if median_s < 2 * EVENT_OVERHEAD_S else []
 
-    def kernels(self) -> list["KernelLaunch"]:
+    def kernels(self) -> "Launches":
         return self.trace(1).kernels
 
     def back_to_back(self) -> Timer:
@@ -158,7 +158,7 @@ class _DeviceTimer(Timer):
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return ["launch_bound"] if median_s < max(self.replay.launch_s, 2 * EVENT_OVERHEAD_S) else []
 
-    def kernels(self) -> list["KernelLaunch"]:
+    def kernels(self) -> "Launches | None":
         self._reset()
         return self.replay.kernels()
 

@@ -1,5 +1,6 @@
 """Kernel facts, energy, and the card's past."""
 
+import gc
 import subprocess
 
 import numpy as np
@@ -122,3 +123,82 @@ def test_energy_is_power_times_time(tmp_path):
     first, second = rows_of(tmp_path / "run")
     assert first["energy_j"] == pytest.approx(second["energy_j"], rel=0.05)
     assert second["energy_j"] == pytest.approx(second["power_w"] * second["median_s"], rel=0.15)
+
+
+def with_scratch(card, *launches):
+    runtime, stream = card.device.xp.cuda.runtime, card.backend.stream.ptr
+
+    def run():
+        scratch = runtime.mallocAsync(2**26, stream)
+        runtime.memsetAsync(scratch, 0, 4096, stream)
+        for launch in launches:
+            launch()
+        runtime.freeAsync(scratch, stream)
+
+    return run
+
+
+@pytest.mark.parametrize("timer", ["hot", "cold"])
+def test_a_run_with_stream_ordered_memory_is_timed_and_described(card, timer):
+    row = card.measure(sweep.Case(with_scratch(card, card.spinner(200e-6))), timer, QUICK)
+    assert (row["timer"], row["kernel_count"], row["kernel_name"]) == (timer, 1, "spin"), row["message"]
+    assert row["median_s"] == pytest.approx(200e-6, rel=0.15)
+
+
+def test_kernels_that_cannot_be_timed_one_by_one_have_no_main_one(card):
+    kernel, y = heavy(card, 4), card.device.xp.zeros(1000, "f4")
+    run = with_scratch(card, card.spinner(20e-6), lambda: kernel((1,), (32,), (y, np.int32(1))))
+    row = card.measure(sweep.Case(run), "hot", QUICK)
+    assert (row["timer"], row["kernel_count"], row.get("kernel_name")) == ("hot", 2, None)
+
+
+def test_the_memory_of_allocation_nodes_is_given_back(card):
+    reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+    card.measure(sweep.Case(with_scratch(card, card.spinner(20e-6))), "hot", QUICK)
+    gc.collect()
+    card.backend.synchronize()
+    card.backend.release_memory()
+    assert int(driver.call("cuDeviceGetGraphMemAttribute", 0, reserved)) == 0
+
+
+def test_a_run_that_keeps_stream_ordered_memory_gets_a_fallback(card):
+    runtime, spin = card.device.xp.cuda.runtime, card.spinner(200e-6)
+
+    def run():
+        runtime.mallocAsync(256, card.backend.stream.ptr)
+        spin()
+
+    row = card.measure(sweep.Case(run), "hot", QUICK)
+    card.backend.release_memory()
+    assert row["timer"] in ("trace", "wall")
+    assert "cudaMallocAsync" in row["message"]
+
+
+@pytest.mark.parametrize(
+    ("missing", "count", "has_name", "has_registers"),
+    [
+        ("cuFuncGetName", 2, False, True),
+        ("cuGraphClone", 2, False, False),
+        ("cuFuncGetAttribute", 2, False, False),
+        ("cuGraphNodeGetType", None, False, False),
+        ("nothing", 2, True, True),
+    ],
+)
+def test_what_a_driver_lacks_is_null(card, monkeypatch, missing, count, has_name, has_registers):
+    def call(name, *arguments, real=driver.call):
+        if name == missing:
+            raise RuntimeError(f'Function "{name}" not found')
+        return real(name, *arguments)
+
+    monkeypatch.setattr(driver, "call", call)
+    kernel, y, spin = heavy(card, 4), card.device.xp.zeros(1000, "f4"), card.spinner(20e-6)
+    row = card.measure(sweep.Case(lambda: (spin(), kernel((1,), (32,), (y, np.int32(1))))), "hot", QUICK)
+    assert (row["timer"], row.get("kernel_count")) == ("hot", count)
+    assert (bool(row.get("kernel_name")), bool(row.get("registers"))) == (has_name, has_registers)
+
+
+def test_the_mean_of_the_power_samples_is_nvmls_own_mean(card):
+    monitor = card.backend.monitor
+    card.spinner(2.5)()
+    card.backend.synchronize()
+    assert monitor.sampled_power_w() == pytest.approx(monitor.power_w(), rel=0.1)

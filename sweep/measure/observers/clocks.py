@@ -1,8 +1,8 @@
 """The card's clocks, and whether its power limit or something else held them down."""
 
 import math
-import time
 
+from sweep.clock import clock
 from sweep.device.nvml import IDLE, POWER_LIMIT, CardMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
@@ -17,6 +17,8 @@ POWER_IS_A_MEAN_OVER_S = 1.0
 
 
 class Clocks(Observer):
+    subject = "the clocks"
+
     def __init__(self, monitor: CardMonitor) -> None:
         self._monitor = monitor
         self.is_power_limited = False
@@ -24,13 +26,13 @@ class Clocks(Observer):
         self._began = self._looked_at = 0.0
 
     def before(self, timer: Timer) -> None:
-        self._began = time.perf_counter()
+        self._began = clock.perf_counter()
 
     def spoils_reading(self, timer: Timer) -> bool:
         stopwatch = timer.backend.stopwatch if timer.uses_device_clock else None
-        if not stopwatch and time.perf_counter() - self._looked_at < LOOK_EVERY_S:
+        if not stopwatch and clock.perf_counter() - self._looked_at < LOOK_EVERY_S:
             return False
-        self._looked_at = time.perf_counter()
+        self._looked_at = clock.perf_counter()
         reasons = self._monitor.slowdown_reasons()
         if reasons is None:
             reasons = {"a reason that NVML does not give"}
@@ -51,7 +53,7 @@ class Clocks(Observer):
 
     def after(self, timer: Timer, row: Row) -> None:
         row |= self._monitor.readings()
-        if time.perf_counter() - self._began >= POWER_IS_A_MEAN_OVER_S:
+        if clock.perf_counter() - self._began >= POWER_IS_A_MEAN_OVER_S:
             row["power_w"] = self._monitor.power_w()
         if self.is_power_limited:
             warn(row, "power_limited")

@@ -2,11 +2,11 @@
 
 import math
 import threading
-import time
 from collections.abc import Callable
 
 import numpy as np
 
+from sweep.clock import clock
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row
@@ -20,6 +20,9 @@ POLL_S = 0.001
 
 class Energy(Observer):
     """Runs the case after its timing. The counter moves only every 0.1 s, so runs are counted between its ticks."""
+
+    subject = "the energy"
+    failure_warning = "no_energy"
 
     def __init__(self, read_joules: Callable[[], float | None], seconds: float) -> None:
         self._read_joules = read_joules
@@ -38,12 +41,12 @@ class Energy(Observer):
         done = threading.Event()
         # A query takes 2 ms, for which the card would idle if this thread made it.
         watcher = threading.Thread(target=self._watch, args=(done,), name="sweep-energy")
-        ends = [time.perf_counter()]
+        ends = [clock.perf_counter()]
         watcher.start()
         try:
             while not self._is_long_enough() and ends[-1] - ends[0] < self._seconds + 2 * LONGEST_TICK_S:
                 timer.read(batch)
-                ends.append(time.perf_counter())
+                ends.append(clock.perf_counter())
         finally:
             done.set()
             watcher.join()
@@ -62,4 +65,4 @@ class Energy(Observer):
         last = self._read_joules()
         while not done.wait(POLL_S):
             if (joules := self._read_joules()) != last and joules is not None:
-                self._ticks.append((time.perf_counter(), last := joules))
+                self._ticks.append((clock.perf_counter(), last := joules))

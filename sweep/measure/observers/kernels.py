@@ -1,26 +1,32 @@
 """The kernels in a run, and the facts of the main one."""
 
-from collections import Counter
+from collections import defaultdict
 
-from sweep.device.occupancy import KernelLaunch
+from sweep.device.occupancy import KernelLaunch, Launches
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row
 
 
 class Kernels(Observer):
+    subject = "the kernel facts"
+
     def __init__(self) -> None:
-        self._launches: list[KernelLaunch] | None = None
+        self._launches: Launches | None = None
 
     @property
     def main(self) -> KernelLaunch | None:
-        """The longest launch of the kernel that takes the most time."""
-        seconds: Counter[str] = Counter()
-        for launch in self._launches or ():
-            seconds[launch.name] += launch.seconds  # type: ignore[assignment]
-        return max(
-            self._launches or (), key=lambda launch: (seconds[launch.name], launch.seconds), default=None
-        )
+        """The longest launch of the kernel that takes the most time, or None if that is not known."""
+        launches = list(filter(None, self._launches or ()))
+        if not launches or len(launches) < len(self._launches or ()):
+            return None
+        if any(launch.seconds is None for launch in launches):
+            return launches[0] if len(set(launches)) == 1 else None
+        by_kernel = defaultdict(list)
+        for launch in launches:  # without names, launches with the same facts count as one kernel
+            by_kernel[launch.name or launch._replace(seconds=None)].append(launch)
+        slowest = max(by_kernel.values(), key=lambda group: sum(map(_seconds, group)))
+        return max(slowest, key=_seconds)
 
     def before(self, timer: Timer) -> None:
         if self._launches is None:
@@ -38,3 +44,7 @@ class Kernels(Observer):
                 "occupancy": limits.occupancy(main),
                 "sm_fraction": min(main.blocks / timer.backend.properties.sm_count, 1.0),
             }
+
+
+def _seconds(launch: KernelLaunch) -> float:
+    return launch.seconds or 0.0

@@ -1,7 +1,6 @@
 """Whether another process is on the card."""
 
-import time
-
+from sweep.clock import clock
 from sweep.device.nvml import CardMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
@@ -12,6 +11,9 @@ LOOK_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 
 
 class Sharing(Observer):
+    subject = "the other processes on the card"
+    failure_warning = "sharing_unknown"
+
     def __init__(self, monitor: CardMonitor) -> None:
         self._monitor = monitor
         self._counts: set[int | None] = set()
@@ -21,7 +23,7 @@ class Sharing(Observer):
         self._look()
 
     def spoils_reading(self, timer: Timer) -> bool:
-        if time.perf_counter() - self._looked_at >= LOOK_EVERY_S:
+        if clock.perf_counter() - self._looked_at >= LOOK_EVERY_S:
             self._look()
         return False
 
@@ -34,4 +36,4 @@ class Sharing(Observer):
 
     def _look(self) -> None:
         self._counts.add(self._monitor.other_processes())
-        self._looked_at = time.perf_counter()
+        self._looked_at = clock.perf_counter()

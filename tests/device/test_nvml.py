@@ -1,0 +1,58 @@
+"""Readings of cards and drivers that we do not have, through the real pynvml with some queries replaced."""
+
+import pynvml
+import pytest
+
+from sweep.device import nvml
+
+
+@pytest.fixture
+def monitor_with(monkeypatch):
+    """Queries that are not given raise, since NVML has not been initialised or knows no such card."""
+
+    def make(**answers):
+        monkeypatch.setattr(nvml, "_library", lambda: pynvml)
+        for query, answer in {"HandleByUUID": object(), **answers}.items():
+            monkeypatch.setattr(pynvml, f"nvmlDeviceGet{query}", lambda *_, answer=answer: answer)
+        return nvml.CardMonitor("GPU-0")
+
+    return make
+
+
+def power_samples(watts):
+    """One every 20 ms."""
+    return 1, [
+        pynvml.c_nvmlSample_t(10**15 + 20_000 * place, pynvml.c_nvmlValue_t(uiVal=1000 * value))
+        for place, value in enumerate(watts)
+    ]
+
+
+@pytest.mark.parametrize(("capability", "watts"), [((7, 0), 300), ((8, 0), 300), ((8, 6), 70), ((9, 0), 70)])
+def test_power_is_a_mean_over_a_second_on_every_card(monitor_with, capability, watts):
+    samples = power_samples([60] * 50 + [200, 400] * 25)
+    assert (
+        monitor_with(CudaComputeCapability=capability, PowerUsage=70_000, Samples=samples).power_w() == watts
+    )
+
+
+@pytest.mark.parametrize("answers", [{}, {"Samples": power_samples([300] * 10)}])
+def test_an_instant_reading_is_never_given_as_the_mean(monitor_with, answers):
+    assert monitor_with(CudaComputeCapability=(8, 0), PowerUsage=70_000, **answers).power_w() is None
+
+
+def test_an_older_driver_or_pynvml_still_tells_the_power_limit(monitor_with, monkeypatch):
+    monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons")
+    assert monitor_with(CurrentClocksThrottleReasons=4).is_power_limited()
+
+
+@pytest.mark.parametrize(
+    ("answers", "admits"),
+    [
+        ({}, True),
+        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_DEFAULT}, True),
+        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS}, False),
+        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, "MPSComputeRunningProcesses": [1]}, True),
+    ],
+)
+def test_exclusive_process_mode_admits_others_only_through_mps(monitor_with, answers, admits):
+    assert monitor_with(**answers).admits_other_processes() is admits
