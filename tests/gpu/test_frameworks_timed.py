@@ -4,6 +4,7 @@ import pytest
 
 import sweep
 from card import stop_rule
+from sweep.device.frameworks import torch_internals
 
 pytestmark = pytest.mark.gpu
 QUICK = stop_rule("count", samples=5)
@@ -58,6 +59,33 @@ def test_pytorch_works_on_after_a_run_that_cannot_be_captured(traced, torch, how
     row = traced.measure(sweep.Case(run), rule=QUICK)
     assert (row["timer"], "trace_fallback" in row["warnings"]) == ("trace", True)
     assert traced.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
+
+
+def test_an_unknown_pytorch_is_captured_only_if_the_run_allocates_nothing(card, torch, monkeypatch):
+    monkeypatch.setattr(torch_internals, "NEWEST", (2, 0))
+    x, y = torch.ones(2, 2**20, device="cuda")
+    row = card.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)
+    assert (row["timer"] in ("trace", "wall"), row["verified"]) == (True, True)
+    assert "capturing allocations needs PyTorch" in row["message"]
+    row = card.measure(sweep.Case(lambda: torch.add(x, 1, out=y), output=y, expected=2.0), rule=QUICK)
+    assert (row["timer"], row["verified"]) == ("hot", True)
+    card.backend.release_memory()
+
+
+def test_record_stream_falls_back_where_the_allocator_is_unaware_of_the_capture(card, torch, monkeypatch):
+    monkeypatch.setattr(torch_internals, "_UNAWARE_OF_CAPTURE", (2, 0))
+    x, side = torch.ones(2**20, device="cuda"), torch.cuda.Stream()
+
+    def run():
+        y = x + 1
+        y.record_stream(side)
+        return y
+
+    row = card.measure(sweep.Case(run, expected=2.0), rule=QUICK)
+    assert (row["timer"] in ("trace", "wall"), row["verified"]) == (True, True)
+    assert "record_stream" in row["message"]
+    card.backend.release_memory()
+    assert card.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
 
 
 def test_a_compiled_function(card, torch):

@@ -1,12 +1,10 @@
 """PyTorch, and with it Triton: they launch on our stream, and their allocations can be captured."""
 
-import sys
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from sweep.device.frameworks import torch_internals
 from sweep.device.frameworks.base import Framework, GraphMemory
 from sweep.device.process_settings import Setting, attribute
 
@@ -92,32 +90,14 @@ class PyTorch(Framework):
         return None if device.type == "cpu" else device
 
     def graph_memory(self) -> GraphMemory:
-        if not self._on_card:
-            return nullcontext
-        native, pool = (
-            self.module._C,
-            (self.module.cuda.current_device(), self.module.cuda.graph_pool_handle()),
-        )
-
-        # What torch.cuda.graph does. The public use_mem_pool would miss the thread of a backward pass.
-        @contextmanager
-        def use() -> Iterator[None]:
-            native._cuda_beginAllocateToPool(*pool)
-            weakref.finalize(keeper, native._cuda_releasePool, *pool).atexit = False
-            try:
-                yield
-            finally:
-                native._cuda_endAllocateToPool(*pool)
-
-        keeper = partial(nullcontext)  # any object that lives as long as `use`, without a cycle
-        return use
+        return torch_internals.GraphPool(self.module).use if self._on_card else nullcontext
 
     def live_bytes(self) -> int:
         return int(self.module.cuda.memory_reserved()) if self._on_card else 0
 
     def forget_compiled(self) -> None:
         # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.
-        if "torch._dynamo" in sys.modules:
+        if torch_internals.is_compiler_loaded():
             self.module.compiler.reset()
 
     def release_memory(self) -> None:
