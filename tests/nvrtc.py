@@ -12,8 +12,11 @@ from sweep.device.cuda_source import prepare
 
 @functools.cache
 def toolkit():
+    """The folder that the wheels of the `test` extra share. CUDA 12's have a folder each."""
     folders = importlib.util.find_spec("nvidia").submodule_search_locations
-    return next(found for folder in folders for found in Path(folder).glob("*/lib/libnvrtc.so.*")).parents[1]
+    return next(found for folder in folders for found in Path(folder).glob("cu1*/lib/libnvrtc.so.*")).parents[
+        1
+    ]
 
 
 @functools.cache

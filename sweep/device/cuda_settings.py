@@ -7,28 +7,24 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from sweep.device import driver
+from sweep.device import cupy_internals, driver
 from sweep.device.process_settings import Setting
 
 _L2_LIMITS = {"fetch granularity": 5, "set-aside": 6}  # values of cudaLimit
 
 
 def cuda_settings(stream: Any) -> dict[str, Setting]:
-    def by_name(owner: Callable[[], Any], name: str, *arguments: object) -> Setting:
+    def by_name(owner: Callable[[], Any], name: str) -> Setting:
         return Setting(
-            lambda: getattr(owner(), f"get_{name}")(*arguments),
-            lambda value: getattr(owner(), f"set_{name}")(*arguments, value),
+            lambda: getattr(owner(), f"get_{name}")(),
+            lambda value: getattr(owner(), f"set_{name}")(value),
         )
 
     settings = {
         "current stream": Setting(lambda: cupy.cuda.get_current_stream(), lambda current: current.use()),
         "allocator": by_name(lambda: cupy.cuda, "allocator"),
         "pool limit": by_name(cupy.get_default_memory_pool, "limit"),
-        **{
-            name: by_name(lambda: cupy._core, name)
-            for name in ("reduction_accelerators", "routine_accelerators")
-        },
-        **{f"compute type of {code}": by_name(lambda: cupy._core, "compute_type", code) for code in "efdFD"},
+        **cupy_internals.core_settings(),
     }
     for name, limit in _L2_LIMITS.items():
         settings[f"L2 {name}"] = Setting(partial(_limit, "Get", limit), partial(_limit, "Set", limit))

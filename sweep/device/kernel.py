@@ -7,9 +7,9 @@ from typing import Any
 
 import cupy
 
-from sweep.device import signature
+from sweep.device import cupy_internals, signature
 from sweep.device.launch_limits import exceeded_limit
-from sweep.device.nvrtc import Compiled, compile_kernel
+from sweep.device.nvrtc import Compiled, compile_kernel, device_runtime_library
 
 _RELOCATABLE = {"--device-c", "-dc", "-rdc=true", "--relocatable-device-code=true"}
 _alive: "weakref.WeakSet[Kernel]" = weakref.WeakSet()
@@ -131,10 +131,5 @@ def load_function(text: str, name: str, options: tuple[str, ...]) -> tuple[Compi
 @functools.lru_cache(maxsize=1024)
 def _module(code: bytes, is_relocatable: bool) -> Any:
     if is_relocatable:
-        linker = cupy.cuda.function.LinkState()
-        linker.add_ptr_data(code, "kernel.ptx")
-        linker.add_ptr_file(cupy.cuda.compiler._get_cudadevrt_path())
-        code = linker.complete()
-    module = cupy.cuda.function.Module()
-    module.load(code)
-    return module
+        code = cupy_internals.link(code, device_runtime_library())
+    return cupy_internals.load_module(code)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import cupy
 
-from sweep.device import signature
+from sweep.device import cupy_internals, signature
 from sweep.device.build_cache import built
 
 
@@ -43,12 +43,24 @@ def compile_kernel(text: str, name: str, options: tuple[str, ...]) -> Compiled:
     return Compiled(binary, binary.symbols.get(name, name), parameters)
 
 
+def device_runtime_library() -> str:
+    """The library that relocatable code is linked with. CuPy's own search misses it in CUDA 12's wheels."""
+    folders = [Path(option[2:]) for option in cupy_internals.compiler_options(()) if option.startswith("-I")]
+    for path in (folder.parent / lib / "libcudadevrt.a" for folder in folders for lib in ("lib64", "lib")):
+        if path.is_file():
+            return str(path)
+    raise FileNotFoundError(
+        "relocatable code needs libcudadevrt.a, which this CUDA runtime lacks; "
+        'for CUDA 12, pip install "nvidia-cuda-runtime-cu12>=12.9"'
+    )
+
+
 def _probed(text: str, names: list[str], options: tuple[str, ...], instances: tuple[str, ...]) -> Binary:
     if not any(re.match(r"--?ftz=", option) for option in options):
         options += ("--ftz=true",)
     if os.environ.get("CUPY_CUDA_COMPILE_WITH_DEBUG") == "1":
         options += ("--device-debug", "--generate-line-info")
-    options = cupy._core.core.assemble_cupy_compiler_options(options)
+    options = cupy_internals.compiler_options(options)
 
     def fill(folder: Path) -> None:
         try:
@@ -75,9 +87,7 @@ def _compile(text: str, options: tuple[str, ...], instances: tuple[str, ...]) ->
     if cupy.cuda.nvrtc.getVersion() >= (12, 9):
         options += ("--no-cache",)  # NVRTC's own can give one source's binary whatever --ftz says
     try:
-        code, symbols = cupy.cuda.compiler.compile_using_nvrtc(
-            text, options, name_expressions=instances, log_stream=log, cache_in_memory=True
-        )
+        code, symbols = cupy_internals.compile_source(text, options, instances, log)
     except cupy.cuda.compiler.CompileException as error:
         raise error.with_traceback(None) from None  # CuPy's frames say nothing that the log does not
-    return Binary(code, symbols or {}, log.getvalue().rstrip("\0"))
+    return Binary(code, symbols, log.getvalue().rstrip("\0"))

@@ -18,15 +18,16 @@ from sweep.results.folder import RunFolder
 
 TASK = """
     from helpers.sizes import SIZE
+    from sweep.device.cuda_source import prepare
 
     @sweep.task
     def shipped(device, i: int = 0):
         here = pathlib.Path(__file__).parent
-        kernel = device.kernel(here / "kernel.cu", "kernel")
+        code, _ = prepare(here / "kernel.cu", {}, ())
         files = sorted(path.name for path in pathlib.Path.cwd().rglob("*") if path.is_file())
         return sweep.Case(
             run=lambda: None,
-            metrics={"size": SIZE, "code": kernel.code, "files": " ".join(files), "task_file": __file__,
+            metrics={"size": SIZE, "code": code, "files": " ".join(files), "task_file": __file__,
                      "package": sweep.__file__, "table": open("table.txt").read(), "folder": "earlier",
                      "nice": os.nice(0), "omp": os.environ.get("OMP_NUM_THREADS")},
         )

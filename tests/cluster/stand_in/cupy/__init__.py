@@ -23,12 +23,4 @@ def get_default_memory_pool():
 get_default_pinned_memory_pool = get_default_memory_pool
 
 
-class RawKernel:
-    def __init__(self, code, name, options):
-        self.code = code
-
-
-_core = SimpleNamespace(core=SimpleNamespace(assemble_cupy_compiler_options=tuple))
-cuda.compiler = SimpleNamespace(compile_using_nvrtc=lambda *_, **__: (b"stand-in", None))
-cuda.function = SimpleNamespace(Module=lambda: SimpleNamespace(load=len, get_function=str))
 cuda.get_allocator = lambda: None

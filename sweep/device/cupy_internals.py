@@ -1,0 +1,60 @@
+"""Every private or undocumented name of CuPy's that compiling and loading a kernel relies on.
+
+The extras in pyproject.toml allow only the releases that `scripts/test-versions cupy` has passed.
+"""
+
+from typing import Any, TextIO
+
+import cupy
+
+from sweep.device.process_settings import Setting
+
+
+def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:
+    """Add the C++ standard and the folders of CuPy's and the toolkit's headers, as `RawKernel` does."""
+    core, compiler = cupy._core.core, cupy.cuda.compiler
+    options = core.assemble_cupy_compiler_options(options)
+    if hasattr(core, "add_cupy_include_dirs"):  # from 14.3
+        options = core.add_cupy_include_dirs(core.add_runtime_include_dirs(options))
+    elif hasattr(compiler, "_get_extra_include_dir_opts"):  # 14.0
+        options += compiler._get_extra_include_dir_opts()
+    return options
+
+
+def compile_source(
+    text: str, options: tuple[str, ...], instances: tuple[str, ...], log: TextIO
+) -> tuple[bytes, dict[str, str]]:
+    """Compile for the current GPU, and return the binary and the symbols of the template `instances`."""
+    code, symbols = cupy.cuda.compiler.compile_using_nvrtc(
+        text, options, name_expressions=instances, log_stream=log, cache_in_memory=True
+    )
+    return code, symbols or {}
+
+
+def link(code: bytes, library: str) -> bytes:
+    """Link relocatable code with a static library."""
+    linker = cupy.cuda.function.LinkState()
+    linker.add_ptr_data(code, "kernel.ptx")
+    linker.add_ptr_file(library)
+    return bytes(linker.complete())
+
+
+def load_module(code: bytes) -> Any:
+    module = cupy.cuda.function.Module()
+    module.load(code)
+    return module
+
+
+def core_settings() -> dict[str, Setting]:
+    """The switches that choose CuPy's reduction libraries and its matmul precision."""
+
+    def setting(name: str, *arguments: str) -> Setting:
+        return Setting(
+            lambda: getattr(cupy._core, f"get_{name}")(*arguments),
+            lambda value: getattr(cupy._core, f"set_{name}")(*arguments, value),
+        )
+
+    return {
+        **{name: setting(name) for name in ("reduction_accelerators", "routine_accelerators")},
+        **{f"compute type of {code}": setting("compute_type", code) for code in "efdFD"},
+    }
