@@ -74,6 +74,10 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     for one in task_grids:
         baseline = one.baseline(*tasks.baseline(one.single_setting("baseline.task"), one.name), axes)
         spaces.append(one.grid(axes, list(tasks.measured), baseline, tuning_axes[one.name] if tuning else ()))
+    for doubt in dict.fromkeys(
+        doubt for space in spaces for where in space.constraints for doubt in where.doubts
+    ):
+        log.warning("%s", doubt)
     points, problems = ([], problems_of(spaces)) if tuning else (points_of(spaces), [])
     _warn_of_thousands(task_grids)
     _warn_of_keys_set_aside(grids, typed, axes)

@@ -29,6 +29,7 @@ class Where:
         """
         self.task = task
         self.title = f"the constraint '{text}' of task {task}" if task else f"where={text}"
+        self.doubts: list[str] = []  # about what is allowed, but unlikely to be meant
         self._axes = axes
         # Python takes neither a line break nor a no-break space.
         spaced = re.sub(rf"({_STRING})|\s", lambda match: match[1] or " ", text)
@@ -56,6 +57,9 @@ class Where:
 
     def _mistake(self, message: str) -> UsageError:
         return UsageError(f"{self.title}: {message}")
+
+    def _doubt(self, message: str) -> None:
+        self.doubts.append(f"{self.title}: {message}")
 
     def _condition(self, node: ast.expr) -> Term:
         """Compile what must be true or false. Python would find `n == 1 or 2` and `n > 1, n < 4` always true."""
@@ -91,7 +95,13 @@ class Where:
             case ast.Call(ast.Name("min" | "max" | "len" as name), [shape], []) if self._is_shape(shape):
                 return applied(name, applied("sizes", self._compile(shape)))
             case ast.Call(ast.Name("min" | "max" | "abs" as name), [_, *_] as arguments, []):
-                return applied(name, *map(self._compile, arguments))
+                return applied(
+                    name,
+                    *(
+                        self._operand(part, node) if self._is_text(node) else self._compile(part)
+                        for part in arguments
+                    ),
+                )
             case ast.Compare(left, ops, rights) if not any(isinstance(op, ast.Is | ast.IsNot) for op in ops):
                 return applied(ast.And, *map(self._comparison, [left, *rights], ops, rights))
         raise self._mistake(
@@ -100,37 +110,48 @@ class Where:
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
         if not isinstance(op, _EQUALITIES):
-            self._refuse_order_of_text(left, right)
-            self._refuse_order_of_text(right, left)
+            self._check_order(left, right)
+            self._check_order(right, left)
         if not isinstance(op, ast.In | ast.NotIn):
             return applied(type(op), self._operand(left, right), self._operand(right, left))
         members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
         join, test = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
         return applied(join, *(self._comparison(left, test, member) for member in members))
 
-    def _refuse_order_of_text(self, node: ast.expr, other: ast.expr) -> None:
-        """Refuse `label < 10`, which would hold for 1 and not for 9."""
+    def _check_order(self, node: ast.expr, other: ast.expr) -> None:
+        """Refuse to order shapes, and doubt `label < 10`, which holds for 1 and not for 9."""
         axis = self._axis(node)
         if axis and axis.is_shape:
             raise self._mistake(f"shapes have no order; compare one size, as in {axis.name}[0] < 64")
-        if axis and axis.kind == "text" and isinstance(getattr(other, "value", None), int | float):
-            raise self._mistake(f"{axis.name} is text, so it has no order by size; use ==, != or in")
+        if axis and axis.kind == "text" and re.match(r"-?\.?\d", str(self._word(other, axis))):
+            self._doubt(f"{axis.name} is text, which is ordered by the alphabet, so 10 comes before 9")
 
     def _operand(self, node: ast.expr, other: ast.expr) -> Term:
         """Compile one side of a comparison. A word is read as the axis on the other side would read it."""
         facing, own = self._axis(other), self._axis(node)
         if facing and facing.kind == "text":
-            if own and own.kind == "text":
-                return axis_term(own.name)
             if not own and (word := self._word(node, facing)) is not NotImplemented:
                 return self._value_of(facing.name, word)
-            raise self._mistake(
-                f"{facing.name} is text, and {ast.unparse(node)} is not; compare {facing.name} with a word"
-            )
-        if facing and isinstance(node, ast.Constant) and isinstance(node.value, str):
-            with suppress(UsageError):
-                return self._compile(node)
-            return self._value_of(facing.name, node.value)
+            term = self._compile(node)
+            if not self._is_text(node):
+                cause = f"{facing.name} is text, and {ast.unparse(node)} is not"
+                if facing.is_shape:
+                    raise self._mistake(f"{cause}; compare one size, as in {facing.name}[0]")
+                self._doubt(f"{cause}, so they are never equal and have no order")
+            return term
+        match node:
+            case ast.Constant(str(word)) if self._is_text(other):
+                return constant(word)
+            case ast.Constant(str(word)):
+                with suppress(UsageError):
+                    return self._compile(node)
+                with suppress(UsageError):
+                    if facing:
+                        return self._value_of(facing.name, word)
+                self._doubt(
+                    f"{word!r} is text, and {ast.unparse(other)} is not, so they are never equal and have no order"
+                )
+                return constant(word)
         return self._compile(node)
 
     def _word(self, node: ast.expr, axis: Axis) -> object:
@@ -158,3 +179,10 @@ class Where:
 
     def _is_shape(self, node: ast.expr) -> bool:
         return bool((axis := self._axis(node)) and axis.is_shape)
+
+    def _is_text(self, node: ast.expr) -> bool:
+        """Whether it is a text axis, or the first or last of several by the alphabet."""
+        match node:
+            case ast.Call(ast.Name("min" | "max"), parts):
+                return any(self._is_text(part) and not self._is_shape(part) for part in parts)
+        return bool((axis := self._axis(node)) and axis.kind == "text")

@@ -145,6 +145,34 @@ def test_where(where, kept):
     )
 
 
+@pytest.mark.parametrize(
+    ("where", "kept", "warning"),
+    [
+        ("label<3", ["1", "10"], "by the alphabet"),
+        ("2<=label<9.5", ["9"], "by the alphabet"),
+        ("label>=a", ["b"], None),
+        ("label==n", [], "never equal"),
+        ("label in (9, n+1)", ["9"], "never equal"),
+        ("n!='big' and label==b", ["b"], "never equal"),
+        ("label==max(label, other)", ["b"], None),
+        ("min(label, other, '5')=='5'", ["9", "b"], None),
+    ],
+)
+def test_where_orders_text_by_the_alphabet_and_no_text_equals_a_number(
+    tmp_path, caplog, where, kept, warning
+):
+    source = "@sweep.task\ndef a(device, label: str, other: str = 'a', n: int = 1): ..."
+    write_task(tmp_path / "labelled.py", source)
+    arguments = [
+        "-m",
+        f"task={tmp_path}/labelled.py",
+        "label=1,9,10,b,c",
+        f"where=({where}) and label!=c or label==c",
+    ]
+    assert values(arguments, "label") == [*kept, "c"]
+    assert caplog.text.count(warning) == 1 if warning else not caplog.text
+
+
 def test_where_spares_tasks_without_its_axes():
     assert values("-m task=reduction,writer n=1,2 'where=n>1'", "task", "n") == [
         ("reduction", 2),
