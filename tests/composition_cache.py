@@ -5,7 +5,7 @@ from unittest import mock
 
 from sweep.config.application import Application
 
-_compositions = {}
+compositions = {}
 
 
 def cached_compositions():
@@ -20,8 +20,8 @@ def cached_compositions():
         if application.config_dirs or any("hydra" in line for line in overrides):
             return compose(application)
         key = (application.flags.config_name, *overrides)
-        if key not in _compositions:
-            _compositions[key] = compose(application)
-        return copy.deepcopy(_compositions[key])
+        if key not in compositions:
+            compositions[key] = compose(application)
+        return copy.deepcopy(compositions[key])
 
     return mock.patch.object(Application, "compose", cached)

@@ -1,5 +1,4 @@
 import importlib.util
-from contextlib import nullcontext
 
 import pytest
 
@@ -28,10 +27,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU and CuPy"))
 
 
-@pytest.fixture(autouse=True)
-def compose_once(request):
-    """Reuse Hydra's compositions, except in the tests of composition itself."""
-    with nullcontext() if request.path.parent.name == "config" else cached_compositions():
+@pytest.fixture(scope="session", autouse=True)
+def compose_once():
+    with cached_compositions():
         yield
 
 
