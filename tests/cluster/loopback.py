@@ -118,8 +118,8 @@ class Machine:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
         }
         # Each of Ray's processes starts three times as slowly where the installer left no bytecode.
-        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        if not os.path.exists(importlib.util.find_spec("ray").cached):
+        is_forbidden = self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        if is_forbidden and not os.path.exists(importlib.util.find_spec("ray").cached):
             self.environment.setdefault("PYTHONPYCACHEPREFIX", str(bytecode))
         self._families = []
 
@@ -198,9 +198,9 @@ class Cluster(Machine):
         settings = (f"cluster.address={address or self.address}", "timer=wall", *BRIEF)
         return self.sweep("-m", *arguments, *settings, cwd=cwd, **options)
 
-    def ask(self, program):
-        """The output of a program that is given the cluster's address."""
-        command = [sys.executable, "-c", program, self.address]
+    def ask(self, program, *arguments):
+        """Return the output of a program that is given the cluster's address and these arguments."""
+        command = [sys.executable, "-c", program, self.address, *arguments]
         done = subprocess.run(
             command, env=self.driver_environment(), capture_output=True, text=True, timeout=100
         )

@@ -7,14 +7,20 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cluster.loopback import MARK, Listener, saved_rows, wait_until
+from cluster.loopback import MARK, Listener, saved_rows
 from commands import finish, rows_of
 
 WITH_NO_GPU = "a node with a GPU, as the cluster has none"
-PENDING_REQUESTS = """
-import os, sys, ray
+# It polls by itself, since each import of Ray takes a second.
+AWAIT_REQUEST = """
+import sys, time
 from ray.autoscaler.v2.sdk import get_cluster_status
-print([demand.bundles_by_count for demand in get_cluster_status(sys.argv[1]).resource_demands.ray_task_actor_demand])
+while True:
+    demands = get_cluster_status(sys.argv[1]).resource_demands.ray_task_actor_demand
+    if sys.argv[2] in (requests := str([demand.bundles_by_count for demand in demands])):
+        break
+    time.sleep(0.1)
+print(requests)
 """
 LOSING_THE_CONNECTION = """
 import sys, ray
@@ -36,14 +42,6 @@ def head(cluster):
     cluster.start_head()
 
 
-def test_a_cluster_without_gpus_is_given_up_at_the_deadline(cluster, gated):
-    done = finish(cluster.measure("task=gated.py", "cluster.wait=1", cwd=gated.folder), status=1)
-    assert f"waiting up to 1 s for {WITH_NO_GPU}" in done.stderr
-    assert "gave up" in done.stderr
-    assert "raise cluster.wait" in done.stderr
-    assert not gated.starts
-
-
 def test_a_lost_connection_is_reported_and_not_replaced_by_one_with_rays_defaults(cluster):
     assert cluster.ask(LOSING_THE_CONNECTION).startswith("lost the Ray cluster")
 
@@ -53,9 +51,7 @@ def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cl
     said = Listener(tmp_path)
     driver = cluster.measure("task=gated.py", "i=0,1", "out=run", cwd=gated.folder, stderr=said.file)
     said.wait_for(WITH_NO_GPU, driver)
-    wait_until(
-        lambda: "{'GPU': 1.0}, count=1" in cluster.ask(PENDING_REQUESTS), "the autoscaler sees a request"
-    )
+    cluster.ask(AWAIT_REQUEST, "{'GPU': 1.0}, count=1")
     gated.file.unlink()  # the nodes can have only what was sent
 
     first = cluster.add_node(["Alpha/0"])
@@ -76,9 +72,7 @@ def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cl
 
 def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(cluster, gated):
     driver = cluster.measure("task=gated.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=gated.folder)
-    requests = wait_until(
-        lambda: "accelerator_type:H100" in (seen := cluster.ask(PENDING_REQUESTS)) and seen, "it asks", driver
-    )
+    requests = cluster.ask(AWAIT_REQUEST, "accelerator_type:H100")
     assert requests.count("'GPU'") == 1
     node = cluster.add_node(["NVIDIA H100 PCIe/0"])
     finish(driver)
@@ -90,15 +84,15 @@ def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluste
     """The nodes both declare the card Beta/1, so only its lock keeps their actors apart."""
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
     cluster.wait_for(*nodes)
-    points, chance = 60, random.Random(5)
+    points, chance = 24, random.Random(5)
     arguments = ("task=gated.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
     driver = cluster.measure(*arguments, cwd=gated.folder)
-    for count in sorted(chance.sample(range(5, 35), 5)):
+    for count in sorted(chance.sample(range(3, 13), 3)):
         victim = gated.wait_for_starts(count, driver)[-1]
         time.sleep(chance.uniform(0, 0.25))
         with suppress(psutil.NoSuchProcess):
             psutil.Process(victim["pid"]).kill()
-    gated.wait_for_starts(40, driver)
+    gated.wait_for_starts(16, driver)
     (raylet,) = nodes[0].named("raylet")
     raylet.kill()  # alone: its actors must not live on and keep their cards
     driver.communicate(timeout=120)

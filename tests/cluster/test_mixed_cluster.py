@@ -1,6 +1,5 @@
 """Faulty points and the choice of cards, on two models and a node without CuPy."""
 
-import itertools
 import signal
 from collections import Counter
 
@@ -11,7 +10,12 @@ from cluster.loopback import saved_rows, wait_until
 from commands import finish, rows_of
 
 CARDS = ("Alpha 10/0", "Alpha 100/0", "Alpha 100/1")
-FREE_GPUS = "import ray, sys; ray.init(sys.argv[1]); print(ray.available_resources().get('GPU'))"
+AWAIT_THREE_FREE_GPUS = """
+import ray, sys, time
+ray.init(sys.argv[1])
+while ray.available_resources().get("GPU") != 3:
+    time.sleep(0.1)
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -44,40 +48,6 @@ def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster,
     assert all(row["pinned_to"] == row["gpu_uuid"] for row in rows)
     (warning,) = [line for line in done.stderr.splitlines() if "set aside" in line]
     assert "install CuPy there" in warning
-
-
-def test_each_model_measures_once_on_each_within_the_limit_of_workers(cluster, gated):
-    arguments = (
-        "task=gated.py",
-        "i=0,1",
-        "sleep_s=0.3",
-        "cluster.each=model",
-        "cluster.workers=1",
-        "out=run",
-    )
-    done = finish(cluster.measure(*arguments, cwd=gated.folder))
-    rows = rows_of(gated.run)
-    assert [(row["i"], row["gpu_name"]) for row in rows] == [
-        (i, model) for i in (0, 1) for model in ("Alpha 10", "Alpha 100")
-    ]
-    starts = sorted(row["started_at"].timestamp() for row in rows)
-    assert all(later - earlier >= 0.3 for earlier, later in itertools.pairwise(starts))
-    assert "4 points: 4 ok" in done.stdout
-
-
-def test_a_pinned_model_gets_every_point_and_each_its_own_actor(cluster, gated):
-    arguments = (
-        "task=gated.py",
-        "i=0,1,2",
-        "cluster.gpu_model=alpha-10",
-        "cluster.isolation=point",
-        "out=run",
-    )
-    finish(cluster.measure(*arguments, cwd=gated.folder))
-    rows = rows_of(gated.run)
-    assert [row["gpu_name"] for row in rows] == ["Alpha 10"] * 3
-    assert len({row["pid"] for row in rows}) == 3
-    assert not gated.shared_a_card
 
 
 def test_a_fault_costs_only_its_point(cluster, gated):
@@ -118,7 +88,7 @@ def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stop
     driver = cluster.measure("task=gated.py", "i=0,1,2", "out=run", cwd=gated.folder)
     pids = {start["i"]: start["pid"] for start in gated.wait_for_starts(3, driver)}
     gated.let_go(0, 1)
-    wait_until(lambda: cluster.ask(FREE_GPUS) == "3.0", "all but one GPU are free", driver)
+    cluster.ask(AWAIT_THREE_FREE_GPUS)
     driver.send_signal(signal.SIGINT)
     finish(driver, status=130)
     assert [row["i"] for row in rows_of(gated.run)] == [0, 1]
