@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from composition_cache import cached_compositions
+from caches import cached_compositions, cached_templates
 from sweep.device import nvml
 
 SLOW_FOLDERS = ("cluster", "cli")
@@ -28,8 +28,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compose_once():
-    with cached_compositions():
+def caches():
+    with cached_compositions(), cached_templates():
         yield
 
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
-import composition_cache
+import caches
 from commands import write_task
 from planning import plan, values
 
@@ -105,7 +105,7 @@ def test_interpolation(experiment):
 
 
 def test_hydra_composes_once_for_each_choice_of_groups(monkeypatch):
-    composition_cache.compositions.clear()
+    caches.compositions.clear()
     calls, compose = [], ConfigLoaderImpl.load_configuration
     monkeypatch.setattr(
         ConfigLoaderImpl, "load_configuration", lambda *a, **k: calls.append(1) or compose(*a, **k)

@@ -1,11 +1,14 @@
-"""Saves the time that Hydra takes to compose the same built-in config for one run after another."""
+"""Caches for the fixed costs of a run, which add up when one process does hundreds of runs."""
 
 import copy
 from unittest import mock
 
+import jinja2
+
 from sweep.config.application import Application
 
 compositions = {}
+_templates = {}
 
 
 def cached_compositions():
@@ -25,3 +28,16 @@ def cached_compositions():
         return copy.deepcopy(compositions[key])
 
     return mock.patch.object(Application, "compose", cached)
+
+
+def cached_templates():
+    """Return a context in which Jinja compiles each of the page's templates only once."""
+    compile_template = jinja2.Environment.compile
+
+    def cached(environment, *arguments, **options):
+        key = (environment.autoescape, *arguments, *options.items())
+        if key not in _templates:
+            _templates[key] = compile_template(environment, *arguments, **options)
+        return _templates[key]
+
+    return mock.patch.object(jinja2.Environment, "compile", cached)
