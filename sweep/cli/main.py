@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from sweep.cli.interruption import Interruption
-from sweep.errors import SweepError
+from sweep.errors import SweepError, explain_write
 from sweep.version import VERSION
 
 _RESULT_COMMANDS = ("report", "best", "compare", "export")
@@ -72,7 +72,7 @@ def _exit_status(argv: list[str]) -> int:
                 raise
             _discard_standard_output()
             where = error.filename or "the output"
-            print(f"sweep: error: cannot write {where}: {error.strerror}; free some space", file=sys.stderr)
+            print(f"sweep: error: cannot write {where}: {explain_write(error)}", file=sys.stderr)
             return 1
 
 

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from sweep.errors import UsageError
+from sweep.errors import UsageError, explain_write
 
 RUN_HELP = "a run's folder, or a results.arrow"
 
@@ -20,9 +20,7 @@ def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UsageError(
-            f"cannot make the folder {folder}: {error.strerror}; choose another place"
-        ) from error
+        raise UsageError(f"cannot make the folder {folder}: {explain_write(error)}") from error
 
 
 def prepare_file(path: Path) -> None:

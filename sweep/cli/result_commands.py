@@ -4,12 +4,15 @@ Each imports what it needs when it runs, so that `--help` and a mistake in the c
 """
 
 import argparse
+import errno
 import gc
 import importlib
 from typing import NoReturn
 
 from sweep.cli.without_pandas import start_arrow_without_pandas
-from sweep.errors import UsageError, one_line
+from sweep.errors import UsageError, explain_write, one_line
+
+_WRITES_ONLY = (errno.EROFS, errno.ENOSPC, errno.EDQUOT)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,6 +36,8 @@ def main(command: str, arguments: list[str]) -> int:
     except OSError as error:
         if error.filename is None:
             raise
-        raise UsageError(f"cannot use {error.filename}: {error.strerror}; check the path") from error
+        remedy = "check its permissions" if isinstance(error, PermissionError) else "check the path"
+        cause = explain_write(error) if error.errno in _WRITES_ONLY else f"{error.strerror}; {remedy}"
+        raise UsageError(f"cannot use {error.filename}: {cause}") from error
     finally:
         gc.set_threshold(*thresholds)

@@ -4,13 +4,13 @@ import mmap
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
-from sweep.errors import SweepError, UsageError, one_line
+from sweep.errors import SweepError, UsageError, explain_write, one_line
 from sweep.model.columns import BY_KEY, RESERVED_NAMES
 from sweep.results.ownership import ForeignFileError, require_replaceable, with_column_count
 from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names, with_keys
@@ -31,11 +31,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         scratch.replace(path)
     except OSError as error:
         raise SweepError(
-            f"cannot write {path}: {error.strerror or error}; "
-            "free some space there or choose another place (earlier results are whole)"
+            f"cannot write {path}: {explain_write(error)} (earlier results are whole)"
         ) from error
     finally:
-        if scratch.exists():
+        with suppress(OSError):  # it has been renamed, or could not be made
             scratch.unlink()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from sweep.errors import UsageError
+from sweep.errors import UsageError, explain_write
 from sweep.results.files import UNFINISHED_FILES, make_unique_folder, replacing
 from sweep.results.merge import PARTS, REPORT, RESULTS
 from sweep.results.ownership import CONFIG_HEADING, remove_if_ours, require_replaceable
@@ -27,9 +27,7 @@ def new_folder(parent: Path) -> Path:
 
 
 def _unwritable(path: Path, error: OSError) -> UsageError:
-    return UsageError(
-        f"cannot write the run to {path}: {error.strerror}; give out= a folder that you can write"
-    )
+    return UsageError(f"cannot write the run to {path}: {explain_write(error, 'give another out=')}")
 
 
 class RunFolder:

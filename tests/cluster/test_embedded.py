@@ -147,7 +147,7 @@ def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, gated):
     assert "Traceback" not in error
     assert "resume with:" in error
     assert "cannot write run/parts/" in error.splitlines()[-1]
-    assert "free some space" in error.splitlines()[-1]
+    assert "ulimit -f" in error.splitlines()[-1]
     assert sweep.load(gated.run)["i"].to_pylist() == [1, 2]
     assert not list(gated.run.rglob("*.unfinished"))
     wait_until(lambda: not driver.family.processes(), "every process has gone")
