@@ -9,6 +9,7 @@ from typing import Any
 from sweep.device.frameworks.base import Framework, GraphMemory
 from sweep.device.frameworks.jax import Jax
 from sweep.device.frameworks.pytorch import PyTorch, TorchConfig
+from sweep.device.frameworks.torch_build_lock import TorchExtensions
 from sweep.device.import_hook import ImportHook
 from sweep.device.process_settings import ProcessSettings
 
@@ -16,6 +17,7 @@ _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
     "torch._dynamo.config": TorchConfig,
     "torch._inductor.config": TorchConfig,
+    "torch.utils.cpp_extension": TorchExtensions,
     "jax": Jax,
 }
 
