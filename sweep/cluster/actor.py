@@ -34,13 +34,14 @@ class Actor:
         self.key = next(_keys)
         self.options = options
         self.node = self.host = self.gpu = self.log = ""
+        self.pid = 0
         self.identity: Row = {}
         self.lane: Lane = None
         self.attempt: Attempt | None = None
         self.wants_ahead = 0
         self.is_fresh = True
         self.parked_because: Unused | None = None
-        self.death: str | None = None  # Ray's account of it; None when we killed it for overrunning
+        self.death: str | None = None  # Ray's account of it; None when it overran its deadline
         self.ran_s = 0.0  # until then
         link.tell("start_actor", self.key, options)
         self.call(State.PENDING, "hello")
@@ -68,7 +69,9 @@ class Actor:
         self._link.tell("kill", self.key)
 
     def ask_for_last_words(self, limit_s: float) -> None:
-        self._link.tell("call_on_node", self.key, self.node, "last_words", pickle.dumps([self.log]))
+        """Ask its node why it died or, if it overran and still lives, for its stack."""
+        arguments = pickle.dumps([self.log, None if self.death else self.pid])
+        self._link.tell("call_on_node", self.key, self.node, "last_words", arguments)
         self._enter(State.DEAD, limit_s)
 
     def _enter(self, state: State, limit_s: float = math.inf) -> None:

@@ -113,8 +113,9 @@ class Dispatcher:
         else:
             self._opened(actor)
 
-    def _placed(self, actor: Actor, hello: Mapping[str, str]) -> None:
+    def _placed(self, actor: Actor, hello: Mapping[str, Any]) -> None:
         actor.node, actor.host, actor.gpu, actor.log = (hello[key] for key in ("node", "host", "gpu", "log"))
+        actor.pid = hello["pid"]
         self._nodes.failed_starts.pop("", None)
         if actor.node not in self._nodes.capacity:
             self._roster.look_at_nodes(at_once=True)
@@ -146,9 +147,7 @@ class Dispatcher:
     def _broken(self, actor: Actor, failure: str, missing: str | None = None) -> None:
         problem = f"{actor.host} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
         self._waiting.saw_problem(problem)
-        self._roster.park(
-            actor, Unused.BROKEN, whole_node=missing is not None or self._config.kind == "cpu"
-        )
+        self._roster.park(actor, Unused.BROKEN, whole_node=missing is not None or self._config.kind == "cpu")
 
     def _assign(self, actor: Actor) -> None:
         attempt = self._retries.take(actor.lane, actor.is_fresh)
@@ -180,12 +179,13 @@ class Dispatcher:
         for outcome in answer["outcomes"]:
             outcome["row"] |= {**actor.identity, "attempts": attempt.faults + 1}
         actor.wants_ahead = answer["wants_ahead"]
-        if answer["poisoned"]:
-            self._retries.blame(attempt, answer["outcomes"][0], answer["printed"])
+        needs_fresh_process = answer["poisoned"] or answer["out_of_memory"] is not None
+        if needs_fresh_process:
+            self._retries.blame(attempt, answer["outcomes"][answer["out_of_memory"] or 0], answer["printed"])
             self._roster.reopen_finished()
         else:
             attempt.record(attempt.job, answer["outcomes"][: len(attempt.job.points)], answer["printed"])
-        if answer["poisoned"] or answer["leftover"] or self._config.isolate_points:
+        if needs_fresh_process or answer["leftover"] or self._config.isolate_points:
             self._roster.release(actor)
         else:
             self._assign(actor)
@@ -197,7 +197,8 @@ class Dispatcher:
         if actor.state is State.BUSY:
             # A crash and a lost node raise the same error, and a frozen node looks like a hang.
             actor.death, actor.ran_s = error, clock.monotonic() - actor.entered_at
-            actor.kill()
+            if error:  # a hung actor is killed once it has given its stack
+                actor.kill()
             self._source.forget(actor)
             actor.ask_for_last_words(NODE_ANSWER_LIMIT_S)
         elif actor.state is State.DEAD:
@@ -228,7 +229,9 @@ class Dispatcher:
             self._retries.excuse(attempt, Outcome(row=known | faults.lost_nodes_row(), metrics={}))
         else:
             row = (
-                faults.crash_row(actor.death, last_words) if actor.death else faults.timeout_row(attempt.job)
+                faults.crash_row(actor.death, last_words)
+                if actor.death
+                else faults.timeout_row(attempt.job, last_words)
             )
             self._retries.blame(attempt, Outcome(row=known | row, metrics={}))
         self._roster.reopen_finished()

@@ -1,4 +1,4 @@
-"""The row of a point whose actor died or overran."""
+"""The row of a point whose process died or overran."""
 
 import itertools
 import re
@@ -8,14 +8,22 @@ from sweep.errors import one_line
 from sweep.model.columns import Row
 from sweep.model.job import Job
 from sweep.model.status import Status
+from sweep.paths import PACKAGE, TASKS
+
+_BUILD_LOCK_REMEDY = (
+    "it waits for another program's PyTorch build, so if none is running, remove the file `lock` "
+    "from the extension's folder in TORCH_EXTENSIONS_DIR or ~/.cache/torch_extensions"
+)
 
 
-def timeout_row(job: Job) -> Row:
-    limit = job.points[0].method.timeout
-    return {
-        "status": Status.TIMEOUT,
-        "message": f"it did not finish within {limit:g} s; fix a hang, or raise timeout=",
-    }
+def timeout_row(job: Job, last_words: str) -> Row:
+    """Name the limit and the remedy, then the task's stack. `last_words` holds Python's dump of that."""
+    dump = re.search(r"Stack \(most recent call first\):\n((?:  File .*\n)*)", last_words)
+    stack = _task_stack(dump[1]) if dump else ""
+    waits_for_lock = re.search(r'/torch/utils/file_baton\.py", line \d+ in wait', stack)
+    remedy = _BUILD_LOCK_REMEDY if waits_for_lock else "fix a hang, or raise timeout="
+    message = f"it did not finish within {job.points[0].method.timeout:g} s; {remedy}\n{stack}"
+    return {"status": Status.TIMEOUT, "message": message.rstrip()}
 
 
 def lost_nodes_row() -> Row:
@@ -26,24 +34,33 @@ def lost_nodes_row() -> Row:
 
 
 def _task_stack(dump: str) -> str:
-    """Python's dump of a dying thread, turned outermost first and with the user's own paths and frames."""
-    inside_ray = itertools.takewhile(lambda line: "/sweep/cluster/remote.py" not in line, dump.splitlines())
-    theirs = [line for line in inside_ray if not re.search(r"/package-[0-9a-f]{16}/sweep/", line)]
-    stack = re.sub(r'".*/task-[0-9a-f]{16}/', '"/', "".join(f"{line}\n" for line in reversed(theirs)))
+    """Python's dump of a thread, turned outermost first and with the user's own paths and frames."""
     # The dump is in ASCII. Surrogates stay escaped, as a row cannot hold them.
     escape = r"\\(?:x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U[0-9a-f]{8})"
-    return re.sub(escape, lambda match: chr(int(match[0][2:], 16)), stack)
+    lines = re.sub(escape, lambda match: chr(int(match[0][2:], 16)), dump).split("\n")[:-1]
+    callers = re.compile(r"/sweep/(worker/worker|cluster/remote)\.py")
+    theirs = [
+        line
+        for line in itertools.takewhile(lambda line: not callers.search(line), lines)
+        if not _is_ours(line)
+    ]
+    return re.sub(r'".*/task-[0-9a-f]{16}/', '"/', "".join(f"{line}\n" for line in reversed(theirs)))
+
+
+def _is_ours(frame: str) -> bool:
+    is_installed_here = f'"{PACKAGE}/' in frame and f'"{TASKS}/' not in frame
+    return is_installed_here or bool(re.search(r"/package-[0-9a-f]{16}/sweep/", frame))
 
 
 def crash_row(ray_error: str, last_words: str) -> Row:
-    """Name the cause of a death, then the task's stack. `last_words` ends the actor's standard error."""
+    """Name the cause of a death, then the task's stack. `last_words` ends stderr. Inline has no `ray_error`."""
     fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", last_words)
     if fatal:
         message = f"the process died: {fatal[1]}\n{_task_stack(fatal[2])}"
         return {"status": Status.CRASHED, "message": message.rstrip()}
     if "low on memory" in ray_error or "OutOfMemoryError" in ray_error:
         cause = "Ray killed it, as the node ran out of memory; use a smaller size"
-    elif "SYSTEM_ERROR" in ray_error or "ActorDiedError" in ray_error:
+    elif not ray_error or "SYSTEM_ERROR" in ray_error or "ActorDiedError" in ray_error:
         cause = "it exited or was killed; look for os._exit in the task, or an out-of-memory kill in dmesg"
     else:
         cause = one_line(ray_error)[:500]

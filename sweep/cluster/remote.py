@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from typing import Any
 
 import ray
 
+STACK_LIMIT_S, STACK_POLL_S = 2.0, 0.05
 # Ray learns of a worker's death when its socket closes, which a child that inherited the socket prevents.
 _WATCHER = """
 import os, socket, sys, time
@@ -86,6 +88,7 @@ class SweepActor:
             "node": context.get_node_id(),
             "host": socket.gethostname(),
             "gpu": ",".join(context.get_accelerator_ids().get("GPU", [])),
+            "pid": os.getpid(),
             "log": os.path.realpath("/proc/self/fd/2"),
         }
 
@@ -117,13 +120,28 @@ def _attempt(step: Any) -> dict[str, Any]:
         return {"failure": f"{type(error).__name__}: {error}", "missing": missing}
 
 
-def last_words(log: str) -> str:
-    """The end of a dead actor's standard error. That this runs at all shows that its node is alive."""
+def last_words(log: str, hung_pid: int | None) -> str:
+    """The end of a dead actor's standard error, or a hung one's stack. Any answer shows that the node is alive."""
     if not os.path.isfile(log):
         return ""
+    size = os.path.getsize(log)
+    if hung_pid:
+        with suppress(OSError):
+            os.kill(hung_pid, signal.SIGURG)  # ignored by default, so it harms no later owner of that id
+            _wait_for_text(log, size)
     with open(log, "rb") as file:
-        file.seek(max(0, os.path.getsize(log) - 20_000))
-        return file.read().decode(errors="replace")
+        file.seek(size if hung_pid else max(0, size - 20_000))
+        return file.read(100_000).decode(errors="replace")
+
+
+def _wait_for_text(path: str, start: int) -> None:
+    """Wait until a file has grown past `start` bytes and stopped growing."""
+    size = start
+    for _ in range(round(STACK_LIMIT_S / STACK_POLL_S)):
+        time.sleep(STACK_POLL_S)
+        earlier, size = size, os.path.getsize(path)
+        if start < earlier == size:
+            return
 
 
 def call_shipped(archive: bytes, scratch: str | None, function: str, arguments: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.connection import connect, is_connected
@@ -26,6 +26,9 @@ from sweep.model.units import shell_word
 from sweep.taskfile.bundle import MOST_BYTES_SENT, part_sizes
 from sweep.taskfile.git import git_state
 from sweep.version import VERSION
+
+if TYPE_CHECKING:
+    from sweep.engine.crashes import CrashLog
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +89,11 @@ class Invocation:
             log.warning(
                 "no NVIDIA GPU here, so device=cpu: NumPy does the work, and the times say nothing of a GPU"
             )
-        elif self.kind == "cuda" and self.is_local:
+            if not self.runs_here:
+                log.warning(
+                    "to use the GPUs of the Ray cluster that this program has joined, say device=cuda"
+                )
+        elif self.kind == "cuda" and self.runs_here:
             if not self.local_gpus:
                 raise UsageError(
                     "device=cuda, but no NVIDIA GPU is visible; use device=cpu, or set cluster.address"
@@ -109,7 +116,7 @@ class Invocation:
             for found in self.plan.tasks.values()
             for part, size in part_sizes(found.bundle).items()
         }
-        if not self.is_local and sum(sizes.values()) > MOST_BYTES_SENT:
+        if not self.runs_here and sum(sizes.values()) > MOST_BYTES_SENT:
             raise UsageError(
                 f"the tasks' files come to {format_bytes(sum(sizes.values()))}, and {format_bytes(MOST_BYTES_SENT)} "
                 f"can be sent; put {max(sizes, key=sizes.__getitem__)} on the nodes, and name it by an absolute path"
@@ -148,13 +155,15 @@ class Invocation:
         }
         return {**point.axes, **keyed(ours)}
 
-    def executor(self) -> Executor:
+    def executor(self, crashes: "CrashLog | None" = None) -> Executor:
+        """Make the executor. An inline one needs `crashes`."""
         cluster = self.plan.settings.cluster
         bundles = {name: found.bundle for name, found in self.plan.tasks.items()}
         if cluster.address == "inline":
             from sweep.engine.inline import InlineExecutor
 
-            return InlineExecutor(self.kind, bundles, self.placement)
+            assert crashes
+            return InlineExecutor(self.kind, bundles, self.placement, crashes)
         config = RayConfig(
             cluster.address,
             self.kind,

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 import pyarrow as pa
 
 from sweep.api.axes import REQUIRED
+from sweep.engine.crashes import CrashLog
 from sweep.engine.grid_source import GridSource
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
@@ -57,10 +58,13 @@ class Run:
         is_new = invocation.out is None or not os.path.exists(invocation.out)
         self.path = invocation.out or new_folder(invocation.default_parent)
         with closing(RunFolder(self.path, is_new)) as folder:
+            crashes = CrashLog(invocation, self.path)
+            crashes.recover(folder.parts)
             source = self._open_source(folder)
             try:
                 if source.waiting() or invocation.placement.each:
-                    self._measure(source, folder)
+                    self._measure(source, folder, crashes)
+                crashes.clear()
                 if invocation.placement.each:
                     PlanFile(self.path).record_lanes(list(self._lanes))
             except BaseException as error:
@@ -111,7 +115,7 @@ class Run:
         )
         folder.describe(plan.config_yaml, plan_file.commands)
 
-    def _measure(self, source: Source, folder: RunFolder) -> None:
+    def _measure(self, source: Source, folder: RunFolder, crashes: CrashLog) -> None:
         with (
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.varying) as progress,
@@ -136,7 +140,7 @@ class Run:
                 parts.check()
                 progress.expect(source.total, source.note)
 
-            self._invocation.executor().run(source, record, tick)
+            self._invocation.executor(crashes).run(source, record, tick)
 
     def _save_what_is_finished(self, folder: RunFolder, in_a_hurry: bool) -> None:
         resume = self._invocation.command(self.path)

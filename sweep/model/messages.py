@@ -39,5 +39,6 @@ class Answer(TypedDict):
     outcomes: list[Outcome]
     printed: str
     poisoned: bool  # every later CUDA call in this process would fail
+    out_of_memory: int | None  # which point ran out of memory that other points may hold in this process
     leftover: str | None  # what the job left in this process that cannot be undone
     wants_ahead: int  # how many upcoming points the next request should name

@@ -16,7 +16,7 @@ from sweep.model.status import Status
 from sweep.model.units import reason
 from sweep.model.warnings import warn
 from sweep.worker.entrant import Entrant, EntrantError, Stage
-from sweep.worker.failure import describe_failure
+from sweep.worker.failure import describe_failure, is_out_of_memory
 
 SPACER_BYTES = 6 * 2**20 + 512  # grows with each round, and moves what is allocated after it
 SET_UP_SHARE_OF_TIMEOUT = 0.2  # a side is set up at least four times
@@ -38,11 +38,12 @@ class Contest:
         self._card_is_warm = card_is_warm
         self._dismiss_helpers = dismiss_helpers
         self._has_others_inputs = bool(stage.cache)
-        self.entrants = [Entrant(request, stage) for request in job["points"]]
+        self.entrants = [Entrant(request, stage, place) for place, request in enumerate(job["points"])]
         self._reference = None if job["reference"] is None else self.entrants[job["reference"]]
         self._why_apart: str | None = None
         self._spacer: object = None
         self.poisoned = False
+        self.out_of_memory: int | None = None  # the last entrant that failed for that reason
 
     def run(self) -> None:
         while pending := [entrant for entrant in self.entrants if entrant.row is None]:
@@ -116,7 +117,7 @@ class Contest:
             entrant.row = {"status": Status.SKIPPED, "message": str(error)}
         elif isinstance(error, WrongOutputError):
             entrant.row = {"status": Status.WRONG, "message": str(error)}
-        elif not _is_out_of_memory(error):
+        elif not is_out_of_memory(error):
             entrant.row = {"status": Status.ERROR, "message": describe_failure(error)}
         elif self._dismiss_helpers() or self._has_others_inputs:  # these may be what took the room
             self._has_others_inputs = False
@@ -126,6 +127,7 @@ class Contest:
             cause, _, rest = describe_failure(error).partition("\n")
             free = format_bytes(self._stage.backend.free_bytes())
             entrant.row = {"status": Status.ERROR, "message": f"{cause} [{free} free]\n{rest}".rstrip()}
+            self.out_of_memory = self.entrants.index(entrant)
         if not isinstance(error, SpoiledCaseError | Skip):
             self._stage.cache.clear()  # a faulty kernel may have written into the shared inputs
 
@@ -173,15 +175,6 @@ class Contest:
             if entrant.row and entrant.row is not base and "speedup" in entrant.row:
                 details = f" ({one_line(base['message'])})" if base["message"] else ""
                 warn(entrant.row, "doubtful_baseline", f"the baseline has {', '.join(doubts)}{details}")
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    """As NumPy and CuPy, PyTorch, and JAX say it."""
-    return (
-        isinstance(error, MemoryError)
-        or type(error).__name__ == "OutOfMemoryError"
-        or "RESOURCE_EXHAUSTED" in str(error)
-    )
 
 
 def _speedup_apart(row: Row, base: Row) -> Row:

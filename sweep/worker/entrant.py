@@ -1,7 +1,7 @@
 """One point of a job on a worker: its task, the process's settings as that task wants them, and its outcome."""
 
 import gc
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,7 @@ class Stage:
         self.cache = cache
         self.tasks: dict[str, TaskCopy] = {}
         self.axis_names: set[str] = set()
+        self.on_turn: Callable[[int], None] | None = None
         # What a task's module sets as it is imported holds for that task's points, and for no others.
         self.set_on_import: dict[str, Snapshot] = {}
         for name, bundle in bundles.items():
@@ -91,8 +92,10 @@ class EntrantError(Exception):
 
 
 class Entrant:
-    def __init__(self, request: PointRequest, stage: Stage) -> None:
+    def __init__(self, request: PointRequest, stage: Stage, place: int = 0) -> None:
+        """`place` is its index among the points of its job."""
         self.request = request
+        self._place = place
         self.name = request["task"]
         self.row: Row | None = None
         self.metrics: Row = {}
@@ -111,6 +114,8 @@ class Entrant:
 
     @contextmanager
     def turn(self) -> Iterator[Task]:
+        if self._stage.on_turn:
+            self._stage.on_turn(self._place)
         try:
             yield self._stage.enter(self.name, self._settings)
         except (KeyboardInterrupt, EntrantError):

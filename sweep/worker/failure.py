@@ -1,4 +1,4 @@
-"""The message of a point that raised."""
+"""The message of a point that raised, and whether it ran out of memory."""
 
 import re
 import traceback
@@ -10,6 +10,26 @@ _COMPILER_ERROR = re.compile(
     r"^.*(\b(error|fatal)( #\S+)?\s*:|undefined reference|cannot find -l).*", re.MULTILINE
 )
 _TOO_MUCH = re.compile(r"uses too much (.+?) \((0x\w+) bytes, (0x\w+) max\)")
+_NO_MEMORY = re.compile(
+    r"out.?of.?memory|MemoryAllocation|RESOURCE_EXHAUSTED|_ALLOC(ATION)?_FAILED"
+    r"|bad_alloc|(can't|cannot) allocate memory"
+    # cuBLAS, cuDNN and their kin say these when there is no room for a handle or a workspace.
+    r"|\bCU[A-Z]+_(STATUS_)?(NOT_INITIALIZED|INTERNAL_ERROR)|unable to find (an engine|a valid cuDNN algorithm)",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error, or one that led to it, reports a lack of memory on the GPU or on the host."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is seen for seen in chain):
+        chain.append(link)
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    return any(
+        isinstance(one, MemoryError) or _NO_MEMORY.search("".join(traceback.format_exception_only(one)))
+        for one in chain
+    )
 
 
 def describe_failure(error: BaseException) -> str:

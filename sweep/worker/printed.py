@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import io
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -40,6 +41,8 @@ class Catching(Passing):
         self._flush_c = ctypes.CDLL(None).fflush
         if faulthandler.is_enabled():  # the driver reads a crash's stack from the real standard error
             faulthandler.enable(self._originals[2], all_threads=False)
+        # `remote.last_words` asks for the stack of a hang. The handler is in C, so it does not need the GIL.
+        faulthandler.register(signal.SIGURG, self._originals[2], all_threads=False)
 
     @contextmanager
     def catching(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import fcntl
 import gc
 import math
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -55,10 +55,12 @@ class Worker:
         self._opened = ExitStack()
         self._ahead = CompileAhead((kind, *self._sources))
         self._repeat = 0
+        self._points_run = 0
         self._last_timed: tuple[str, float, Row] = ("", -math.inf, {})  # the task, when, and its row
         self._leftover: str | None = None
 
-    def open(self) -> None:
+    def open(self, on_turn: Callable[[int], None] | None = None) -> None:
+        """Take the card and import the tasks. `on_turn` is told the place in its job of the point about to run."""
         backend = self._backend
         if uuid := self.identity.get("gpu_uuid"):
             self._opened.enter_context(holding_gpu(uuid))
@@ -70,6 +72,7 @@ class Worker:
         )
         imports = self._opened.enter_context(closing(JobImports(backend.settings)))
         self._stage = Stage(backend, cache, *self._sources)
+        self._stage.on_turn = on_turn
         imports.standing_variables = self._stage.standing_variables
         self._opened.callback(self._give_back_memory)
         self._output = Passing() if self._is_inline else Catching()
@@ -100,6 +103,7 @@ class Worker:
                     stack.enter_context(cores_locked(fcntl.LOCK_SH))
             stack.callback(stage.leave)
             contest.run()
+        self._points_run += len(contest.entrants)
         if (first := contest.entrants[0]).row and first.row["status"] == Status.OK:
             self._last_timed = (first.name, clock.monotonic(), first.row)
         times = {"started_at": started_at, "elapsed_s": clock.perf_counter() - began}
@@ -111,6 +115,7 @@ class Worker:
             ],
             printed=self._output.take(),
             poisoned=contest.poisoned,
+            out_of_memory=contest.out_of_memory if self._points_run > 1 else None,
             leftover=None if contest.poisoned else self._clear_up(),
             wants_ahead=self._ahead.wanted,
         )
