@@ -21,6 +21,7 @@ cluster:
   each: null         # model or gpu: measure every point once on each
   isolation: worker  # or point
   wait: 600          # seconds to wait while no GPU can be had
+  compilers: null    # the most compiling processes on a node; null is 14 for each GPU, and 0 is none
 
 hydra:
   sweeper:

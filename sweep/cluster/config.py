@@ -19,3 +19,4 @@ class RayConfig:
     isolate_points: bool
     wait_s: float
     local_gpus: int
+    compilers: int | None  # the most compiling processes on a node

@@ -1,6 +1,7 @@
 """The driver's loop: keep a job on every actor, and give each job its rows whatever becomes of its actor."""
 
 import logging
+import math
 import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -133,7 +134,8 @@ class Dispatcher:
         self._source.open_lane(actor.lane)
         self._has_lane = True
         if self._unstarted()[actor.lane]:
-            actor.call(State.OPENING, "open")
+            gpus = min(self._nodes.capacity.get(actor.node, 1), self._config.workers or math.inf)
+            actor.call(State.OPENING, "open", self._config.compilers, gpus)
         else:
             self._dismiss(actor)
 

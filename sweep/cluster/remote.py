@@ -104,8 +104,8 @@ class SweepActor:
 
         return _attempt(make_worker)
 
-    def open(self) -> dict[str, Any]:
-        return _attempt(self._worker.open)
+    def open(self, compilers: int | None, gpus: int) -> dict[str, Any]:
+        return _attempt(lambda: self._worker.open(compilers, gpus))
 
     def measure(self, request: Any) -> Any:
         return self._worker.measure(request)

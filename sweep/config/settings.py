@@ -26,6 +26,7 @@ class ClusterSettings:
     each: str | None
     isolation: str
     wait: float
+    compilers: int | None  # the most compiling processes on a node
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,10 @@ RUN_READERS: dict[str, Callable[[Any], Any]] = {
     "cluster.each": _one_of("model", "gpu", optional=True),
     "cluster.isolation": _one_of("worker", "point"),
     "cluster.wait": _number(0, as_float=read_seconds),
+    "cluster.compilers": _whole(0, optional=True),
 }
+# A config that was written for an earlier release lacks these, and then reads them as null.
+ADDED_KEYS = ("cluster.compilers",)
 METHOD_READERS: dict[str, Callable[[Any], Any]] = {
     "verify": _verify,
     "seed": _whole(0),

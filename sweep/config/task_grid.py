@@ -9,7 +9,14 @@ from typing import Any
 from sweep.api.axes import REQUIRED, Axis
 from sweep.api.task import TIMERS, Task
 from sweep.config.interpolation import Interpolations, has_interpolation, is_interpolation, referenced_keys
-from sweep.config.settings import LATER_READERS, METHOD_READERS, READERS, make_method, read_setting
+from sweep.config.settings import (
+    ADDED_KEYS,
+    LATER_READERS,
+    METHOD_READERS,
+    READERS,
+    make_method,
+    read_setting,
+)
 from sweep.config.union import GridKeys
 from sweep.config.values import listed
 from sweep.errors import UsageError
@@ -54,7 +61,7 @@ class TaskGrid:
 
     def setting(self, key: str) -> list[Any]:
         """Read the values of a key that is no axis."""
-        if key in LATER_READERS and key not in self._later:
+        if (key in LATER_READERS and key not in self._later) or (key in ADDED_KEYS and key not in self.keys):
             return [read_setting(key, None)]
         return list(dict.fromkeys(read_setting(key, value) for value in listed(self._settled(key))))
 

@@ -34,6 +34,7 @@ class InlineExecutor:
     bundles: Mapping[str, Bundle]
     placement: Placement
     crashes: CrashLog
+    compilers: int | None
 
     def run(self, source: Source, record: Record, tick: Callable[[], None]) -> None:
         with (
@@ -50,7 +51,7 @@ class InlineExecutor:
             lane = self.placement.lane(worker.identity)
             source.open_lane(lane)
             with self.crashes.watching(worker.identity):
-                worker.open(on_turn=self.crashes.turn)
+                worker.open(self.compilers, on_turn=self.crashes.turn)
                 self._serve(worker, lane, source, record, tick)
 
     def _serve(

@@ -163,7 +163,7 @@ class Invocation:
             from sweep.engine.inline import InlineExecutor
 
             assert crashes
-            return InlineExecutor(self.kind, bundles, self.placement, crashes)
+            return InlineExecutor(self.kind, bundles, self.placement, crashes, cluster.compilers)
         config = RayConfig(
             cluster.address,
             self.kind,
@@ -173,6 +173,7 @@ class Invocation:
             isolate_points=cluster.isolation == "point",
             wait_s=cluster.wait,
             local_gpus=self.local_gpus,
+            compilers=cluster.compilers,
         )
         return RayExecutor(config)
 

@@ -4,7 +4,6 @@ Helper processes set those points up and run them once, which fills the disk cac
 use. The worker waits meanwhile, and the helpers sleep while it times.
 """
 
-import fcntl
 import math
 import os
 import pickle
@@ -12,8 +11,6 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,14 +18,15 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import IO
 
-import psutil
-
+from sweep.clock import clock
 from sweep.device.build_cache import cache_folder
 from sweep.model.messages import PointRequest
 from sweep.paths import PACKAGE
+from sweep.worker.compile_limits import CompileLimits
+from sweep.worker.core_lock import compiling
 from sweep.worker.entrant import Entrant
 
-FEWEST_HELPERS, MOST_HELPERS, MOST_AHEAD = 3, 14, 256
+FEWEST_HELPERS, MOST_AHEAD = 3, 256
 REST = None  # in place of a point: give back your memory
 HELPERS_COST_S = 8.0  # starting them takes about half of that with CuPy alone, and more with PyTorch
 WORTH_WAITING_AFTER_S = 1.5  # of a first set-up that compiled nothing; the helpers are then nearly ready
@@ -47,24 +45,9 @@ def _cache_stamps() -> list[int | None]:
     return [os.stat(folder).st_mtime_ns if os.path.isdir(folder) else None for folder in folders]
 
 
-@contextmanager
-def cores_locked(how: int) -> Iterator[bool]:
-    """Hold this machine's cores: shared by those who time on the host's clock, or alone to compile ahead."""
-    path = Path(tempfile.gettempdir(), f"sweep-cores-{os.getuid()}.lock")
-    lock = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-    try:
-        try:
-            fcntl.flock(lock, how)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
-    finally:
-        os.close(lock)
-
-
 class CompileAhead:
-    def __init__(self, worker_arguments: tuple[object, ...]) -> None:
+    def __init__(self, worker_arguments: tuple[object, ...], limits: CompileLimits) -> None:
+        self._limits = limits
         self._worker_arguments = worker_arguments
         self.helpers: dict[IO[bytes], subprocess.Popen[bytes]] = {}  # by their output
         self._busy_since: dict[IO[bytes], float] = {}
@@ -93,17 +76,17 @@ class CompileAhead:
     def rehearse(
         self, points: Sequence[PointRequest], room_for_helpers: int, here: Callable[[PointRequest], None]
     ) -> None:
-        """Have the helpers run these points. `room_for_helpers` is in the card's memory.
+        """Have the helpers run these points. `room_for_helpers` is how many the card can take.
 
         A worker's very first point is run `here` meanwhile, so that all load their libraries at once.
         """
         self._points_covered = len(points)
         if not self.helpers and len(points) < FEWEST_HELPERS:
             return
-        with cores_locked(fcntl.LOCK_EX | fcntl.LOCK_NB) as is_ours:
-            if not is_ours:
+        with compiling() as may_start:
+            if not may_start:
                 return
-            stamps, began = _cache_stamps(), time.monotonic()
+            stamps, began = _cache_stamps(), clock.monotonic()
             deadline = began + min(point["timeout"] for point in points) / 2
             waiting: deque[PointRequest | None] = deque(points[self._is_first :])
             if len(self.helpers) < FEWEST_HELPERS:
@@ -112,7 +95,7 @@ class CompileAhead:
             if self._is_first and self.helpers:
                 self._hand_out(waiting, deadline)
                 here(points[0])
-                self._slowest_s = time.monotonic() - began
+                self._slowest_s = clock.monotonic() - began
                 if self._slowest_s < WORTH_WAITING_AFTER_S and _cache_stamps() == stamps:
                     self.dismiss()
             self._work_through(waiting, deadline)
@@ -128,9 +111,7 @@ class CompileAhead:
 
     def _start(self, most: int) -> None:
         self.dismiss()
-        cores = len(os.sched_getaffinity(0)) - 1
-        fitting = psutil.virtual_memory().available // 2 // _peak_host_bytes()
-        count = min(most, cores, fitting, MOST_HELPERS)
+        count = min(most, self._limits.processes(_peak_host_bytes()))
         path = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
         environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
         for _ in range(count if count >= FEWEST_HELPERS else 0):
@@ -150,9 +131,9 @@ class CompileAhead:
 
     def _hand_out(self, waiting: deque[PointRequest | None], deadline: float) -> None:
         for output in self.helpers.keys() - self._busy_since:
-            if waiting and time.monotonic() < deadline:
+            if waiting and clock.monotonic() < deadline:
                 self._send(output, waiting.popleft())
-                self._busy_since[output] = time.monotonic()
+                self._busy_since[output] = clock.monotonic()
 
     def _work_through(self, waiting: deque[PointRequest | None], deadline: float) -> None:
         """Give out points until the deadline, and return when no helper is at work."""
@@ -160,7 +141,7 @@ class CompileAhead:
         while self._busy_since:
             longest = min(self._busy_since, key=self._busy_since.__getitem__)
             limit = min(self._busy_since[longest] + 5 * self._slowest_s, deadline) + START_LIMIT_S
-            done = wait(list(self._busy_since), max(limit - time.monotonic(), 0))  # type: ignore[arg-type]
+            done = wait(list(self._busy_since), max(limit - clock.monotonic(), 0))  # type: ignore[arg-type]
             for output in self._busy_since.keys() & done:
                 del self._busy_since[output]
                 if not os.read(output.fileno(), 1):  # the point crashed it, and will get its row in its turn

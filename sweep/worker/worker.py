@@ -1,6 +1,5 @@
 """One device, serving jobs one at a time. What goes in and comes out is plain data."""
 
-import fcntl
 import gc
 import math
 import socket
@@ -18,8 +17,10 @@ from sweep.model.messages import Answer, Outcome, PointRequest, Request
 from sweep.model.status import Status
 from sweep.model.warnings import warn
 from sweep.taskfile.bundle import Bundle
-from sweep.worker.compile_ahead import CompileAhead, cores_locked
+from sweep.worker.compile_ahead import CompileAhead
+from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.contest import Contest
+from sweep.worker.core_lock import timing_on_host
 from sweep.worker.entrant import Entrant, Stage, rehearse
 from sweep.worker.gpu_lock import holding_gpu
 from sweep.worker.leftovers import JobImports, Leftovers, adopt_orphans
@@ -53,15 +54,21 @@ class Worker:
         self._sources = (bundles, scratch, beside_driver)
         self._is_inline = is_inline
         self._opened = ExitStack()
-        self._ahead = CompileAhead((kind, *self._sources))
         self._repeat = 0
         self._points_run = 0
         self._last_timed: tuple[str, float, Row] = ("", -math.inf, {})  # the task, when, and its row
         self._leftover: str | None = None
 
-    def open(self, on_turn: Callable[[int], None] | None = None) -> None:
-        """Take the card and import the tasks. `on_turn` is told the place in its job of the point about to run."""
+    def open(
+        self, compilers: int | None = None, gpus: int = 1, on_turn: Callable[[int], None] | None = None
+    ) -> None:
+        """Take the card and import the tasks.
+
+        The node's compiling processes, at most `compilers`, are shared between its `gpus`. `on_turn` is told the
+        place in its job of the point about to run.
+        """
         backend = self._backend
+        self._ahead = CompileAhead((backend.kind, *self._sources), CompileLimits(compilers, gpus))
         if uuid := self.identity.get("gpu_uuid"):
             self._opened.enter_context(holding_gpu(uuid))
         backend.open()
@@ -100,7 +107,7 @@ class Worker:
             if self._backend.kind == "cuda":
                 stack.enter_context(self._ahead.watching(contest.entrants))
                 if any(point["timer"] == "wall" for point in job["points"]):
-                    stack.enter_context(cores_locked(fcntl.LOCK_SH))
+                    stack.enter_context(timing_on_host())
             stack.callback(stage.leave)
             contest.run()
         self._points_run += len(contest.entrants)
@@ -147,7 +154,9 @@ class Worker:
         return idle_s < COOLS_DOWN_IN_S or monitor.has_clocks_of(row)
 
     def _compile_ahead(self, job: Request) -> None:
-        room = self._backend.free_bytes() // HELPER_BYTES
+        monitor = self._backend.monitor
+        can_open_contexts = monitor and monitor.admits_other_processes()
+        room = self._backend.free_bytes() // HELPER_BYTES if can_open_contexts else 0
         with self._changing_helpers():
             self._ahead.rehearse([*job["points"], *job["ahead"]], room, self._rehearse_here)
 

@@ -1,7 +1,8 @@
 """The helpers that compile ahead, with a task whose compiler is a file in the kernel cache."""
 
-import fcntl
 import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import psutil
@@ -10,8 +11,10 @@ import pytest
 from commands import write_task
 from planning import plan
 from sweep.model.job import Job
-from sweep.worker import compile_ahead
-from sweep.worker.compile_ahead import CompileAhead, cores_locked
+from sweep.worker import compile_ahead, compile_limits
+from sweep.worker.compile_ahead import CompileAhead
+from sweep.worker.compile_limits import CompileLimits
+from sweep.worker.core_lock import compiling, timing_on_host
 
 TASK = """
     @sweep.task
@@ -29,15 +32,18 @@ TASK = """
 def cache(tmp_path, monkeypatch):
     (tmp_path / "cache").mkdir()
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4))
-    monkeypatch.setattr(compile_ahead.tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(compile_limits, "usable_cores", lambda: 4)
+    monkeypatch.setattr(compile_limits, "free_host_bytes", lambda: 2**40)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def ahead(tmp_path, cache):
     planned = plan(["-m", f"task={write_task(tmp_path / 'compiling.py', TASK)}", "i=range(0,8)"])
-    made = CompileAhead(("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True))
+    made = CompileAhead(
+        ("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True), CompileLimits()
+    )
     made.points = Job(tuple(planned.points), 0, None).request()["points"]
     yield made
     made.dismiss()
@@ -64,7 +70,7 @@ def test_only_compiles_that_add_up_to_seconds_call_for_helpers(ahead, cache):
 
 def test_helpers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(ahead, cache):
     run_jobs(ahead, cache, 3)
-    with cores_locked(fcntl.LOCK_SH):
+    with timing_on_host():
         ahead.rehearse(ahead.points, 10, not_here)
     assert not ahead.helpers
     ahead.rehearse(ahead.points, 10, not_here)
@@ -88,3 +94,16 @@ def test_a_quick_first_point_that_compiles_nothing_does_not_wait_for_helpers(ahe
     monkeypatch.setattr(compile_ahead, "WORTH_WAITING_AFTER_S", 60)
     ahead.rehearse(ahead.points, 10, lambda point: None)
     assert (ahead.helpers, ahead.wanted, list(cache.iterdir())) == ({}, 0, [])
+
+
+def test_workers_compile_together_and_the_wall_timer_waits_for_them(cache):
+    def time_on_host():
+        with timing_on_host(), timing_on_host(), compiling() as may_start:
+            return may_start
+
+    with ThreadPoolExecutor() as pool:
+        with compiling() as first, compiling() as second:
+            timing = pool.submit(time_on_host)
+            assert (first, second) == (True, True)
+            assert not wait([timing], 0.1).done
+        assert timing.result() is False

@@ -142,7 +142,7 @@ class FakeLink:
     def _hello(self, key):
         node, gpu = self._requests[key].node, self._requests[key].gpu
         hello = {"node": node.host, "host": node.host, "gpu": str(node.gpus.index(gpu)), "log": ""}
-        self._reply(key, hello, ACTOR_START_S)
+        self._reply(key, hello | {"pid": self._pids[key]}, ACTOR_START_S)
 
     def _prepare(self, key, archive, kind, bundles, scratch):
         node, gpu = self._requests[key].node, self._requests[key].gpu
@@ -157,7 +157,7 @@ class FakeLink:
         identity = {"device": kind, "gpu_name": gpu.model, "gpu_uuid": gpu.uuid, "host": node.host}
         self._reply(key, {"result": identity}, has_died=node.actors_die_at_start)
 
-    def _open(self, key):
+    def _open(self, key, compilers, gpus):
         wait_s = self._requests[key].gpu.locked_until_s - self._clock.seconds
         self._reply(key, {"result": None}, max(wait_s, 0.0))
 
