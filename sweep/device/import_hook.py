@@ -24,11 +24,12 @@ class ImportHook:
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec and isinstance(spec.loader, SourceFileLoader):  # each such loader serves one module
-            execute = spec.loader.exec_module
+            loader, execute = spec.loader, spec.loader.exec_module
 
             def execute_inside(module: ModuleType) -> None:
+                vars(loader).pop("exec_module", None)  # the module keeps its loader, as Python made it
                 with self._around(module):
                     execute(module)
 
-            spec.loader.exec_module = execute_inside  # type: ignore[method-assign]
+            loader.exec_module = execute_inside  # type: ignore[method-assign]
         return spec

@@ -40,7 +40,7 @@ class TaskModule:
         self._own = {self._name: self._module}
         self._fresh = fresh
         self.usage = Usage(path.parent, self._roots)
-        with self.active():
+        with self.active(), watching(self.usage):
             if fill:
                 fill(vars(self._module))
             else:  # compiled afresh: a cached .pyc misses an edit made within a second of the last
@@ -68,12 +68,13 @@ class TaskModule:
         sys.dont_write_bytecode = True
         sys.modules.update(self._own)
         sys.modules[self._name] = sys.modules.pop(self._name)  # what is imported from now on comes after it
+        self.usage.files.begin()
         try:
-            with watching(self.usage):
-                try:
-                    yield
-                finally:
-                    self._adopt(outer_path, _modules_after(self._name))
+            try:
+                yield
+            finally:
+                self._adopt(outer_path, _modules_after(self._name))
+                self.usage.settle()
         finally:
             for name in self._own:
                 sys.modules.pop(name, None)

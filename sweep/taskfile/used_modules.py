@@ -11,6 +11,7 @@ from sweep.taskfile.fingerprints import Kind, Thing
 from sweep.taskfile.libraries import installed_version, is_in_library, locate, module_place
 
 _IMPORTS = re.compile(r"\bfrom\s+(\w+)[\w.]*\s+import\b|(?:^|[:;])[ \t]*import\s+([\w., ]+)", re.MULTILINE)
+_QUOTED_NAMES = re.compile(r"""["'](\w+)[\w.]*["']""")
 # Libraries that do a task's work though it need not name them.
 _ALWAYS = ("numpy", "cupy")
 _BEHIND = {"torch": ("triton",), "jax": ("jaxlib",)}
@@ -56,6 +57,9 @@ class UsedModules:
         for origin, names in _IMPORTS.findall(source):
             for name in (origin or names).split(","):
                 self.want(name.strip().partition(" ")[0])
+        if "import_module" in source or "__import__" in source:  # which leave no trace of a loaded module
+            for name in (*_QUOTED_NAMES.findall(source), *_loaded):
+                self.want(name)
 
     def appeared(self, name: str, place: Path) -> None:
         """Hear of a module that was loaded by whatever means. What libraries load for themselves does not count."""

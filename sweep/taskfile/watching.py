@@ -1,29 +1,15 @@
-"""Hearing what a task's code reads, by standing in for the few functions that open, load or start things.
+"""Hearing what a task's code reads, from Python's audit events, so that no function has to be replaced."""
 
-Timed runs happen under the same watch, so all else must stay as fast as it was. That rules out an audit hook,
-which adds a third of a microsecond to every `id()` and to much of ctypes, and can never be removed.
-"""
-
-import builtins
-import ctypes
-import functools
-import importlib.machinery
-import inspect
-import io
 import os
 import re
-import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType
+from typing import Any
 
-import numpy as np
-
-from sweep.api.task import Task
+from sweep.taskfile.audit_hook import set_listener
 from sweep.taskfile.usage import Usage
 
 # What these read for a task is their own: caches, settings, and source for a traceback.
@@ -33,202 +19,144 @@ _PRIVATE_READERS = re.compile(
 )
 _COMPILER_VARIABLES = re.compile(r"NVCC_\w+|CPATH")  # which count whoever reads them
 _ENVIRON_CODE = ("os", "posixpath", "collections.abc")
-_LOOKS_AT_A_VARIABLE = 4  # for each point; a library may read one on every launch
+_IMPORT_CODE = (
+    "importlib",
+    "importlib._bootstrap",
+    "importlib._bootstrap_external",
+    "sweep.device.import_hook",
+)
 
-_watched: list[Usage] = []
-_hearing = threading.local()
+# A process that a task forks as it sets up may do the work of its timed runs.
+os.register_at_fork(after_in_child=lambda: set_listener(None))
 
 
 @contextmanager
 def watching(usage: Usage) -> Iterator[None]:
-    environ: Any = os.environ
-    outer, keys = (environ.encodekey, environ.decodekey), _EnvironKeys(usage)
-    environ.encodekey, environ.decodekey = keys.__getitem__, keys.listed
-    free = [place for place in _STAND_INS if getattr(place.owner, place.name) is place.original]
-    for place in free:
-        setattr(place.owner, place.name, place.stand_in)
-    usage.files.begin()
-    _watched.append(usage)
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if hearer := _HEARERS.get(event):
+            with suppress(OSError, TypeError, ValueError):  # bad arguments are Python's to refuse
+                hearer(usage, sys._getframe(1).f_back, *arguments)
+
+    outer = set_listener(hear)
     try:
-        yield
+        with _watching_variables(usage):
+            yield
     finally:
-        _watched.pop()
-        environ.encodekey, environ.decodekey = outer
-        for place in free:
-            if getattr(place.owner, place.name) is place.stand_in:  # else the task has put its own there
-                setattr(place.owner, place.name, place.original)
-        with _unheard():
-            usage.settle()
+        set_listener(outer)
 
 
 @contextmanager
-def _unheard() -> Iterator[None]:
-    """Keep the reading that the record itself needs out of the record."""
-    was_deaf, _hearing.is_deaf = getattr(_hearing, "is_deaf", False), True
+def _watching_variables(usage: Usage) -> Iterator[None]:
+    """Reading a variable raises no event, but `os.environ` has each name encoded by a function that it holds."""
+    environ: Any = os.environ
+    encode, decode = environ.encodekey, environ.decodekey
+    listed: set[str] = set()
+
+    def listing(key: bytes) -> str:
+        listed.add(name := decode(key))
+        return str(name)
+
+    def looking_up(name: str) -> bytes:
+        key: bytes = encode(name)
+        caller = _caller(sys._getframe(1), _ENVIRON_CODE)
+        # A copy of the whole environment counts only for the names that its maker spells out.
+        is_read = (
+            caller and usage.is_users(caller.co_filename) and (name not in listed or name in caller.co_consts)
+        )
+        listed.discard(name)
+        if is_read or _COMPILER_VARIABLES.fullmatch(name):
+            usage.looked_up(name)
+        return key
+
+    environ.encodekey, environ.decodekey = looking_up, listing
     try:
         yield
     finally:
-        _hearing.is_deaf = was_deaf
+        environ.encodekey, environ.decodekey = encode, decode
 
 
-def _frames() -> Iterator[FrameType]:
-    """Walk the stack outwards, passing over this module."""
-    frame: FrameType | None = sys._getframe(1)
+def _stack(frame: FrameType | None) -> Iterator[tuple[str, CodeType]]:
+    """Walk outwards, giving each frame's module and code."""
     while frame:
-        if frame.f_globals is not globals():
-            yield frame
+        yield str(frame.f_globals.get("__name__")), frame.f_code
         frame = frame.f_back
 
 
-def _is_for_the_task(usage: Usage) -> bool:
-    """Whether the task's code made the present call, itself or through a library such as NumPy."""
-    is_in_a_pool = False
-    for frame in _frames():
-        module = str(frame.f_globals.get("__name__"))
+def _caller(frame: FrameType | None, passing_over: tuple[str, ...]) -> CodeType | None:
+    return next((code for module, code in _stack(frame) if module not in passing_over), None)
+
+
+def _is_for_the_task(usage: Usage, frame: FrameType) -> bool:
+    """Whether the task's code made that call, itself, through a library such as NumPy, or in a pool's thread."""
+    for module, code in _stack(frame):
         if _PRIVATE_READERS.match(module):
             return False
-        if usage.is_users(frame.f_code.co_filename):
-            return True
-        is_in_a_pool |= module.startswith("concurrent.")
-    return is_in_a_pool
+        if usage.is_users(code.co_filename):
+            break
+    return True
 
 
-class _EnvironKeys(dict[str, bytes]):
-    """Encodes names for `os.environ`, which asks on every use. Once a name is stored here, no Python runs for it."""
-
-    def __init__(self, usage: Usage) -> None:
-        self._usage = usage
-        self._looks: dict[str, int] = {}
-        self._listed: set[str] = set()
-
-    def listed(self, key: bytes) -> str:
-        self._listed.add(name := os.fsdecode(key))
-        return name
-
-    def __missing__(self, name: str) -> bytes:
-        if not isinstance(name, str):
-            raise TypeError(f"str expected, not {type(name).__name__}")
-        caller = next(
-            (frame for frame in _frames() if frame.f_globals.get("__name__") not in _ENVIRON_CODE), None
-        )
-        with _unheard():
-            is_read = caller is not None and self._usage.is_users(caller.f_code.co_filename)
-        # A copy of the whole environment counts only for the names that its maker spells out.
-        if name in self._listed:
-            self._listed.remove(name)
-            is_read = is_read and caller is not None and name in caller.f_code.co_consts
-        if is_read or _COMPILER_VARIABLES.fullmatch(name):
-            self._usage.looked_up(name)
-        self._looks[name] = self._looks.get(name, 0) + 1
-        if is_read or self._looks[name] >= _LOOKS_AT_A_VARIABLE:
-            self[name] = os.fsencode(name)
-        return os.fsencode(name)
+def _is_imported_by_the_task(usage: Usage, frame: FrameType) -> bool:
+    caller = _caller(frame, _IMPORT_CODE)
+    return caller is not None and usage.is_users(caller.co_filename)
 
 
-# ---- Each of these takes the arguments of the function that it hears.
+# ---- Each of these takes the frame that raised an event, and the event's arguments.
 
 
-def _opened(usage: Usage, file: Any, mode: str = "r", *_: object, **__: object) -> None:
-    if _is_for_the_task(usage):
+def _opened(usage: Usage, frame: FrameType, file: Any, mode: str | None, flags: int) -> None:
+    if _is_for_the_task(usage, frame):
         files = usage.files
-        hear = files.wrote if "r" not in mode else files.read_or_wrote if "+" in mode else files.read
+        is_owned = flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL) or "r" not in (mode or "r")
+        hear = files.wrote if is_owned else files.read_or_wrote if flags & os.O_RDWR else files.read
         hear(os.fsdecode(file))
 
 
-def _opened_by_flags(usage: Usage, path: Any, flags: int, mode: int = 0, dir_fd: int | None = None) -> None:
-    if dir_fd is None:
-        is_owned = flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL)
-        _opened(usage, path, "w" if is_owned else "r+" if flags & os.O_RDWR else "r")
+def _renamed(usage: Usage, frame: FrameType, source: Any, target: Any, *_: object) -> None:
+    _opened(usage, frame, target, "w", 0)
 
 
-def _opened_by_numpy(usage: Usage, source: object, path: Any, mode: str = "r", **_: object) -> None:
-    """Hear `loadtxt` and its like, which hold on to the built-in `open`."""
-    _opened(usage, path, mode)
+def _executed(usage: Usage, frame: FrameType, code: CodeType) -> None:
+    """Hear of a module's code as it is imported, by name or by its path."""
+    if frame.f_globals.get("__name__") != "importlib._bootstrap" or code.co_filename.startswith("<"):
+        return
+    if usage.is_users(code.co_filename):
+        usage.modules.executed(Path(os.path.abspath(code.co_filename)))
+    elif frame.f_back and _is_imported_by_the_task(usage, frame):
+        usage.modules.want(getattr(frame.f_back.f_locals.get("module"), "__name__", ""))
 
 
-def _renamed(usage: Usage, src: Any, dst: Any) -> None:
-    _opened(usage, dst, "w")
-
-
-def _executed(usage: Usage, loader: importlib.machinery.SourceFileLoader, name: str) -> None:
-    if usage.is_users(loader.path):
-        usage.modules.executed(Path(os.path.abspath(loader.path)))
-
-
-def _extended(usage: Usage, loader: importlib.machinery.ExtensionFileLoader, spec: object) -> None:
+def _imported(usage: Usage, frame: FrameType, name: str, file: str | None, *_: object) -> None:
     """Hear of a compiled module that the task loads, perhaps by its path, as Triton does for its own."""
-    caller = next(frame for frame in _frames() if not frame.f_code.co_filename.startswith("<frozen"))
-    if usage.is_users(caller.f_code.co_filename):
-        usage.files.loaded(loader.path)
+    if file and _is_imported_by_the_task(usage, frame):
+        usage.files.loaded(file)
 
 
-def _called(usage: Usage, task: Task, device: object, /, **axes: object) -> None:
-    """Count the files that a point's axes name, which C may read unheard."""
-    for value in axes.values():
-        if isinstance(value, str) and os.path.isfile(value):
-            usage.files.read_or_wrote(value)
-
-
-def _imported(usage: Usage, name: str, package: str | None = None) -> None:
-    """Hear of an import by name, which leaves no other trace when the module is loaded already."""
-    if usage.is_users(next(_frames()).f_code.co_filename):
-        usage.modules.want(package or name)
-
-
-def _loaded(usage: Usage, library: ctypes.CDLL, name: Any, *_: object, **__: object) -> None:
-    if name and _is_for_the_task(usage):
+def _loaded(usage: Usage, frame: FrameType, name: Any) -> None:
+    if name and _is_for_the_task(usage, frame):
         name = os.fsdecode(name)
         folders = [""] if os.sep in name else filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
         if path := next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders)), None):
             usage.files.loaded(path)
 
 
-def _started(usage: Usage, process: object, args: Any, *_: object, cwd: Any = None, **__: object) -> None:
+def _started(
+    usage: Usage, frame: FrameType, program: Any, words: Any = (), cwd: Any = None, *_: object
+) -> None:
     """Count the files that a program's command line names, since what it opens cannot be heard."""
-    if _is_for_the_task(usage):
-        for word in map(os.fsdecode, args if isinstance(args, list | tuple) else [args]):
+    if _is_for_the_task(usage, frame):
+        for word in map(os.fsdecode, (program, *words)):
             for name in {word, *re.split(r"""[\s"'<>=;|&]+""", word)}:
                 if name and not os.path.isdir(path := os.path.join(os.fsdecode(cwd or ""), name)):
                     usage.files.read_or_wrote(path)
 
 
-class _Place(NamedTuple):
-    owner: object
-    name: str
-    original: object
-    stand_in: object
-
-
-@functools.cache
-def _standing_in(original: Callable[..., object], hear: Callable[..., None]) -> object:
-    @functools.wraps(original)
-    def stand_in(*arguments: object, **options: object) -> object:
-        if _watched and not getattr(_hearing, "is_deaf", False):
-            # Bad arguments are the original's to refuse.
-            with _unheard(), suppress(OSError, TypeError, ValueError):
-                hear(_watched[-1], *arguments, **options)
-        return original(*arguments, **options)
-
-    # A built-in function does not become a method when a class holds it.
-    return stand_in if inspect.isfunction(original) else staticmethod(stand_in)
-
-
-_STAND_INS = [
-    _Place(owner, name, getattr(owner, name), _standing_in(getattr(owner, name), hear))
-    for owner, name, hear in (
-        (builtins, "open", _opened),
-        (io, "open", _opened),
-        (io, "open_code", _opened),
-        (np.lib.npyio.DataSource, "open", _opened_by_numpy),
-        (os, "open", _opened_by_flags),
-        (os, "rename", _renamed),
-        (os, "replace", _renamed),
-        (importlib.machinery.SourceFileLoader, "get_code", _executed),
-        (importlib.machinery.ExtensionFileLoader, "create_module", _extended),
-        (Task, "__call__", _called),
-        (importlib, "import_module", _imported),
-        (ctypes.CDLL, "__init__", _loaded),
-        (subprocess.Popen, "__init__", _started),
-        (os, "system", lambda usage, command: _started(usage, None, command)),
-    )
-]
+_HEARERS: dict[str, Callable[..., None]] = {
+    "open": _opened,
+    "os.rename": _renamed,
+    "exec": _executed,
+    "import": _imported,
+    "ctypes.dlopen": _loaded,
+    "subprocess.Popen": _started,
+    "os.system": _started,
+}

@@ -128,7 +128,7 @@ class Entrant:
     def set_up(self) -> None:
         stage, request = self._stage, self.request
         self._settings = stage.set_on_import[self.name]
-        with self.turn() as task:
+        with self.turn() as task, stage.tasks[self.name].watched(request["axes"].values()):
             # Points that agree on this find the same data in the cache.
             self.cache_identity = (self.name, *(request["axes"][axis] for axis in task.shares))
             began = clock.perf_counter()
@@ -139,6 +139,7 @@ class Entrant:
                     case = task(Device(stage.backend, stage.cache, self.name, request["seed"]), **arguments)
                 if not isinstance(case, Case):
                     raise TypeError(f"the task returned {type(case).__name__}; return sweep.Case(run=...)")
+                self._watch_the_first_measure(case)
                 self.measurement.begin(case, inspection)
             finally:
                 self._settings = stage.read_settings()
@@ -146,9 +147,22 @@ class Entrant:
 
     def finish(self, row: Row) -> None:
         """Keep the row, with the metrics of the present case."""
-        with self.turn():
+        with self.turn(), self._stage.tasks[self.name].watched():
             self.metrics = _metrics(self.measurement.case, self._stage.axis_names)
         self.row = row
+
+    def _watch_the_first_measure(self, case: Case) -> None:
+        """`run` is watched in its untimed first call. `measure` has none, so it is watched as it warms up."""
+        if not (measure := case.measure):
+            return
+        watched = self._stage.tasks[self.name].watched
+
+        def first(runs: int) -> float:
+            case.measure = measure
+            with watched():
+                return measure(runs)
+
+        case.measure = first
 
 
 def rehearse(request: PointRequest, stage: Stage) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sweep.taskfile import pickled
 from sweep.taskfile.bundle import Bundle, code_files, helper_names, is_intact_here, mirrored, unpack
 from sweep.taskfile.fingerprints import FileStatus, Kind, Thing, file_status
 from sweep.taskfile.importer import TaskModule
+from sweep.taskfile.watching import watching
 
 _FILE_SYSTEM = Path("/")
 
@@ -38,6 +39,13 @@ class TaskCopy:
             task = self._module.names[self._bundle["attribute"]]
             assert isinstance(task, Task)
             yield task
+
+    def watched(self, axis_values: Iterable[object] = ()) -> contextlib.AbstractContextManager[None]:
+        """Record what the active task uses meanwhile, and the files that these values name, which C may read."""
+        for value in axis_values:
+            if isinstance(value, str) and os.path.isfile(value):
+                self._module.usage.files.read_or_wrote(value)
+        return watching(self._module.usage)
 
     def provenance(self, partners: Collection["TaskCopy"] = ()) -> Row:
         """Give our columns that say what the task and those timed with it have used. Call it outside `active()`."""

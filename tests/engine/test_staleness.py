@@ -91,6 +91,20 @@ def rerun():
         ("import runpy", "runpy.run_path('../lib/a' + 'id.py')", "../lib/aid.py"),
         ("", "np.loadtxt(os.path.abspath('../lib/nu' + 'mbers é=.txt'))", "../lib/numbers é=.txt"),
         ("", "np.memmap('da' + 'ta.txt')", "data.txt"),
+        (
+            "from multiprocessing.pool import ThreadPool",
+            "with ThreadPool(1) as pool: pool.map(np.loadtxt, ['da' + 'ta.txt'])",
+            "data.txt",
+        ),
+        ("import io", "io.FileIO('da' + 'ta.txt').close()", "data.txt"),
+        ("", "return sweep.Case(run=lambda: open('da' + 'ta.txt').close())", "data.txt"),
+        (
+            "",
+            "return sweep.Case(run=int, measure=lambda runs: float(np.loadtxt('da' + 'ta.txt')))",
+            "data.txt",
+        ),
+        ("", "return sweep.Case(run=int, metrics=lambda: {'x': np.loadtxt('da' + 'ta.txt')})", "data.txt"),
+        ("importlib.import_module('AID'.lower())", "", "../lib/aid.py"),
         ("DATA = pathlib.Path('da' + 'ta.txt').read_text()", "", "data.txt"),
         ("", "device.cached(0, pathlib.Path('da' + 'ta.txt').read_text)", "data.txt"),
         ("", "ctypes.CDLL(None).access(b'', 0), 'data.txt'", "data.txt"),
@@ -117,6 +131,33 @@ def test_a_changed_file_is_noticed(top, body, changed, caplog):
     assert rerun() == [0, 1]
     assert "2 rows out of date" in caplog.text
     assert any(part in caplog.text for part in (Path(changed).stem, Path(changed).parent.name or "?"))
+
+
+def test_a_task_has_pythons_own_functions_and_its_timed_runs_are_not_watched():
+    top = """
+import io, pickle, types
+def look():
+    functions = [open, io.open, io.open_code, os.open, os.rename, os.replace, os.system]
+    assert all(type(function) is types.BuiltinFunctionType for function in functions)
+    assert pickle.loads(pickle.dumps(functions)) == functions and os.open in os.supports_dir_fd
+look()
+"""
+    body = """
+look()
+calls = []
+def run():
+    look()
+    open(f'{min(len(calls), 1)}.dat').close()
+    os.getenv(f'KNOB_{min(len(calls), 1)}')
+    calls.append(None)
+return sweep.Case(run=run)
+"""
+    put("0.dat", "")
+    put("1.dat", "")
+    define(body, top)
+    rerun()
+    used = {entry.partition("=")[0] for entries in sweep.load("run")["used"].to_pylist() for entry in entries}
+    assert used - {"module:numpy", "module:cupy"} == {"cwd:0.dat", "env:KNOB_0"}
 
 
 def test_another_folder_on_the_path_is_noticed(monkeypatch, tmp_path):
