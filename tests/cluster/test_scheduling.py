@@ -6,6 +6,7 @@ import statistics
 
 import pytest
 
+import sweep
 from cluster.fake.cluster import ON_FAKE_CLUSTER
 from cluster.fake.hardware import FakeGpu
 from cluster.loopback import saved_rows
@@ -92,6 +93,16 @@ def test_a_time_is_what_its_gpu_measured(fake):
     plain, slow, noisy = (rows[gpu.uuid] for gpu in gpus)
     assert (plain["median_s"], slow["median_s"]) == pytest.approx((1e-3, 1.02e-3))
     assert statistics.stdev(noisy["samples_s"]) == pytest.approx(1e-5, rel=0.5)
+
+
+def test_each_model_gets_its_own_search_which_its_gpus_share(fake):
+    fake.add_node("Alpha", "Alpha", FakeGpu("Beta", slowdown=2))
+    rows = fake.run("task=simulated.py", "tune.over=i", "i=range(0,8)", "out=run", *BRIEF, command=sweep.tune)
+    searched = [row for row in rows if row["settings_variant"] is None]
+    assert sorted((row["gpu_name"], row["i"]) for row in searched) == [
+        (model, i) for model in ("Alpha", "Beta") for i in range(8)
+    ]
+    assert len({row["gpu_uuid"] for row in searched}) == 3
 
 
 # ---- Waiting
