@@ -138,7 +138,7 @@ def _wait_for_text(path: str, start: int) -> None:
     """Wait until a file has grown past `start` bytes and stopped growing."""
     size = start
     for _ in range(round(STACK_LIMIT_S / STACK_POLL_S)):
-        time.sleep(STACK_POLL_S)
+        time.sleep(STACK_POLL_S)  # noqa: TID251 (no task runs in this process)
         earlier, size = size, os.path.getsize(path)
         if start < earlier == size:
             return

@@ -48,9 +48,8 @@ def _address_of_hooks() -> int | None:
     found: list[int] = []
 
     def look(event: str, _: object) -> None:
-        if (
-            event == "sweep.find_hooks"
-        ):  # the list is hidden from `gc`, but the iterator that is calling us is not
+        # The list is hidden from `gc`, but the iterator that is calling us is not.
+        if event == "sweep.find_hooks":
             kind: type = type(iter([]))
             lists = gc.get_referents(*(each for each in gc.get_objects() if type(each) is kind))
             found.extend(id(items) for items in lists if any(item is _hook for item in items))

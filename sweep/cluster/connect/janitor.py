@@ -5,6 +5,7 @@
 At a line of input, or its end, it kills every process that inherited that variable and removes the folder.
 """
 
+# ruff: noqa: TID251 (no task runs in this process)
 import os
 import shutil
 import signal
