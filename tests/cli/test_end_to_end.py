@@ -123,7 +123,7 @@ try:
 except ValueError:
     pass
 assert sweep.run(arguments).equals(sweep.load("run"))
-assert len(sweep.run([*arguments, "seed=42", "repeats=2"])) == 18
+assert len(sweep.run([*arguments, "seed=42", "repeats=2", "cluster.address=inline"])) == 18
 """
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment(), capture_output=True, text=True

@@ -129,7 +129,7 @@ def test_sigkill_keeps_finished_rows_and_a_changed_source_is_measured_again(mach
     assert [row["i"] for row in old] == [1, 2]
 
     gated.file.write_text(gated.file.read_text() + "\n# changed\n")
-    finish(start(machine, gated, "i=1,2,3", "out=run"))
+    finish(start(machine, gated, "i=1,2,3", "out=run", "cluster.address=inline"))
     new = rows_of(gated.run)
     assert [row["i"] for row in new] == [1, 2, 3]
     assert old[0]["source_hash"] not in {row["source_hash"] for row in new}
