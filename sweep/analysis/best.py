@@ -4,18 +4,30 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from sweep.analysis import noise
-from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, pool, split, varies
-from sweep.analysis.rows import BASELINE, ENERGY, REMATCHES, SPEEDUP, TIME, Rows, column_key
+from sweep.analysis.finalists import rank_finalists
+from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, group_by, pool, split, varies
+from sweep.analysis.rows import BASELINE, ENERGY, SPEEDUP, TIME, Rows, column_key
 from sweep.errors import UsageError, suggest
 from sweep.model import units
+from sweep.results.tuned_problems import is_rematch
 
 WEAK_CHECKS = ("weak_check", "cache_changed")
 
 log = logging.getLogger(__name__)
+
+
+class Tuning(NamedTuple):
+    """The points of one task that were searched in the same way, or else those of its plain grids."""
+
+    over: Sequence[str]
+    by: str  # the key of the column that is minimised
+    is_search: bool
+    points: list[PooledPoint]
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,12 +136,42 @@ def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) 
         return rank(everything, list(dict.fromkeys([*axes, *uneven])), key or TIME)
     rankings = []
     for task, points in tasks.items():
-        if own := [axis for axis in axes or rows.tuning_axes.get(task, []) if axis in held[task]]:
-            rankings += rank(points, own, key or rows.objective(task))
-        else:
+        choices = [
+            (members, own, by_key)
+            for members, chosen, by_key in _choices(points, axes, key)
+            if (own := [axis for axis in chosen if axis in held[task]])
+        ]
+        rankings += [ranking for choice in choices for ranking in rank(*choice)]
+        if not choices:
             lack = "has none of those axes" if axes else "declares no tuning axes"
             log.warning("%s %s; leaving it out", units.setting(task), lack)
     return rankings
+
+
+def _choices(
+    points: list[PooledPoint], axes: Sequence[str], key: str | None
+) -> list[tuple[list[PooledPoint], Sequence[str], str]]:
+    """Split one task's points by their axes and objective: the user's where given, else each problem's own."""
+    tunings = split_by_tuning(points)
+    if not axes:
+        return [(one.points, one.over, key or one.by) for one in tunings]
+    choices: list[tuple[list[PooledPoint], Sequence[str], str]] = []
+    for by, alike in group_by(tunings, lambda one: key or one.by).items():
+        members = {point for one in alike for point in one.points}
+        choices.append(([point for point in points if point in members], axes, by))
+    return choices
+
+
+def split_by_tuning(points: Sequence[PooledPoint]) -> list[Tuning]:
+    """Split one task's points by how their problems were tuned. Searches over different axes can share a point."""
+    rows = points[0].rows
+    declared = tuple(rows.tuning_axes.get(points[0].task, ()))
+    found: dict[tuple[tuple[str, ...], str, bool], list[PooledPoint]] = {}
+    for point in points:
+        searches = [(problem.over, rows.objective(problem.by), True) for problem in point.problems]
+        for way in searches or [(declared, TIME, False)]:
+            found.setdefault(way, []).append(point)
+    return [Tuning(*way, members) for way, members in found.items()]
 
 
 def _axis_named(word: str, axes: list[str]) -> str:
@@ -142,6 +184,7 @@ def _axis_named(word: str, axes: list[str]) -> str:
 
 def _ranking_column(word: str, rows: Rows) -> str:
     key = column_key(word, [*rows.axes, *rows.metrics])
+    rows.restore_numbers(key)
     if key != TIME and not any(map(_is_number, rows[key])):
         remedy = "measure it with energy.time=1s" if key == ENERGY else "choose another column"
         raise UsageError(f"no row has a number in the column '{units.printable(word)}'; {remedy}")
@@ -155,16 +198,15 @@ def _is_number(value: object) -> bool:
 def rank(points: Sequence[PooledPoint], over: Sequence[str], by: str = TIME) -> list[Ranking]:
     """A ranking for each setting of the other axes and conditions. A play-off joins its search's group."""
     shared = [*over, "timer", BASELINE]
-    if set(distinct(points, "settings_variant")) <= {None, *REMATCHES}:
+    if all(variant is None or is_rematch(variant) for variant in distinct(points, "settings_variant")):
         shared.append("settings_variant")
     group = [name for name in dimensions(points) if name not in shared]
     return [_rank_group(members, over, group, by) for members in split(points, group)]
 
 
 def rank_as_tuned(points: Sequence[PooledPoint]) -> list[Ranking]:
-    """Rank one task's points over its tuning axes, by what its search minimised."""
-    rows, task = points[0].rows, points[0].task
-    return rank(points, rows.tuning_axes.get(task, []), rows.objective(task))
+    """Rank one task's points over the axes, and by the objective, that each problem was tuned with."""
+    return [ranking for one in split_by_tuning(points) for ranking in rank(one.points, one.over, one.by)]
 
 
 def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[str], by: str) -> Ranking:
@@ -189,18 +231,20 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
 
 
 def _play_off(points: list[PooledPoint], able: list[PooledPoint], by: str) -> list[PooledPoint]:
-    """The finalists of the last play-off, ordered by their speed-ups, which are more exact than their times."""
+    """The finalists of the last play-off, the winner first."""
 
     def occasion(point: PooledPoint) -> tuple[str, str]:
         return point.first("source_hash"), point.first("settings_hash")
 
-    last = max((point for point in points if point.is_finalist), key=lambda point: point.started_us)
+    played = [point for point in points if point.is_finalist]
+    # A failure in the play-off of a search over other axes is among the points too.
+    own = distinct((point for point in played if point.ok), "settings_variant")
+    played = [point for point in played if point.labels["settings_variant"] in own] or played
+    last = max(played, key=lambda point: point.started_us)
     if last.first("source_hash") != max(points, key=lambda point: point.started_us).first("source_hash"):
         return []  # the task has been edited and searched again since
     finalists = [point for point in able if point.is_finalist and occasion(point) == occasion(last)]
-    if by == TIME and _share_a_reference(finalists):
-        finalists.sort(key=lambda point: -point.pooled(SPEEDUP))
-    return finalists
+    return rank_finalists(finalists, PooledPoint.pooled, by)
 
 
 def _share_a_reference(points: Sequence[PooledPoint]) -> bool:

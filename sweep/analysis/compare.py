@@ -11,15 +11,33 @@ from sweep.analysis import noise
 from sweep.analysis.best import rank_as_tuned
 from sweep.analysis.matching import match
 from sweep.analysis.pairs import paired
-from sweep.analysis.points import PooledPoint, by_task, pool
-from sweep.analysis.provenance import Difference, differences
+from sweep.analysis.points import ASKED, WORK, PooledPoint, by_task, pool
+from sweep.analysis.provenance import COMMIT, VERSIONS, Difference, differences
 from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_CARD, Rows
 from sweep.model import units
+from sweep.model.columns import BY_KEY
+from sweep.model.identity import ORIGINS, RowKey
 from sweep.results import schema
 
 # Worst first. docs/results.md says what each means.
 REGRESSIONS = ("broken", "lost", "unjudged", "slower")
 VERDICTS = (*REGRESSIONS, "faster", "fixed", "unsure", "untimed", "same")
+
+# What a comparison of two runs reads of our columns. Against baselines, any number may be a search's objective.
+_COMPARED = {
+    *RowKey._fields,
+    *ASKED,
+    *ORIGINS,
+    *WORK,
+    *VERSIONS,
+    COMMIT,
+    "sweep.git_dirty",
+    "sweep.libraries",
+    *("task", "status", "message", "verified", "warnings", "gpu_name", "started_at"),
+    *("median_s", "ci_low_s", "ci_high_s"),
+}
+UNUSED_BETWEEN_RUNS = BY_KEY.keys() - _COMPARED
+UNUSED_IN_PAIRS = {key for key in UNUSED_BETWEEN_RUNS if BY_KEY[key].kind not in ("int", "float")}
 
 _SKIPPED_BASELINE = "the baseline ended as skipped"
 
@@ -68,7 +86,7 @@ class Comparison:
     @property
     def new_failures(self) -> list[PooledPoint]:
         """Failed points that the base lacks. A search is expected to meet some."""
-        return [point for point in self.only_new if point.failed and not point.is_searched]
+        return [point for point in self.only_new if point.failed and not point.is_failed_setting]
 
     @property
     def regressed(self) -> bool:
@@ -109,7 +127,7 @@ def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -
 
 def _failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
     """A grid's failed points, and one for each problem of a search that failures left without a winner."""
-    yield from (point for point in points if point.failed and not point.is_searched)
+    yield from (point for point in points if point.failed and not point.is_failed_setting)
     for members in by_task(point for point in points if point.is_searched).values():
         for ranking in rank_as_tuned(members):
             if not ranking.winner:

@@ -21,27 +21,29 @@ class Matching:
 
 def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
     warnings = [*_assume_defaults("BASE", base, new), *_assume_defaults("NEW", new, base)]
+    couples, ambiguous = [], 0
+    matched: set[PooledPoint] = set()
     base_points = group_by(base, _task_and_axes)
-    groups = [
-        group
-        for identity, points in group_by(new, _task_and_axes).items()
-        for group in _refine(base_points.get(identity, []), points, _REFINEMENTS)
-    ]
-    if ambiguous := sum(len(before) > 1 or len(after) > 1 for before, after in groups):
+    for identity, points in group_by(new, _task_and_axes).items():
+        for before, after in _refine(base_points.pop(identity, []), points, _REFINEMENTS):
+            couples.append((_latest(before), _latest(after)))
+            matched.update(before, after)
+            ambiguous += len(before) > 1 or len(after) > 1
+    if ambiguous:
         warnings.append(
             f"a side holds several sources for {units.count(ambiguous, 'point')}, and the latest was used; "
             "compare the runs' own folders to choose"
         )
-    matched = {point for group in groups for side in group for point in side}
     only_base, only_new = ([point for point in points if point not in matched] for points in (base, new))
-    couples = [(_latest(before), _latest(after)) for before, after in groups]
     return Matching(couples, only_base, only_new, warnings)
 
 
-def _task_and_axes(point: PooledPoint) -> frozenset[tuple[str, str]]:
+def _task_and_axes(point: PooledPoint) -> str:
     """Its task and axes as text, since an axis may be an integer in one run and a float or text in the other."""
     labels = point.labels.items()
-    return frozenset((n, units.as_text(value)) for n, value in labels if n not in ASKED and n not in ORIGINS)
+    return repr(
+        sorted((n, units.as_text(value)) for n, value in labels if n not in ASKED and n not in ORIGINS)
+    )
 
 
 def _assume_defaults(side: str, points: list[PooledPoint], others: list[PooledPoint]) -> Iterator[str]:

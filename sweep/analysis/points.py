@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sweep.analysis import noise
-from sweep.analysis.rows import BASELINE, CPU, PLAY_OFF, REMATCHES, SPEEDUP, UNKNOWN_CARD, Rows
+from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_CARD, Rows
 from sweep.model.identity import CONDITIONS, ORIGINS
 from sweep.model.status import FAILED_STATUSES, Status
+from sweep.results.tuned_problems import TunedProblem, is_play_off, is_rematch
 
 # What was asked of a measurement, besides its task and axes.
 ASKED = (*CONDITIONS, BASELINE)
@@ -31,13 +32,16 @@ class PooledPoint:
     ok: bool = field(init=False)
     failed: bool = field(init=False)
     time_s: float | None = field(init=False)
-    work: tuple[int | None, ...] = field(init=False)  # as the task states it, by the columns of WORK
 
     def __post_init__(self) -> None:
         self.ok = self.status == Status.OK
         self.failed = self.status in FAILED_STATUSES
         self.time_s = self.pooled("median_s") if self.ok else None
-        self.work = tuple([self.rows[column][self.indices[0]] for column in WORK])
+
+    @property
+    def work(self) -> tuple[int | None, ...]:
+        """The work that the task states, by the columns of WORK."""
+        return tuple([self.rows[column][self.indices[0]] for column in WORK])
 
     @property
     def card(self) -> str:
@@ -53,16 +57,29 @@ class PooledPoint:
 
     @property
     def is_finalist(self) -> bool:
-        return self.labels.get("settings_variant") == PLAY_OFF
+        return is_play_off(self.labels.get("settings_variant"))
 
     @property
     def is_rematch(self) -> bool:
         """Whether a search had tried this setting already, and timed it again in alternation with others."""
-        return self.labels.get("settings_variant") in REMATCHES
+        return is_rematch(self.labels.get("settings_variant"))
+
+    @property
+    def problems(self) -> list[TunedProblem]:
+        """The tuned problems that have this point among their settings."""
+        return self.rows.problem_index.problems_of(self.indices[0])
 
     @property
     def is_searched(self) -> bool:
-        return self.first("run") in self.rows.searches
+        return bool(self.problems)
+
+    @property
+    def is_failed_setting(self) -> bool:
+        """Whether it failed in a search, which expects some failures, and in no plain grid."""
+        index = self.rows.problem_index
+        return self.failed and all(
+            index.problems_of(i) and not index.is_grid_failure(i) for i in self.indices
+        )
 
     @property
     def started_us(self) -> int:
@@ -140,7 +157,7 @@ def pool_values(column: str, values: Sequence[Any]) -> Any:
     """The repeats' common value, else their geometric mean, which keeps rate x time equal to the work."""
     if len(set(values)) == 1:
         return values[0]
-    if isinstance(values[0], str | bool):
+    if any(isinstance(value, str | bool) for value in values):
         return "varies"
     if column.endswith(("_min", "_max", ".max_error")):  # a metric such as cycles_min stays an extreme
         return min(values) if column.endswith("_min") else max(values)
@@ -198,10 +215,15 @@ def fixed_labels(points: Sequence[PooledPoint]) -> list[str]:
 def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
     """The table's points, in its order. With `across_runs`, the same point in several runs counts as repeats."""
     names = ["task", *rows.axes, *ASKED, *([] if across_runs else ["run"])]
-    identities = list(zip(*(rows[name] for name in names), strict=True))
+    repeats: dict[tuple[Any, ...], list[int]] = {}
+    for index, identity in enumerate(zip(*(rows[name] for name in names), strict=True)):
+        if identity in repeats:
+            repeats[identity].append(index)
+        else:
+            repeats[identity] = [index]
     names += ["device", "source_hash", "timer"]  # a point's `device` is its card's name
     points = []
-    for identity, indices in group_by(range(len(identities)), identities.__getitem__).items():
+    for identity, indices in repeats.items():
         for origin, alike in _split_repeats(rows, indices).items():
             pairs = zip(names, identity + origin, strict=True)
             points.append(_point(rows, {name: value for name, value in pairs if value is not None}, alike))

@@ -33,7 +33,7 @@ def differences(couples: Sequence[tuple[PooledPoint, PooledPoint]]) -> list[Diff
     """What is recorded on both sides of these matched points, and is not the same."""
     if not couples:
         return []
-    base, new = (_facts(points) for points in zip(*couples, strict=True))
+    base, new = (_facts([couple[side] for couple in couples]) for side in (0, 1))
     return [
         Difference(what, base[what], new[what]) for what in base if new.get(what, base[what]) != base[what]
     ]

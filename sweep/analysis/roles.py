@@ -63,10 +63,10 @@ def shapes_in_order(points: Sequence[PooledPoint]) -> list[PooledPoint]:
     return sorted(points, key=lambda point: size_key(point, shapes)) if shapes else list(points)
 
 
-def roles(points: Sequence[PooledPoint]) -> Roles:
-    """The roles of the axes that vary among one task's points."""
+def roles(points: Sequence[PooledPoint], tuned: Sequence[str] = ()) -> Roles:
+    """The roles of the axes that vary among one task's points. A search's `tuned` axes replace the task's."""
     rows = points[0].rows
-    declared = rows.tuning_axes.get(points[0].task)
+    declared = tuned or rows.tuning_axes.get(points[0].task)
     role = Roles(dimensions(points), [], [], [])
     timed = [point for point in points if point.ok]
     states_work = bool(timed) and all(any(point.work) for point in timed)

@@ -1,24 +1,24 @@
 """A table of results as lists of Python values, and the column to minimise that a user's word names."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from sweep.analysis.problems import ProblemIndex
 from sweep.errors import UsageError, suggest
 from sweep.model.columns import BY_KEY
-from sweep.model.units import printable
+from sweep.model.units import as_text, printable
 from sweep.results import schema
+from sweep.results.current import shared_values
 
 CPU = "CPU"
 UNKNOWN_CARD = "unknown GPU"
-# The `settings_variant` of a search's finalists, and of its winner when timed against the user's baseline.
-PLAY_OFF = "play-off"
-AGAINST_BASELINE = "baseline"
-REMATCHES = (PLAY_OFF, AGAINST_BASELINE)
 
 TIME = "median_s"
 BASELINE = "sweep.baseline"
@@ -43,32 +43,50 @@ class Rows(dict[str, list[Any]]):
         self.metrics = schema.metric_names(table)
         self.defaults = schema.axis_defaults(table)
         self.tuning_axes = schema.tuning_axes(table)
-        self.tuned_by: dict[str, str | None] = schema.note(table, "tuned_by", {})
+        self._objectives: dict[str | None, str] = {None: TIME}
         self.commands = schema.run_commands(table)
 
     def __missing__(self, key: str) -> list[Any]:
         if not self.has(key):
-            self[key] = [None] * len(self.table)
+            self[key] = self._nulls
         elif pa.types.is_timestamp((column := self.table[key]).type):
             self[key] = [time for chunk in column.chunks for time in chunk.view(pa.int64()).to_pylist()]
+        elif pa.types.is_string(column.type):
+            self[key] = shared_values(column)
+        elif column.type == schema.ARROW_TYPES["texts"]:
+            self[key] = _shared_lists(column)
         else:
             self[key] = column.to_pylist()
         return self[key]
+
+    @cached_property
+    def _nulls(self) -> list[Any]:
+        return [None] * len(self.table)
 
     def has(self, key: str) -> bool:
         """Whether any row has a value in this column."""
         return key in self.table.column_names and self.table[key].null_count < len(self.table)
 
-    def objective(self, task: str) -> str:
-        """The key of the column that a search of this task minimised, else of the time."""
-        word = self.tuned_by.get(task) or TIME
-        try:
-            return column_key(word, [*self.axes, *self.metrics])
-        except UsageError:  # no row has that metric, so no setting can win
-            return word
+    def objective(self, word: str | None) -> str:
+        """The key of the column that a stored `tune.by` names. Its numbers are made ready to rank."""
+        if word not in self._objectives:
+            try:
+                key = column_key(str(word), [*self.axes, *self.metrics])
+            except UsageError:  # no row has that metric, so no setting can win
+                key = str(word)
+            self._objectives[word] = key
+            self.restore_numbers(key)
+        return self._objectives[word]
+
+    def restore_numbers(self, key: str) -> None:
+        """Read a metric's numbers as numbers again, where one row's text made text of the whole column."""
+        if key in self.metrics:
+            self[key] = [value if (number := as_number(value)) is None else number for value in self[key]]
 
     @cached_property
     def sample_counts(self) -> list[int]:
+        if self.has(schema.SAMPLE_COUNT):
+            return self[schema.SAMPLE_COUNT]
         offsets = (chunk.offsets.to_pylist() for chunk in self.table["samples_s"].chunks if len(chunk))
         return [end - start for of_chunk in offsets for start, end in pairwise(of_chunk)]
 
@@ -87,14 +105,28 @@ class Rows(dict[str, list[Any]]):
         ]
 
     @cached_property
-    def searches(self) -> set[str]:
-        """The runs that `sweep tune` filled."""
-        variants = zip(self["run"], self["settings_variant"], strict=True)
-        return {run for run, variant in variants if variant == PLAY_OFF} | {
-            run
-            for run, commands in self.commands.items()
-            if any(command.startswith(("python -m sweep tune ", "sweep.tune(")) for command in commands)
-        }
+    def problem_index(self) -> ProblemIndex:
+        return ProblemIndex(self)
+
+
+def _shared_lists(column: pa.ChunkedArray) -> list[list[str] | None]:
+    """List a column with one object for each distinct list, which keeps a large run small."""
+    distinct: dict[tuple[str, ...], list[str]] = {}
+    blocks = (column.slice(start, 1000).to_pylist() for start in range(0, len(column), 1000))
+    return [
+        None if one is None else distinct.setdefault(tuple(one), one) for block in blocks for one in block
+    ]
+
+
+def as_number(value: object) -> float | None:
+    """A finite number, or the one whose stored text this is. None for any other value."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            number = int(value) if value.removeprefix("-").isdigit() else float(value)
+            value = number if as_text(number) == value else value
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return value if isinstance(value, int) or math.isfinite(value) else None
 
 
 def column_key(word: str, users_names: Iterable[str]) -> str:

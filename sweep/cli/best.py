@@ -41,8 +41,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     """The best setting of some axes for each setting of the others, with its margins and ties."""
     from sweep.analysis.best import find_best
+    from sweep.engine.tuning.lookup import BEST
     from sweep.report.terminal.best import print_best
-    from sweep.report.winners import write_winners
+    from sweep.report.winners import update_winners, write_winners
     from sweep.results.merge import load_runs
 
     rankings = find_best(load_runs([options.run]), options.over, options.by)
@@ -50,7 +51,12 @@ def execute(options: argparse.Namespace) -> int:
         raise SweepError(f"no point with those axes is ok in {options.run}; `sweep report` lists the reasons")
     if options.json:
         prepare_file(options.json)
-        write_winners(rankings, options.json)
+        if options.json.resolve() == (options.run / BEST).resolve() and any(
+            r.points[0].is_searched for r in rankings
+        ):
+            update_winners(options.json, [r for r in rankings if r.winner and r.winner.is_finalist])
+        else:
+            write_winners(rankings, options.json)
     print_best(rankings)
     if options.json:
         announce(options.json)

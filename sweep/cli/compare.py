@@ -42,15 +42,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Faster, slower, same or unsure for each point. Exits 1 when one is slower, broken or missing."""
-    from sweep.analysis.compare import compare, compare_pairs
+    from sweep.analysis.compare import UNUSED_BETWEEN_RUNS, UNUSED_IN_PAIRS, compare, compare_pairs
     from sweep.report.terminal.compare import print_comparison, print_markdown
     from sweep.results.merge import load_runs
 
-    base = load_runs([options.base])
     if options.new:
-        comparison = compare(base, load_runs([options.new]), options.threshold)
+        base, new = (load_runs([run], without=UNUSED_BETWEEN_RUNS) for run in (options.base, options.new))
+        comparison = compare(base, new, options.threshold)
     else:
-        comparison = compare_pairs(base, options.threshold)
+        comparison = compare_pairs(load_runs([options.base], without=UNUSED_IN_PAIRS), options.threshold)
         if not comparison.matches:
             raise UsageError(
                 f"{options.base} holds no pairs; name a second run, or measure with baseline.AXIS=VALUE"

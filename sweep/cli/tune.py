@@ -40,7 +40,7 @@ def tune_command(argv: Sequence[str]) -> int:
     print_best(tuning.rankings)
     unsolved = _without_a_winner(tuning)
     paths = [(f"Results: {tuning.run.path}", "")]
-    if any(ranking.winner for ranking in tuning.rankings):
+    if tuning.stored_winners:
         paths.append((f"Winners: {tuning.run.path / BEST}", ""))
     show([*_failures(tuning), *unsolved, *paths])
     return int(bool(unsolved))
@@ -95,4 +95,7 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
 def _without_a_winner(tuning: "TuningRun") -> list["Line"]:
     unsolved = (tuner for tuner in tuning.tuners if not tuner.winner)
     names = (" on ".join(filter(None, [str(tuner.problem), tuner.lane])) for tuner in unsolved)
-    return [(f"No winner for {name}.", "bold red") for name in names]
+    lines = [(f"No winner for {name}.", "bold red") for name in names]
+    if lines and tuning.stored_winners > len(tuning.tuners) - len(lines):
+        lines.append(("The winners of earlier commands are kept.", ""))
+    return lines

@@ -41,22 +41,22 @@ def column_width(column: TextColumn) -> int:
     return max(_cell_width(printable(cell)) for cell in (column.title, *column.cells)) + len(_GAP)
 
 
+def _padded_cells(column: TextColumn) -> Iterator[str]:
+    width = column_width(column) - len(_GAP)
+    for cell in map(printable, (column.title, *column.cells)):
+        gap = " " * (width - _cell_width(cell))
+        yield gap + cell if column.numeric else cell + gap
+
+
 def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
-    padded = []
-    for column in filled(columns):
-        cells = [printable(cell) for cell in (column.title, *column.cells)]
-        lengths = [_cell_width(cell) for cell in cells]
-        width = max(lengths)
-        gaps = (" " * (width - length) for length in lengths)
-        pairs = zip(cells, gaps, strict=True)
-        padded.append([gap + cell if column.numeric else cell + gap for cell, gap in pairs])
+    padded = map(_padded_cells, filled(columns))
     heading, *body = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
     return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
 
 
 def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
-    lines = [(_encodable(printable(text), stream), style) for text, style in lines]
+    lines = ((_encodable(printable(text), stream), style) for text, style in lines)
     if stream.isatty():
         from rich.console import Console  # only a terminal needs it
         from rich.text import Text

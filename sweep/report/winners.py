@@ -1,8 +1,10 @@
 """The winners of rankings, as a table for the terminal or the page, and as JSON."""
 
 import json
+import logging
 import math
-from collections.abc import Sequence
+import uuid
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,13 @@ from sweep.model.identity import CONDITIONS
 from sweep.report import describe
 from sweep.report.text import TextColumn
 from sweep.results.files import replacing
+from sweep.results.ownership import require_replaceable
+from sweep.results.tuned_problems import as_labels
 
 JSON_VERSION = 1
 TIES = "A tie is within the noise of the best, and names only what differs from it."
+
+log = logging.getLogger(__name__)
 
 
 def margins_legend(by: str) -> str:
@@ -83,7 +89,56 @@ def winner_entries(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
 
 
 def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
-    text = json.dumps({"format_version": JSON_VERSION, "winners": winner_entries(rankings)}, indent=2)
+    _write_entries(winner_entries(rankings), path)
+
+
+def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking] = ()) -> int:
+    """Store `new` winners, and the `earlier` ones that the file lacks. Returns how many entries it then has.
+
+    Every other entry stays as it is. The entries of a task's latest source come last.
+    """
+    entries = {_problem_key(entry): entry for entry in _stored_entries(path)}
+    for entry in winner_entries(earlier):
+        entries.setdefault(_problem_key(entry), entry)
+    for entry in winner_entries(new):
+        key = _problem_key(entry)
+        if key in entries and entries[key].get("source_hash") != entry["source_hash"]:
+            del entries[key]
+        entries[key] = entry
+    _write_entries(list(entries.values()), path)
+    return len(entries)
+
+
+def _problem_key(entry: dict[str, Any]) -> Hashable:
+    """Name an entry's problem and card, whether or not the run was pinned to that card's model."""
+    group = {
+        name: value
+        for name, value in entry["group"].items()
+        if (name, value) != ("pinned_to", entry.get("gpu_name"))
+    }
+    return entry.get("task"), entry.get("device"), entry.get("gpu_name"), as_labels(group)
+
+
+def _stored_entries(path: Path) -> list[dict[str, Any]]:
+    require_replaceable(path)
+    if not path.exists() or not path.stat().st_size:
+        return []
+    try:
+        return [
+            {**entry, "group": dict(entry["group"])} for entry in json.loads(path.read_bytes())["winners"]
+        ]
+    except (ValueError, KeyError, TypeError):
+        damaged = path.rename(path.with_name(f"damaged-{uuid.uuid4().hex[:8]}-{path.name}"))
+        log.warning(
+            "%s is damaged, so it is written anew; the old one is %s",
+            units.printable(str(path)),
+            damaged.name,
+        )
+        return []
+
+
+def _write_entries(entries: list[dict[str, Any]], path: Path) -> None:
+    text = json.dumps({"format_version": JSON_VERSION, "winners": entries}, indent=2)
     with replacing(path) as file:
         file.write(f"{text}\n".encode())
 
@@ -125,7 +180,8 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
 
 def _setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
     """Its values of these axes. A null is left out as an axis that the task lacks, unless the task tunes it."""
-    tuned = point.rows.tuning_axes.get(point.task, ())
+    tuned = [name for problem in point.problems for name in problem.over]
+    tuned += point.rows.tuning_axes.get(point.task, ())
     return _finite({name: point.labels.get(name) for name in over if name in point.labels or name in tuned})
 
 

@@ -26,7 +26,7 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, others)}
     notes = {
         name: {key: value for table in tables for key, value in schema.note(table, name, {}).items()}
-        for name in ("defaults", "tuning", "tuned_by", "commands", "specs")
+        for name in (*schema.NOTES_BY_TASK, *schema.NOTES_BY_RUN)
     }
     unreached = sum(map(schema.unreached, tables))
     return schema.with_names(schema.annotate(pa.table(columns), axes=axes, unreached=unreached, **notes))
@@ -38,7 +38,7 @@ def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Iterable[int]])
     tables.clear()
     order = np.fromiter(choose(rows), np.int64)
     place, chunks = rows.schema.get_field_index(_SAMPLES), rows[_SAMPLES].chunks
-    rows = rows.remove_column(place).take(order)
+    rows = schema.take(rows.remove_column(place), order)
     return rows.add_column(place, _SAMPLES, _take_draining(chunks, order))
 
 

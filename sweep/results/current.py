@@ -12,14 +12,14 @@ from sweep.results import schema
 
 
 def row_keys(rows: pa.Table) -> Iterator[RowKey]:
-    return map(RowKey._make, zip(*(_shared_values(rows[name]) for name in RowKey._fields), strict=True))
+    return map(RowKey._make, zip(*(shared_values(rows[name]) for name in RowKey._fields), strict=True))
 
 
-def _shared_values(column: pa.ChunkedArray) -> list[Any]:
+def shared_values(column: pa.ChunkedArray) -> list[Any]:
     """List a column with one object for each distinct value, which keeps a large run small."""
-    coded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    values = coded.dictionary.to_pylist()
-    return [values[code] for code in coded.indices.to_numpy().tolist()]
+    distinct = column.unique()
+    values = distinct.to_pylist()
+    return [values[code] for code in pc.index_in(column, distinct).to_numpy().tolist()]
 
 
 def row_stamps(rows: pa.Table) -> pa.ChunkedArray:

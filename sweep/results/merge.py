@@ -5,7 +5,7 @@ import os
 import re
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,29 +28,38 @@ REPORT = "report.html"
 log = logging.getLogger(__name__)
 
 
-def load_runs(runs: Sequence[str | os.PathLike[str]], restore: bool = False) -> pa.Table:
-    """Read run folders, finished or not, or merged Arrow files. The `run` column says where each row is from."""
+def load_runs(
+    runs: Sequence[str | os.PathLike[str]], restore: bool = False, without: Collection[str] = ()
+) -> pa.Table:
+    """Read run folders, finished or not, or merged Arrow files. The `run` column says where each row is from.
+
+    Our columns with the keys `without` are left null, to save memory.
+    """
     paths = list(dict.fromkeys(_locate(run) for run in runs))
     if not paths:
         raise UsageError("no run was named; give one or more run folders")
-    tables = [_read_run(path, restore) for path in paths]
+    tables = [_read_run(path, restore, without) for path in paths]
     names = [table["run"].unique().to_pylist() for table in tables]
     uses = Counter(name for in_table in names for name in in_table)
     for index, path in enumerate(paths):
         if any(uses[name] > 1 for name in names[index]):
             renamed = {name: str(path if len(names[index]) == 1 else path / name) for name in names[index]}
             tables[index] = _rename_runs(tables[index], renamed)
-    return with_column_count(stack(tables))
+    merged = with_column_count(stack(tables))
+    pa.default_memory_pool().release_unused()  # Python's objects cannot use what Arrow's allocator keeps
+    return merged
 
 
-def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool = False) -> pa.Table:
+def merge_parts(
+    folder: Path, warned_of: set[str] | None = None, restore: bool = False, without: Collection[str] = ()
+) -> pa.Table:
     """Find the folder's current rows, among its parts and its last merge. Superseded rows stay in `parts/` only.
 
     `warned_of` collects the names of damaged files; those in it already are not warned of again.
     `restore` puts back in `parts/` the rows that only the last merge holds, so that it can be replaced.
     """
     warned_of = set() if warned_of is None else warned_of
-    plan, parts = PlanFile(folder), _read_parts(folder / PARTS, warned_of)
+    plan, parts = PlanFile(folder), _read_parts(folder / PARTS, warned_of, without)
     renewed = renewed_ids(list(parts.values()))
     try:
         lost = _lost_part(folder, parts, renewed)
@@ -60,9 +69,10 @@ def merge_parts(folder: Path, warned_of: set[str] | None = None, restore: bool =
         if restore and is_replaceable(folder / RESULTS):  # it may hold the only copy of some rows
             (folder / RESULTS).rename(folder / f"damaged-{uuid.uuid4().hex[:8]}-{RESULTS}")
     if lost:
-        name, parts[lost[0]] = lost
+        name, rows = lost
+        parts[name] = schema.without_columns(rows, without)
         if restore:
-            write_arrow(parts[name], folder / PARTS / name)
+            write_arrow(rows, folder / PARTS / name)
         if RESULTS not in warned_of:
             warned_of.add(RESULTS)
             log.warning(
@@ -100,14 +110,15 @@ def _locate(run: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _read_run(path: Path, restore: bool) -> pa.Table:
+def _read_run(path: Path, restore: bool, without: Collection[str]) -> pa.Table:
     try:
         if (path / PARTS).is_dir():
-            table = merge_parts(path, restore=restore)
+            table = merge_parts(path, restore=restore, without=without)
         elif path.is_dir() and not (path / RESULTS).is_file():
             raise UsageError(f"{path} is not a run: it has no {PARTS}/ or {RESULTS}; name a run's folder")
         else:
-            table = read_results(path / RESULTS if path.is_dir() else path)
+            whole = read_results(path / RESULTS if path.is_dir() else path, mapped=bool(without))
+            table = schema.without_columns(whole, without)
     except ForeignFileError as error:
         raise UsageError(f"{error}; name a run's folder or its {RESULTS}") from error
     if not len(table):
@@ -122,12 +133,12 @@ def _rename_runs(table: pa.Table, names: dict[str, str]) -> pa.Table:
     column = pa.array([names[name] for name in table["run"].to_pylist()], pa.string())
     notes = {
         by_run: {names.get(name, name): value for name, value in schema.note(table, by_run, {}).items()}
-        for by_run in ("commands", "specs")
+        for by_run in schema.NOTES_BY_RUN
     }
     return schema.annotate(schema.with_column(table, "run", column), **notes)
 
 
-def _read_parts(parts: Path, warned_of: set[str]) -> dict[str, pa.Table]:
+def _read_parts(parts: Path, warned_of: set[str], without: Collection[str]) -> dict[str, pa.Table]:
     """Read the parts, by name. A live driver may roll them up meanwhile, so look until no new name appears."""
     tables: dict[str, pa.Table | None] = {}
     vanished = True
@@ -138,7 +149,7 @@ def _read_parts(parts: Path, warned_of: set[str]) -> dict[str, pa.Table]:
                 continue
             tables[path.name] = None
             try:
-                tables[path.name] = read_results(path)
+                tables[path.name] = schema.without_columns(read_results(path), without)
             except FileNotFoundError:
                 vanished = True
             except ForeignFileError as error:

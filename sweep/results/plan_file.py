@@ -10,15 +10,17 @@ import pyarrow.compute as pc
 
 from sweep.model.identity import RowKey, format_1_id
 from sweep.model.point import Point
+from sweep.model.status import FAILED_STATUSES
 from sweep.results import schema
 from sweep.results.current import RowIndex, row_stamps
 from sweep.results.files import read_arrow, write_arrow
+from sweep.results.tuned_problems import TunedProblem, format_2_problems
 
 PLAN = "plan.arrow"
 _SCHEMA = pa.schema(
     {"point_id": pa.string(), "settings_hash": pa.string(), "task": pa.string(), "repeats": pa.int64()}
 )
-_BY_TASK = ("defaults", "tuning", "tuned_by", "specs")
+_BY_TASK = (*schema.NOTES_BY_TASK, "specs")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,11 @@ class PlanFile:
     def is_search(self) -> bool:
         return bool(self._goal.get("is_search"))
 
+    @property
+    def problems(self) -> list[TunedProblem]:
+        notes = schema.note(self._table, "problems", None)
+        return format_2_problems(self._table) if notes is None else list(map(TunedProblem.from_note, notes))
+
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
         earlier_ids = {point_id for point_id, _ in self.order}
@@ -81,6 +88,7 @@ class PlanFile:
             pa.table(columns, _SCHEMA),
             commands={"": [*(typed for typed in self.commands if typed != command), command]},
             goal=self._goal,
+            problems=[problem.as_note() for problem in self.problems],
             **{name: schema.note(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
         )
         write_arrow(self._table, self._path)
@@ -89,6 +97,10 @@ class PlanFile:
         """Narrow the goal to the models or cards that the command did meet."""
         self._goal["lanes"] = lanes
         self._table = schema.annotate(self._table, goal=self._goal)
+        write_arrow(self._table, self._path)
+
+    def record_problems(self, problems: Sequence[TunedProblem]) -> None:
+        self._table = schema.annotate(self._table, problems=[problem.as_note() for problem in problems])
         write_arrow(self._table, self._path)
 
     def annotate(self, rows: pa.Table, run: str) -> pa.Table:
@@ -103,8 +115,11 @@ class PlanFile:
         rows = _marked_outdated(
             rows, [source not in (None, sources.get(task, source)) for task, source in origins]
         )
+        problems = [problem.as_note() for problem in self.problems]
         return schema.annotate(
             rows,
+            problems={run: problems} if self._goal else {},
+            grid_failures={run: self._grid_failures(rows)} if problems else {},
             defaults=schema.axis_defaults(self._table),
             tuning=schema.tuning_axes(self._table),
             tuned_by=schema.note(self._table, "tuned_by", {}),
@@ -112,6 +127,11 @@ class PlanFile:
             specs={run: schema.note(self._table, "specs", {})},
             unreached=self._count_unreached(reached),
         )
+
+    def _grid_failures(self, rows: pa.Table) -> list[str]:
+        """List the failed points that a plain grid asked for. A search puts none of its points in the plan."""
+        failed = rows["point_id"].filter(pc.is_in(rows["status"], pa.array(list(map(str, FAILED_STATUSES)))))
+        return sorted(set(failed.to_pylist()).intersection(self._table["point_id"].to_pylist()))
 
     def _count_unreached(self, rows: pa.Table) -> int:
         if not (goal := self._goal):

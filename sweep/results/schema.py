@@ -1,10 +1,13 @@
 """The Arrow schema: fixed columns, typed axes and metrics, and the metadata that tells them apart."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweep.api.axes import Axis
 from sweep.model.columns import ADDED_PREFIX, BY_KEY, Row
@@ -12,6 +15,11 @@ from sweep.model.units import as_text
 
 FORMAT_VERSION = 2
 VERSION_KEY = b"sweep.format_version"
+
+# The notes of a merged table that are keyed by task, and by the `run` column.
+NOTES_BY_TASK = ("defaults", "tuning", "tuned_by")
+NOTES_BY_RUN = ("commands", "specs", "problems", "grid_failures")
+SAMPLE_COUNT = f"{ADDED_PREFIX}sample_count"  # stands in for samples that were not read; never stored
 
 ARROW_TYPES = {
     "text": pa.string(),
@@ -49,9 +57,10 @@ def with_keys(table: pa.Table) -> pa.Table:
     added = note(table, "added", [])
     keys = [f"{ADDED_PREFIX}{name}" if name in added else name for name in table.column_names]
     keyed = table.rename_columns(keys).replace_schema_metadata(table.schema.metadata)
+    nulls = cache(partial(pa.nulls, len(table)))  # columns of one type share their memory
     for key, column in BY_KEY.items():
         if key not in keys:
-            keyed = keyed.append_column(key, pa.nulls(len(table), ARROW_TYPES[column.kind]))
+            keyed = keyed.append_column(key, nulls(ARROW_TYPES[column.kind]))
     return annotate(keyed, added=[])
 
 
@@ -62,6 +71,25 @@ def with_names(table: pa.Table) -> pa.Table:
     names = [key if name in keys else name for key, name in zip(keys, bare, strict=True)]
     named = table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
     return annotate(named, added=[name for key, name in zip(keys, names, strict=True) if key != name])
+
+
+def without_columns(table: pa.Table, keys: Collection[str]) -> pa.Table:
+    """Copy a table but for these columns of ours, so that the memory of its file can be freed."""
+    if not keys:
+        return table
+    version = {VERSION_KEY: table.schema.metadata[VERSION_KEY]}  # it tells how the rows' ids were made
+    table = with_keys(table)
+    table = table.replace_schema_metadata(table.schema.metadata | version)
+    if "samples_s" in keys:
+        table = table.append_column(SAMPLE_COUNT, pc.list_value_length(table["samples_s"]).fill_null(0))
+    return take(table.drop_columns(list(keys)), np.arange(len(table)))
+
+
+def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
+    """Copy some rows. Null columns of one type share their memory."""
+    nulls = cache(partial(pa.nulls, len(indices)))
+    columns = [nulls(one.type) if one.null_count == len(one) else one.take(indices) for one in table.columns]
+    return pa.table(columns, schema=table.schema)
 
 
 def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:

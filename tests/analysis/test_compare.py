@@ -1,10 +1,13 @@
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+import sweep
 from report.made_up import CPU, finalist, paired, row, table
 from sweep.analysis.compare import compare, compare_pairs
+from sweep.cli.main import main
 from sweep.report.terminal.compare import print_comparison, print_markdown
 
 
@@ -231,3 +234,15 @@ def test_a_check_that_has_gone_is_named():
     checked, unchecked = table([row()]), table([row(verified=None)])
     assert "no check for 1 point" in compare(checked, unchecked).warnings[0]
     assert not compare(unchecked, checked).warnings
+
+
+@pytest.mark.parametrize(
+    "runs", [["format-1", "format-2"], ["format-2/results.arrow", "format-2"], ["format-2"]]
+)
+def test_the_command_prints_from_the_columns_that_it_reads_what_all_would_give(runs, capsys):
+    paths = [Path(__file__).parents[1] / "fixtures" / run for run in runs]
+    tables = [sweep.load(path) for path in paths]
+    print_comparison(compare(*tables) if len(tables) == 2 else compare_pairs(*tables))
+    expected = capsys.readouterr().out
+    main(["compare", *map(str, paths)])
+    assert capsys.readouterr().out == expected

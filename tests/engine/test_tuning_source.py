@@ -8,6 +8,7 @@ from commands import write_task
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
+from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.source import TuningSource
 from sweep.model.job import Job, NoJob
 
@@ -22,7 +23,7 @@ class Cluster:
     def __init__(self, folder, *arguments):
         application = Application([f"task={write_task(folder / 'plain.py', TASK)}", "device=cpu", *arguments])
         self._invocation = Invocation(application, make_plan(application, tuning=True))
-        self.source = TuningSource(self._invocation.plan, [])
+        self.source = TuningSource(self._invocation.plan, [], ProblemRecords(folder, "cpu", None))
         self.jobs = []
 
     def finish(self, job):

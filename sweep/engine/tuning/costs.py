@@ -2,11 +2,10 @@
 
 import bisect
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from sweep.analysis.points import pool_values
-from sweep.analysis.rows import ENERGY, TIME, column_key
+from sweep.analysis.rows import ENERGY, TIME, as_number, column_key
 from sweep.errors import UsageError
 from sweep.model.columns import BY_KEY, Row
 from sweep.model.point import Setting
@@ -28,6 +27,10 @@ class Objective:
             column_key(self.word, ())
 
     @property
+    def key(self) -> str:
+        return self._key or self.word
+
+    @property
     def is_time(self) -> bool:
         return self._key == TIME
 
@@ -39,16 +42,10 @@ class Objective:
             key = self._key or self._key_in(row)
         except UsageError:
             return math.inf
-        value = row.get(key)
-        if not isinstance(value, int | float) or isinstance(value, bool) or not math.isfinite(value):
+        if (value := as_number(row.get(key))) is None:
             return math.inf
         self._key = key
         return float(value)
-
-    def standing(self, repeats: Sequence[Row]) -> tuple[float, float]:
-        """A setting's cost and then its time, which is how `best` orders settings."""
-        costs = list(map(self.cost, repeats))
-        return pool_values(self._key or "", costs), pool_values(TIME, [row[TIME] for row in repeats])
 
     def check(self, row: Row) -> None:
         """Stop a search whose first rows give it nothing to minimise."""

@@ -37,6 +37,13 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     for name in asked.keys() - known.keys():
         if asked[name] is not None:  # the file leaves out an axis that is null
             raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
+    latest = {winner.get("source_hash"): place for place, winner in enumerate(winners)}
+    axes_of_source = {(winner.get("source_hash"), name) for winner in winners for name in _problem(winner)}
+
+    def has_fixed(winner: Winner, name: str) -> bool:
+        """Whether its task had this axis when it was tuned, and the search did not choose its value."""
+        return name not in winner["best"] and (winner.get("source_hash"), name) in axes_of_source
+
     winners = _for_card(winners, card)
     distances = [0.0] * len(winners)
     for name, value in asked.items():
@@ -50,13 +57,20 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
                 f"tune it, or choose from {_listed(tuned)}"
             )
         winners, distances = [winners[one] for _, one in near], [distances[one] + gap for gap, one in near]
-    for name in (name for name in known if name not in asked):
-        tuned = [_problem(winner).get(name) for winner in winners]
+    # Of equally near problems, take that of the latest source, and then that with the most axes tuned.
+    ranks = [
+        (gap, -latest[one.get("source_hash")], -len(one["best"]))
+        for gap, one in zip(distances, winners, strict=True)
+    ]
+    nearest = winners[ranks.index(min(ranks))]
+    for name in (name for name in known if name not in asked and has_fixed(nearest, name)):
+        rivals = [winner for winner in winners if has_fixed(winner, name)]
+        tuned = [_problem(winner).get(name) for winner in rivals]
         # A timer that differs only by a fallback is no choice to make.
-        chosen = [winner["group"].get("timer_requested") for winner in winners] if name == "timer" else tuned
+        chosen = [winner["group"].get("timer_requested") for winner in rivals] if name == "timer" else tuned
         if len(set(map(as_text, chosen))) > 1:
             raise UsageError(f"{path} has winners for several values of {name}; give one: {_listed(tuned)}")
-    return dict(winners[distances.index(min(distances))]["best"])
+    return dict(nearest["best"])
 
 
 def _read_winners(path: Path) -> list[Winner]:

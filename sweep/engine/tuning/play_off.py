@@ -5,14 +5,16 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from sweep.analysis.finalists import rank_finalists
 from sweep.analysis.points import pool_values
-from sweep.analysis.rows import AGAINST_BASELINE, PLAY_OFF, REMATCHES, SPEEDUP
+from sweep.analysis.rows import as_number
 from sweep.engine.tuning.costs import Objective
 from sweep.model.columns import Row
 from sweep.model.hashing import short_hash
 from sweep.model.job import Job, Lane
 from sweep.model.point import Baseline, Point, Setting
 from sweep.model.status import Status
+from sweep.results.tuned_problems import AGAINST_BASELINE, PLAY_OFF, is_play_off, is_rematch
 from sweep.space.problem import Problem
 
 FINALISTS = 5  # and the default
@@ -21,13 +23,14 @@ TIMES_A_SEARCH_ROW = 15  # about how much longer a point takes in a pair or a pl
 
 
 def is_after_search(row: Row) -> bool:
-    return row["settings_variant"] in REMATCHES
+    return is_rematch(row["settings_variant"])
 
 
-def without_earlier_play_offs(rows: Sequence[Row]) -> list[Row]:
-    """One problem's rows, less the times of all play-offs but the latest, which is the one that `best` ranks."""
-    timed = [row for row in rows if row["settings_variant"] == PLAY_OFF and row["status"] == Status.OK]
-    latest = max(timed, key=lambda row: row["started_at"], default={}).get("settings_hash")
+def without_earlier_play_offs(rows: Sequence[Row], variant: str) -> list[Row]:
+    """One problem's rows, less the times of all play-offs but its own latest, which is the one that `best` ranks."""
+    timed = [row for row in rows if is_play_off(row["settings_variant"]) and row["status"] == Status.OK]
+    own = (row for row in timed if row["settings_variant"] == variant)
+    latest = max(own, key=lambda row: row["started_at"], default={}).get("settings_hash")
     earlier = {id(row) for row in timed if row["settings_hash"] != latest}
     return [row for row in rows if id(row) not in earlier]
 
@@ -38,15 +41,16 @@ class PlayOff:
     Whenever a finalist falls, the line-up changes and is played anew: only times of one play-off compare.
     """
 
-    def __init__(self, problem: Problem, lane: Lane, objective: Objective) -> None:
+    def __init__(self, problem: Problem, lane: Lane, objective: Objective, variant: str) -> None:
+        self._variant = variant
         self._problem, self._lane, self._objective = problem, lane, objective
         self._rows: dict[tuple[Setting, str, int], Row] = {}  # by setting, settings hash and repeat
         self.fallen: set[Setting] = set()
 
     def hear(self, setting: Setting, row: Row) -> None:
         self._rows[setting, row["settings_hash"], row["repeat"]] = row
-        is_play_off = row["settings_variant"] == PLAY_OFF
-        if row["status"] != Status.OK or (is_play_off and self._objective.cost(row) == math.inf):
+        is_finalist = row["settings_variant"] == self._variant
+        if row["status"] != Status.OK or (is_finalist and self._objective.cost(row) == math.inf):
             self.fallen.add(setting)
 
     def line_up(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
@@ -70,7 +74,7 @@ class PlayOff:
                 yield Job((paired,), repeat, self._lane, paired.baseline.point)
 
     def winner(self, line_up: list[Setting]) -> Setting | None:
-        """None until this line-up has played. It must be the one that `best` names, as it meets the baseline."""
+        """None until this line-up has played."""
         repeats = range(self._problem.method.repeats)
         played = {
             setting: [row for repeat in repeats if (row := self._row(setting, point, repeat))]
@@ -78,9 +82,12 @@ class PlayOff:
         }
         if not played or not all(played.values()):
             return None
-        if self._objective.is_time and all(row.get(SPEEDUP) for rows in played.values() for row in rows):
-            return max(played, key=lambda one: pool_values(SPEEDUP, [row[SPEEDUP] for row in played[one]]))
-        return min(played, key=lambda one: self._objective.standing(played[one]))
+
+        def pooled(setting: Setting, column: str) -> float | None:
+            values = [as_number(row.get(column)) for row in played[setting]]
+            return None if None in values else pool_values(column, values)
+
+        return rank_finalists(played, pooled, self._objective.key)[0]
 
     def expected_s(self, search_row_s: float) -> float:
         points = FINALISTS + 1 + 2 * bool(self._problem.baseline)
@@ -100,12 +107,13 @@ class PlayOff:
         checks_s = CHECKED_RUNS * max(elapsed_s.get(setting, 0) for setting in line_up)
         method = dataclasses.replace(problem.method, timeout=problem.method.timeout + checks_s)
         # The line-up is in the rows' settings hash, which tells this play-off from earlier ones.
-        rivals = short_hash(sorted(problem.point(setting).id for setting in line_up))
+        ids = sorted(problem.point(setting).id for setting in line_up)
+        rivals = short_hash(ids if self._variant == PLAY_OFF else [self._variant, *ids])
         label = "default" if reference == problem.space.default else "search leader"
         against = Baseline(problem.point(reference), label, rivals)
         return {
             setting: dataclasses.replace(
-                problem.point(setting), method=method, variant=PLAY_OFF, baseline=against
+                problem.point(setting), method=method, variant=self._variant, baseline=against
             )
             for setting in line_up
         }

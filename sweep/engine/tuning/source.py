@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from sweep.config.plan import Plan
 from sweep.engine.tuning.costs import Objective
+from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.related import Experience, labels_of, nearest_costs, read_experience
 from sweep.engine.tuning.tuner import Tuner
 from sweep.model import units
@@ -18,7 +19,8 @@ from sweep.space.problem import Problem
 class TuningSource:
     """A worker keeps to one problem. It then takes one that has no worker, and else helps with another's."""
 
-    def __init__(self, plan: Plan, stored: Iterable[Row]) -> None:
+    def __init__(self, plan: Plan, stored: Iterable[Row], records: ProblemRecords) -> None:
+        self._records = records
         self._problems, self._tune = plan.problems, plan.settings.tune
         self._objective = Objective(self._tune.by)
         self._stored = list(stored)
@@ -41,10 +43,15 @@ class TuningSource:
             return
         self._unfinished[lane] = []
         for problem, rows in self._stored_by_problem(lane).items():
-            tuner = Tuner(problem, lane, self._tune, self._objective, rows, self._related)
+            record = self._records.describe(problem, lane)
+            self._records.start(record)
+            tuner = Tuner(problem, lane, self._tune, self._objective, record, rows, self._related)
             self.rows[tuner] = rows
             if not tuner.is_finished:
                 self._unfinished[lane].append(tuner)
+            elif tuner.winner:
+                self._records.finish(record)
+        self._records.save()
 
     def waiting(self) -> dict[Lane, int]:
         counts = {
@@ -59,7 +66,8 @@ class TuningSource:
                 self._tuner_of[worker], self._givers[job] = tuner, tuner
                 return job
             tuner.forget(worker)
-        self._unfinished[lane] = [tuner for tuner in self._unfinished[lane] if not tuner.is_finished]
+        for tuner in [tuner for tuner in self._unfinished[lane] if tuner.is_finished]:
+            self._finish(tuner)
         return NoJob.WAIT if self._unfinished[lane] else NoJob.DONE
 
     def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
@@ -72,11 +80,17 @@ class TuningSource:
         tuner.tell(rows)
         self.note = self._best_so_far(tuner)
         if tuner.is_finished:
-            self._unfinished[tuner.lane].remove(tuner)
+            self._finish(tuner)
 
     def forget(self, worker: Hashable) -> None:
         if tuner := self._tuner_of.pop(worker, None):
             tuner.forget(worker)
+
+    def _finish(self, tuner: Tuner) -> None:
+        self._unfinished[tuner.lane].remove(tuner)
+        if tuner.winner:
+            self._records.finish(tuner.record)
+            self._records.save()
 
     def _stored_by_problem(self, lane: Lane) -> dict[Problem, list[Row]]:
         found: dict[Problem, list[Row]] = {}

@@ -14,6 +14,7 @@ from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, wi
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
 from sweep.model.point import Point, Setting
+from sweep.results.tuned_problems import TunedProblem
 from sweep.search.merit import Costs
 from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
 from sweep.space.problem import Problem
@@ -31,11 +32,12 @@ class Tuner:
         lane: Lane,
         tune: TuneSettings,
         objective: Objective,
+        record: TunedProblem,
         stored: Sequence[Row],
         related: Callable[[Problem, Lane], Sequence[Costs]],
     ) -> None:
         """`stored` are this problem's rows from earlier runs. `related` is asked when the search begins."""
-        self.problem, self.lane = problem, lane
+        self.problem, self.lane, self.record = problem, lane, record
         self._tune, self._objective, self._related = tune, objective, related
         self._reader = SettingReader(problem.space)
         self._start_from(stored)
@@ -55,9 +57,9 @@ class Tuner:
         self._elapsed_s: dict[Setting, float] = {}
         self._time_s: dict[Setting, float] = {}
         self._ranked: list[Setting] = []  # those with a cost, the best first
-        self._play_off = PlayOff(self.problem, self.lane, self._objective)
+        self._play_off = PlayOff(self.problem, self.lane, self._objective, self.record.play_off)
         self._clock = Clock(stored)
-        for row in without_earlier_play_offs(stored):
+        for row in without_earlier_play_offs(stored, self.record.play_off):
             setting = self._reader.setting(row)
             if setting and self.problem.space.is_valid(setting):
                 point = self._point(setting)

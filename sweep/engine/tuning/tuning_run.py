@@ -8,9 +8,10 @@ from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.engine.run import Run
 from sweep.engine.tuning.lookup import BEST
+from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.source import TuningSource
 from sweep.engine.tuning.tuner import Tuner
-from sweep.report.winners import write_winners
+from sweep.report.winners import update_winners
 from sweep.results.ownership import require_replaceable
 
 
@@ -19,22 +20,29 @@ class TuningRun:
         self._invocation = invocation
         self.run = Run(invocation, self._make_source)
         self.rankings: list[Ranking] = []  # of every problem in the folder
+        self.stored_winners = 0  # in best.json, with those of earlier commands
 
     @property
     def tuners(self) -> list[Tuner]:
         return list(self._source.rows)
 
     def complete(self) -> None:
-        """Search what the folder lacks, and write its winners. An interrupted run leaves best.json as it was."""
+        """Search what the folder lacks, and store the new winners. Every other entry of best.json stays."""
         if self._invocation.out:
             require_replaceable(self._invocation.out / BEST)
         self.run.complete()
         self.rankings = find_best(self._of_todays_source(self.run.table))
-        checked = [ranking for ranking in self.rankings if ranking.winner and ranking.winner.is_finalist]
-        write_winners(checked, self.run.path / BEST)
+        solved = {tuner.record for tuner in self.tuners if tuner.winner}
+        new: list[Ranking] = []
+        earlier: list[Ranking] = []
+        for ranking in self.rankings:
+            if ranking.winner and ranking.winner.is_finalist:
+                (new if solved.intersection(ranking.winner.problems) else earlier).append(ranking)
+        self.stored_winners = update_winners(self.run.path / BEST, new, earlier)
 
     def _make_source(self, invocation: Invocation, stored: StoredRows) -> TuningSource:
-        self._source = TuningSource(invocation.plan, stored.rows())
+        records = ProblemRecords(self.run.path, invocation.kind, invocation.plan.settings.tune.by)
+        self._source = TuningSource(invocation.plan, stored.rows(), records)
         return self._source
 
     def _of_todays_source(self, table: pa.Table) -> pa.Table:

@@ -10,8 +10,8 @@ import jinja2
 import pyarrow as pa
 
 from sweep.analysis import causes
-from sweep.analysis.best import rank
-from sweep.analysis.points import PooledPoint, by_task, distinct, group_by, pool
+from sweep.analysis.best import Tuning, rank, split_by_tuning
+from sweep.analysis.points import by_task, distinct, group_by, pool
 from sweep.analysis.roles import roles, shapes_in_order
 from sweep.analysis.rows import Rows
 from sweep.errors import SweepError
@@ -68,8 +68,9 @@ def _plotly() -> bytes:
 def _content(table: pa.Table) -> dict[str, Any]:
     rows = Rows(table)
     points = pool(rows)
-    groups = list(group_by(points, lambda point: (point.task, point.card, point.is_searched)).values())
-    sections = [_section(members) for members in groups[:MAX_SECTIONS]]
+    by_card = group_by(points, lambda point: (point.task, point.card)).values()
+    groups = [tuning for members in by_card for tuning in split_by_tuning(members)]
+    sections = [_section(tuning) for tuning in groups[:MAX_SECTIONS]]
     figures: list[str] = []
     omissions = []
     for section in sections:
@@ -102,10 +103,10 @@ def _content(table: pa.Table) -> dict[str, Any]:
     }
 
 
-def _section(points: list[PooledPoint]) -> Section:
-    points = shapes_in_order(points)
-    role = roles(points)
-    rankings = rank(points, role.tuning, points[0].rows.objective(points[0].task)) if role.tuning else []
+def _section(tuning: Tuning) -> Section:
+    points = shapes_in_order(tuning.points)
+    role = roles(points, tuning.over)
+    rankings = rank(points, role.tuning, tuning.by) if role.tuning else []
     rankings = [ranking for ranking in rankings if ranking.winner and ranking.contested]
     return Section(summarise(points, role, rankings), list(plan_charts(points, role, rankings)))
 

@@ -1,6 +1,6 @@
 """`sweep best` as text for a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from sweep.analysis.best import Ranking
 from sweep.analysis.findings import explain_rankings
@@ -15,11 +15,17 @@ def print_best(rankings: Sequence[Ranking]) -> None:
     show(_lines(rankings) if rankings else [])
 
 
+def _table_of(ranking: Ranking) -> Hashable:
+    """Rankings share a table when they have the same task, axes and objective."""
+    task = None if "task" in ranking.over else ranking.points[0].task
+    return task, tuple(ranking.over), tuple(ranking.group), ranking.by
+
+
 def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
     shown = [ranking for ranking in rankings if ranking.contested or not ranking.winner]
     if not any(ranking.winner for ranking in shown):
         shown = list(rankings)
-    for members in group_by(shown, lambda r: None if "task" in r.over else r.points[0].task).values():
+    for members in group_by(shown, _table_of).values():
         yield describe.heading([point for ranking in members for point in ranking.points]), "bold"
         yield from table_lines(ranking_columns(members), ["" if r.winner else "red" for r in members])
         yield from ((finding, "yellow") for finding in explain_rankings(members))

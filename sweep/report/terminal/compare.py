@@ -1,5 +1,6 @@
 """`sweep compare` as text for a terminal and as Markdown for a pull request."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -98,10 +99,16 @@ def _tables(
 
 
 def _run_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
-    yield TextColumn("base", [_outcome(match.base) for match in matches if match.base], numeric=True)
-    yield TextColumn("new", [_outcome(match.new) for match in matches], numeric=True)
-    yield TextColumn("new/base", [units.ratio(match.ratio) for match in matches], numeric=True)
-    yield TextColumn("interval", [units.ratio_range(match.interval) for match in matches], numeric=True)
+    columns = {
+        "base": (_outcome(match.base) for match in matches if match.base),
+        "new": (_outcome(match.new) for match in matches),
+        "new/base": (units.ratio(match.ratio) for match in matches),
+        "interval": (units.ratio_range(match.interval) for match in matches),
+    }
+    for title, cells in columns.items():
+        yield TextColumn(
+            title, list(map(sys.intern, map(str, cells))), numeric=True
+        )  # most cells of a large run repeat
 
 
 def _pair_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:

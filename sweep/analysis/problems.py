@@ -1,0 +1,103 @@
+"""Which of a table's rows belong to which tuned problem."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from sweep.model.status import Status
+from sweep.results import schema
+from sweep.results.tuned_problems import (
+    PLAY_OFF,
+    Labels,
+    TunedProblem,
+    as_labels,
+    format_2_problems,
+    is_play_off,
+    is_rematch,
+)
+
+if TYPE_CHECKING:
+    from sweep.analysis.rows import Rows
+
+Axes = tuple[str, ...]
+
+
+class ProblemIndex:
+    def __init__(self, rows: "Rows") -> None:
+        self._rows = rows
+        # By run and task, then by tuning axes, then by the other labels.
+        self._problems: dict[tuple[str, str], dict[Axes, dict[Labels | None, TunedProblem]]] = defaultdict(
+            dict
+        )
+        noted = schema.note(rows.table, "problems", {})
+        by_run = {run: list(map(TunedProblem.from_note, notes)) for run, notes in noted.items()}
+        for run, problems in (self._format_2_searches(bool(noted)) | by_run).items():
+            for problem in problems:
+                self._problems[run, problem.task].setdefault(problem.over, {})[problem.fixed] = problem
+        finalists = [index for index, variant in enumerate(rows["settings_variant"]) if variant == PLAY_OFF]
+        self._played_off = {
+            (self._search(index), over, self._labels(index, over))
+            for index in finalists
+            for over in self._problems.get(self._search(index), ())
+        }
+        self._grid_failures = {
+            (run, point_id)
+            for run, point_ids in schema.note(rows.table, "grid_failures", {}).items()
+            for point_id in point_ids
+        }
+
+    def problems_of(self, index: int) -> list[TunedProblem]:
+        """The problems that have this row among their settings. Searches over different axes can share a row."""
+        rows = self._rows
+        search, variant = self._search(index), rows["settings_variant"][index]
+        if search not in self._problems or (variant and not is_rematch(variant)):
+            return []
+        candidates = [
+            (over, self._labels(index, over), known) for over, known in self._problems[search].items()
+        ]
+        found = [known[labels] for _, labels, known in candidates if labels in known]
+        # Format 2's one record stands for the problems that were played off, and for rows without another.
+        found += [
+            known[None]
+            for over, labels, known in candidates
+            if None in known
+            and labels not in known
+            and (not found or (search, over, labels) in self._played_off)
+        ]
+        if is_play_off(variant) and rows["status"][index] == Status.OK:  # only times of one play-off compare
+            return [problem for problem in found if problem.play_off == variant]
+        return found
+
+    def is_grid_failure(self, index: int) -> bool:
+        """Whether this row failed at a point that a plain grid in a search's folder asked for."""
+        rows = self._rows
+        return bool(self._grid_failures) and (
+            (rows["run"][index], rows["point_id"][index]) in self._grid_failures
+            and not is_rematch(rows["settings_variant"][index])
+        )
+
+    def _search(self, index: int) -> tuple[str, str]:
+        return self._rows["run"][index], self._rows["task"][index]
+
+    def _labels(self, index: int, over: Axes) -> Labels:
+        names = (*self._rows.axes, "timer_requested", "device", "pinned_to")
+        return as_labels({name: self._rows[name][index] for name in names if name not in over})
+
+    def _format_2_searches(self, has_records: bool) -> dict[str, list[TunedProblem]]:
+        """Find the searches of a merged file without records, from their commands and play-offs."""
+        rows = self._rows
+        problems = format_2_problems(rows.table)
+        runs = {
+            run
+            for run, variant in zip(rows["run"], rows["settings_variant"], strict=True)
+            if variant == PLAY_OFF
+        }
+        runs |= {
+            run
+            for run, commands in rows.commands.items()
+            if any(command.startswith(("python -m sweep tune ", "sweep.tune(")) for command in commands)
+        }
+        if not problems and runs:
+            problems = [
+                TunedProblem(task, tuple(rows.tuning_axes.get(task, ())), None) for task in set(rows["task"])
+            ]
+        return dict.fromkeys(runs if runs or has_records else set(rows["run"]), problems)

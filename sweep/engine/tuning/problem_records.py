@@ -1,0 +1,49 @@
+"""Recording in a run's plan the axes and the objective with which each problem was tuned."""
+
+from pathlib import Path
+
+from sweep.model.job import Lane
+from sweep.results.plan_file import PlanFile
+from sweep.results.tuned_problems import PLAY_OFF, TunedProblem, as_labels, play_off_over
+from sweep.space.problem import Problem
+
+
+class ProblemRecords:
+    def __init__(self, folder: Path, device: str, by: str | None) -> None:
+        self._folder, self._device, self._by = folder, device, by
+        self._stored = PlanFile(folder).problems
+        self._records = list(self._stored)
+        self._earlier = list(self._stored)
+
+    def describe(self, problem: Problem, lane: Lane) -> TunedProblem:
+        conditions = {"timer_requested": problem.timer, "device": self._device, "pinned_to": lane}
+        over = tuple(problem.space.candidates)
+        fixed = as_labels({**problem.axes, **conditions})
+        return TunedProblem(problem.task, over, self._by, self._play_off_variant(problem, over), fixed)
+
+    def start(self, record: TunedProblem) -> None:
+        """Add a problem that is new. One that was tuned before keeps its record until it has a new winner."""
+        same_axes = (one for one in self._earlier if one.over == record.over)
+        if not any(one.key in (record.key, (record.task, None)) for one in same_axes):
+            self._records.append(record)
+
+    def finish(self, record: TunedProblem) -> None:
+        """Replace what is known of a problem that has a new winner."""
+        if [one for one in self._records if one.key == record.key] != [record]:
+            self._records = [*(one for one in self._records if one.key != record.key), record]
+
+    def save(self) -> None:
+        if self._records != self._stored:
+            PlanFile(self._folder).record_problems(self._records)
+            self._stored = list(self._records)
+
+    def _play_off_variant(self, problem: Problem, over: tuple[str, ...]) -> str:
+        """A point has one row for each variant, so searches that can share a finalist need different ones."""
+        others = [one for one in self._earlier if one.task == problem.task]
+        for other in (one for one in others if one.over == over):
+            return other.play_off
+        may_overlap = any(
+            other.fixed is None or problem.axes.keys() & other.over or dict(other.fixed).keys() & over
+            for other in others
+        )
+        return play_off_over(over) if may_overlap else PLAY_OFF
