@@ -115,6 +115,17 @@ def test_another_objective_counts_only_once_it_has_a_winner():
     assert tune("tune.by=size")[0]["best"] == listed()[0]["best"] == SMALLEST
 
 
+def test_an_interrupted_problem_has_its_own_objective_in_an_older_folder():
+    write_task(
+        Path("slope.py"),
+        TASK.replace("out = np", "n == x == 2 and os.kill(os.getpid(), signal.SIGINT)\n        out = np"),
+    )
+    before = tune("tune.by=size")
+    as_format_2()
+    assert tune("n=2", status=130) == before
+    assert [(one["group"]["n"], one["by"]) for one in listed()] == [(1, "size"), (2, "median_s")]
+
+
 def test_a_task_that_gains_an_axis_answers_the_same_call():
     tune("n=1,2")
     write_task(

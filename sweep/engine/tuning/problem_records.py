@@ -21,10 +21,10 @@ class ProblemRecords:
         fixed = as_labels({**problem.axes, **conditions})
         return TunedProblem(problem.task, over, self._by, self._play_off_variant(problem, over), fixed)
 
-    def start(self, record: TunedProblem) -> None:
+    def start(self, record: TunedProblem, was_played_off: bool) -> None:
         """Add a problem that is new. One that was tuned before keeps its record until it has a new winner."""
-        same_axes = (one for one in self._earlier if one.over == record.over)
-        if not any(one.key in (record.key, (record.task, None)) for one in same_axes):
+        keys = [record.key, *[(record.task, None)] * was_played_off]  # format 2 has one record for the task
+        if not any(one.key in keys and one.over == record.over for one in self._earlier):
             self._records.append(record)
 
     def finish(self, record: TunedProblem) -> None:

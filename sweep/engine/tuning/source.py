@@ -44,7 +44,7 @@ class TuningSource:
         self._unfinished[lane] = []
         for problem, rows in self._stored_by_problem(lane).items():
             record = self._records.describe(problem, lane)
-            self._records.start(record)
+            self._records.start(record, any(row["settings_variant"] == record.play_off for row in rows))
             tuner = Tuner(problem, lane, self._tune, self._objective, record, rows, self._related)
             self.rows[tuner] = rows
             if not tuner.is_finished:
