@@ -8,27 +8,31 @@ import cupy
 from cupy.cuda import runtime
 
 from sweep.device import cupy_internals, driver
-from sweep.device.process_settings import Setting
+from sweep.device.process_settings import ProcessSetting
 
 _L2_LIMITS = {"fetch granularity": 5, "set-aside": 6}  # values of cudaLimit
 
 
-def cuda_settings(stream: Any) -> dict[str, Setting]:
-    def by_name(owner: Callable[[], Any], name: str) -> Setting:
-        return Setting(
+def cuda_settings(stream: Any) -> dict[str, ProcessSetting]:
+    def by_name(owner: Callable[[], Any], name: str) -> ProcessSetting:
+        return ProcessSetting(
             lambda: getattr(owner(), f"get_{name}")(),
             lambda value: getattr(owner(), f"set_{name}")(value),
         )
 
     settings = {
-        "current stream": Setting(lambda: cupy.cuda.get_current_stream(), lambda current: current.use()),
+        "current stream": ProcessSetting(
+            lambda: cupy.cuda.get_current_stream(), lambda current: current.use()
+        ),
         "allocator": by_name(lambda: cupy.cuda, "allocator"),
         "pool limit": by_name(cupy.get_default_memory_pool, "limit"),
         **cupy_internals.core_settings(),
     }
     for name, limit in _L2_LIMITS.items():
-        settings[f"L2 {name}"] = Setting(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
-    settings["access policy window"] = Setting(partial(_read_window, stream), partial(_write_window, stream))
+        settings[f"L2 {name}"] = ProcessSetting(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
+    settings["access policy window"] = ProcessSetting(
+        partial(_read_window, stream), partial(_write_window, stream)
+    )
     return {f"CuPy's {name}": setting for name, setting in settings.items()}
 
 

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import cupy
 
-from sweep.device.process_settings import Setting
+from sweep.device.process_settings import ProcessSetting
 
 
 def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:
@@ -45,11 +45,11 @@ def load_module(code: bytes) -> Any:
     return module
 
 
-def core_settings() -> dict[str, Setting]:
+def core_settings() -> dict[str, ProcessSetting]:
     """The switches that choose CuPy's reduction libraries and its matmul precision."""
 
-    def setting(name: str, *arguments: str) -> Setting:
-        return Setting(
+    def setting(name: str, *arguments: str) -> ProcessSetting:
+        return ProcessSetting(
             lambda: getattr(cupy._core, f"get_{name}")(*arguments),
             lambda value: getattr(cupy._core, f"set_{name}")(*arguments, value),
         )

@@ -15,13 +15,13 @@ ENVIRONMENT = "the environment"
 Snapshot = Mapping[str, Any]
 
 
-class Setting(NamedTuple):
+class ProcessSetting(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
 
 
-def attribute(owner: object, name: str) -> Setting:
-    return Setting(lambda: getattr(owner, name), lambda value: setattr(owner, name, value))
+def attribute(owner: object, name: str) -> ProcessSetting:
+    return ProcessSetting(lambda: getattr(owner, name), lambda value: setattr(owner, name, value))
 
 
 def read_environment() -> dict[bytes, bytes]:
@@ -40,26 +40,30 @@ class ProcessSettings:
     """Each setting has a base value, from before any task could touch it."""
 
     def __init__(self) -> None:
-        self._settings: dict[str, Setting] = {}
+        self._settings: dict[str, ProcessSetting] = {}
         self._base: dict[str, Any] = {}
         self.add(
             {
-                ENVIRONMENT: Setting(read_environment, _write_environment),
-                "garbage collection": Setting(gc.isenabled, lambda on: gc.enable() if on else gc.disable()),
-                "gc.set_threshold": Setting(gc.get_threshold, lambda counts: gc.set_threshold(*counts)),
-                "tracemalloc": Setting(
+                ENVIRONMENT: ProcessSetting(read_environment, _write_environment),
+                "garbage collection": ProcessSetting(
+                    gc.isenabled, lambda on: gc.enable() if on else gc.disable()
+                ),
+                "gc.set_threshold": ProcessSetting(
+                    gc.get_threshold, lambda counts: gc.set_threshold(*counts)
+                ),
+                "tracemalloc": ProcessSetting(
                     tracemalloc.is_tracing, lambda on: tracemalloc.start() if on else tracemalloc.stop()
                 ),
-                "the switch interval": Setting(sys.getswitchinterval, sys.setswitchinterval),
-                "the CPU affinity": Setting(
+                "the switch interval": ProcessSetting(sys.getswitchinterval, sys.setswitchinterval),
+                "the CPU affinity": ProcessSetting(
                     lambda: os.sched_getaffinity(0), lambda to: os.sched_setaffinity(0, to)
                 ),
-                "numpy.seterr": Setting(np.geterr, lambda modes: np.seterr(**modes)),
-                "numpy.setbufsize": Setting(np.getbufsize, np.setbufsize),
+                "numpy.seterr": ProcessSetting(np.geterr, lambda modes: np.seterr(**modes)),
+                "numpy.setbufsize": ProcessSetting(np.getbufsize, np.setbufsize),
             }
         )
 
-    def add(self, settings: Mapping[str, Setting]) -> None:
+    def add(self, settings: Mapping[str, ProcessSetting]) -> None:
         """Watch these too, from their present values. They are written in the order given."""
         self._base |= {name: _read(setting) for name, setting in settings.items()}
         self._settings |= settings
@@ -101,7 +105,7 @@ class ProcessSettings:
         return [name for name, setting in self._settings.items() if _read(setting) != wanted[name]]
 
 
-def _read(setting: Setting) -> Any:
+def _read(setting: ProcessSetting) -> Any:
     try:
         return setting.read()
     except Exception as error:  # this version of the library lacks it, or refuses a mix of its flags

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sweep.device.process_settings import Setting
+from sweep.device.process_settings import ProcessSetting
 
 # Each use routes allocations to memory that stays reserved, for a graph, for as long as this function lives.
 GraphMemory = Callable[[], AbstractContextManager[object]]
@@ -16,7 +16,7 @@ class Framework:
         self.module = module
         self.stream = stream
 
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, ProcessSetting]:
         return {}
 
     def graph_memory(self) -> GraphMemory:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from sweep.device.frameworks.base import Framework
-from sweep.device.process_settings import Setting
+from sweep.device.process_settings import ProcessSetting
 
 # Left alone, JAX takes three quarters of the card at its first array.
 ENVIRONMENT_DEFAULTS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class Jax(Framework):
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, ProcessSetting]:
         config = self.module.config
         names = list(config.values)  # its parts add more as they are imported
 
@@ -25,7 +25,7 @@ class Jax(Framework):
                 if value != wanted[name]:
                     config.update(name, wanted[name])
 
-        return {"jax.config": Setting(read, write)}
+        return {"jax.config": ProcessSetting(read, write)}
 
     def waiter(self, returned: Any) -> Callable[[Any], object] | None:
         jax = self.module

@@ -6,7 +6,7 @@ from typing import Any
 
 from sweep.device.frameworks import torch_internals
 from sweep.device.frameworks.base import Framework, GraphMemory
-from sweep.device.process_settings import Setting, attribute
+from sweep.device.process_settings import ProcessSetting, attribute
 
 # Under torch.backends. The older flags come first, since setting them sets the newer ones too.
 _BACKEND_FLAGS = {
@@ -35,9 +35,9 @@ class PyTorch(Framework):
             self._earlier_stream = module.cuda.current_stream()
             module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
 
-    def settings(self) -> dict[str, Setting]:
+    def settings(self) -> dict[str, ProcessSetting]:
         torch, backends = self.module, self.module.backends
-        deterministic = Setting(
+        deterministic = ProcessSetting(
             lambda: (
                 torch.are_deterministic_algorithms_enabled(),
                 torch.is_deterministic_algorithms_warn_only_enabled(),
@@ -46,32 +46,32 @@ class PyTorch(Framework):
         )
         settings = {
             "fp32_precision": attribute(backends, "fp32_precision"),
-            "float32_matmul_precision": Setting(
+            "float32_matmul_precision": ProcessSetting(
                 torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
             ),
-            "default_dtype": Setting(torch.get_default_dtype, torch.set_default_dtype),
-            "default_device": Setting(self._default_device, torch.set_default_device),
-            "grad_enabled": Setting(torch.is_grad_enabled, torch.set_grad_enabled),
-            "anomaly_enabled": Setting(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-            "num_threads": Setting(torch.get_num_threads, torch.set_num_threads),
-            "flush_denormal": Setting(lambda: not _SUBNORMAL * 2, torch.set_flush_denormal),
+            "default_dtype": ProcessSetting(torch.get_default_dtype, torch.set_default_dtype),
+            "default_device": ProcessSetting(self._default_device, torch.set_default_device),
+            "grad_enabled": ProcessSetting(torch.is_grad_enabled, torch.set_grad_enabled),
+            "anomaly_enabled": ProcessSetting(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+            "num_threads": ProcessSetting(torch.get_num_threads, torch.set_num_threads),
+            "flush_denormal": ProcessSetting(lambda: not _SUBNORMAL * 2, torch.set_flush_denormal),
             "deterministic_algorithms": deterministic,
-            "inference_mode": Setting(
+            "inference_mode": ProcessSetting(
                 torch.is_inference_mode_enabled, lambda on: None
             ),  # only its own exit ends it
-            "blas_library": Setting(
+            "blas_library": ProcessSetting(
                 backends.cuda.preferred_blas_library, backends.cuda.preferred_blas_library
             ),
-            "linalg_library": Setting(
+            "linalg_library": ProcessSetting(
                 backends.cuda.preferred_linalg_library, backends.cuda.preferred_linalg_library
             ),
         }
         for kind in ("cpu", "cuda"):
-            settings[f"autocast on {kind}"] = Setting(
+            settings[f"autocast on {kind}"] = ProcessSetting(
                 partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
             )
         for kernel in _ATTENTION_KERNELS:
-            settings[f"{kernel}_sdp"] = Setting(
+            settings[f"{kernel}_sdp"] = ProcessSetting(
                 getattr(backends.cuda, f"{kernel}_sdp_enabled"),
                 getattr(backends.cuda, f"enable_{kernel}_sdp"),
             )
@@ -81,7 +81,7 @@ class PyTorch(Framework):
                 owner = getattr(owner, step, None)
             settings |= {f"backends.{path}.{name}": attribute(owner, name) for name in names}
         if self._on_card:
-            settings["current_stream"] = Setting(torch.cuda.current_stream, torch.cuda.set_stream)
+            settings["current_stream"] = ProcessSetting(torch.cuda.current_stream, torch.cuda.set_stream)
         return {f"torch {name}": setting for name, setting in settings.items()}
 
     def _default_device(self) -> Any:
@@ -112,5 +112,5 @@ class PyTorch(Framework):
 class TorchConfig(Framework):
     """The settings of torch.compile, whose modules PyTorch imports late."""
 
-    def settings(self) -> dict[str, Setting]:
-        return {self.module.__name__: Setting(self.module.get_config_copy, self.module.load_config)}
+    def settings(self) -> dict[str, ProcessSetting]:
+        return {self.module.__name__: ProcessSetting(self.module.get_config_copy, self.module.load_config)}
