@@ -11,23 +11,27 @@ from sweep.device.cuda_source import prepare
 
 
 @functools.cache
-def toolkit():
-    """The folder that the wheels of the `test` extra share. CUDA 12's have a folder each."""
+def in_wheels(pattern):
+    """A file of NVIDIA's wheels, in the folder that those of CUDA 13 share or else in one of CUDA 12's."""
     folders = importlib.util.find_spec("nvidia").submodule_search_locations
-    return next(found for folder in folders for found in Path(folder).glob("cu1*/lib/libnvrtc.so.*")).parents[
-        1
-    ]
+    return min(found for folder in folders for found in Path(folder).glob(f"*/{pattern}"))
 
 
 @functools.cache
 def library():
-    ctypes.CDLL(next(toolkit().glob("lib/libnvrtc-builtins.so.*")), ctypes.RTLD_GLOBAL)
-    return ctypes.CDLL(next(toolkit().glob("lib/libnvrtc.so.*")))
+    ctypes.CDLL(in_wheels("lib/libnvrtc-builtins.so.*"), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(in_wheels("lib/libnvrtc.so.*"))
 
 
 def compile_cubin(source, defines=None, options=(), arch="sm_90"):
     text, options = prepare(source, defines or {}, options)
-    options = [*options, f"-arch={arch}", "-default-device", "-ftz=true", f"-I{toolkit() / 'include'}"]
+    options = [
+        *options,
+        f"-arch={arch}",
+        "-default-device",
+        "-ftz=true",
+        f"-I{in_wheels('include/cuda_fp16.h').parent}",
+    ]
     nvrtc, program, size = library(), ctypes.c_void_p(), ctypes.c_size_t()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(
@@ -45,5 +49,5 @@ def compile_cubin(source, defines=None, options=(), arch="sm_90"):
 def disassemble(cubin, folder, what="--dump-sass"):
     path = Path(folder) / "kernel.cubin"
     path.write_bytes(cubin)
-    environment = {**os.environ, "PATH": f"{toolkit() / 'bin'}:{os.environ['PATH']}"}
+    environment = {**os.environ, "PATH": f"{in_wheels('bin/cuobjdump').parent}:{os.environ['PATH']}"}
     return subprocess.check_output(["cuobjdump", what, path], env=environment, text=True)

@@ -8,7 +8,7 @@ from sweep.cluster.connect.connection import connect
 from sweep.cluster.node_inventory import ask_every_node
 from sweep.config.settings import read_setting
 from sweep.device import nvml
-from sweep.device.inventory import OPTIONAL, install_advice, problems, take_inventory
+from sweep.device.inventory import OPTIONAL, install_advice, optional_command, problems, take_inventory
 from sweep.errors import UsageError
 from sweep.version import VERSION
 
@@ -46,6 +46,17 @@ def doctor(argv: Sequence[str]) -> int:
     return int(faults > 0)
 
 
+def _state(name: str, found: dict[str, Any]) -> str:
+    """The version of an optional package, or how to get it."""
+    if not found[name]:
+        return "; ".join(filter(None, ("is not installed", optional_command(name, found))))
+    if name == "torch":
+        return f"{found[name]}, " + (
+            f"for CUDA {found['torch_cuda']}" if found["torch_cuda"] else "without CUDA"
+        )
+    return str(found[name])
+
+
 def _show(title: str, found: dict[str, Any], gpus: int) -> int:
     """Print a machine's inventory, and return the number of its problems."""
     labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
@@ -55,7 +66,7 @@ def _show(title: str, found: dict[str, Any], gpus: int) -> int:
         + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items() if key in found)
     )
     for name, use in OPTIONAL.items():
-        print(f"  optional, for {use}: {name} {found[name] or 'is not installed'}")
+        print(f"  optional, for {use}: {name} {_state(name, found)}")
     if found["gpus"]:
         print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
     elif gpus:

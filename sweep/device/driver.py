@@ -11,7 +11,7 @@ def bindings() -> Any:
         from cuda.bindings import driver
     except ImportError as error:
         raise RuntimeError(
-            "cuda-bindings is not installed on this machine; pip install cuda-bindings"
+            "cuda-bindings is not installed on this machine; `sweep doctor` gives the command"
         ) from error
     return driver
 

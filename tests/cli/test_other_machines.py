@@ -75,7 +75,7 @@ def with_driver(tmp_path_factory):
 def test_doctor_wants_cuda_12_for_a_card_that_13_cannot_compile_for(with_driver, tmp_path, card, status):
     env = with_driver | {"SM": card}
     said = run_sweep("doctor", "cluster.address=inline", cwd=tmp_path, env=env, status=status).stdout
-    assert ('pip install "cupy-cuda12x[ctk]"' in said) == bool(status)
+    assert ('pip install "cupy-cuda12x[ctk]>=14,<14.4"' in said) == bool(status)
     assert "optional, for timer=trace: cupti-python" in said
     assert "Ray" not in said
 
@@ -96,4 +96,4 @@ def test_the_environment_gets_the_cupy_that_fits_the_card_and_drops_the_other(wi
 
     assert ".[cuda13]" in calls_to_pip("75")
     assert "cupy-cuda13x\n" in (calls := calls_to_pip("70"))
-    assert ".[cuda12]" in calls
+    assert "--yes nvidia-cuda-nvrtc " in calls.partition(".[cuda12]")[2]

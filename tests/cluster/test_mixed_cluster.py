@@ -32,7 +32,7 @@ def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
     ).stdout
     driver, *nodes = report.split("\nnode ")
     assert "PROBLEM" not in driver
-    assert sorted(("CuPy 0+stand.in" in node, "install CuPy there" in node) for node in nodes) == [
+    assert sorted(("CuPy 14.0+stand.in" in node, "install CuPy there" in node) for node in nodes) == [
         (False, True),
         (True, False),
         (True, False),

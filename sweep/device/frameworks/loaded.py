@@ -10,13 +10,13 @@ from sweep.device.frameworks.base import Framework, GraphMemory
 from sweep.device.frameworks.jax import Jax
 from sweep.device.frameworks.pytorch import PyTorch, TorchConfig
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
+from sweep.device.frameworks.torch_internals import COMPILE_CONFIG_MODULES
 from sweep.device.import_hook import ImportHook
 from sweep.device.process_settings import ProcessSettings
 
 _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
-    "torch._dynamo.config": TorchConfig,
-    "torch._inductor.config": TorchConfig,
+    **dict.fromkeys(COMPILE_CONFIG_MODULES, TorchConfig),
     "torch.utils.cpp_extension": TorchExtensions,
     "jax": Jax,
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from cupy import cuda as cuda
 
-__version__ = "0+stand.in"
+__version__ = "14.0+stand.in"
 
 
 def __getattr__(name):
