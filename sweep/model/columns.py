@@ -113,7 +113,7 @@ _IN_ORDER = (
     Column(
         "power_w",
         "float",
-        "NVML's mean over the last second; null for a point that ran for less",
+        "the GPU's mean power over the last second; null for a shorter point, or if NVML gives no mean",
         unit="W",
         title="power",
     ),
