@@ -33,14 +33,14 @@ def run(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = 
     `task` is a function to measure in place of a file's, as defined in a notebook or a script.
     Failed points are rows. A mistake in the call raises ValueError, a run that cannot finish RuntimeError.
     """
-    from sweep.cli.library import call, run_overrides
+    from sweep.cli.python_api import call, run_overrides
 
     return call(run_overrides, overrides, task)
 
 
 def tune(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":
     """Search a task's tuning axes, given the arguments of `sweep tune`, and return the rows. Otherwise as `run`."""
-    from sweep.cli.library import call
+    from sweep.cli.python_api import call
     from sweep.cli.tune import tune_overrides
 
     return call(tune_overrides, overrides, task)

@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 
 from caches import cached_compositions, cached_templates
-from sweep.device import nvml
+from sweep.device.monitoring import nvml
 
 SLOW_FOLDERS = ("cluster", "cli")
 
@@ -41,14 +41,14 @@ def no_terminal_width(monkeypatch):
 
 @pytest.fixture(scope="session")
 def card():
-    from card import Card
+    from harness import Card
 
     return Card()
 
 
 @pytest.fixture
 def cpu():
-    from card import Card
+    from harness import Card
 
     made = Card("cpu")
     yield made

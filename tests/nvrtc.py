@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from sweep.device.cuda_source import prepare
+from sweep.device.compiler.cuda_source import prepare
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import sweep
-from card import ROOT
+from harness import ROOT
 from peers_commands import timed
 from sweep.analysis.compare import compare
 from targets import Targets

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import sweep
-from card import SPIN, Card
+from harness import SPIN, Card
 from targets import Targets
 
 SPINS_US = (2, 10, 100, 1000)

@@ -7,7 +7,7 @@ Without the first flag it counts cuda-bindings' look-ups of newer driver functio
 
 from typing import Any, get_args
 
-from card import Card, stop_rule  # first, as it puts the rest on the path
+from harness import Card, stop_rule  # first, as it puts the rest on the path
 
 # isort: split
 import reduction

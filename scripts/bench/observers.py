@@ -7,8 +7,8 @@ import time
 from functools import partial
 
 import sweep
-from card import ROOT, Card
-from sweep.measure.replay import Replay
+from harness import ROOT, Card
+from sweep.measure.graph_replay import Replay
 from targets import Targets
 
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import sweep
-from card import ROOT
+from harness import ROOT
 from targets import Targets
 
 GRID = f"""

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 import sweep
-from card import ROOT
+from harness import ROOT
 from sweep.model.columns import Row
 from targets import Targets
 

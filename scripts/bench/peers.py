@@ -8,7 +8,7 @@ from pathlib import Path
 import peers_commands
 import peers_reduction
 import peers_suites
-from card import Card
+from harness import Card
 from targets import Targets
 
 ON_THE_CARD = {

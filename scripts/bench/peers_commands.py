@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import sweep
-from card import ROOT
+from harness import ROOT
 from targets import Targets
 
 

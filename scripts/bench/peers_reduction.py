@@ -16,7 +16,7 @@ from typing import Any, get_args
 import numpy as np
 import yaml
 
-from card import ROOT, Card, stop_rule  # first, as it puts the rest on the path
+from harness import ROOT, Card, stop_rule  # first, as it puts the rest on the path
 
 # isort: split
 import reduction

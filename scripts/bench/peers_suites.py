@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import sweep
-from card import Card, stop_rule
+from harness import Card, stop_rule
 from roundtrip import roundtrip
 from sweep.api.dtypes import DTYPES
 from targets import Targets

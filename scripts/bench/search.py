@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from sweep.model.point import Setting
-from sweep.search.merit import Costs
+from sweep.search.scores import Costs
 from sweep.search.search import Search, batch_size
 from targets import Targets
 

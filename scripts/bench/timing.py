@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import sweep
-from card import Card, stop_rule
+from harness import Card, stop_rule
 from targets import Targets
 
 SPINS_US = (0, 2, 10, 100)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 
 from sweep.analysis.best import WEAK_CHECKS, Ranking
-from sweep.analysis.measures import bandwidth_share
 from sweep.analysis.points import ASKED, PooledPoint, distinct, group_by, split
+from sweep.analysis.quantities import bandwidth_share
 from sweep.analysis.roles import size_key
 from sweep.analysis.rows import TIME
 from sweep.model import units

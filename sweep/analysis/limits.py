@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from sweep.analysis.measures import is_arithmetic_bound
 from sweep.analysis.points import PooledPoint, split
+from sweep.analysis.quantities import is_arithmetic_bound
 from sweep.analysis.rows import ENERGY, FLOP_RATE
 
 

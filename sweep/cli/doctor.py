@@ -7,8 +7,14 @@ from typing import Any
 from sweep.cluster.connect.connection import connect
 from sweep.cluster.node_inventory import ask_every_node
 from sweep.config.settings import read_setting
-from sweep.device import nvml
-from sweep.device.inventory import OPTIONAL, install_advice, optional_command, problems, take_inventory
+from sweep.device.monitoring import nvml
+from sweep.device.monitoring.inventory import (
+    OPTIONAL,
+    install_advice,
+    optional_command,
+    problems,
+    take_inventory,
+)
 from sweep.errors import UsageError
 from sweep.version import VERSION
 
@@ -31,7 +37,7 @@ def doctor(argv: Sequence[str]) -> int:
     if address == "inline":
         return int(faults > 0)
     with connect(address, 1, gpus) as link:
-        nodes = ask_every_node(link, "sweep.device.inventory:take_inventory")
+        nodes = ask_every_node(link, "sweep.device.monitoring.inventory:take_inventory")
     for node in nodes:
         title = f"node {node['address']}, with {node['gpus']} GPUs for Ray"
         if "failure" in node:

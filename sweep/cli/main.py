@@ -92,7 +92,7 @@ def _dispatch(argv: list[str]) -> int:
 
         return result_commands.main(command, argv[1:])
     if command == "tasks":
-        from sweep.cli.listing import list_tasks
+        from sweep.cli.tasks import list_tasks
 
         return list_tasks(argv[1:])
     if command == "doctor":
@@ -103,6 +103,6 @@ def _dispatch(argv: list[str]) -> int:
         from sweep.cli.tune import tune_command
 
         return tune_command(argv[1:])
-    from sweep.cli.sweeping import sweep_command
+    from sweep.cli.grid import sweep_command
 
     return sweep_command(argv)

@@ -11,7 +11,7 @@ from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
 from sweep.errors import UsageError
 from sweep.model import units
-from sweep.taskfile.lookup import FoundTask
+from sweep.taskfile.loading.lookup import FoundTask
 
 if TYPE_CHECKING:
     import pyarrow as pa

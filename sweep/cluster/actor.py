@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from sweep.clock import clock
-from sweep.cluster.connect.link import Link
+from sweep.cluster.connect.proxy_connection import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt
 from sweep.model.columns import Row

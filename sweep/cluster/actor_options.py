@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any
 
-from sweep.cluster.connect.link import Link
+from sweep.cluster.connect.proxy_connection import Link
 from sweep.cluster.nodes import Nodes
 from sweep.model.placement import Placement
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sweep.model.placement import Placement
-from sweep.taskfile.bundle import Bundle
+from sweep.taskfile.loading.bundle import Bundle
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from datetime import timedelta
 from typing import Any
 
 from sweep.clock import clock
-from sweep.cluster import faults
+from sweep.cluster import failure_rows
 from sweep.cluster.actor import Actor, State
 from sweep.cluster.actor_options import ActorOptions
+from sweep.cluster.actor_pool import Roster
 from sweep.cluster.config import RayConfig
-from sweep.cluster.connect.link import Link
+from sweep.cluster.connect.proxy_connection import Link
 from sweep.cluster.nodes import Unused
 from sweep.cluster.retries import Attempt, Retries
-from sweep.cluster.roster import Roster
 from sweep.cluster.shipping import package_archive
-from sweep.cluster.waiting import Waiting
-from sweep.device.inventory import install_advice
+from sweep.cluster.wait_monitor import Waiting
+from sweep.device.monitoring.inventory import install_advice
 from sweep.errors import SweepError, one_line
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane, NoJob, Record, Source
@@ -228,12 +228,12 @@ class Dispatcher:
         known = {**actor.identity, "started_at": started_at, "elapsed_s": actor.ran_s}
         if last_words is None:
             log.warning("lost the node %s; its point goes back in the queue", actor.host)
-            self._retries.excuse(attempt, Outcome(row=known | faults.lost_nodes_row(), metrics={}))
+            self._retries.excuse(attempt, Outcome(row=known | failure_rows.lost_nodes_row(), metrics={}))
         else:
             row = (
-                faults.crash_row(actor.death, last_words)
+                failure_rows.crash_row(actor.death, last_words)
                 if actor.death
-                else faults.timeout_row(attempt.job, last_words)
+                else failure_rows.timeout_row(attempt.job, last_words)
             )
             self._retries.blame(attempt, Outcome(row=known | row, metrics={}))
         self._roster.reopen_finished()

@@ -4,7 +4,7 @@ import pickle
 from typing import Any
 
 from sweep.clock import clock
-from sweep.cluster.connect.link import Link
+from sweep.cluster.connect.proxy_connection import Link
 from sweep.cluster.shipping import package_archive
 from sweep.errors import one_line
 

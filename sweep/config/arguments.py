@@ -9,7 +9,7 @@ from hydra._internal.utils import get_args_parser
 
 from sweep.config.values import Keys, parse_override, quoted, typed_values
 from sweep.errors import UsageError, suggest
-from sweep.taskfile.lookup import BUILT_IN
+from sweep.taskfile.loading.lookup import BUILT_IN
 
 SUBCOMMANDS = ("tune", "tasks", "report", "best", "compare", "export", "doctor")
 _OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)

@@ -9,7 +9,7 @@ from sweep.config.settings import read_setting
 from sweep.config.union import GridKeys
 from sweep.config.values import listed
 from sweep.errors import UsageError
-from sweep.taskfile.lookup import FoundTask, find_task
+from sweep.taskfile.loading.lookup import FoundTask, find_task
 
 
 class NamedTasks:

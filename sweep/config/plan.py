@@ -19,7 +19,7 @@ from sweep.errors import UsageError, suggest
 from sweep.model.point import Point
 from sweep.space.grid import points_of, problems_of
 from sweep.space.problem import Problem
-from sweep.taskfile.lookup import FoundTask
+from sweep.taskfile.loading.lookup import FoundTask
 
 log = logging.getLogger(__name__)
 

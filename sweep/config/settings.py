@@ -129,7 +129,7 @@ _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     **{f"stop.{name}": _whole(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")},
     **{f"stop.{name}": _number(0, as_float=read_seconds) for name in ("min_time", "max_time", "warmup_time")},
 }
-# These are not in the config, and read a null as their default; later_keys.py says why.
+# These are not in the config, and read a null as their default; namespaced_keys.py says why.
 LATER_READERS: dict[str, Callable[[Any], Any]] = {
     "baseline.task": _TEXT,
     "energy.time": lambda typed: _number(0, as_float=read_seconds)(0 if typed in (None, "off") else typed),

@@ -26,7 +26,7 @@ from sweep.space.baseline import BaselineRule
 from sweep.space.grid import Grid
 from sweep.space.product import MOST_POINTS, too_many_points
 from sweep.space.where import Where
-from sweep.taskfile.lookup import FoundTask
+from sweep.taskfile.loading.lookup import FoundTask
 
 AxesByName = Mapping[str, list[Axis]]  # each name's axis in every task of the run
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.config.interpolation import references
-from sweep.config.later_keys import NAMESPACES, later_keys
+from sweep.config.namespaced_keys import NAMESPACES, later_keys
 from sweep.config.sweeper import Composition
 from sweep.config.values import Keys, declared_values, listed
 from sweep.errors import UsageError

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from sweep.api.case import Skip
 from sweep.device.backend import Backend, Properties
-from sweep.device.cache import InputCache
-from sweep.device.cuda_source import prepare
-from sweep.device.library import build_library
+from sweep.device.compiler.cuda_source import prepare
+from sweep.device.compiler.library import build_library
+from sweep.device.memory.input_cache import InputCache
 from sweep.model.numbers import format_bytes
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Device:
         text, options = prepare(source, defines or {}, options)
         if self.kind == "cpu":
             raise Skip("it needs a CUDA kernel, and device=cpu has none")
-        from sweep.device.kernel import Kernel
+        from sweep.device.compiler.kernel import Kernel
 
         return Kernel(text, name, options)
 

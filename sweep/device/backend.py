@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.device.frameworks.loaded import Frameworks
-from sweep.device.nvml import CardMonitor
-from sweep.device.process_settings import ProcessSettings
+from sweep.device.frameworks.registry import Frameworks
+from sweep.device.monitoring.nvml import CardMonitor
+from sweep.device.process_options import ProcessSettings
 from sweep.model.columns import Row
 
 if TYPE_CHECKING:
-    from sweep.device.occupancy import SmLimits
-    from sweep.device.stopwatch import Stopwatch
-    from sweep.device.tracer import Tracer
+    from sweep.device.monitoring.occupancy import SmLimits
+    from sweep.device.timing.event_timer import Stopwatch
+    from sweep.device.timing.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,14 @@ from cupy.cuda import runtime
 from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.backend import Backend, Properties
-from sweep.device.cuda_settings import cuda_settings
+from sweep.device.cuda_options import cuda_settings
 from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
-from sweep.device.nvml import CardMonitor, driver_version
-from sweep.device.occupancy import SmLimits
-from sweep.device.recording import release_graph_memory
-from sweep.device.scrubbing import ScrubProbe
-from sweep.device.stopwatch import Stopwatch
-from sweep.device.tracer import Tracer
+from sweep.device.monitoring.nvml import CardMonitor, driver_version
+from sweep.device.monitoring.occupancy import SmLimits
+from sweep.device.timing.cuda_graph import release_graph_memory
+from sweep.device.timing.event_timer import Stopwatch
+from sweep.device.timing.free_slowdown import ScrubProbe
+from sweep.device.timing.tracer import Tracer
 from sweep.model.columns import Row
 
 # After a power-limited kernel the clock is nearly back in 0.1 s, and wholly in 0.4.

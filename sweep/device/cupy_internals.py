@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import cupy
 
-from sweep.device.process_settings import ProcessSetting
+from sweep.device.process_options import ProcessSetting
 
 
 def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweep.clock import clock
-from sweep.cluster.faults import crash_row
+from sweep.cluster.failure_rows import crash_row
 from sweep.errors import SweepError, explain_write
 from sweep.model import units
 from sweep.model.columns import Row, keyed

@@ -17,7 +17,7 @@ from sweep.model.placement import Placement
 from sweep.model.status import Status
 from sweep.model.units import reason
 from sweep.model.warnings import warn
-from sweep.taskfile.bundle import Bundle
+from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.worker import Worker
 
 ASK_AGAIN_S = 0.02

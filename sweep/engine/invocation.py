@@ -13,8 +13,8 @@ from sweep.cluster.executor import RayExecutor
 from sweep.config.application import Application
 from sweep.config.arguments import split_override
 from sweep.config.plan import Plan
-from sweep.device import nvml
-from sweep.device.inventory import cupy_command, fitting_cuda_major
+from sweep.device.monitoring import nvml
+from sweep.device.monitoring.inventory import cupy_command, fitting_cuda_major
 from sweep.errors import UsageError
 from sweep.model.columns import Row, keyed
 from sweep.model.identity import RowKey
@@ -23,8 +23,8 @@ from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
 from sweep.model.units import shell_word
-from sweep.taskfile.bundle import MOST_BYTES_SENT, part_sizes
-from sweep.taskfile.git import git_state
+from sweep.taskfile.loading.bundle import MOST_BYTES_SENT, part_sizes
+from sweep.taskfile.loading.git import git_state
 from sweep.version import VERSION
 
 if TYPE_CHECKING:

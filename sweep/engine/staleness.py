@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from sweep.engine.invocation import Invocation
 from sweep.errors import SweepError
-from sweep.taskfile import fingerprints
-from sweep.taskfile.fingerprints import ABSENT, BUILT, WRITTEN, Kind, Thing, read_entry
+from sweep.taskfile.tracking import fingerprints
+from sweep.taskfile.tracking.fingerprints import ABSENT, BUILT, WRITTEN, Kind, Thing, read_entry
 
 _DRIVER = Thing(Kind.DRIVER, "NVIDIA")
 _SENT_ALONG = (Kind.BESIDE_TASK, Kind.IN_CWD)
@@ -90,7 +90,7 @@ def _look(invocation: Invocation, asked: list[tuple[str, Thing]]) -> list[tuple[
         if thing.kind in _SENT_ALONG
     }
     try:
-        answers = invocation.ask_nodes("sweep.taskfile.fingerprints:take_here", questions)
+        answers = invocation.ask_nodes("sweep.taskfile.tracking.fingerprints:take_here", questions)
     except SweepError as error:
         log.warning("%s", error)
         answers = []

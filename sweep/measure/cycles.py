@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from sweep.api.case import Case, Metrics, Skip
 from sweep.device.api import Device
-from sweep.device.cuda_source import read_source
+from sweep.device.compiler.cuda_source import read_source
 
 KERNEL = "sweep_time_function"
 MOST_THREADS = 1024

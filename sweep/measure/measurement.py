@@ -8,7 +8,7 @@ from sweep.api.case import Case
 from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
-from sweep.measure.check.inspection import Inspection
+from sweep.measure.check.case_checks import Inspection
 from sweep.measure.observers.base import Observer, ObserverGroup
 from sweep.measure.observers.clocks import Clocks
 from sweep.measure.observers.energy import Energy

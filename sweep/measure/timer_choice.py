@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from sweep.device.tracer import CuptiError, Trace
+from sweep.device.timing.tracer import CuptiError, Trace
 from sweep.errors import SweepError
-from sweep.measure.replay import NotReplayableError, Replay
+from sweep.measure.graph_replay import NotReplayableError, Replay
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, TraceTimer, WallTimer
 
 SURELY_SHORT_S = 500e-6

@@ -10,9 +10,9 @@ from sweep.device.backend import Backend
 from sweep.measure.sampling import Reading
 
 if TYPE_CHECKING:
-    from sweep.device.occupancy import Launches
-    from sweep.device.tracer import Trace
-    from sweep.measure.replay import Replay
+    from sweep.device.monitoring.occupancy import Launches
+    from sweep.device.timing.tracer import Trace
+    from sweep.measure.graph_replay import Replay
 
 Clock = Callable[[], float]
 EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sweep.analysis.causes import Cause
-from sweep.analysis.measures import is_arithmetic_bound
 from sweep.analysis.pairs import MeanSpeedup, mean_speedups
 from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by, varies
+from sweep.analysis.quantities import is_arithmetic_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
 from sweep.model.columns import ADDED_PREFIX, BY_KEY

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from sweep.model.point import Setting
-from sweep.search.geometry import Floats, Geometry, Places
-from sweep.search.merit import Costs, Hunch, best_first, merits, spread_out
+from sweep.search.features import Floats, Geometry, Places
+from sweep.search.scores import Costs, Hunch, best_first, merits, spread_out
 from sweep.search.surrogate import MOST_KNOWN, Surrogate
 
 OPENING = 10  # settings tried before the model is trusted

@@ -6,7 +6,7 @@ Products go through `einsum`, not BLAS, whose idle threads spin and would distur
 import numpy as np
 from numpy.typing import NDArray
 
-from sweep.search.geometry import Floats, Geometry, Places
+from sweep.search.features import Floats, Geometry, Places
 
 NOISE = 0.02  # as a share of the variance
 MOST_KNOWN = 384  # each step's cost grows with it

@@ -11,20 +11,20 @@ import psutil
 
 from sweep.clock import clock
 from sweep.device.backend import Backend
-from sweep.device.cache import InputCache
+from sweep.device.memory.input_cache import InputCache
 from sweep.model.columns import Row
 from sweep.model.messages import Answer, Outcome, PointRequest, Request
 from sweep.model.status import Status
 from sweep.model.warnings import warn
-from sweep.taskfile.bundle import Bundle
-from sweep.worker.compile_ahead import CompileAhead
+from sweep.taskfile.loading.bundle import Bundle
+from sweep.worker.cleanup import JobImports, Leftovers, adopt_orphans
 from sweep.worker.compile_limits import CompileLimits
-from sweep.worker.contest import Contest
 from sweep.worker.core_lock import timing_on_host
-from sweep.worker.entrant import Entrant, Stage, rehearse
 from sweep.worker.gpu_lock import holding_gpu
-from sweep.worker.leftovers import JobImports, Leftovers, adopt_orphans
-from sweep.worker.printed import Catching, Passing, bounded
+from sweep.worker.job_runner import Contest
+from sweep.worker.output_capture import Catching, Passing, bounded
+from sweep.worker.point_run import Entrant, Stage, rehearse
+from sweep.worker.precompiler import CompileAhead
 
 CACHE_SHARE_OF_MEMORY, MOST_CACHE_BYTES = 0.25, 8 * 2**30
 COOLS_DOWN_IN_S, WITH_ITS_CLOCKS_IN_S = 0.1, 1.5  # the second, while they are as high as they were

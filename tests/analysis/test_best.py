@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from report.made_up import CPU, at, finalist, paired, row, table
+from report.synthetic import CPU, at, finalist, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.errors import UsageError
 from sweep.report.terminal.best import print_best

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from report.made_up import CPU, finalist, paired, row, table
+from report.synthetic import CPU, finalist, paired, row, table
 from sweep.analysis.compare import compare, compare_pairs
 from sweep.cli.main import main
 from sweep.report.terminal.compare import print_comparison, print_markdown

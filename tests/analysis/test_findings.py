@@ -1,7 +1,7 @@
 import pytest
 
-from report import made_up
-from report.made_up import PEAK, grid, paired, row, table
+from report import synthetic
+from report.synthetic import PEAK, grid, paired, row, table
 from sweep.analysis import causes
 from sweep.analysis.best import find_best
 from sweep.analysis.findings import explain_rankings
@@ -85,7 +85,7 @@ def test_the_mean_speed_up_leaves_out_the_baseline_and_counts_pairs_without_one(
 
 
 def test_the_axis_that_sets_the_time_matters_most():
-    tile, *others = influences(find_best(made_up.search()))
+    tile, *others = influences(find_best(synthetic.search()))
     assert (tile.axis, tile.next_ratio) == ("tile", pytest.approx(2, rel=0.01))
     assert tile.explained > 0.9 > 0.1 > max(other.explained for other in others)
 

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
+from cluster.controlled_task import Gated
 from cluster.fake.cluster import FakeCluster
-from cluster.gated import Gated
 from cluster.loopback import Cluster, Machine
 
 

@@ -18,9 +18,9 @@ import psutil
 import pyarrow as pa
 
 from commands import BRIEF, ROOT, start_sweep
-from sweep.cluster.connect import janitor
+from sweep.cluster.connect import watchdog
 
-STAND_IN = Path(__file__).with_name("stand_in")
+STAND_IN = Path(__file__).with_name("fake_modules")
 MARK = "SWEEP_TEST_PROCESS"
 QUICK_HEALTH_CHECKS = {
     "RAY_health_check_initial_delay_ms": "0",
@@ -76,12 +76,12 @@ class Family:
         self.environment = {MARK: uuid.uuid4().hex, "SPT_NOENV": "1"}
         self._mark = f"{MARK}={self.environment[MARK]}"
         self.folder = Path(tempfile.mkdtemp(dir=folder))
-        command = [sys.executable, "-I", "-S", janitor.__file__, self._mark, self.folder]
+        command = [sys.executable, "-I", "-S", watchdog.__file__, self._mark, self.folder]
         self._janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
     def processes(self):
         found = []
-        for pid in janitor.marked_processes(self._mark.encode()):
+        for pid in watchdog.marked_processes(self._mark.encode()):
             with suppress(psutil.Error):
                 found.append(psutil.Process(pid))
         return found

@@ -49,7 +49,9 @@ def test_a_lost_connection_is_reported_and_not_replaced_by_one_with_rays_default
 def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, gated, tmp_path):
     gated.hold(0, 1)
     said = Listener(tmp_path)
-    driver = cluster.measure("task=gated.py", "i=0,1", "out=run", cwd=gated.folder, stderr=said.file)
+    driver = cluster.measure(
+        "task=controlled_task.py", "i=0,1", "out=run", cwd=gated.folder, stderr=said.file
+    )
     said.wait_for(WITH_NO_GPU, driver)
     cluster.ask(AWAIT_REQUEST, "{'GPU': 1.0}, count=1")
     gated.file.unlink()  # the nodes can have only what was sent
@@ -71,7 +73,9 @@ def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cl
 
 
 def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(cluster, gated):
-    driver = cluster.measure("task=gated.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=gated.folder)
+    driver = cluster.measure(
+        "task=controlled_task.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=gated.folder
+    )
     requests = cluster.ask(AWAIT_REQUEST, "accelerator_type:H100")
     assert requests.count("'GPU'") == 1
     node = cluster.add_node(["NVIDIA H100 PCIe/0"])
@@ -85,7 +89,7 @@ def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluste
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
     cluster.wait_for(*nodes)
     points, chance = 24, random.Random(5)
-    arguments = ("task=gated.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
+    arguments = ("task=controlled_task.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
     driver = cluster.measure(*arguments, cwd=gated.folder)
     for count in sorted(chance.sample(range(3, 13), 3)):
         victim = gated.wait_for_starts(count, driver)[-1]

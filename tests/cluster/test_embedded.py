@@ -24,7 +24,7 @@ STRANGER = "import sys, ray; ray._raylet.GcsClient(sys.argv[1]).internal_kv_keys
 
 
 def start(machine, gated, *arguments, **options):
-    arguments = ("-m", "task=gated.py", "device=cpu", *BRIEF, *arguments)
+    arguments = ("-m", "task=controlled_task.py", "device=cpu", *BRIEF, *arguments)
     return machine.sweep(*arguments, cwd=gated.folder, env=UNSET | {"RAY_AUTH_MODE": "disabled"}, **options)
 
 

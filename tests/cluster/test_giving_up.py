@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweep.cluster import faults, waiting
+from sweep.cluster import failure_rows, wait_monitor
 from sweep.cluster.actor import State
-from sweep.cluster.connect.link import Link, RelayError
+from sweep.cluster.connect.proxy_connection import Link, RelayError
 from sweep.cluster.nodes import Nodes, Unused
 from sweep.errors import SweepError
 from sweep.model.placement import Placement
@@ -16,7 +16,7 @@ from sweep.model.placement import Placement
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(waiting, "clock", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(wait_monitor, "clock", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 
@@ -32,7 +32,7 @@ def clock(monkeypatch):
 def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
     clock, caplog, placement, actors, wanted
 ):
-    wait = waiting.Waiting("cuda", placement, limit_s=100, is_embedded=False)
+    wait = wait_monitor.Waiting("cuda", placement, limit_s=100, is_embedded=False)
     wait.saw({"gpu_name": "A100"})
     situation = (Nodes({"node": 2}), actors, {"GPU-1": 3})
     for clock.now, is_working in ((1, False), (500, True)):
@@ -48,14 +48,16 @@ def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
 
 
 def test_a_cluster_of_broken_nodes_is_given_up_at_once(clock):
-    wait = waiting.Waiting("cuda", Placement(None, None), limit_s=100, is_embedded=False)
+    wait = wait_monitor.Waiting("cuda", Placement(None, None), limit_s=100, is_embedded=False)
     wait.saw_problem("n7 cannot run points")
     with pytest.raises(SweepError, match="n7 cannot run points"):
         wait.check(False, Nodes({"n7": 1}, {"n7": Unused.BROKEN}), [], {None: 1})
 
 
 def test_a_kill_by_rays_memory_monitor_is_named():
-    row = faults.crash_row("OutOfMemoryError: Task was killed due to the node running low on memory", "")
+    row = failure_rows.crash_row(
+        "OutOfMemoryError: Task was killed due to the node running low on memory", ""
+    )
     assert row["status"] == "crashed"
     assert "ran out of memory" in row["message"]
 

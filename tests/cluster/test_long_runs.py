@@ -1,7 +1,7 @@
 """Memory that earlier points keep, and what a timeout says of its cause."""
 
 from commands import BRIEF, finish, rows_of, write_task
-from sweep.cluster import faults
+from sweep.cluster import failure_rows
 from sweep.model.job import Job
 from sweep.model.point import Method, Point
 
@@ -29,7 +29,7 @@ def test_a_point_that_finds_the_memory_taken_gets_a_fresh_process(machine, tmp_p
 
 
 def test_a_timeout_has_the_stack_of_a_hang_that_holds_the_gil(machine, gated):
-    arguments = ("task=gated.py", "fault=hang", "timeout=1", "device=cpu", "out=run")
+    arguments = ("task=controlled_task.py", "fault=hang", "timeout=1", "device=cpu", "out=run")
     finish(machine.sweep(*arguments, cwd=gated.folder), status=1)
     (row,) = rows_of(gated.run)
     advice, frame = row["message"].splitlines()
@@ -44,7 +44,7 @@ def test_a_wait_for_another_programs_build_lock_gets_its_own_remedy():
   File "/home/me/mine.py", line 7 in mine
 """
     job = Job((Point("t", {}, "hot", Method({}, "ends", 0, 1, 120)),), 0, None)
-    advice, outermost, _ = faults.timeout_row(job, dump)["message"].splitlines()
+    advice, outermost, _ = failure_rows.timeout_row(job, dump)["message"].splitlines()
     assert "remove the file `lock`" in advice
     assert "raise timeout" not in advice
     assert "mine.py" in outermost

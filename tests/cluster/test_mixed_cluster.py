@@ -40,7 +40,9 @@ def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
 
 
 def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster, gated):
-    done = finish(cluster.measure("task=gated.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=gated.folder))
+    done = finish(
+        cluster.measure("task=controlled_task.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=gated.folder)
+    )
     rows = rows_of(gated.run)
     assert sorted((row["gpu_uuid"], row["i"], row["status"]) for row in rows) == sorted(
         (cluster.uuid(card), i, "ok") for card in CARDS for i in (0, 1)
@@ -52,7 +54,7 @@ def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster,
 
 def test_a_fault_costs_only_its_point(cluster, gated):
     faults = "none,once,segfault,exit,oom,poison,hang"
-    arguments = ("task=gated.py", f"fault={faults}", "timeout=4", "out=run")
+    arguments = ("task=controlled_task.py", f"fault={faults}", "timeout=4", "out=run")
     finish(cluster.measure(*arguments, cwd=gated.folder), status=1)
     rows = {row["fault"]: row for row in rows_of(gated.run)}
     assert {fault: (row["status"], row["attempts"]) for fault, row in rows.items()} == {
@@ -85,7 +87,7 @@ def test_a_fault_costs_only_its_point(cluster, gated):
 
 def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stops(cluster, gated):
     gated.hold(0, 1, 2)
-    driver = cluster.measure("task=gated.py", "i=0,1,2", "out=run", cwd=gated.folder)
+    driver = cluster.measure("task=controlled_task.py", "i=0,1,2", "out=run", cwd=gated.folder)
     pids = {start["i"]: start["pid"] for start in gated.wait_for_starts(3, driver)}
     gated.let_go(0, 1)
     cluster.ask(AWAIT_THREE_FREE_GPUS)

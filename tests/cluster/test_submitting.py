@@ -18,7 +18,7 @@ from sweep.results.folder import RunFolder
 
 TASK = """
     from helpers.sizes import SIZE
-    from sweep.device.cuda_source import prepare
+    from sweep.device.compiler.cuda_source import prepare
 
     @sweep.task
     def shipped(device, i: int = 0):

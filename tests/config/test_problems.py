@@ -6,7 +6,7 @@ from commands import write_task
 from planning import plan, values
 from sweep.config.settings import TuneSettings
 from sweep.errors import UsageError
-from sweep.taskfile.lookup import find_task
+from sweep.taskfile.loading.lookup import find_task
 
 BODY = """
     @sweep.task(tune={"unroll": (4, 1, 2), "threads": range(32, 129, 32)}, where=["threads * unroll <= n"])

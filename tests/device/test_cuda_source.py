@@ -11,9 +11,9 @@ import sweep
 from commands import ROOT
 from nvrtc import compile_cubin
 from sweep.api.dtypes import dtype_name, dtype_named
-from sweep.device import library
-from sweep.device.build_cache import built
-from sweep.device.cuda_source import included_files, prepare
+from sweep.device.compiler import library
+from sweep.device.compiler.build_cache import built
+from sweep.device.compiler.cuda_source import included_files, prepare
 from sweep.measure.cycles import harness
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -17,12 +17,13 @@ from commands import ROOT
 from reduction_shape import choose_shape
 from sweep.api.dtypes import dtype_named
 from sweep.device.backend import Properties
-from sweep.device.cuda_source import prepare
+from sweep.device.compiler.cuda_source import prepare
 from sweep.measure.cycles import KERNEL, harness
 from sweep.paths import PACKAGE
 
 cupy = pytest.importorskip("cupy")
-from sweep.device import cupy_internals, nvrtc  # noqa: E402
+from sweep.device import cupy_internals  # noqa: E402
+from sweep.device.compiler import nvrtc  # noqa: E402
 
 DOUBLE = np.dtype("float64")
 SHAPE = choose_shape(Properties("GPU", 0, 132, 2048, 50 * 2**20), 10**8, 8, 1, 208, 512)
@@ -69,7 +70,7 @@ def test_a_suite_compiles_and_its_parameters_are_read(suite):
     assert kernel.parameters
 
 
-@pytest.mark.parametrize(("file", "name"), [("scans.cu", "fingerprint"), ("stopwatch.cu", "gate")])
+@pytest.mark.parametrize(("file", "name"), [("array_kernels.cu", "fingerprint"), ("event_timer.cu", "gate")])
 def test_our_own_kernels_compile(file, name):
     assert compiled(PACKAGE / "device" / file, name).parameters
 

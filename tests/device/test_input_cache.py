@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sweep
-from sweep.device.cache import InputCache
+from sweep.device.memory.input_cache import InputCache
 
 
 def test_the_least_recently_used_goes_first_and_the_newest_always_stays():

@@ -6,8 +6,8 @@ import tomllib
 import pytest
 
 from commands import ROOT
-from sweep.device import inventory
-from sweep.device.inventory import cupy_command, optional_command, problems
+from sweep.device.monitoring import inventory
+from sweep.device.monitoring.inventory import cupy_command, optional_command, problems
 
 
 def machine(cuda, **changes):

@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from sweep.device import nvml
+from sweep.device.monitoring import nvml
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from nvrtc import compile_cubin
-from sweep.device import signature
-from sweep.device.launch_limits import exceeded_limit
+from sweep.device.compiler import signature
+from sweep.device.compiler.launch_limits import exceeded_limit
 
 SOURCE = """
 enum Mode { FAST }; struct Triple { float a, b, c; };

@@ -8,7 +8,7 @@ import pytest
 
 import sweep
 from commands import environment
-from sweep.device import nvml
+from sweep.device.monitoring import nvml
 
 H100, A100, A10 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA A10"
 

@@ -17,14 +17,14 @@ from commands import BRIEF, environment, run_sweep, write_task
 from results.inline_runs import INLINE, columns, new_rows, run
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
-from sweep.device import nvml
 from sweep.device.backend import Backend
+from sweep.device.monitoring import nvml
 from sweep.engine import run as run_module
 from sweep.engine.invocation import Invocation
 from sweep.engine.run import Run
 from sweep.errors import UsageError
-from sweep.taskfile import used_files
-from sweep.taskfile.lookup import find_task
+from sweep.taskfile.loading.lookup import find_task
+from sweep.taskfile.tracking import used_files
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
@@ -110,7 +110,7 @@ def rerun():
         ("", "ctypes.CDLL(None).access(b'', 0), 'data.txt'", "data.txt"),
         ("", "subprocess.run('cat k' + '.cpp > /dev/null', shell=True)", "k.h"),
         (
-            "from sweep.device.cuda_source import prepare",
+            "from sweep.device.compiler.cuda_source import prepare",
             "prepare(pathlib.Path('k' + '.cpp'), {}, ())",
             "k.h",
         ),
@@ -308,7 +308,9 @@ def test_a_point_does_not_answer_for_files_read_after_it_or_beyond_the_limit(mon
 def test_emptying_the_kernel_cache_changes_nothing(monkeypatch, tmp_path):
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
     put(tmp_path / "kernels/sweep/library/code", "built earlier")
-    define("from sweep.device.build_cache import cache_folder\nnext(cache_folder().glob('*/*')).read_bytes()")
+    define(
+        "from sweep.device.compiler.build_cache import cache_folder\nnext(cache_folder().glob('*/*')).read_bytes()"
+    )
     assert rerun()
     shutil.rmtree(tmp_path / "kernels")
     assert not rerun()

@@ -3,7 +3,7 @@
 import pytest
 
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from sweep.device.frameworks import torch_internals
 
 pytestmark = pytest.mark.gpu

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from sweep.api.dtypes import dtype_named
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.worker.failure import describe_failure

@@ -1,7 +1,7 @@
 import pytest
 
 import matmul
-from card import stop_rule
+from harness import stop_rule
 from sweep.api.dtypes import dtype_named
 from sweep.measure.check.outputs import WrongOutputError
 

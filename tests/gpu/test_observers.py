@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import sweep
-from card import stop_rule
 from commands import BRIEF, environment, rows_of, run_sweep
+from harness import stop_rule
 from sweep.device import driver
-from sweep.device.occupancy import KernelLaunch
+from sweep.device.monitoring.occupancy import KernelLaunch
 
 pytestmark = pytest.mark.gpu
 QUICK = stop_rule("count", samples=5)

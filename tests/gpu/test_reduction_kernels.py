@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import reduction
-from card import stop_rule
+from harness import stop_rule
 from reduction_shape import Shape
 from sweep.measure.check.outputs import WrongOutputError
 

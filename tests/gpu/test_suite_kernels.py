@@ -6,7 +6,7 @@ import roundtrip
 import sweep
 import transform
 import writer
-from card import stop_rule
+from harness import stop_rule
 from sweep.api.dtypes import DTYPES
 from sweep.measure.check.outputs import WrongOutputError
 

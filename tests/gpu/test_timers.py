@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from sweep.device import driver
 from sweep.measure.check.outputs import WrongOutputError
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from sweep.measure.check.outputs import WrongOutputError
 
 FEW = stop_rule("count", samples=3, warmups=0, batch=1)

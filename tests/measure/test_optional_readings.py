@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import sweep
-from card import Card, stop_rule
+from harness import Card, stop_rule
 from sweep.device.backend import Backend
-from sweep.device.occupancy import KernelLaunch
-from sweep.device.tracer import CuptiError, Tracer
+from sweep.device.monitoring.occupancy import KernelLaunch
+from sweep.device.timing.tracer import CuptiError, Tracer
 from sweep.measure.observers.kernels import Kernels
 from sweep.measure.timer_choice import Fallback, SpoiledCaseError, choose_timer
 from sweep.measure.timers import WallTimer

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from card import stop_rule
+from harness import stop_rule
 from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, Sampler
 from sweep.measure.statistics import has_drift, is_lumpy, relative_width
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from sweep.measure.check.outputs import WrongOutputError
 
 FIVE = stop_rule("count", samples=5, warmups=0, batch=1)

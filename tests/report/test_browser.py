@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from large_report import BROWSER_FLAGS
-from report import made_up
-from report.made_up import row, table
+from report import synthetic
+from report.synthetic import row, table
 from sweep.report.html.page import write_page
 
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>%{x}&amp;'
@@ -18,7 +18,7 @@ def opened(tmp_path_factory):
     marked = [row(task=MARKUP, label=label, impl=impl) for label in (MARKUP, "b") for impl in (MARKUP, "b")]
     marked[0]["warnings"] = ["noisy", "launch_bound"]
     failure = row(task=MARKUP, label="c", impl="b", status="error", message=MARKUP)
-    rows = [*marked, failure, *made_up.writer(), *made_up.transform()[:50]]
+    rows = [*marked, failure, *synthetic.writer(), *synthetic.transform()[:50]]
     path = tmp_path_factory.mktemp("page") / "my résumé.html"
     write_page(table(rows, specs={"first": {"writer": "writer"}}), path)
     with sync_playwright() as playwright:

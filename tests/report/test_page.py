@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from report import made_up
-from report.made_up import CPU, L2, PEAK, grid, paired, row, table
+from report import synthetic
+from report.synthetic import CPU, L2, PEAK, grid, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare, compare_pairs
 from sweep.report.html import page, row_table
@@ -40,12 +40,12 @@ def written(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "kinds"),
     [
-        (made_up.reduction(), ["scatter"] * 3 + ["bar"]),
-        (made_up.reduction([2**27]), ["bar", "bar"]),
-        (made_up.transform(), ["heatmap"] * 7),
-        (made_up.writer(), ["scatter"]),
-        (made_up.latency(), ["bar"]),
-        (made_up.roundtrip(), ["bar"]),
+        (synthetic.reduction(), ["scatter"] * 3 + ["bar"]),
+        (synthetic.reduction([2**27]), ["bar", "bar"]),
+        (synthetic.transform(), ["heatmap"] * 7),
+        (synthetic.writer(), ["scatter"]),
+        (synthetic.latency(), ["bar"]),
+        (synthetic.roundtrip(), ["bar"]),
     ],
     ids=["sizes", "one size", "transform", "writer", "latency", "roundtrip"],
 )
@@ -151,7 +151,7 @@ def test_the_slow_card_is_named(written):
 
 
 def test_a_run_without_a_time_still_gets_its_reasons(written):
-    report = written([row(status="error", message=made_up.TRACEBACK)])
+    report = written([row(status="error", message=synthetic.TRACEBACK)])
     assert report.figures == []
     assert "ValueError: bad launch" in report.text
     assert "No results" in written([]).text
@@ -235,7 +235,7 @@ def test_an_axis_that_may_set_the_work_gets_no_winner(written):
 
 
 def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
-    report = written(made_up.matmul())
+    report = written(synthetic.matmul())
     assert (
         "speed-up over impl=cublas 0.615x geometric mean of 16 pairs" in report.text.partition("highest")[0]
     )
@@ -262,7 +262,7 @@ def test_many_shapes_make_a_line_in_order_of_size(written):
 
 
 def test_a_search_shows_its_course_its_gain_and_its_wrong_settings_first(written):
-    rows = made_up.search()
+    rows = synthetic.search()
     report = written(rows.take(list(range(len(rows)))[::-1]))
     places = [
         report.text.index(words)
@@ -277,7 +277,9 @@ def test_a_search_shows_its_course_its_gain_and_its_wrong_settings_first(written
     assert [trace["name"] for trace in report.figures[-1]["data"]] == ["beaten", "nothing beats it on both"]
 
 
-@pytest.mark.parametrize("rows", [made_up.reduction(), made_up.roundtrip(), made_up.transform()], ids=len)
+@pytest.mark.parametrize(
+    "rows", [synthetic.reduction(), synthetic.roundtrip(), synthetic.transform()], ids=len
+)
 def test_each_of_three_merged_runs_is_a_series(written, rows):
     report = written([made | {"run": run} for run in "abc" for made in rows])
     assert {trace["name"].split()[0] for trace in report.series(0)} == {"run=a", "run=b", "run=c"}

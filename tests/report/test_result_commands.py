@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from report.made_up import row, write_run
+from report.synthetic import row, write_run
 from sweep.cli.result_commands import main
 from sweep.errors import SweepError, UsageError
 from sweep.results.files import read_results

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from report.made_up import row, write_run
+from report.synthetic import row, write_run
 from sweep.analysis.compare import VERDICTS
 from sweep.cli.result_commands import main
 from sweep.model.columns import COLUMNS

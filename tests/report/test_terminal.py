@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from report import made_up
-from report.made_up import TRACEBACK, row, table
+from report import synthetic
+from report.synthetic import TRACEBACK, row, table
 from sweep.model import units
 from sweep.model.warnings import WARNINGS
 from sweep.report.terminal import results as terminal
@@ -47,7 +47,7 @@ def test_a_lone_sample_shows_no_interval(printed):
 def test_a_chosen_value_shows_only_when_it_differs_from_the_axis(printed):
     assert "teams_used" not in printed([row(teams=8, metrics={"teams_used": 8})])[0][1]
     assert "teams_used" in printed([row(teams=0, metrics={"teams_used": 8})])[0][1]
-    assert "cycles_mean" in printed(made_up.latency())[0][1]
+    assert "cycles_mean" in printed(synthetic.latency())[0][1]
 
 
 def test_cards_runs_and_fallback_timers_are_named(printed):
@@ -78,7 +78,7 @@ def test_a_huge_run_is_cut_but_keeps_its_failures(printed):
 
 
 def test_a_long_run_shows_each_problems_winner_at_its_largest_size(printed):
-    points = made_up.grid(op=[f"op{index}" for index in range(20)], n=[4, 16, 1], teams=[1, 2])
+    points = synthetic.grid(op=[f"op{index}" for index in range(20)], n=[4, 16, 1], teams=[1, 2])
     lines, _ = printed([row(1e-4 * axes["n"] / axes["teams"], **axes) for axes in points])
     assert [line.split()[:3] for line in lines[2:-3]] == [[f"op{index}", "16", "2"] for index in range(20)]
 
@@ -125,9 +125,9 @@ def test_times_keep_four_digits(value, text):
 
 def test_pairs_lead_with_the_speed_up_and_end_with_its_mean(printed):
     rows = [
-        made_up.paired(1, error=None, impl="old"),
-        made_up.paired(2, impl="a"),
-        made_up.paired(8, impl="b"),
+        synthetic.paired(1, error=None, impl="old"),
+        synthetic.paired(2, impl="a"),
+        synthetic.paired(8, impl="b"),
     ]
     lines, _ = printed(rows)
     assert lines[0].endswith("against impl=old")
@@ -184,7 +184,7 @@ def test_the_cause_is_found_in_messages_of_either_format(message):
 
 
 def test_each_model_of_card_has_its_own_mean_speed_up(printed):
-    lines, _ = printed([made_up.paired(2), made_up.paired(0.5, gpu_name="Card B")])
+    lines, _ = printed([synthetic.paired(2), synthetic.paired(0.5, gpu_name="Card B")])
     assert [line.partition(" (")[0] for line in lines[4:6]] == [
         "Speed-up over impl=old on Card A: 2.000x",
         "Speed-up over impl=old on Card B: 0.500x",

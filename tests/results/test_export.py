@@ -4,7 +4,7 @@ import json
 import pyarrow.parquet
 import pytest
 
-from report.made_up import row, table
+from report.synthetic import row, table
 from sweep.errors import UsageError
 from sweep.results.export import export
 

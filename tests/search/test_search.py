@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sweep.search import search as searching
-from sweep.search.geometry import Geometry
+from sweep.search.features import Geometry
 from sweep.search.search import Search
 from sweep.search.surrogate import MOST_KNOWN, NOISE, Surrogate
 from sweep.space.space import Space

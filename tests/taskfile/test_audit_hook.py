@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from sweep.taskfile import audit_hook
+from sweep.taskfile.tracking import audit_hook
 
 PROGRAM = """
 import ctypes, runpy, sys

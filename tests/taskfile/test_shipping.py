@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from commands import write_task
-from sweep.taskfile import bundle
-from sweep.taskfile.lookup import find_task
-from sweep.worker.task_copy import TaskCopy
+from sweep.taskfile.loading import bundle
+from sweep.taskfile.loading.lookup import find_task
+from sweep.worker.worker_task import TaskCopy
 
 TASK = """
     sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "lib"))

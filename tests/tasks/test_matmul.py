@@ -5,7 +5,7 @@ import pytest
 
 import matmul
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from matmul_data import operands_and_product
 from planning import plan
 from sweep.api.dtypes import dtype_named

@@ -1,8 +1,8 @@
 import pytest
 
 import sweep
-from card import stop_rule
 from device_writer import DeviceWriter
+from harness import stop_rule
 from latency import latency
 from roundtrip import roundtrip
 from sweep.api.dtypes import DTYPES

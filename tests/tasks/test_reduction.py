@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import reduction
 import reduction_data
 import sweep
-from card import stop_rule
+from harness import stop_rule
 from periodic import PERIOD
 from reduction_shape import choose_shape
 from sweep.device.backend import Properties

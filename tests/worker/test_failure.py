@@ -1,7 +1,7 @@
 import pytest
 
 from nvrtc import compile_cubin
-from sweep.device.library import CompileError
+from sweep.device.compiler.library import CompileError
 from sweep.worker.failure import describe_failure
 
 

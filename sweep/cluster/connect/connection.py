@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from contextvars import ContextVar
 
 from sweep.cluster.connect.embedded import embedded_environment
-from sweep.cluster.connect.link import Link, RelayError
+from sweep.cluster.connect.proxy_connection import Link, RelayError
+from sweep.cluster.connect.ray_proxy_process import RelayProcess
 from sweep.cluster.connect.reachability import CLIENT_SERVER_FAILED, check_reachable, explain, last_error
-from sweep.cluster.connect.relay_process import RelayProcess
 from sweep.errors import SweepError, one_line
 
 START_LIMIT_S, JOIN_LIMIT_S, PARTING_S = 120.0, 20.0, 2.0
@@ -80,7 +80,7 @@ def _start_relay(address: str, workers: int | None = None, gpus: int = 0) -> Rel
 @contextmanager
 def _borrow_connection() -> Iterator[Link]:
     """Use the connection of the program that calls `sweep.run`, and leave it open."""
-    from sweep.cluster.connect.relay import serve
+    from sweep.cluster.connect.ray_proxy import serve
 
     line, far_end = multiprocessing.connection.Pipe()
     thread = threading.Thread(target=serve, args=(far_end,), daemon=True)

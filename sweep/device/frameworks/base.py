@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sweep.device.process_settings import ProcessSetting
+from sweep.device.process_options import ProcessSetting
 
 # Each use routes allocations to memory that stays reserved, for a graph, for as long as this function lives.
 GraphMemory = Callable[[], AbstractContextManager[object]]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sweep.device.frameworks.base import Framework
-from sweep.device.process_settings import ProcessSetting
+from sweep.device.process_options import ProcessSetting
 
 # Left alone, JAX takes three quarters of the card at its first array.
 ENVIRONMENT_DEFAULTS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

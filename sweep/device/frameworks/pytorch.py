@@ -6,7 +6,7 @@ from typing import Any
 
 from sweep.device.frameworks import torch_internals
 from sweep.device.frameworks.base import Framework, GraphMemory
-from sweep.device.process_settings import ProcessSetting, attribute
+from sweep.device.process_options import ProcessSetting, attribute
 
 # Under torch.backends. The older flags come first, since setting them sets the newer ones too.
 _BACKEND_FLAGS = {

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from sweep.api.dtypes import dtype_name
-from sweep.device import nvml
-from sweep.engine.tuning.nearness import sizes_of, squared_gap
+from sweep.device.monitoring import nvml
+from sweep.engine.tuning.distance import sizes_of, squared_gap
 from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_float
 from sweep.model.placement import Placement

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.engine.tuning.costs import Objective, SettingReader
-from sweep.engine.tuning.nearness import sizes_of, squared_gap
+from sweep.engine.tuning.distance import sizes_of, squared_gap
 from sweep.engine.tuning.play_off import is_after_search
 from sweep.errors import UsageError
 from sweep.model.columns import Row
@@ -16,7 +16,7 @@ from sweep.model.status import Status
 from sweep.model.units import as_text
 from sweep.results.merge import load_runs
 from sweep.results.schema import axis_names, with_keys
-from sweep.search.merit import Costs, best_first
+from sweep.search.scores import Costs, best_first
 from sweep.space.problem import Problem
 
 MOST_RELATED = 2

@@ -12,7 +12,7 @@ from sweep.model import units
 from sweep.model.columns import Row
 from sweep.model.job import Job, Lane, NoJob
 from sweep.model.point import Point
-from sweep.search.merit import Costs
+from sweep.search.scores import Costs
 from sweep.space.problem import Problem
 
 

@@ -15,7 +15,7 @@ from sweep.model.columns import Row
 from sweep.model.job import Job, Lane
 from sweep.model.point import Point, Setting
 from sweep.results.tuned_problems import TunedProblem
-from sweep.search.merit import Costs
+from sweep.search.scores import Costs
 from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
 from sweep.space.problem import Problem
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.device.arrays import View, is_narrow_float, storage
+from sweep.device.memory.arrays import View, is_narrow_float, storage
 
 DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
 BFLOAT16_RTOL = 1.6e-2  # two steps, as for half
@@ -40,9 +40,11 @@ class Comparison:
 
     def difference(self) -> Difference:
         if self.is_on_card:
-            from sweep.device import scans
+            from sweep.device.memory import array_kernels
 
-            wrong, first, worst, evidence = scans.compare(self.output, self.expected, self.rtol, self.atol)
+            wrong, first, worst, evidence = array_kernels.compare(
+                self.output, self.expected, self.rtol, self.atol
+            )
             self._evidence = Evidence(evidence)
             return Difference(wrong, first, worst)
         wrong, first, worst = 0, 0, 0.0
@@ -82,9 +84,9 @@ class Comparison:
         """Overwrite the output with values that cannot pass."""
         output = self.output
         if self.is_on_card:
-            from sweep.device import scans
+            from sweep.device.memory import array_kernels
 
-            scans.spoil(output, self.expected, self.rtol, self.atol)
+            array_kernels.spoil(output, self.expected, self.rtol, self.atol)
             return
         spoiled = np.empty(output.data.shape, output.dtype) if output.is_on_device else output.data
         expected = _widened(self.expected.on_host())

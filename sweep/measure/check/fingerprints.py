@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.device.arrays import View, is_array, is_jax_array, view_of
-from sweep.measure.check.nests import contents
+from sweep.device.memory.arrays import View, is_array, is_jax_array, view_of
+from sweep.measure.check.nested import contents
 
 SUMS = 509  # a prime, so that the rows of a matrix do not line up with them
 FETCHED_BYTES = 1 << 16  # up to here, a copy to the host costs no more than a kernel
@@ -86,9 +86,9 @@ def _of_array(view: View, is_thorough: bool) -> _ArrayPrint:
         view = view._replace(data=view.data[tuple(slice(None if step else 1) for step in view.data.strides)])
     count = view.data.nbytes // 8
     if view.is_on_device and view.data.nbytes > FETCHED_BYTES:
-        from sweep.device import scans
+        from sweep.device.memory import array_kernels
 
-        return _ArrayPrint(scans.fingerprint(view.data), count)
+        return _ArrayPrint(array_kernels.fingerprint(view.data), count)
     array = view.on_host()
     data = np.empty(0, np.uint8) if array.dtype.hasobject else array.ravel("K").view(np.uint8)
     whole = data.size - data.size % (8 * SUMS)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from sweep.api.case import Case
-from sweep.device.arrays import Access, View, is_narrow_float, view_of
 from sweep.device.backend import Backend
+from sweep.device.memory.arrays import Access, View, is_narrow_float, view_of
 from sweep.measure.check.comparison import HOST_LIMIT, Comparison, Difference, Evidence
-from sweep.measure.check.nests import MismatchError, paired
+from sweep.measure.check.nested import MismatchError, paired
 
 FLUSH_HINT = (
     'CuPy and device.kernel flush subnormals to zero, unlike nvcc; give the kernel options=["--ftz=false"]'

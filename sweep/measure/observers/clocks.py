@@ -3,7 +3,7 @@
 import math
 
 from sweep.clock import clock
-from sweep.device.nvml import IDLE, POWER_LIMIT, CardMonitor
+from sweep.device.monitoring.nvml import IDLE, POWER_LIMIT, CardMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row

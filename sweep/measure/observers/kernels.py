@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sweep.device.occupancy import KernelLaunch, Launches
+from sweep.device.monitoring.occupancy import KernelLaunch, Launches
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row

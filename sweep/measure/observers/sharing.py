@@ -1,7 +1,7 @@
 """Whether another process is on the card."""
 
 from sweep.clock import clock
-from sweep.device.nvml import CardMonitor
+from sweep.device.monitoring.nvml import CardMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row

@@ -8,9 +8,9 @@ from functools import partial
 from sweep.analysis import rows
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import intensity
-from sweep.analysis.measures import BANDWIDTH, SPEEDUP, Measure, by_measure
 from sweep.analysis.pairs import paired
 from sweep.analysis.points import PooledPoint, combinations, dimensions, distinct, split, varies
+from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Measure, by_measure
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.analysis.searches import trials
 from sweep.model import units

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.analysis.measures import BANDWIDTH, SPEEDUP, TIME, Measure, bandwidth_share
 from sweep.analysis.points import Item, PooledPoint
+from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Measure, bandwidth_share
 from sweep.model import units
 
 Figure = dict[str, Any]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from sweep.analysis.measures import SPEEDUP, Measure
 from sweep.analysis.points import PooledPoint, distinct, group_by, split
+from sweep.analysis.quantities import SPEEDUP, Measure
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
 from sweep.report.html.figure_parts import COLOURS, SYMBOLS, Figure, Scale, guide, hover, inert, thinned

@@ -6,8 +6,8 @@ from typing import Any
 
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_roofs, intensity, pareto_front
-from sweep.analysis.measures import ARITHMETIC, ENERGY, TIME, measure_of
 from sweep.analysis.points import PooledPoint, split
+from sweep.analysis.quantities import ARITHMETIC, ENERGY, TIME, measure_of
 from sweep.analysis.searches import score, trials
 from sweep.model import units
 from sweep.model.status import Status

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from sweep.analysis import findings, measures
+from sweep.analysis import findings, quantities
 from sweep.analysis.best import Ranking
 from sweep.analysis.pairs import MeanSpeedup, mean_speedups
 from sweep.analysis.points import PooledPoint, dimensions, distinct, group_by, varies
@@ -56,7 +56,7 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
     said = list(findings.explain_rankings(rankings))
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
-        measure, members, top = measures.headline(timed)
+        measure, members, top = quantities.headline(timed)
         highlights += _highlights(measure, members, top, [*rankings[0].group] if is_search else role.varying)
         if not rankings:
             leaders = [point for mean in means for point in mean.points] or [top]
@@ -73,24 +73,24 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
 
 
 def _highlights(
-    measure: measures.Measure, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
+    measure: quantities.Measure, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
 ) -> Iterator[Highlight]:
     def highlight(label: str, point: PooledPoint) -> Highlight:
         value = units.quantity(measure.of(point), measure.units)
         return Highlight(label, value, units.settings(point.labels, names))
 
-    cached = " (from L2)" * measures.is_from_cache(top)
+    cached = " (from L2)" * quantities.is_from_cache(top)
     if len(members) == 1:
         yield highlight(f"{measure.name}{cached}", top)
     elif measure.is_rate:
-        beyond = " beyond L2" * any(map(measures.is_from_cache, members))
+        beyond = " beyond L2" * any(map(quantities.is_from_cache, members))
         yield highlight(f"highest {measure.name}{cached or beyond}", top)
     else:
         yield highlight(f"lowest {measure.name}", top)
         yield highlight(f"highest {measure.name}", max(members, key=measure.of))
-    if measure is not measures.TIME and (measure.is_rate or len(members) == 1):
+    if measure is not quantities.TIME and (measure.is_rate or len(members) == 1):
         yield Highlight("its time", units.seconds(top.time_s), units.spread(top.time_s, *top.interval()))
-    if (share := measures.bandwidth_share(top)) is not None:
+    if (share := quantities.bandwidth_share(top)) is not None:
         peak = units.cell("peak_bytes_per_second", top.first("peak_bytes_per_second"))
         yield Highlight(f"share of peak bandwidth{cached}", units.share(share), peak and f"of {peak}")
 

@@ -19,7 +19,7 @@ from unittest import mock
 import sweep
 from cluster.fake.clock import FakeClock
 from cluster.fake.hardware import FakeGpu, FakeNode
-from cluster.fake.link import FakeLink
+from cluster.fake.proxy_connection import FakeLink
 from sweep.cluster.connect import connection
 
 ON_FAKE_CLUSTER = ("cluster.address=127.0.0.1:1", "device=cuda")

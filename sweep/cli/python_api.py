@@ -1,0 +1,43 @@
+"""`sweep.run` and `sweep.tune`: the command's work, with a table for its answer."""
+
+import shlex
+import threading
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+
+from sweep.api.task import TaskFunction
+from sweep.cli.dry_run import points_table
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.invocation import Invocation
+from sweep.engine.run import Run
+from sweep.taskfile.loading.from_function import task_from_function
+from sweep.taskfile.loading.lookup import FoundTask
+from sweep.taskfile.tracking.used_modules import forget_changed_modules
+
+# A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the card too.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+def call(
+    work: Callable[[Sequence[str], FoundTask | None], pa.Table],
+    overrides: Sequence[str] | str,
+    function: TaskFunction | None,
+) -> pa.Table:
+    """Do a command's work for a program, once any other thread's has ended."""
+    arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
+    with _ONE_AT_A_TIME:
+        if function is None:
+            forget_changed_modules()
+        return work(arguments, None if function is None else task_from_function(function))
+
+
+def run_overrides(arguments: Sequence[str], task: FoundTask | None) -> pa.Table:
+    application = Application(["-m", *arguments])
+    invocation = Invocation(application, make_plan(application, task))
+    if invocation.plan.settings.dry_run:
+        return points_table(invocation)
+    run = Run(invocation)
+    run.complete()
+    return run.table

@@ -1,0 +1,119 @@
+"""Makes the driver's calls into Ray, in a process of its own.
+
+A call into Ray can block for minutes, deaf to signals, and Ray ends its process when its node dies.
+The driver must outlive both, to save its rows. What it sends to the nodes passes through here as bytes.
+"""
+
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import ray
+import ray.cloudpickle
+from ray.exceptions import RayError
+from ray.util import accelerators
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from sweep.cluster import remote
+from sweep.cluster.connect import ray_internals
+from sweep.cluster.connect.proxy_connection import RelayError
+from sweep.errors import SweepError
+
+
+class Relay:
+    """Each actor or task has a key, which the driver chooses, and at most one call in flight."""
+
+    start_embedded = staticmethod(ray_internals.start_embedded)
+    find_cluster = staticmethod(ray_internals.find_cluster)
+    join = staticmethod(ray_internals.join)
+
+    def __init__(self) -> None:
+        ray.cloudpickle.register_pickle_by_value(remote)  # the nodes cannot import it
+        self._actors: dict[int, Any] = {}
+        self._calls: dict[int, Any] = {}
+        self._shared: Any = None
+
+    @functools.cached_property
+    def _actor_class(self) -> Any:
+        return ray.remote(max_restarts=0, enable_task_events=False)(remote.SweepActor)
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """The live ones."""
+        if dead := ray_internals.dead_embedded_processes():  # Ray would take 14 s or more to notice
+            raise ConnectionError(f"its {dead[0]} died")
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def accelerator_types(self) -> list[str]:
+        return [name for constant, name in vars(accelerators).items() if constant.startswith("NVIDIA_")]
+
+    def share(self, arguments: bytes) -> None:
+        """Send once what many calls will be given: from a laptop the way to the cluster may be slow."""
+        self._shared = ray.put(arguments)
+
+    def start_actor(self, key: int, options: Mapping[str, Any]) -> None:
+        self._actors[key] = self._actor_class.options(**options).remote()
+
+    def call_actor(self, key: int, method: str, arguments: bytes | None) -> None:
+        """`arguments` is None for the shared ones."""
+        self._calls[key] = self._actors[key].call.remote(method, arguments or self._shared)
+
+    def call_on_node(self, key: int, node: str, function: str, arguments: bytes | None) -> None:
+        here = NodeAffinitySchedulingStrategy(node, soft=False)
+        once = int(function == "call_shipped")  # it leaves our code in its process
+        task = ray.remote(num_cpus=0, max_retries=0, max_calls=once, scheduling_strategy=here)(remote.call)
+        self._calls[key] = task.remote(function, arguments or self._shared)
+
+    def kill(self, key: int) -> None:
+        """End the actor, if there is one, and drop its call."""
+        self._calls.pop(key, None)
+        if key in self._actors:
+            ray.kill(self._actors.pop(key))
+
+    def answers(self, limit_s: float) -> dict[int, bytes | str]:
+        """Wait for a call to end, and give all that have: each one's answer, or Ray's error as text."""
+        keys = {call: key for key, call in self._calls.items()}
+        ready, others = ray.wait(list(keys), timeout=limit_s)
+        if ready and others:
+            ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
+        return {keys[call]: _answer(self._calls.pop(keys[call])) for call in ready}
+
+    def kill_all(self) -> None:
+        for key in list(self._actors):
+            with suppress(Exception):
+                self.kill(key)
+
+
+def _answer(call: Any) -> bytes | str:
+    try:
+        return bytes(ray.get(call))
+    except RayError as error:
+        return f"{type(error).__name__}: {error}"
+
+
+def serve(line: Connection) -> None:
+    """Make the calls that arrive, until the line closes or one of them fails."""
+    relay = Relay()
+    with line, ray_internals.without_auto_connect():
+        try:
+            while True:
+                method, arguments, wants_reply = line.recv()
+                reply = getattr(relay, method)(*arguments)
+                if wants_reply:
+                    line.send(reply)
+        except Exception as error:
+            is_ours = isinstance(error, SweepError)
+            with suppress(OSError):
+                line.send(error if is_ours else RelayError(f"{type(error).__name__}: {error}"))
+        relay.kill_all()
+
+
+def main(descriptor: int) -> None:
+    # Pass for the driver's script, whose folder Ray puts on the workers' path.
+    sys.argv[0] = sys.modules["__main__"].__file__ = sys.argv.pop()
+    serve(Connection(descriptor))
+    ray.shutdown()
+    os._exit(0)

@@ -1,0 +1,74 @@
+"""The relay's process, with a private folder. Nothing of either outlasts the driver, however that ends."""
+
+import multiprocessing.connection
+import re
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+_MARK = "SWEEP_RELAY"
+_USABLE_TEMP_DIR = r"[\w/.-]{1,20}"  # Ray's socket paths add about 85 bytes, and end at 107
+_PROGRAM = """
+import importlib.util, sys
+sys.path[:] = {path!a}
+# The package without its __init__, whose NumPy the relay does not need.
+sys.modules["sweep"] = importlib.util.module_from_spec(importlib.util.find_spec("sweep"))
+from sweep.cluster.connect.ray_proxy import main
+main({line})
+"""
+_SETTINGS = {
+    "SPT_NOENV": "1",  # otherwise Ray's process titles overwrite the environment, and the mark in it
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # it would upload the working folder
+}
+
+
+class RelayProcess:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.parting_s = 0.0  # the time that it gets to take leave of its cluster
+        parent = tempfile.gettempdir()
+        parent = parent if re.fullmatch(_USABLE_TEMP_DIR, parent, re.ASCII) else "/tmp"
+        mark = uuid.uuid4().hex
+        self.folder = Path(tempfile.mkdtemp(prefix="sweep", dir=parent))
+        self._janitor = _start_janitor(f"{_MARK}={mark}", self.folder)
+        self.line, far_end = multiprocessing.connection.Pipe()
+        with far_end, (self.folder / "relay.log").open("w") as log:
+            program = _PROGRAM.format(path=list(map(str, sys.path)), line=far_end.fileno())
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program, sys.argv[0]],
+                env={**environment, **_SETTINGS, _MARK: mark},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is for the driver alone
+            )
+
+    @property
+    def output(self) -> str:
+        return (self.folder / "relay.log").read_text(errors="replace")
+
+    def close(self) -> None:
+        if self.line.closed:
+            return
+        self.line.close()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(self.parting_s)
+        finally:
+            self._process.kill()
+            self._janitor.communicate(b"\n")
+            self._process.wait()
+
+
+def _start_janitor(mark: str, folder: Path) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), mark, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )

@@ -1,0 +1,1 @@
+"""Compile CUDA kernels and libraries, cache the binaries, and check each launch's arguments."""

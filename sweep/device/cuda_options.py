@@ -1,0 +1,58 @@
+"""The switches of CuPy and of the CUDA context that a point could leave changed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+from cupy.cuda import runtime
+
+from sweep.device import cupy_internals, driver
+from sweep.device.process_options import ProcessSetting
+
+_L2_LIMITS = {"fetch granularity": 5, "set-aside": 6}  # values of cudaLimit
+
+
+def cuda_settings(stream: Any) -> dict[str, ProcessSetting]:
+    def by_name(owner: Callable[[], Any], name: str) -> ProcessSetting:
+        return ProcessSetting(
+            lambda: getattr(owner(), f"get_{name}")(),
+            lambda value: getattr(owner(), f"set_{name}")(value),
+        )
+
+    settings = {
+        "current stream": ProcessSetting(
+            lambda: cupy.cuda.get_current_stream(), lambda current: current.use()
+        ),
+        "allocator": by_name(lambda: cupy.cuda, "allocator"),
+        "pool limit": by_name(cupy.get_default_memory_pool, "limit"),
+        **cupy_internals.core_settings(),
+    }
+    for name, limit in _L2_LIMITS.items():
+        settings[f"L2 {name}"] = ProcessSetting(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
+    settings["access policy window"] = ProcessSetting(
+        partial(_read_window, stream), partial(_write_window, stream)
+    )
+    return {f"CuPy's {name}": setting for name, setting in settings.items()}
+
+
+def _window_attribute() -> Any:
+    return driver.bindings().CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+
+
+def _read_window(stream: Any) -> dict[str, Any]:
+    window = driver.call("cuStreamGetAttribute", stream.ptr, _window_attribute()).accessPolicyWindow
+    return {
+        name: getattr(window, name) for name in ("base_ptr", "num_bytes", "hitRatio", "hitProp", "missProp")
+    }
+
+
+def _write_window(stream: Any, fields: dict[str, Any]) -> None:
+    value = driver.bindings().CUstreamAttrValue()
+    for name, field in fields.items():
+        setattr(value.accessPolicyWindow, name, field)
+    driver.call("cuStreamSetAttribute", stream.ptr, _window_attribute(), value)
+
+
+def _limit(verb: str, *arguments: int) -> Any:
+    return getattr(runtime, f"device{verb}Limit")(*arguments)

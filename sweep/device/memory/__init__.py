@@ -1,0 +1,1 @@
+"""View, compare, guard and cache the arrays that a task uses."""

@@ -1,0 +1,1 @@
+"""Read the GPU's state and limits, and list what a machine has installed."""

@@ -1,0 +1,1 @@
+"""Time work on the GPU with CUDA events, CUDA graphs and CUPTI."""

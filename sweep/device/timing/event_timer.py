@@ -1,0 +1,152 @@
+"""The CUDA means of timing: events behind a gate, graphs, the L2 flush and the clock probe."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from sweep.clock import clock
+from sweep.device import driver
+from sweep.device.frameworks.base import GraphMemory
+from sweep.device.frameworks.registry import Frameworks
+from sweep.device.timing.cuda_graph import Recording
+from sweep.device.timing.launch_gap import GapProbe
+
+_SOURCE = Path(__file__).with_suffix(".cu").read_text()
+_OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
+_FILLING_THREADS = 512  # divides every card's threads per SM
+_CLOCK_SPAN_NS = 10_000
+_SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
+
+
+class Stopwatch:
+    def __init__(self, stream: Any, card_threads: int, l2_bytes: int, frameworks: Frameworks) -> None:
+        self._stream = stream
+        self._card_threads = card_threads
+        self._l2_bytes = l2_bytes
+        self._frameworks = frameworks
+        module = cupy.RawModule(code=_SOURCE)
+        self._gate = module.get_function("gate")
+        self._read_clock = module.get_function("read_clock")
+        self._evicting = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
+        memory = cupy.cuda.alloc_pinned_memory(4 * 8)
+        self._signals = np.frombuffer(memory, np.int64, 4)
+        self._signals[:] = 0
+        self._signals_address = np.uint64(memory.ptr)
+        self._relay = cupy.zeros(1, np.int64)
+        self._ticket = 0
+        self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
+        # A kernel's first launch loads it, which waits for the card and so must not happen behind the gate.
+        self.time_queued(lambda: None, 0.01)
+        self.clock_hz()
+        self.obstacle = self._find_obstacle()
+        self.gap_probe = None
+        if not self.obstacle:
+            launch_empty = partial(module.get_function("empty"), (1,), (1,), (), stream=stream)
+            launch_empty()
+            self.gap_probe = GapProbe(self, launch_empty)
+
+    def _find_obstacle(self) -> str | None:
+        """Say why events behind the gate cannot time anything in this process, if they cannot."""
+        try:
+            driver.bindings()
+        except RuntimeError as error:
+            return str(error)
+        if any(name.startswith(_SET_BY_TOOLS) for name in os.environ):
+            return "a profiler or a sanitizer is attached, which slows every launch"
+        for _ in range(3):
+            self.time_queued(lambda: None, 0.05)
+            if self._signals[_EXPIRED] != self._ticket:
+                return None
+        return "every launch waits for the card, as under CUDA_LAUNCH_BLOCKING=1"
+
+    def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
+        """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""
+        with self._held(limit_s):
+            self._start.record(self._stream)
+            enqueue()
+            self._end.record(self._stream)
+        self._end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
+
+    def graph_memory(self) -> GraphMemory:
+        """Make the memory for one case's graphs to allocate from."""
+        pool, of_frameworks = cupy.cuda.MemoryPool(), self._frameworks.graph_memory()
+
+        @contextmanager
+        def use() -> Iterator[None]:
+            with cupy.cuda.using_allocator(pool.malloc), of_frameworks():
+                yield
+
+        return use
+
+    def record(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> Recording:
+        """Capture `count` runs. Raises whatever CUDA or `run` raises when that cannot be done."""
+        return Recording(self._stream, memory, run, count)
+
+    def time_uncaptured(
+        self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
+    ) -> float:
+        """Host seconds until the card is idle, for the part of `count` runs that a capture lets through.
+
+        The gate fills every SM, so kernels on other streams pile up behind it instead of hiding in the
+        time that the host takes to launch them. A `run` that waits for them gives `limit_s`.
+        """
+        blocks = self._card_threads // _FILLING_THREADS
+        runtime.deviceSynchronize()
+        with self._held(limit_s, blocks, _FILLING_THREADS), memory():
+            runtime.streamBeginCapture(self._stream.ptr, runtime.streamCaptureModeRelaxed)
+            try:
+                for _ in range(count):
+                    run()
+            finally:
+                graph = runtime.streamEndCapture(self._stream.ptr)
+        opened = clock.perf_counter()
+        runtime.deviceSynchronize()
+        seconds = clock.perf_counter() - opened
+        runtime.graphDestroy(graph)
+        return limit_s if self._signals[_EXPIRED] == self._ticket else seconds
+
+    def evict_persisting_lines(self) -> None:
+        """Push out of L2 what was loaded with an evict-last policy.
+
+        Not by cuCtxResetPersistingL2Cache: eight calls of that lengthen the gap between launches.
+        """
+        if self.obstacle:
+            return
+        grid = (self._card_threads // _FILLING_THREADS,)
+        arguments = (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16))
+        for kernel in self._evicting:
+            kernel(grid, (_FILLING_THREADS,), arguments, stream=self._stream)
+
+    def flush_l2(self) -> None:
+        self.evict_persisting_lines()
+        self._l2_sized.memset_async(0, self._l2_bytes, self._stream)
+
+    def clock_hz(self) -> float:
+        """The SM clock as it is now."""
+        arguments = (self._signals_address, np.int64(_CLOCK_SPAN_NS))
+        self._read_clock((1,), (1,), arguments, stream=self._stream)
+        self._stream.synchronize()
+        return float(self._signals[_CYCLES] / self._signals[_NANOSECONDS] * 1e9)
+
+    @cached_property
+    def _l2_sized(self) -> Any:
+        # Outside the pool, where it could pin a larger block that it was cut from.
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._l2_bytes), 0)
+
+    @contextmanager
+    def _held(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:
+        self._ticket += 1
+        arguments = (self._signals_address, self._relay, np.int64(self._ticket), np.int64(limit_s * 1e9))
+        self._gate((blocks,), (threads,), arguments, stream=self._stream)
+        try:
+            yield
+        finally:
+            self._signals[_OPENED] = self._ticket

@@ -1,0 +1,50 @@
+"""Keeping the gap between launches as short as a new process has it.
+
+Some things leave an H100 taking 0.18 us longer for every later launch: a large graph that is uploaded and never
+launched is one. No query shows that, so a chain of empty kernels is timed. Only a switch to another context undoes it.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from typing import TYPE_CHECKING
+
+from sweep.device import driver
+
+if TYPE_CHECKING:
+    from sweep.device.timing.event_timer import Stopwatch
+
+KERNELS = 50
+SLOW_ABOVE = 1.1
+SAME_CLOCK_ABOVE = 0.97
+LIMIT_S = 0.05
+
+
+class GapProbe:
+    def __init__(self, stopwatch: "Stopwatch", launch_empty: Callable[[], object]) -> None:
+        self._stopwatch = stopwatch
+        self._chain = stopwatch.record(launch_empty, KERNELS, nullcontext)
+        self._quickest_s = self._best_of_five()
+        self._clock_hz = stopwatch.clock_hz()
+
+    def restore(self) -> None:
+        for _ in range(4):  # noise only adds time
+            if (seconds := self._read()) <= SLOW_ABOVE * self._quickest_s:
+                self._quickest_s = min(self._quickest_s, seconds)
+                return
+        clock_hz = self._stopwatch.clock_hz()
+        self._clock_hz = max(self._clock_hz, clock_hz)
+        if clock_hz > SAME_CLOCK_ABOVE * self._clock_hz:
+            _visit_another_context()
+            self._quickest_s = self._best_of_five()  # if that was no cure, it is not tried again
+
+    def _best_of_five(self) -> float:
+        return min(self._read() for _ in range(5))
+
+    def _read(self) -> float:
+        return self._stopwatch.time_queued(self._chain.replay, LIMIT_S)
+
+
+def _visit_another_context() -> None:
+    """Make a context and destroy it, which takes a few tenths of a second."""
+    with suppress(RuntimeError):  # there may be no room for it
+        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.null_since_cuda_13(), 0, 0))

@@ -1,0 +1,179 @@
+"""Everything that is checked about one case, from its set-up to its row."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from sweep.api.case import Case
+from sweep.device.backend import Backend
+from sweep.device.memory.input_cache import InputCache
+from sweep.measure.check.cached_inputs import SharedData
+from sweep.measure.check.fingerprints import Fingerprint, views_in
+from sweep.measure.check.outputs import Checker, WrongOutputError
+from sweep.model.columns import Row
+from sweep.model.warnings import warn
+
+if TYPE_CHECKING:
+    from sweep.device.memory.guards import Guards
+
+MOST_RUNS_ON_SPOILED_MEMORY = 3
+
+
+class Inspection:
+    """Its checks raise WrongOutputError. `when` completes their message, as in "before timing"."""
+
+    def __init__(self, backend: Backend, cache: InputCache, verify: str) -> None:
+        self._backend = backend
+        self._is_on = verify != "off"
+        self._shared = SharedData(backend, cache)
+        self._checker: Checker | None = None
+        self._guards: Guards | None = None
+        self._inputs: Fingerprint | None = None
+        self._is_first = True
+        self._first_returned: Any = None
+        if self._is_on and backend.kind == "cuda":
+            from sweep.device.memory import guards
+
+            self._guards = guards.Guards()
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Surround the call of the task's function. Several inspections may be alive at once."""
+        _check_launches(True)
+        with self._guarding(), self._shared.setting_up() if self._is_on else nullcontext():
+            yield
+
+    def watch(self, case: Case) -> None:
+        """Take note of the case, before its first run."""
+        self._case, xp = case, self._backend.xp
+        _check_launches(True)
+        if not self._is_on:
+            return
+        if case.inputs is not None:
+            self._reset()
+            self._inputs = Fingerprint(case.inputs, xp)
+        self._backend.synchronize()
+        self._shared.watch()
+        if case.expected is not None:
+            self._checker = Checker(case, self._backend)
+            self._checker.inputs = views_in(case.inputs, xp)
+        if self._guards:
+            views = [*views_in((case.inputs, case.output), xp), *self._shared.views(of_changed_too=True)]
+            self._guards.adopt(view.data for view in views if view.is_on_device)
+
+    @property
+    def checks_output(self) -> bool:
+        return self._checker is not None
+
+    def spoil(self, returned: Any) -> None:
+        """Overwrite the output, given what the last run returned, so that only real work can pass."""
+        if self._checker:
+            self._checker.spoil(returned)
+
+    def check_output(self, returned: Any, when: str) -> None:
+        if not self._checker:
+            return
+        try:
+            self._checker.check(returned, when)
+        except WrongOutputError as wrong:
+            doubts = self._doubts()
+            raise WrongOutputError("\n".join([str(wrong), *doubts])) from None
+        if self._is_first:
+            self._first_returned = returned
+
+    def check_surroundings(self, when: str) -> None:
+        """Check what `run` must leave alone. Called after the first run and after the last."""
+        if self._is_on:
+            self._backend.synchronize()
+            self._shared.check(self._is_first)
+            self._check_guards(when)
+            self._check_inputs(when)
+        if self._is_first and self._checker:
+            if self._case.output is None:  # then it may be a view of cached data, which is no output
+                self._checker.inputs += self._shared.views(of_changed_too=False)
+            self._run_on_spoiled_memory(self._checker, when)
+        self._is_first = False
+        _check_launches(False)
+
+    def describe(self, row: Row) -> None:
+        """Add the check's columns and warnings to an `ok` row."""
+        checker = self._checker
+        row["verified"] = bool(checker and not checker.blind_spot)
+        if checker:
+            row["max_error"] = checker.max_error
+            if checker.blind_spot:
+                warn(row, "weak_check", f"not verified: {checker.blind_spot}")
+            elif weakness := checker.weakness():
+                warn(row, "weak_check", weakness)
+        if changed := self._shared.changed:
+            keys = ", ".join(
+                repr(entry.key[-1] if isinstance(entry.key, tuple) else entry.key) for entry in changed
+            )
+            warn(row, "cache_changed", f"run changed what device.cached holds for {keys}")
+
+    def _run_on_spoiled_memory(self, checker: Checker, when: str) -> None:
+        """A new array may lie where a right answer was freed. Run until one lies where a spoiled one was."""
+        returned, self._first_returned = self._first_returned, None
+        filled: set[int] = set()
+        for _ in range(MOST_RUNS_ON_SPOILED_MEMORY):
+            if not checker.saw_old_memory(filled):
+                break
+            checker.spoil(returned)
+            returned = None
+            self._reset()
+            earlier = self._guards.addresses() if self._guards else set()
+            with self._guarding():
+                returned = self._case.run()
+            self._backend.synchronize()
+            filled = self._guards.addresses() - earlier if self._guards else set()
+            checker.check(returned, when)
+            self._check_guards(when)
+        checker.stop_tracking_memory()
+
+    def _check_guards(self, when: str) -> None:
+        if not self._guards or not (overrun := self._guards.overrun()):
+            return
+        from sweep.device.memory.guards import REACH
+
+        named = {"an input": self._case.inputs, "the output": self._case.output}
+        places = {
+            view.address: name for name, nest in named.items() for view in views_in(nest, self._backend.xp)
+        }
+        distance = f"{overrun.distance:,} bytes{' or more' if overrun.distance == REACH else ''}"
+        raise WrongOutputError(
+            f"write out of bounds {when}: as far as {distance} {overrun.side} of "
+            f"{places.get(overrun.address, 'an array')}, which has {overrun.size:,} bytes"
+        )
+
+    def _check_inputs(self, when: str) -> None:
+        case = self._case
+        if not self._inputs or (case.reset and not self._is_first):
+            return  # `metrics` may want what the last run left
+        self._reset()
+        if (path := Fingerprint(case.inputs, self._backend.xp).first_change(self._inputs)) is not None:
+            which = "inputs" + "".join(f"[{key!r}]" for key in path)
+            remedy = (
+                "and reset does not restore it"
+                if case.reset
+                else "so later runs get other data; give a reset"
+            )
+            raise WrongOutputError(f"changed input {when}: run wrote into {which}, {remedy}")
+
+    def _reset(self) -> None:
+        if self._case.reset:
+            self._case.reset()
+        self._backend.synchronize()
+
+    def _guarding(self) -> AbstractContextManager[None]:
+        return self._guards.placing() if self._guards else nullcontext()
+
+    def _doubts(self) -> list[str]:
+        kernels = sys.modules.get("sweep.device.compiler.kernel")
+        return list(kernels.doubts_about_arguments()) if kernels else []
+
+
+def _check_launches(wanted: bool) -> None:
+    # That module needs CuPy, and is loaded with the first kernel.
+    if kernels := sys.modules.get("sweep.device.compiler.kernel"):
+        kernels.check_launches(wanted)

@@ -1,0 +1,1 @@
+"""Find and import a task, and bundle its files for the workers."""

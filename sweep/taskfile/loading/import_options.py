@@ -1,0 +1,56 @@
+"""Whose the settings are that imports change: a task's module sets them for that task, a library for good."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from sweep.device.frameworks.registry import Frameworks
+from sweep.device.import_hook import ImportHook
+from sweep.device.process_options import ProcessSettings
+from sweep.paths import PACKAGE, TASKS
+from sweep.taskfile.tracking.libraries import is_in_library
+
+# A worker reads these before it imports a task, so they can reach it only through the driver.
+_READ_AT_THE_START = (b"CUDA_", b"CUPY_", b"LD_", b"MKL_", b"OMP_", b"OPENBLAS_", b"PYTHON", b"RAY_")
+
+
+def is_library(file: str) -> bool:
+    """Whether code is Python's, an installed package's or the harness's own."""
+    is_ours = file.startswith(f"{PACKAGE}/") and not file.startswith(f"{TASKS}/")
+    return is_ours or file.startswith("<frozen") or is_in_library(Path(file))
+
+
+class LibraryImports(ImportHook):
+    """Makes what a library sets as it is imported part of the base, as it will not be imported again."""
+
+    def __init__(self, settings: ProcessSettings) -> None:
+        super().__init__(self.importing)
+        self.settings = settings
+        self.is_in_a_library = False
+
+    @contextmanager
+    def importing(self, module: ModuleType) -> Iterator[None]:
+        if self.is_in_a_library or not is_library(module.__file__ or ""):
+            yield
+            return
+        before = self.settings.changes()
+        self.is_in_a_library = True
+        try:
+            yield
+        finally:
+            self.is_in_a_library = False
+        self.settings.keep_changes_since(before)
+
+
+@contextmanager
+def preserving_settings() -> Iterator[None]:
+    """Surround the driver's import of a task. A worker imports it again, and keeps its settings for it alone."""
+    settings = ProcessSettings()
+    with closing(Frameworks(settings, None)), closing(LibraryImports(settings)):
+        try:
+            yield
+        finally:
+            changed = settings.changed_variables().items()
+            settings.keep_variables(item for item in changed if item[0].startswith(_READ_AT_THE_START))
+            settings.apply({})

@@ -1,0 +1,93 @@
+"""From `task=...` to a task, on the driver."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweep.api.task import Task
+from sweep.errors import UsageError, one_line, suggest
+from sweep.paths import TASKS
+from sweep.taskfile.loading.bundle import Bundle, make_bundle, source_hash
+from sweep.taskfile.loading.import_options import preserving_settings
+from sweep.taskfile.loading.importer import TaskModule
+
+BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul")
+
+
+@dataclass(frozen=True)
+class FoundTask:
+    task: Task
+    bundle: Bundle
+    source_hash: str
+
+    @property
+    def spec(self) -> str | None:
+        """What `task=` takes to name it from any folder. None for a function."""
+        entry = Path(self.bundle["entry"])
+        if self.bundle["function"]:
+            return None
+        is_built_in = entry.stem in BUILT_IN and entry.parent == TASKS / entry.stem
+        return entry.stem if is_built_in else f"{entry}:{self.bundle['attribute']}"
+
+
+def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
+    """Import a task by its built-in name, FILE or FILE:NAME. A file is looked for here, then in `folders`."""
+    if spec.casefold() in BUILT_IN:
+        suite = TASKS / spec.casefold()
+        return _load(suite / f"{suite.name}.py", None, [suite, TASKS])
+    file, _, name = spec.rpartition(":")
+    if not file.casefold().endswith(".py"):
+        file, name = spec, ""
+    if not file.casefold().endswith(".py"):
+        remedy = f"did you mean '{spec}.py'?" if os.path.isfile(f"{spec}.py") else suggest(spec, BUILT_IN)
+        raise UsageError(f"unknown task '{spec}', neither built in nor a .py file; {remedy}")
+    places = (Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders))
+    if not (path := next(filter(os.path.isfile, places), None)):
+        raise UsageError(f"the task file {file} does not exist; give its path from {Path.cwd()}")
+    beside_target = [path.resolve().parent] if path.is_symlink() else []
+    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd(), *beside_target])))
+
+
+def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
+    try:
+        with redirect_stdout(sys.stderr), preserving_settings():
+            module = TaskModule(path, import_roots)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    except (Exception, SystemExit) as error:
+        raise UsageError(_import_failure(path, error)) from error
+    tasks = {attribute: task for attribute, task in module.names.items() if isinstance(task, Task)}
+    attribute = _choose(tasks, name, path, str(module.names["__name__"]))
+    bundle = make_bundle(path, attribute, module.files, module.import_roots)
+    return FoundTask(tasks[attribute], bundle, source_hash(bundle))
+
+
+def _choose(tasks: dict[str, Task], name: str | None, path: Path, module_name: str) -> str:
+    if not tasks:
+        raise UsageError(f"{path} has no task; put @sweep.task on a function in it")
+    if name:
+        if name not in tasks:
+            raise UsageError(f"{path} has no task '{name}'; {suggest(name, tasks)}")
+        return name
+    defined_here = [key for key, task in tasks.items() if task.function.__module__ == module_name]
+    first, *others = defined_here or tasks
+    if others:
+        raise UsageError(
+            f"{path} has the tasks {', '.join([first, *others])}; name one, as {path.name}:{first}"
+        )
+    return first
+
+
+def _import_failure(path: Path, error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+    line = f" at line {frames[-1].lineno}" if frames else ""
+    remedy = "fix the file"
+    if isinstance(error, ModuleNotFoundError):
+        remedy = "install it here, or import it inside the task's function"
+        if error.name == "cupy":
+            remedy = "use device.xp, or import it inside the task's function"
+    return f"the task file {path} does not import{line}: {type(error).__name__}: {one_line(error)}; {remedy}"

@@ -1,0 +1,1 @@
+"""Track the files, modules and environment variables that a task uses."""

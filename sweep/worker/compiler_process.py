@@ -1,0 +1,40 @@
+"""A helper process that compiles ahead: it sets points up and runs each once, and nobody sees what comes of it."""
+
+import ctypes
+import gc
+import os
+import pickle
+import signal
+import sys
+
+from sweep.device.memory.input_cache import InputCache
+from sweep.worker.point_run import Stage, rehearse
+from sweep.worker.precompiler import REST
+from sweep.worker.worker import make_backend
+
+MOST_KEPT_BYTES = 2**28  # of cached inputs, between rehearsals
+_SET_PARENT_DEATH_SIGNAL = 1
+
+
+def main() -> None:
+    """Read the worker's arguments and then points, all pickled, and write a byte when each point is done."""
+    ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    for number in (0, 1):  # the task must not use these
+        os.dup2(sys.stderr.fileno(), number)
+    kind, *sources = pickle.load(requests)
+    backend = make_backend(kind)
+    backend.open()
+    stage = Stage(backend, InputCache(0), *sources)
+    while requests.peek(1):
+        if (point := pickle.load(requests)) is not REST:
+            rehearse(point | {"verify": "off"}, stage)
+            backend.synchronize()  # raises, and so ends this process, if the point broke its context
+            backend.frameworks.forget_compiled()
+            gc.freeze()
+        else:
+            if stage.cache.size > MOST_KEPT_BYTES:
+                stage.cache.clear()
+            gc.collect()
+            backend.release_memory()
+        os.write(answers, b".")

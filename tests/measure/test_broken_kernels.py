@@ -1,0 +1,287 @@
+"""Broken kernels that a plain comparison would pass, on the CPU and on the card."""
+
+import functools
+import itertools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import sweep
+from harness import stop_rule
+from sweep.api.dtypes import dtype_named
+from sweep.measure.check.case_checks import Inspection
+from sweep.measure.check.outputs import WrongOutputError
+
+FEW = stop_rule("count", samples=3, warmups=0, batch=1)
+SIZES = (100, 70_001)  # the card compares the larger itself
+KEYS = itertools.count()
+
+
+@pytest.fixture(params=["cpu", pytest.param("card", marks=pytest.mark.gpu)])
+def bench(request):
+    return request.getfixturevalue(request.param)
+
+
+def measure(bench, task):
+    return bench.measure_task(task, "wall", FEW)
+
+
+def doubts(row):
+    return {"weak_check", "cache_changed"} & set(row["warnings"])
+
+
+def put(device, host):
+    return device.xp.asarray(host.view(f"u{min(host.itemsize, 8)}")).view(host.dtype)
+
+
+def writes(got, expected, **case):
+    def task(device):
+        source, output = put(device, got), put(device, np.zeros_like(got))
+
+        def run():
+            if device.kind == "cpu":
+                output[...] = source
+            else:
+                output.data.copy_from_device_async(source.data, source.nbytes)
+
+        return sweep.Case(run, output=output, expected=expected, **case)
+
+    return task
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize(
+    ("got", "expected", "case", "said"),
+    [
+        (0.0, 2e-4, {"atol": 1e-2}, "tolerance is wider"),
+        (5.0, 5.0, {"rtol": 1.0}, "tolerance is wider"),
+        (0, 0, {}, "reference is zero"),
+        (np.nan, np.nan, {}, "all NaN or infinite"),
+        (np.inf, np.inf, {}, "all NaN or infinite"),
+    ],
+)
+def test_a_check_that_shows_little_says_why(bench, n, got, expected, case, said):
+    row = measure(bench, writes(np.full(n, got), np.full(n, expected), **case))
+    assert (doubts(row), row["verified"]) == ({"weak_check"}, True)
+    assert said in row["message"]
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_one_telling_element_is_enough_and_the_worst_error_is_kept(bench, n):
+    expected = np.zeros(n)
+    expected[[0, 1, -1]] = np.nan, np.inf, 8
+    row = measure(bench, writes(expected * 1.03125, expected, rtol=0.1))
+    assert (doubts(row), row["max_error"]) == (set(), 0.25)
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("dtype", "?bBhHiIlLefdFD")
+def test_every_type_is_compared_and_spoiled(bench, n, dtype):
+    right = (np.arange(n) % 7 - 1).astype(dtype)
+    assert measure(bench, writes(right, right))["max_error"] == 0
+    wrong = right.copy()
+    wrong[[-9, -2]] = right[[-9, -2]] == 0
+    with pytest.raises(WrongOutputError, match=rf"index {n - 9} \(2 of {n} differ\)"):
+        measure(bench, writes(wrong, right))
+    with pytest.raises(WrongOutputError, match=f"{n} of {n} differ"):
+        measure(
+            bench, lambda device: sweep.Case(lambda: None, output=put(device, right.copy()), expected=right)
+        )
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_long_integers_are_exact(bench, n):
+    for got, expected in (
+        (np.int64(2**62 + 1), 2.0**62),
+        (np.uint64(2**64 - 2), 2**64 - 1),
+        (np.uint64(2**64 - 1), -1),
+    ):
+        with pytest.raises(WrongOutputError, match=f"got {got}"):
+            measure(bench, writes(np.full(n, got), expected))
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3", "float8_e5m2"])
+def test_narrow_floats_pass_when_rounded_and_fail_when_off(bench, n, name):
+    exact, dtype = np.linspace(-3, 3, n), dtype_named(name)
+    row = measure(bench, writes(exact.astype(dtype), exact))
+    assert (row["verified"], doubts(row)) == (True, set())
+    assert row["max_error"] == np.abs(exact.astype(dtype).astype(float) - exact).max()
+    with pytest.raises(WrongOutputError, match=r"got -6\.0, expected -3\.0"):
+        measure(bench, writes((2 * exact).astype(dtype), exact.astype(dtype)))
+
+
+def test_a_zero_flag_beside_a_result_is_no_weakness(cpu):
+    row = cpu.measure(sweep.Case(lambda: (np.ones(3), 0), expected=(1, 0)), rule=FEW)
+    assert (row["verified"], doubts(row)) == (True, set())
+
+
+class Copying:
+    def __init__(self, is_reused):
+        self.staging, self.is_reused = np.empty(3), is_reused
+
+    def __array__(self, dtype=None, copy=None):
+        self.staging[:] = 2
+        return self.staging if self.is_reused else self.staging.copy()
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+@pytest.mark.parametrize("output", [Copying(False), Copying(True), np.broadcast_to(2.0, 3)])
+def test_what_cannot_be_spoiled_is_not_verified(cpu, output, is_returned):
+    row = cpu.measure(
+        sweep.Case(lambda: output, output=None if is_returned else output, expected=2), rule=FEW
+    )
+    assert (row["verified"], doubts(row)) == (False, {"weak_check"})
+
+
+def test_a_wrapper_that_shares_its_memory_is_verified(cpu):
+    output = bytearray(2)
+    assert cpu.measure(sweep.Case(lambda: output.__setitem__(slice(2), b"aa"), output=output, expected=97))[
+        "verified"
+    ]
+
+
+def test_nests_are_checked_by_key_and_place(cpu):
+    def run():
+        return {"b": [np.ones(2), (np.full(2, 2), None)], "a": 3}
+
+    assert cpu.measure(sweep.Case(run, expected={"a": 3, "b": (1, [2, None])}), rule=FEW)["verified"]
+    with pytest.raises(WrongOutputError, match="wrong output 'b' 1 0 before timing: got 2, expected 5"):
+        cpu.measure(sweep.Case(run, expected={"a": 3, "b": (1, (5, None))}))
+    with pytest.raises(WrongOutputError, match=r"got the keys \['b', 'a'\], expected the keys \['a'\]"):
+        cpu.measure(sweep.Case(run, expected={"a": 3}))
+
+
+def test_a_new_array_cannot_pass_on_an_answer_left_in_its_memory(cpu):
+    free = [np.ones(4), np.ones(4)]
+
+    class Block(np.ndarray):
+        def __del__(self):
+            free.append(self.base)
+
+    with pytest.raises(WrongOutputError, match="before timing"):
+        cpu.measure(sweep.Case(lambda: free.pop().view(Block), expected=1), rule=FEW)
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("is_warmed_up", [False, True])
+def test_a_cached_workspace_serves_no_other_point(bench, n, is_warmed_up):
+    key = next(KEYS)
+
+    def task(device, does_the_work):
+        workspace, output = device.cached(key, lambda: device.xp.zeros(n)), device.xp.empty(n)
+
+        def run():
+            if does_the_work:
+                workspace.fill(3)
+            output[:] = workspace
+
+        if is_warmed_up:
+            run()
+        return sweep.Case(run, output=output, expected=3)
+
+    row = measure(bench, lambda device: task(device, True))
+    assert doubts(row) == (set() if is_warmed_up else {"cache_changed"})
+    with pytest.raises(WrongOutputError):
+        measure(bench, lambda device: task(device, False))
+
+
+@pytest.mark.parametrize(
+    "remember",
+    [
+        lambda device, memo: memo.setdefault("answer", 3),
+        lambda device, memo: memo["holder"].__dict__.setdefault("answer", np.array(3)) + 0,
+        lambda device, memo: device.cached("answer", lambda: 3),
+    ],
+)
+def test_a_run_that_keeps_its_answer_in_the_cache_is_warned_of(cpu, remember):
+    def task(device):
+        memo = device.cached("memo", lambda: {"holder": Copying(False)})
+        return sweep.Case(lambda: remember(device, memo), expected=3)
+
+    assert [doubts(measure(cpu, task)) for _ in range(2)] == [{"cache_changed"}] * 2
+
+
+@pytest.mark.parametrize(
+    "holder", [lambda x: lambda: x.fill(1), lambda x: functools.partial(np.copyto, x, 1)]
+)
+def test_a_workspace_inside_a_cached_function_is_watched(cpu, holder):
+    row = measure(cpu, lambda device: sweep.Case(device.cached("run", lambda: holder(np.zeros(3)))))
+    assert doubts(row) == {"cache_changed"}
+
+
+def test_honest_use_of_any_cached_value_is_not_warned_of(cpu):
+    def task(device):
+        odd = (np.broadcast_to(1, 2**28), np.array(["a", None]), np.zeros(0), np.nan, b"", list(range(10**5)))
+        held = device.cached("held", lambda: SimpleNamespace(device=device, calls=0, odd=odd))
+        return sweep.Case(lambda: setattr(held, "calls", held.calls + 1))
+
+    assert not doubts(measure(cpu, task))
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_planting_an_element_keeps_the_entry_and_blames_nobody(bench, n):
+    key, made = next(KEYS), []
+
+    def set_up(planted):
+        inspection = Inspection(bench.backend, bench.device._cache, "ends")
+        with inspection.setting_up():
+            x = bench.device.cached(key, lambda: made.append(1) or bench.device.xp.zeros(n))
+            x[-1:].fill(planted)
+        inspection.watch(sweep.Case(lambda: None))
+        inspection.check_surroundings("before timing")
+        return inspection
+
+    for inspection in [set_up(1), set_up(2)]:
+        inspection.check_surroundings("after timing")
+        inspection.describe(row := {"warnings": []})
+        assert not doubts(row)
+    assert made == [1]
+
+
+def swap_far_apart(x):
+    x[0], x[-1] = x[-1].copy(), x[0].copy()
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("harm", [swap_far_apart, lambda x: x.__imul__(-1), lambda x: x[-1:].fill(0)])
+def test_a_run_that_changes_its_input_is_wrong_unless_reset_restores_it(bench, n, harm):
+    def task(device, restores):
+        start = device.xp.asarray(np.arange(1.0, n + 1))
+        x = start.copy()
+        reset = {None: None, False: lambda: None, True: lambda: device.xp.copyto(x, start)}[restores]
+        return sweep.Case(lambda: harm(x), inputs={"start": start, "x": x}, reset=reset)
+
+    for restores in (None, False):
+        with pytest.raises(WrongOutputError, match=r"wrote into inputs\['x'\]"):
+            measure(bench, lambda device, restores=restores: task(device, restores))
+    assert measure(bench, lambda device: task(device, True))["status"] == "ok"
+
+
+def test_an_input_that_changes_late_is_caught(cpu):
+    x, calls = np.zeros(9, np.uint8), itertools.count()
+    with pytest.raises(WrongOutputError, match="changed input after timing"):
+        cpu.measure(sweep.Case(lambda: x[1:].fill(next(calls)), inputs=x[1:]), rule=FEW)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_an_output_that_is_a_view_of_an_input_leaves_it_whole(bench, is_cached):
+    host = np.arange(6.0).reshape(2, 3)
+
+    def task(device):
+        x = device.xp.array(host)
+        x = device.cached(next(KEYS), lambda: x) if is_cached else x
+        return sweep.Case(lambda: x.T, expected=host.T, inputs=None if is_cached else x)
+
+    row = measure(bench, task)
+    assert (row["verified"], doubts(row)) == (False, {"weak_check"})
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_an_output_interleaved_with_its_input_is_verified(bench, n):
+    def task(device):
+        x, y = device.xp.ones((n, 2)).T
+        return sweep.Case(lambda: device.xp.add(x, x, out=y), output=y, expected=2, inputs=x)
+
+    assert measure(bench, task)["verified"]

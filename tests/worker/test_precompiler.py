@@ -1,0 +1,109 @@
+"""The helpers that compile ahead, with a task whose compiler is a file in the kernel cache."""
+
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from commands import write_task
+from planning import plan
+from sweep.model.job import Job
+from sweep.worker import compile_limits, precompiler
+from sweep.worker.compile_limits import CompileLimits
+from sweep.worker.core_lock import compiling, timing_on_host
+from sweep.worker.precompiler import CompileAhead
+
+TASK = """
+    @sweep.task
+    def compiling(device, i: int = 0):
+        print("this must not be taken for an answer", flush=True)
+        if i == 1:
+            os.abort()
+        if i == 2:
+            raise ValueError("no such tile")
+        return sweep.Case(pathlib.Path(os.environ["CUPY_CACHE_DIR"], f"{i}.cubin").touch)
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(compile_limits, "usable_cores", lambda: 4)
+    monkeypatch.setattr(compile_limits, "free_host_bytes", lambda: 2**40)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def ahead(tmp_path, cache):
+    planned = plan(["-m", f"task={write_task(tmp_path / 'compiling.py', TASK)}", "i=range(0,8)"])
+    made = CompileAhead(
+        ("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True), CompileLimits()
+    )
+    made.points = Job(tuple(planned.points), 0, None).request()["points"]
+    yield made
+    made.dismiss()
+
+
+def run_jobs(ahead, cache, seconds, compiles=True, count=3):
+    for job in range(count):
+        with ahead.watching([SimpleNamespace(longest_set_up_s=seconds)]):
+            if compiles:
+                os.utime(cache, ns=(job, job))
+
+
+def not_here(point):
+    raise AssertionError("only a worker's first point is rehearsed in it")
+
+
+def test_only_compiles_that_add_up_to_seconds_call_for_helpers(ahead, cache):
+    run_jobs(ahead, cache, 10, compiles=False)
+    run_jobs(ahead, cache, 2)
+    assert not ahead.wanted
+    run_jobs(ahead, cache, 1.0)
+    assert ahead.wanted
+
+
+def test_helpers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(ahead, cache):
+    run_jobs(ahead, cache, 3)
+    with timing_on_host():
+        ahead.rehearse(ahead.points, 10, not_here)
+    assert not ahead.helpers
+    ahead.rehearse(ahead.points, 10, not_here)
+    assert sorted(path.stem for path in cache.glob("*.cubin")) == list("034567")
+    run_jobs(ahead, cache, 3, count=7)
+    assert not ahead.wanted  # even if the points compile all the same
+    run_jobs(ahead, cache, 0, compiles=False, count=1)
+    assert ahead.wanted
+    pids = [helper.pid for helper in ahead.helpers.values()]
+    assert len(pids) == 2
+    assert ahead.dismiss()
+    assert not any(map(psutil.pid_exists, pids))
+
+
+def test_a_first_point_is_set_up_in_the_worker_while_the_helpers_start(ahead, cache):
+    ahead.rehearse(ahead.points, 10, lambda point: (cache / f"here {point['axes']['i']}.cubin").touch())
+    assert sorted(path.stem for path in cache.glob("*.cubin")) == [*"34567", "here 0"]
+
+
+def test_a_quick_first_point_that_compiles_nothing_does_not_wait_for_helpers(ahead, cache, monkeypatch):
+    monkeypatch.setattr(precompiler, "WORTH_WAITING_AFTER_S", 60)
+    ahead.rehearse(ahead.points, 10, lambda point: None)
+    assert (ahead.helpers, ahead.wanted, list(cache.iterdir())) == ({}, 0, [])
+
+
+def test_workers_compile_together_and_the_wall_timer_waits_for_them(cache):
+    def time_on_host():
+        with timing_on_host(), timing_on_host(), compiling() as may_start:
+            return may_start
+
+    with ThreadPoolExecutor() as pool:
+        with compiling() as first, compiling() as second:
+            timing = pool.submit(time_on_host)
+            assert (first, second) == (True, True)
+            assert not wait([timing], 0.1).done
+        assert timing.result() is False
