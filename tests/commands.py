@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 ROOT = Path(__file__).resolve().parents[1]
-BRIEF = ("stop=count", "stop.samples=2", "stop.warmups=0", "stop.batch=1")
+QUICK_STOP = ("stop=count", "stop.samples=2", "stop.warmups=0", "stop.batch=1")
 HEADER = "import os, pathlib, signal, sys, time\nimport numpy as np\nimport sweep\n\n"
 
 

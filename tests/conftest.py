@@ -41,15 +41,15 @@ def no_terminal_width(monkeypatch):
 
 @pytest.fixture(scope="session")
 def card():
-    from harness import Card
+    from harness import Harness
 
-    return Card()
+    return Harness()
 
 
 @pytest.fixture
 def cpu():
-    from harness import Card
+    from harness import Harness
 
-    made = Card("cpu")
+    made = Harness("cpu")
     yield made
     made.backend.close()

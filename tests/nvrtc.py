@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from sweep.device.compiler.cuda_source import prepare
+from sweep.device.compiler.cuda_source import prepare_source
 
 
 @functools.cache
@@ -24,7 +24,7 @@ def library():
 
 
 def compile_cubin(source, defines=None, options=(), arch="sm_90"):
-    text, options = prepare(source, defines or {}, options)
+    text, options = prepare_source(source, defines or {}, options)
     options = [
         *options,
         f"-arch={arch}",

@@ -42,12 +42,12 @@ def main() -> int:
     unchanged = compare(runs["base"], runs["again"]).matches
     flagged = sum(pair.verdict in ("faster", "slower") for pair in unchanged)
     targets.show(
-        "unchanged points flagged, %", 100 * flagged / len(unchanged), most=1, note=f"of {len(unchanged)}"
+        "unchanged points flagged, %", 100 * flagged / len(unchanged), at_most=1, note=f"of {len(unchanged)}"
     )
     slowed = [pair for pair in compare(runs["base"], runs["slow"]).matches if (pair.base_s or 0) >= 40e-6]
     caught = sum(pair.verdict == "slower" for pair in slowed)
     targets.show(
-        "slowdowns caught from 40 us up, %", 100 * caught / len(slowed), least=95, note=f"of {len(slowed)}"
+        "slowdowns caught from 40 us up, %", 100 * caught / len(slowed), at_least=95, note=f"of {len(slowed)}"
     )
     return targets.exit_status()
 

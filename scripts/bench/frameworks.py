@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import sweep
-from harness import SPIN, Card
+from harness import SPIN, Harness
 from targets import Targets
 
 SPINS_US = (2, 10, 100, 1000)
@@ -24,7 +24,7 @@ Run = Callable[[], Any]
 
 
 def main() -> int:
-    card, targets = Card(), Targets()
+    card, targets = Harness(), Targets()
     import torch
     from torch.utils import benchmark
     from triton.testing import do_bench, do_bench_cudagraph
@@ -67,13 +67,13 @@ def main() -> int:
         each_s = (time.perf_counter() - began) / len(SPINS_US)
         print(f"{name:<24}" + "".join(f"{us:>8.2f}" for us in over[name]) + f"{each_s:>12.3f}")
     for us, excess in zip(SPINS_US, over["trace"], strict=True):
-        targets.show(f"{us} us: trace over the truth, us", abs(excess), most=max(1, us / 100))
+        targets.show(f"{us} us: trace over the truth, us", abs(excess), at_most=max(1, us / 100))
         for timer_name in ("hot", "cold"):
             read = [timers[timer_name](run) * 1e6 for run in launchers(us * 1000).values()]
             targets.show(
                 f"{us} us: {timer_name} from CuPy, PyTorch, ctypes: range, us",
                 max(read) - min(read),
-                most=max(0.2, us / 100),
+                at_most=max(0.2, us / 100),
             )
     return targets.exit_status()
 

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 import sweep
-from harness import Card, stop_rule
+from harness import Harness, stop_rule
 from sweep.device import driver
 from targets import Targets
 
@@ -38,7 +38,7 @@ def back_to_back(run: Callable[[], object], count: int) -> tuple[np.ndarray, np.
     return ended, np.diff(ended, prepend=0)
 
 
-def after_a_free(card: Card, targets: Targets) -> None:
+def after_a_free(card: Harness, targets: Targets) -> None:
     x, y = cupy.ones((2, 2**27), np.float32)
     for share in (0.1, 0.5):
         size = int(share * card.device.properties.memory_bytes)
@@ -53,25 +53,25 @@ def after_a_free(card: Card, targets: Targets) -> None:
         targets.show(f"slow spell after a free of {size >> 30} GiB, ms a GiB", per_gib, note=note)
 
 
-def after_an_idle_graph(card: Card, targets: Targets) -> None:
-    spin, stopwatch, launches = card.spinner(0), card.backend.stopwatch, 200
-    assert stopwatch
+def after_an_idle_graph(card: Harness, targets: Targets) -> None:
+    spin, event_timer, launches = card.spin_kernel(0), card.backend.event_timer, 200
+    assert event_timer
     spin()
-    chain = stopwatch.record(spin, launches, stopwatch.graph_memory())
+    chain = event_timer.capture(spin, launches, event_timer.graph_memory())
 
     def launch_us() -> float:
-        return min(stopwatch.time_queued(chain.replay, LIMIT_S) for _ in range(20)) / launches * 1e6
+        return min(event_timer.time_queued(chain.replay, LIMIT_S) for _ in range(20)) / launches * 1e6
 
     # Another process on the card puts its scheduler back as it was at the start.
     subprocess.run([sys.executable, "-c", "import cupy; cupy.cuda.Memory(1)"], check=True)
     before = launch_us()
-    stopwatch.record(spin, launches, stopwatch.graph_memory()).upload()
+    event_timer.capture(spin, launches, event_timer.graph_memory()).upload()
     targets.show("added to a launch by a graph that never ran, us", launch_us() - before)
-    card.backend.shed_the_past()
-    targets.show("the same once the harness has undone it, us", launch_us() - before, most=0.08)
+    card.backend.reset_gpu_state()
+    targets.show("the same once the harness has undone it, us", launch_us() - before, at_most=0.08)
 
 
-def evict_last(card: Card, targets: Targets) -> None:
+def evict_last(card: Harness, targets: Targets) -> None:
     out, cuda = cupy.zeros(1, np.float32), driver.bindings()
     limit = cuda.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE
     largest = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
@@ -91,7 +91,7 @@ def evict_last(card: Card, targets: Targets) -> None:
     driver.call("cuCtxSetLimit", limit, usual)
 
 
-def power_limit(card: Card, targets: Targets) -> None:
+def power_limit(card: Harness, targets: Targets) -> None:
     import torch
 
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.half)
@@ -104,17 +104,17 @@ def power_limit(card: Card, targets: Targets) -> None:
         targets.show("a matmul's sustained time over its first", slowing[-750:].mean(), note=note)
 
 
-def left_by_the_trace(card: Card, targets: Targets) -> None:
-    case, held = sweep.Case(card.spinner(0)), []
+def left_by_the_trace(card: Harness, targets: Targets) -> None:
+    case, held = sweep.Case(card.spin_kernel(0)), []
     for _ in range(41):
         card.measure(case, "trace", stop_rule("count", samples=3))
         card.backend.release_memory()
-        held.append(card.backend.foreign_bytes())
-    targets.show("card memory left by a traced point, MiB", (held[-1] - held[0]) / 40 / 2**20, most=1)
+        held.append(card.backend.untracked_bytes())
+    targets.show("card memory left by a traced point, MiB", (held[-1] - held[0]) / 40 / 2**20, at_most=1)
 
 
 def main() -> int:
-    card, targets = Card(), Targets()
+    card, targets = Harness(), Targets()
     for section in (after_a_free, after_an_idle_graph, power_limit, evict_last, left_by_the_trace):
         section(card, targets)
     return targets.exit_status()

@@ -13,9 +13,9 @@ sys.path[:0] = map(str, [ROOT, *(path.parent for path in (ROOT / "tasks").rglob(
 
 import sweep  # noqa: E402
 from sweep.device.memory.input_cache import InputCache  # noqa: E402
-from sweep.measure.check.case_checks import Inspection  # noqa: E402
+from sweep.measure.check.case_checks import CaseChecks  # noqa: E402
 from sweep.measure.measurement import Measurement  # noqa: E402
-from sweep.measure.stop import Rule, make_rule  # noqa: E402
+from sweep.measure.stop import StopRule, make_stop_rule  # noqa: E402
 from sweep.model.columns import Row  # noqa: E402
 from sweep.worker.worker import make_backend  # noqa: E402
 
@@ -28,11 +28,11 @@ extern "C" __global__ void spin(long long ns) {
 """
 
 
-def stop_rule(name: str = "precision", **settings: Any) -> Rule:
-    return make_rule(yaml.safe_load((ROOT / "conf" / "stop" / f"{name}.yaml").read_text()) | settings)
+def stop_rule(name: str = "precision", **settings: Any) -> StopRule:
+    return make_stop_rule(yaml.safe_load((ROOT / "conf" / "stop" / f"{name}.yaml").read_text()) | settings)
 
 
-class Card:
+class Harness:
     def __init__(self, kind: str = "cuda") -> None:
         self.backend = make_backend(kind)
         self.backend.open()
@@ -41,7 +41,7 @@ class Card:
         self._was_busy = False
 
     def measure(
-        self, case: sweep.Case, timer: str = "hot", rule: Rule | None = None, verify: str = "ends"
+        self, case: sweep.Case, timer: str = "hot", rule: StopRule | None = None, verify: str = "ends"
     ) -> Row:
         return self.measure_task(lambda device: case, timer, rule, verify)
 
@@ -49,20 +49,24 @@ class Card:
         self,
         task: Callable[[sweep.Device], sweep.Case],
         timer: str = "hot",
-        rule: Rule | None = None,
+        rule: StopRule | None = None,
         verify: str = "ends",
     ) -> Row:
-        inspection = Inspection(self.backend, self._cache, verify)
-        with inspection.setting_up():
+        checks = CaseChecks(self.backend, self._cache, verify)
+        with checks.setting_up():
             case = task(self.device)
         measurement = Measurement(self.backend, timer, rule or stop_rule(), verify)
-        measurement.begin(case, inspection)
-        row = measurement.take_alone(self._was_busy)
+        measurement.begin(case, checks)
+        row = measurement.measure_alone(self._was_busy)
         self._was_busy = self.backend.kind == "cuda"
         return row
 
     def interleaved(
-        self, cases: Mapping[str, sweep.Case], timer: str = "hot", rounds: int = 3, rule: Rule | None = None
+        self,
+        cases: Mapping[str, sweep.Case],
+        timer: str = "hot",
+        rounds: int = 3,
+        rule: StopRule | None = None,
     ) -> dict[str, float]:
         """Each case's median seconds. Fails unless every one was verified and timed by `timer`."""
         times: dict[str, list[float]] = {name: [] for name in cases}
@@ -74,7 +78,7 @@ class Card:
                 times[name].append(row["median_s"])
         return {name: statistics.median(seconds) for name, seconds in times.items()}
 
-    def spinner(self, seconds: float) -> Any:
+    def spin_kernel(self, seconds: float) -> Any:
         """A function that launches a kernel of known duration."""
         kernel, arguments = self.device.kernel(SPIN, "spin"), (self.device.xp.int64(seconds * 1e9),)
         return lambda: kernel((1,), (1,), arguments)

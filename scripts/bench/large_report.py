@@ -36,7 +36,7 @@ BROWSER_FLAGS = [
 ]
 
 
-def made_up_rows(samples: int) -> Iterator[Row]:
+def synthetic_rows(samples: int) -> Iterator[Row]:
     """Every row is a point of its own, which is the most work for the report."""
     rng = np.random.default_rng(0)
     widths = {"double": 8, "float": 4, "uint": 4, "ulong": 8}
@@ -61,7 +61,7 @@ def made_up_rows(samples: int) -> Iterator[Row]:
 
 
 def write_runs(runs: list[Path], total: int, samples: int) -> None:
-    rows = itertools.islice(made_up_rows(samples), total)
+    rows = itertools.islice(synthetic_rows(samples), total)
     for number, run in enumerate(itertools.cycle(runs)):
         if not (part := list(itertools.islice(rows, ROWS_IN_A_PART))):
             return

@@ -7,7 +7,7 @@ Without the first flag it counts cuda-bindings' look-ups of newer driver functio
 
 from typing import Any, get_args
 
-from harness import Card, stop_rule  # first, as it puts the rest on the path
+from harness import Harness, stop_rule  # first, as it puts the rest on the path
 
 # isort: split
 import reduction
@@ -19,7 +19,7 @@ from transform import transform
 
 
 def main() -> None:
-    card = Card()
+    card = Harness()
     card.device.xp.cuda.set_allocator(None)  # the pool's padding would hide an overrun
     once = stop_rule("count", samples=1, warmups=0, batch=1)
 

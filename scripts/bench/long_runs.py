@@ -22,7 +22,7 @@ from targets import Targets
 ROOT = Path(__file__).resolve().parents[2]
 PARTS = ("search", "compare")
 ROWS, ROWS_IN_A_PART = 100_000, 500
-MOST_MIB = 370  # half of what format 2's release takes
+MAX_MIB = 370  # half of what format 2's release takes
 TASK = """
 import time
 import sweep
@@ -51,24 +51,24 @@ def run_sweep(arguments: str, folder: Path, checkout: Path = ROOT) -> float:
 
 def search(folder: Path, targets: Targets) -> None:
     run_sweep(f"tune {INLINE} tune.budget=all out=search", folder)
-    rows = files.read_arrow(folder / "search" / merge.RESULTS, mapped=True)
+    rows = files.read_arrow(folder / "search" / merge.RESULTS_FILE, mapped=True)
     cpu_s = sorted(rows.filter(rows["settings_variant"].is_null())["cpu_s"].to_pylist())
     early_ms, late_ms = ((cpu_s[start + 1000] - cpu_s[start]) for start in (400, len(cpu_s) - 1001))
     targets.show("CPU time for each of settings 400 to 1,400 (ms)", early_ms)
     targets.show("for each of the last 1,000 of 10,000 (ms)", late_ms)
-    targets.show("growth", late_ms / early_ms, most=1.3, note="flat is 1")
+    targets.show("growth", late_ms / early_ms, at_most=1.3, note="flat is 1")
 
 
 def write_runs(folder: Path) -> None:
     """Make two runs, of copies of one real row."""
     row, base = merge.load_runs([folder / "one"]), folder / "base"
-    (base / merge.PARTS).mkdir(parents=True)
+    (base / merge.PARTS_FOLDER).mkdir(parents=True)
     for start in range(0, ROWS, ROWS_IN_A_PART):
         values = range(start, start + ROWS_IN_A_PART)
         part = schema.with_column(row.take([0] * ROWS_IN_A_PART), "x", pa.array(values))
         part = schema.with_column(part, "point_id", pa.array([f"{value:016x}" for value in values]))
-        files.write_arrow(part, base / merge.PARTS / f"{start + 1:09d}.arrow")
-    files.write_arrow(merge.merge_parts(base), base / merge.RESULTS)
+        files.write_arrow(part, base / merge.PARTS_FOLDER / f"{start + 1:09d}.arrow")
+    files.write_arrow(merge.merge_parts(base), base / merge.RESULTS_FILE)
     shutil.copytree(base, folder / "new")
 
 
@@ -79,11 +79,11 @@ def compare(folder: Path, targets: Targets, peer: Path | None) -> None:
     writer.start()
     writer.join()
     peak_mib = run_sweep("compare base new", folder)
-    targets.show("compare on two runs of 100,000 rows (MiB)", peak_mib, most=MOST_MIB)
+    targets.show("compare on two runs of 100,000 rows (MiB)", peak_mib, at_most=MAX_MIB)
     if peer:
         peer_mib = run_sweep("compare base new", folder, peer)
         targets.show("the same for the peer (MiB)", peer_mib)
-        targets.show("ratio to the peer", peak_mib / peer_mib, most=0.5)
+        targets.show("ratio to the peer", peak_mib / peer_mib, at_most=0.5)
 
 
 def main() -> int:

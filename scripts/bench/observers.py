@@ -7,8 +7,8 @@ import time
 from functools import partial
 
 import sweep
-from harness import ROOT, Card
-from sweep.measure.graph_replay import Replay
+from harness import ROOT, Harness
+from sweep.measure.graph_replay import GraphReplay
 from targets import Targets
 
 
@@ -23,24 +23,24 @@ def main() -> int:
         targets.show(
             f"{point[0]}: range of three energies, %",
             100 * (max(joules) / min(joules) - 1),
-            most=2,
+            at_most=2,
             note=note,
         )
-    card = Card()
+    card = Harness()
     print(card.device.properties.name)
-    spin = card.spinner(10e-6)
+    spin = card.spin_kernel(10e-6)
 
     def spin_several(count: int) -> None:
         for _ in range(count):
             spin()
 
-    assert card.backend.stopwatch
+    assert card.backend.event_timer
     for count in (1, 20):
-        replay = Replay(partial(spin_several, count), card.backend.stopwatch, time.perf_counter, 1e-3)
+        replay = GraphReplay(partial(spin_several, count), card.backend.event_timer, time.perf_counter, 1e-3)
         began = time.perf_counter()
         launches = replay.kernels() or ()
         targets.show(
-            f"the facts of {len(launches)} launches, ms", 1e3 * (time.perf_counter() - began), most=5
+            f"the facts of {len(launches)} launches, ms", 1e3 * (time.perf_counter() - began), at_most=5
         )
     return targets.exit_status()
 

@@ -52,13 +52,13 @@ def main() -> int:
         is_limited = name.startswith("tensor")
         note = " ".join([*(f"{seconds * 1e6:.2f}" for seconds in times), "us", *sorted(warnings)])
         targets.show(
-            f"{name}: spread, %", 100 * (max(times) / min(times) - 1), most=1 + is_limited, note=note
+            f"{name}: spread, %", 100 * (max(times) / min(times) - 1), at_most=1 + is_limited, note=note
         )
         if is_limited:  # the median, as a process's first point also imports PyTorch
             targets.show(
                 f"{name}: a point takes, s",
                 sorted(row["elapsed_s"] for row in alike)[len(alike) // 2],
-                most=2,
+                at_most=2,
             )
     return targets.exit_status()
 

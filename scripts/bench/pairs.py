@@ -41,32 +41,34 @@ def main() -> int:
     for n in dict.fromkeys(row["n"] for row in same):
         alike = [row for row in same if row["n"] == n]
         seconds = alike[0]["median_s"]
-        reach = 50 * statistics.median(row["speedup_high"] - row["speedup_low"] for row in alike)
+        half_width = 50 * statistics.median(row["speedup_high"] - row["speedup_low"] for row in alike)
         most = 0.15 if seconds >= LONG_FROM_S else float("inf")
         targets.show(
             f"identical pairs of {seconds * 1e6:.1f} us: scatter, %",
             scatter(alike),
-            most=most,
-            note=f"interval ±{reach:.2f}%, mean {statistics.fmean(row['speedup'] for row in alike):.4f}",
+            at_most=most,
+            note=f"interval ±{half_width:.2f}%, mean {statistics.fmean(row['speedup'] for row in alike):.4f}",
         )
     covered = statistics.fmean(row["speedup_low"] <= 1 <= row["speedup_high"] for row in same)
-    targets.show("intervals that cover 1, %", 100 * covered, least=93, note=f"of {len(same)}")
-    targets.show("a pair takes, s", statistics.median(row["elapsed_s"] for row in same), most=1)
+    targets.show("intervals that cover 1, %", 100 * covered, at_least=93, note=f"of {len(same)}")
+    targets.show("a pair takes, s", statistics.median(row["elapsed_s"] for row in same), at_most=1)
     planted = pairs(
         "n=2**22,2**23,2**25", "more=0.005", f"copy=range(0,{max(count // 25, 1)})", "baseline.more=0"
     )
     found = statistics.fmean(row["speedup_high"] < 1 for row in planted)
-    targets.show("a planted 0.5% is found, %", 100 * found, least=95, note=f"of {len(planted)}")
+    targets.show("a planted 0.5% is found, %", 100 * found, at_least=95, note=f"of {len(planted)}")
     limited = pairs(
         "kind=tensor", "n=4096,8192", f"copy=range(1,{max(count // 60, 1) + 1})", "baseline.copy=0"
     )
     targets.show(
         "identical pairs at the power limit: scatter, %",
         scatter(limited),
-        most=0.5,
+        at_most=0.5,
         note=f"of {len(limited)}",
     )
-    targets.show("such a pair takes, s", statistics.median_low(row["elapsed_s"] for row in limited), most=4)
+    targets.show(
+        "such a pair takes, s", statistics.median_low(row["elapsed_s"] for row in limited), at_most=4
+    )
     return targets.exit_status()
 
 

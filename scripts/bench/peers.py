@@ -8,7 +8,7 @@ from pathlib import Path
 import peers_commands
 import peers_reduction
 import peers_suites
-from harness import Card
+from harness import Harness
 from targets import Targets
 
 ON_THE_CARD = {
@@ -32,7 +32,7 @@ def main() -> int:
     if "commands" in flags.only:  # first, while this process is not yet on the card
         with tempfile.TemporaryDirectory() as folder:
             peers_commands.commands((flags.keep or Path(folder)).absolute(), targets)
-    card = Card()
+    card = Harness()
     print(card.backend.identity())
     for name, section in ON_THE_CARD.items():
         if name in flags.only:

@@ -34,9 +34,9 @@ def commands(folder: Path, targets: Targets) -> None:
         return seconds
 
     main = ("-m", "dtype=double,uint", "teams=208,10400")
-    targets.show("the four-point command, cold kernel cache, s", sweep_of("main", 4, *main), most=15)
+    targets.show("the four-point command, cold kernel cache, s", sweep_of("main", 4, *main), at_most=15)
     full = ("experiment=xteam_full", "timer=hot", "stop=precision", "verify=ends")
-    targets.show("xteam_full, cold kernel cache, s", sweep_of("full", 674, *full), most=45)
+    targets.show("xteam_full, cold kernel cache, s", sweep_of("full", 674, *full), at_most=45)
     quick = {"--help": (["--help"], 0), "tasks": (["tasks"], 0), "a mistake": (["team=1"], 2)}
     for name, (arguments, status) in (quick | {"a dry run": ([*main, "dry_run=true"], 0)}).items():
-        targets.show(f"{name}, s", min(timed(*arguments, status=status) for _ in range(2)), most=1.5)
+        targets.show(f"{name}, s", min(timed(*arguments, status=status) for _ in range(2)), at_most=1.5)

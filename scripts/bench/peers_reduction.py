@@ -16,7 +16,7 @@ from typing import Any, get_args
 import numpy as np
 import yaml
 
-from harness import ROOT, Card, stop_rule  # first, as it puts the rest on the path
+from harness import ROOT, Harness, stop_rule  # first, as it puts the rest on the path
 
 # isort: split
 import reduction
@@ -47,7 +47,7 @@ def suite_sizes() -> list[int]:
     return list(yaml.safe_load((ROOT / "conf/experiment/xteam_full.yaml").read_text())["grids"][0]["n"])
 
 
-def peers(card: Card, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.Case]:
+def peers(card: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.Case]:
     import torch
 
     xp = card.device.xp
@@ -64,7 +64,7 @@ def peers(card: Card, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.
 
 
 def against_peers(
-    card: Card, op: str, dtype: np.dtype[Any], n: int, *teams: int
+    card: Harness, op: str, dtype: np.dtype[Any], n: int, *teams: int
 ) -> tuple[list[float], str, float]:
     """Our seconds for each count of teams, then the fastest peer and its seconds."""
     theirs = peers(card, op, dtype, n)
@@ -76,24 +76,24 @@ def against_peers(
     return [seconds[name] for name in ours], best, seconds[best]
 
 
-def large(card: Card, targets: Targets) -> None:
+def large(card: Harness, targets: Targets) -> None:
     peak = card.device.properties.peak_bytes_per_second
     for name, dtype in DTYPES.items():
         for op in ("sum", "max", "dot"):
             (fixed, chosen), peer, theirs = against_peers(card, op, dtype, N, 208, 0)
             size = N * dtype.itemsize * (2 if op == "dot" else 1)
             note = f"{size / fixed / 1e9:.0f} GB/s, {peer} {size / theirs / 1e9:.0f}"
-            targets.show(f"{op} {name}, 208 teams, over the peer", theirs / fixed, least=0.98, note=note)
+            targets.show(f"{op} {name}, 208 teams, over the peer", theirs / fixed, at_least=0.98, note=note)
             targets.show(
                 f"{op} {name}, teams=0, over the peer",
                 theirs / chosen,
-                least=1.02,
+                at_least=1.02,
                 note=f"{size / chosen / 1e9:.0f} GB/s",
             )
-            targets.show(f"{op} {name}, teams=0, % of peak", 100 * size / chosen / peak, least=92)
+            targets.show(f"{op} {name}, teams=0, % of peak", 100 * size / chosen / peak, at_least=92)
 
 
-def other_ops(card: Card, targets: Targets) -> None:
+def other_ops(card: Harness, targets: Targets) -> None:
     for name, dtype in DTYPES.items():
         for teams in (208, 0):
             seconds: dict[str, float] = {}
@@ -107,28 +107,31 @@ def other_ops(card: Card, targets: Targets) -> None:
             targets.show(
                 f"{name}, teams={teams}: slowest op's time over sum's",
                 ratios[slowest],
-                most=1.03,
+                at_most=1.03,
                 note=slowest,
             )
             least = 1.8 if teams else 1.0  # a small team's second read comes from the cache
             separate = seconds["combined_separate"] / seconds["sum"]
-            targets.show(f"{name}, teams={teams}: combined_separate's over sum's", separate, least=least)
+            targets.show(f"{name}, teams={teams}: combined_separate's over sum's", separate, at_least=least)
 
 
-def sizes(card: Card, targets: Targets) -> None:
+def sizes(card: Harness, targets: Targets) -> None:
     for name, dtype in DTYPES.items():
         for n in suite_sizes():
             (ours,), peer, theirs = against_peers(card, "sum", dtype, n, 0)
             note = f"{ours * 1e6:.2f} us, {peer} {theirs * 1e6:.2f}"
             targets.show(
-                f"sum of {n} {name}, over the peer", theirs / ours, least=1.3 if n <= 10**6 else 1, note=note
+                f"sum of {n} {name}, over the peer",
+                theirs / ours,
+                at_least=1.3 if n <= 10**6 else 1,
+                note=note,
             )
 
 
-def any_teams(card: Card, targets: Targets, quick: bool = False) -> None:
+def any_teams(card: Harness, targets: Targets, quick: bool = False) -> None:
     """Each count of teams over the sum of a bare launch of that grid and the time with `teams=0`."""
     problems = team_problems(quick)
-    compile_ahead(card, problems)
+    precompile(card, problems)
     rule = stop_rule("count", samples=3, warmups=1, batch=10)
 
     def microseconds(case: sweep.Case) -> float:
@@ -158,7 +161,7 @@ def any_teams(card: Card, targets: Targets, quick: bool = False) -> None:
     for op, by_point in ratios.items():
         worst = max(by_point, key=by_point.__getitem__)
         note = f"{worst}; {sum(ratio > 1.1 for ratio in by_point.values())} of {len(by_point)} above"
-        targets.show(f"{op}: worst over a bare launch plus teams=0", by_point[worst], most=1.1, note=note)
+        targets.show(f"{op}: worst over a bare launch plus teams=0", by_point[worst], at_most=1.1, note=note)
 
 
 def team_problems(quick: bool) -> list[Problem]:
@@ -172,13 +175,13 @@ def team_problems(quick: bool) -> list[Problem]:
     return [*arrays, ("pi", "double", N if quick else 5_000_000_000)]
 
 
-def bare_launch(card: Card, name: str, teams: int) -> sweep.Case:
+def bare_launch(card: Harness, name: str, teams: int) -> sweep.Case:
     kernel = card.device.kernel(LAUNCHES, name)
     arguments = (card.device.xp.empty(1, np.float32), np.float32(-1))
     return sweep.Case(lambda: kernel((teams,), (THREADS,), arguments))
 
 
-def compile_ahead(card: Card, problems: Sequence[Problem]) -> None:
+def precompile(card: Harness, problems: Sequence[Problem]) -> None:
     """Fill CuPy's disk cache from several processes, which have ended before anything is timed."""
     kernels = {}
     for (op, name, n), teams in itertools.product(problems, (0, TEAMS[0])):
@@ -192,7 +195,7 @@ def compile_ahead(card: Card, problems: Sequence[Problem]) -> None:
 
 
 def _compile(kernels: Sequence[dict[str, object]]) -> None:
-    device = Card().device
+    device = Harness().device
     for defines in kernels:
         device.kernel(reduction.SOURCE, "reduce", defines=defines, options=reduction.OPTIONS)
 
@@ -200,7 +203,7 @@ def _compile(kernels: Sequence[dict[str, object]]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=any_teams.__doc__)
     parser.add_argument("--quick", action="store_true", help="four ops, two types and six sizes")
-    quick, card, targets = parser.parse_args().quick, Card(), Targets()
+    quick, card, targets = parser.parse_args().quick, Harness(), Targets()
     print(card.backend.identity())
     any_teams(card, targets, quick)
     return targets.exit_status()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import sweep
-from harness import Card, stop_rule
+from harness import Harness, stop_rule
 from roundtrip import roundtrip
 from sweep.api.dtypes import DTYPES
 from targets import Targets
@@ -15,12 +15,12 @@ from transform import transform
 from writer import writer
 
 
-def transforms(card: Card, targets: Targets) -> None:
+def transforms(card: Harness, targets: Targets) -> None:
     for name in ("long", "int", "short", "int8", "double", "float", "half"):
         _transform(card, targets, name)
 
 
-def _transform(card: Card, targets: Targets, name: str) -> None:
+def _transform(card: Harness, targets: Targets, name: str) -> None:
     dtype = DTYPES[name]
     default = transform(card.device, dtype=dtype)
     source, copy = default.expected, card.device.xp.empty_like(default.expected)
@@ -47,14 +47,20 @@ def _transform(card: Card, targets: Targets, name: str) -> None:
         f"{kind} {2 * source.nbytes / seconds[kind] / 1e9:.0f} GB/s" for kind in ("default", "copy")
     )
     targets.show(
-        f"transform {name}, default over a copy", seconds["copy"] / seconds["default"], least=0.97, note=note
+        f"transform {name}, default over a copy",
+        seconds["copy"] / seconds["default"],
+        at_least=0.97,
+        note=note,
     )
     targets.show(
-        f"transform {name}, best over a copy", seconds["copy"] / seconds["best"], least=0.99, note=str(best)
+        f"transform {name}, best over a copy",
+        seconds["copy"] / seconds["best"],
+        at_least=0.99,
+        note=str(best),
     )
 
 
-def writers(card: Card, targets: Targets) -> None:
+def writers(card: Harness, targets: Targets) -> None:
     small = 8 * 2**20  # unbuffered, the full size takes seconds a pass at the same cost for each write
     source = memoryview(np.random.default_rng(0).bytes(128 * 2**20))
 
@@ -70,7 +76,7 @@ def writers(card: Card, targets: Targets) -> None:
     unbuffered, buffered = (seconds[name] / (small / 256) * 1e9 for name in cases)
     empty = card.measure(sweep.Case(calls_alone), "wall")["median_s"] / (small / 256) * 1e9
     note = f"{unbuffered:.0f} ns, {buffered:.0f} ns a write; slicing and an empty call {empty:.0f} ns"
-    targets.show("writer, 256 bytes, buffered over unbuffered", unbuffered / buffered, least=10, note=note)
+    targets.show("writer, 256 bytes, buffered over unbuffered", unbuffered / buffered, at_least=10, note=note)
 
     def host_copy(size: int) -> sweep.Case:
         target = memoryview(bytearray(size))
@@ -86,12 +92,12 @@ def writers(card: Card, targets: Targets) -> None:
     seconds = card.interleaved(cases, "wall", rounds=11, rule=stop_rule("count", samples=3, warmups=1))
     note = ", ".join(f"{name} {len(source) / value / 1e9:.2f} GB/s" for name, value in seconds.items())
     over = {name: value / seconds["tuned"] for name, value in seconds.items()}
-    targets.show("writer, 64 KiB, tuned over a host copy", over["host copy"], least=0.9, note=note)
+    targets.show("writer, 64 KiB, tuned over a host copy", over["host copy"], at_least=0.9, note=note)
     targets.show("writer, 64 KiB, tuned over staging that sends nothing", over["staging alone"])
     targets.show("writer, 64 KiB, tuned over plain", over["plain"])
 
 
-def roundtrips(card: Card, targets: Targets) -> None:
+def roundtrips(card: Harness, targets: Targets) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for program, over_cupy in (("add_two", 2.5), ("add_many", 15)):
         tuned = roundtrip(card.device, program=program)
@@ -101,11 +107,14 @@ def roundtrips(card: Card, targets: Targets) -> None:
         for peer, least in (("JAX", 20), ("CuPy", over_cupy)):
             note = f"{seconds['tuned'] * 1e6:.1f} us, {peer} {seconds[peer] * 1e6:.0f}"
             targets.show(
-                f"roundtrip {program}, over {peer}", seconds[peer] / seconds["tuned"], least=least, note=note
+                f"roundtrip {program}, over {peer}",
+                seconds[peer] / seconds["tuned"],
+                at_least=least,
+                note=note,
             )
 
 
-def _ordinary_roundtrips(card: Card, program: str, expected: Any) -> dict[str, sweep.Case]:
+def _ordinary_roundtrips(card: Harness, program: str, expected: Any) -> dict[str, sweep.Case]:
     import jax
 
     scalars = [np.float32(value) for value in ([42] if program == "add_two" else range(1, 11))]

@@ -116,7 +116,7 @@ def cpu_of_a_point(bench: Bench, targets: Targets, one: Cost) -> None:
     driver_ms, actor_ms = (many.cpu_s - one.cpu_s) / 4999 * 1e3, (max(actor_s) - min(actor_s)) / 4999 * 1e3
     targets.show("CPU time for a point, in the driver and relay (ms)", driver_ms)
     targets.show("in the actor (ms)", actor_ms)
-    targets.show("together (ms)", driver_ms + actor_ms, most=3)
+    targets.show("together (ms)", driver_ms + actor_ms, at_most=3)
     targets.show("GPUs that one driver can feed with 1 s points", 1e3 / driver_ms, note="extrapolated")
 
 
@@ -124,31 +124,33 @@ def overhead(bench: Bench, targets: Targets, one: Cost, peer_python: str) -> Non
     many = bench.sweep(2000, "overhead")
     bench.rows("overhead", 2000)
     ours_ms = (many.wall_s - one.wall_s) / 1999 * 1e3
-    targets.show("a point among 2,000, start-up aside (ms)", ours_ms, least=0, most=5)
+    targets.show("a point among 2,000, start-up aside (ms)", ours_ms, at_least=0, at_most=5)
     bench.peer(peer_python, 1)  # fills the bytecode and file caches
     peer_ms = (bench.peer(peer_python, 200).wall_s - bench.peer(peer_python, 1).wall_s) / 199 * 1e3
     targets.show("the same for hydra-ray-launcher, among 200 (ms)", peer_ms)
-    targets.show("times cheaper than hydra-ray-launcher", peer_ms / ours_ms, least=50)
+    targets.show("times cheaper than hydra-ray-launcher", peer_ms / ours_ms, at_least=50)
 
 
 def growth(bench: Bench, targets: Targets, one: Cost) -> None:
     planning = bench.sweep(100_000, "large", "dry_run=true")
-    targets.show("planning 100,000 points (s)", planning.wall_s, most=60)
+    targets.show("planning 100,000 points (s)", planning.wall_s, at_most=60)
     small, large = bench.sweep(10_000, "small"), bench.sweep(100_000, "large")
     for name, cost in (("10,000", small), ("100,000", large)):
         targets.show(f"running {name} (s)", cost.wall_s)
-        targets.show(f"the driver's peak memory for {name} (MiB)", cost.peak_mib, most=1024)
+        targets.show(f"the driver's peak memory for {name} (MiB)", cost.peak_mib, at_most=1024)
     note = "start-up aside; linear is 10"
     time_ratio = (large.wall_s - one.wall_s) / (small.wall_s - one.wall_s)
     memory_ratio = (large.peak_mib - one.peak_mib) / (small.peak_mib - one.peak_mib)
-    targets.show("growth in time", time_ratio, most=13, note=note)
+    targets.show("growth in time", time_ratio, at_most=13, note=note)
     cpu_ratio = (large.cpu_s - one.cpu_s) / (small.cpu_s - one.cpu_s)
-    targets.show("growth in the driver's CPU time", cpu_ratio, most=13, note=note)
-    targets.show("growth in memory", memory_ratio, most=13, note=note)
+    targets.show("growth in the driver's CPU time", cpu_ratio, at_most=13, note=note)
+    targets.show("growth in memory", memory_ratio, at_most=13, note=note)
     resuming = bench.sweep(100_000, "large")
-    targets.show("resuming the finished run, beyond planning (s)", resuming.wall_s - planning.wall_s, most=30)
-    targets.show("the driver's peak memory for that (MiB)", resuming.peak_mib, most=1024)
-    targets.show("files in its folder", len(list((bench.folder / "large").rglob("*"))), most=1000)
+    targets.show(
+        "resuming the finished run, beyond planning (s)", resuming.wall_s - planning.wall_s, at_most=30
+    )
+    targets.show("the driver's peak memory for that (MiB)", resuming.peak_mib, at_most=1024)
+    targets.show("files in its folder", len(list((bench.folder / "large").rglob("*"))), at_most=1000)
     bench.rows("large", 100_000)
 
 
@@ -158,12 +160,12 @@ def busy(bench: Bench, targets: Targets) -> None:
     rows = bench.rows("busy", points).select(["actor", "started_at"]).to_pylist()
     starts = sorted((row["started_at"].timestamp(), row["actor"]) for row in rows)
     first_starts = {actor: start for start, actor in reversed(starts)}
-    targets.show("actors that ran points", len(first_starts), least=ACTORS, most=ACTORS)
+    targets.show("actors that ran points", len(first_starts), at_least=ACTORS, at_most=ACTORS)
     # Only the second of sleep counts as busy, not the harness's work around it.
     begin, end = max(first_starts.values()), starts[-1][0]
     asleep_s = sum(max(0.0, min(start + 1, end) - max(start, begin)) for start, _ in starts)
     targets.show(
-        "busy, from all started to queue empty (%)", 100 * asleep_s / ACTORS / (end - begin), least=95
+        "busy, from all started to queue empty (%)", 100 * asleep_s / ACTORS / (end - begin), at_least=95
     )
     targets.show("busy, from first point to last (%)", 100 * points / ACTORS / (end + 1 - starts[0][0]))
 

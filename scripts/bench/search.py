@@ -95,15 +95,15 @@ def main() -> int:
 
     plain = np.array([[replay(space, seed) for seed in seeds] for space in spaces]).mean(axis=1)
     targets.show("after 25 settings", plain[:, 24].mean())
-    targets.show("after 50 settings", plain[:, 49].mean(), least=0.94)
-    targets.show("after 100 settings", plain[:, 99].mean(), least=0.98)
+    targets.show("after 50 settings", plain[:, 49].mean(), at_least=0.94)
+    targets.show("after 100 settings", plain[:, 99].mean(), at_least=0.98)
     for space, shares in zip(spaces, plain, strict=True):
-        targets.show(f"  {space.name}", shares[99], least=0.87, note=f"{shares[49]:.3f} after 50")
+        targets.show(f"  {space.name}", shares[99], at_least=0.87, note=f"{shares[49]:.3f} after 50")
     noisy = [replay(space, seed, noise=0.02)[-1] for space in spaces for seed in seeds]
-    targets.show("after 100, with 2% noise", float(np.mean(noisy)), least=0.97)
+    targets.show("after 100, with 2% noise", float(np.mean(noisy)), at_least=0.97)
     for name, at_once in (("eight at once", lambda tried: 8), ("in the batches of `sweep tune`", batch_size)):
         batched = np.mean([replay(s, seed, at_once=at_once) for s in spaces for seed in seeds], axis=0)
-        targets.show(f"after 100, {name}", batched[99], least=0.97, note=f"{batched[49]:.3f} after 50")
+        targets.show(f"after 100, {name}", batched[99], at_least=0.97, note=f"{batched[49]:.3f} after 50")
 
     whole, searched = [], []
     for space in spaces:
@@ -120,12 +120,14 @@ def main() -> int:
                     earlier.tell(setting, table.get(setting, math.inf))
             searched.append(replay(space, seed, 50, related=[earlier.costs])[-1])
     if whole:
-        targets.show("after 50, given another card's table", float(np.mean(whole)), least=0.97)
+        targets.show("after 50, given another card's table", float(np.mean(whole)), at_least=0.97)
         targets.show("after 50, given another card's search of 100", float(np.mean(searched)))
 
     largest = max(spaces, key=lambda space: len(space.times))
     for after in (0, 1000):
-        targets.show(f"ms for a suggestion, after {after:,} settings", suggestion_ms(largest, after), most=20)
+        targets.show(
+            f"ms for a suggestion, after {after:,} settings", suggestion_ms(largest, after), at_most=20
+        )
     return targets.exit_status()
 
 

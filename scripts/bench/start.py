@@ -108,12 +108,14 @@ def main() -> int:
     for name, seconds in times.items():
         targets.show(f"{name} (s)", median[name], note=f"{min(seconds):.2f} to {max(seconds):.2f}")
     targets.show(
-        "through Ray, full cache / bare actor", median["full cache"] / median["bare actor"], most=0.8
+        "through Ray, full cache / bare actor", median["full cache"] / median["bare actor"], at_most=0.8
     )
     targets.show(
-        "through Ray, empty cache / bare actor", median["empty cache"] / median["bare actor"], most=1.1
+        "through Ray, empty cache / bare actor", median["empty cache"] / median["bare actor"], at_most=1.1
     )
-    targets.show("inline, beyond the plain script (s)", median["inline"] - median["plain script"], most=1.5)
+    targets.show(
+        "inline, beyond the plain script (s)", median["inline"] - median["plain script"], at_most=1.5
+    )
     return targets.exit_status()
 
 

@@ -8,11 +8,11 @@ class Targets:
         self.missed: list[str] = []
 
     def show(
-        self, what: str, figure: float, least: float = -math.inf, most: float = math.inf, note: str = ""
+        self, what: str, figure: float, at_least: float = -math.inf, at_most: float = math.inf, note: str = ""
     ) -> None:
-        is_met = least <= figure <= most
+        is_met = at_least <= figure <= at_most
         bounds = [
-            f"{sign} {bound:g}" for sign, bound in ((">=", least), ("<=", most)) if math.isfinite(bound)
+            f"{sign} {bound:g}" for sign, bound in ((">=", at_least), ("<=", at_most)) if math.isfinite(bound)
         ]
         verdict = f"{'met' if is_met else 'MISSED'} ({', '.join(bounds)})" if bounds else ""
         print(f"{what:<52} {figure:>9.4g}  {verdict:<20} {note}".rstrip(), flush=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import sweep
-from harness import Card, stop_rule
+from harness import Harness, stop_rule
 from targets import Targets
 
 SPINS_US = (0, 2, 10, 100)
@@ -23,8 +23,8 @@ SUMS = (1024, 10**6, 23_445_657, 177_777_777)
 Runs = dict[str, Callable[[], Any]]
 
 
-def eight_cases(card: Card) -> Runs:
-    runs = {f"spin {us} us": card.spinner(us * 1e-6) for us in SPINS_US}
+def eight_cases(card: Harness) -> Runs:
+    runs = {f"spin {us} us": card.spin_kernel(us * 1e-6) for us in SPINS_US}
     runs |= {f"sum of {n}": card.device.xp.random.random(n).sum for n in SUMS}
     for run in runs.values():
         run()
@@ -36,7 +36,7 @@ def serve_as_nvbench(results: str) -> None:
     """In a process of its own, which nvbench takes over."""
     import cuda.bench as bench
 
-    card = Card()
+    card = Harness()
     runs, stream = eight_cases(card), card.device.xp.cuda.get_current_stream()
 
     def case(state: Any) -> None:
@@ -67,14 +67,14 @@ def nvbench() -> tuple[dict[str, dict[str, float]], float]:
 
 
 def accuracy_and_speed(
-    card: Card, runs: Runs, theirs: tuple[dict[str, dict[str, float]], float], targets: Targets
+    card: Harness, runs: Runs, theirs: tuple[dict[str, dict[str, float]], float], targets: Targets
 ) -> None:
     import torch
     from cupyx.profiler import benchmark
     from triton.testing import do_bench
 
     nv, nv_seconds = theirs
-    assert card.backend.stopwatch  # compiled now, as start-up is left out on both sides
+    assert card.backend.event_timer  # compiled now, as start-up is left out on both sides
     began = time.perf_counter()
     ours = {
         (name, timer): card.measure(sweep.Case(run), timer)
@@ -106,42 +106,45 @@ def accuracy_and_speed(
         difference = (ours[name, "cold"]["median_s"] - nv[name]["cold"]) * 1e6
         targets.show(f"{name}: cold less nvbench's cold, us", difference, -allowed, allowed)
     note = f"{nv_seconds:.1f} s against {our_seconds:.2f} s"
-    targets.show("nvbench's wall time over ours", nv_seconds / our_seconds, least=20, note=note)
+    targets.show("nvbench's wall time over ours", nv_seconds / our_seconds, at_least=20, note=note)
 
 
-def repeatability(card: Card, runs: Runs, targets: Targets) -> None:
+def repeatability(card: Harness, runs: Runs, targets: Targets) -> None:
     for name in ("spin 100 us", *(f"sum of {n}" for n in SUMS)):
         case = sweep.Case(runs[name])
         long = card.measure(case, rule=stop_rule("time", min_time=2.0))["median_s"]
         worst = max(abs(card.measure(case)["median_s"] / long - 1) for _ in range(12))
         limit = 1.0 if long >= 40e-6 else float("inf")
         targets.show(
-            f"{name}: worst of twelve from a 2 s one, %", worst * 100, most=limit, note=f"{long * 1e6:.1f} us"
+            f"{name}: worst of twelve from a 2 s one, %",
+            worst * 100,
+            at_most=limit,
+            note=f"{long * 1e6:.1f} us",
         )
 
 
 def serve_as_load() -> None:
-    card = Card()
-    spin = card.spinner(1e-3)
+    card = Harness()
+    spin = card.spin_kernel(1e-3)
     print("loading", flush=True)
     while True:
         spin()
         card.backend.synchronize()
 
 
-def sharing(card: Card, runs: Runs, targets: Targets) -> None:
+def sharing(card: Harness, runs: Runs, targets: Targets) -> None:
     def flagged() -> int:
         rule = stop_rule(max_time=0.3)
         return sum(
             "shared_gpu" in card.measure(sweep.Case(run), rule=rule)["warnings"] for run in runs.values()
         )
 
-    targets.show("points flagged on an idle card", flagged(), most=0)
+    targets.show("points flagged on an idle card", flagged(), at_most=0)
     with subprocess.Popen([sys.executable, __file__, "--as-load"], stdout=subprocess.PIPE) as load:
         try:
             assert load.stdout
             load.stdout.readline()
-            targets.show("points flagged beside another process", flagged(), least=len(runs))
+            targets.show("points flagged beside another process", flagged(), at_least=len(runs))
         finally:
             load.kill()
 
@@ -155,7 +158,7 @@ def main() -> int:
         serve_as_nvbench(flags.as_nvbench) if flags.as_nvbench else serve_as_load()
         return 0
     theirs = nvbench()  # first, while the card has no other process
-    card, targets = Card(), Targets()
+    card, targets = Harness(), Targets()
     print(card.backend.identity())
     runs = eight_cases(card)
     accuracy_and_speed(card, runs, theirs, targets)

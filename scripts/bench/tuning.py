@@ -38,9 +38,9 @@ def tune(folder: Path, *arguments: str) -> tuple[float, Values]:
 
 def against_cublas(folder: Path, targets: Targets) -> None:
     seconds, winner = tune(folder / "cublas", "baseline.impl=cublas")
-    targets.show("tuning a bfloat16 matmul of 4096 cubed, s", seconds, most=60)
+    targets.show("tuning a bfloat16 matmul of 4096 cubed, s", seconds, at_most=60)
     targets.show(
-        "the winner's speed over cuBLAS's, paired", winner["speedup"], least=0.95, note=str(winner["best"])
+        "the winner's speed over cuBLAS's, paired", winner["speedup"], at_least=0.95, note=str(winner["best"])
     )
 
 
@@ -60,14 +60,14 @@ def against_autotune(folder: Path, targets: Targets, count: int) -> None:
     theirs_s = time.perf_counter() - began
     note = f"{ours_s:.1f} s against {theirs_s:.1f} s, of which {call_s:.1f} s in the tuner"
     targets.show(
-        f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, most=1 / 3, note=note
+        f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, at_most=1 / 3, note=note
     )
     pair = [f"{name}={ours['best'][name]}" for name in AXES] + [
         f"baseline.{name}={theirs[name]}" for name in AXES
     ]
     timed(*PROBLEM, *pair, f"out={folder / 'winners'}")
     (row,) = sweep.load(folder / "winners").to_pylist()
-    targets.show("our winner's speed over autotune's, paired", row["speedup"], least=0.995)
+    targets.show("our winner's speed over autotune's, paired", row["speedup"], at_least=0.995)
 
 
 def _only(settings: Sequence[Values]) -> str:

@@ -14,14 +14,14 @@ from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, gr
 from sweep.analysis.rows import BASELINE, ENERGY, SPEEDUP, TIME, Rows, column_key
 from sweep.errors import UsageError, suggest
 from sweep.model import units
-from sweep.results.tuned_problems import is_rematch
+from sweep.results.tuned_problems import is_retimed
 
 WEAK_CHECKS = ("weak_check", "cache_changed")
 
 log = logging.getLogger(__name__)
 
 
-class Tuning(NamedTuple):
+class TuningGroup(NamedTuple):
     """The points of one task that were searched in the same way, or else those of its plain grids."""
 
     over: Sequence[str]
@@ -50,7 +50,7 @@ class Ranking:
         return self.ranked[1] if len(self.ranked) > 1 else None
 
     @property
-    def contested(self) -> list[str]:
+    def varied_axes(self) -> list[str]:
         """The axes of `over` that took more than one value in this group."""
         return [name for name in self.over if varies(self.points, name)]
 
@@ -105,7 +105,7 @@ class Ranking:
         doubts = {
             "unverified": self.winner and not self.winner.verified,
             "weakly verified": self.winner and self.winner.verified and warnings.keys() & WEAK_CHECKS,
-            "only setting": not self.contested,
+            "only setting": not self.varied_axes,
             "timers differ": len(distinct(self.ranked, "timer")) > 1,
             "sources differ": len(distinct(self.ranked, "source_hash")) > len(distinct(self.ranked, "task")),
             "work differs": len({point.work for point in self.ranked}) > 1,
@@ -144,7 +144,7 @@ def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) 
         rankings += [ranking for choice in choices for ranking in rank(*choice)]
         if not choices:
             lack = "has none of those axes" if axes else "declares no tuning axes"
-            log.warning("%s %s; leaving it out", units.setting(task), lack)
+            log.warning("%s %s; leaving it out", units.format_value(task), lack)
     return rankings
 
 
@@ -162,7 +162,7 @@ def _choices(
     return choices
 
 
-def split_by_tuning(points: Sequence[PooledPoint]) -> list[Tuning]:
+def split_by_tuning(points: Sequence[PooledPoint]) -> list[TuningGroup]:
     """Split one task's points by how their problems were tuned. Searches over different axes can share a point."""
     rows = points[0].rows
     declared = tuple(rows.tuning_axes.get(points[0].task, ()))
@@ -171,7 +171,7 @@ def split_by_tuning(points: Sequence[PooledPoint]) -> list[Tuning]:
         searches = [(problem.over, rows.objective(problem.by), True) for problem in point.problems]
         for way in searches or [(declared, TIME, False)]:
             found.setdefault(way, []).append(point)
-    return [Tuning(*way, members) for way, members in found.items()]
+    return [TuningGroup(*way, members) for way, members in found.items()]
 
 
 def _axis_named(word: str, axes: list[str]) -> str:
@@ -198,7 +198,7 @@ def _is_number(value: object) -> bool:
 def rank(points: Sequence[PooledPoint], over: Sequence[str], by: str = TIME) -> list[Ranking]:
     """A ranking for each setting of the other axes and conditions. A play-off joins its search's group."""
     shared = [*over, "timer", BASELINE]
-    if all(variant is None or is_rematch(variant) for variant in distinct(points, "settings_variant")):
+    if all(variant is None or is_retimed(variant) for variant in distinct(points, "settings_variant")):
         shared.append("settings_variant")
     group = [name for name in dimensions(points) if name not in shared]
     return [_rank_group(members, over, group, by) for members in split(points, group)]
@@ -220,7 +220,7 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
     if any(point.is_finalist for point in points):
         finalists = _play_off(points, able, by)
         placed = {point.key(over) for point in finalists}
-        able = [*finalists, *(p for p in able if not p.is_rematch and p.key(over) not in placed)]
+        able = [*finalists, *(p for p in able if not p.is_retimed and p.key(over) not in placed)]
     defaults = points[0].rows.defaults.get(points[0].task, {})
     default = None
     if all(name in defaults for name in over):

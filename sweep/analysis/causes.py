@@ -10,7 +10,7 @@ from sweep.model import units
 from sweep.model.status import Status
 
 _FIGURES = re.compile(r"[-+]?(\d[\w.,+-]*|\bnan\b|\binf\b)( ?[num]?s\b)?")
-_MOST_LINES_OF_A_NOTE = 4
+_MAX_LINES_OF_A_NOTE = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Cause:
 
 def failures(points: Sequence[PooledPoint]) -> list[Cause]:
     """Why points have no time. Wrong answers lead and skips end; each task and status gets a turn in between."""
-    said = ((point, units.reason(point.first("message"))) for point in points if not point.ok)
+    said = ((point, units.failure_reason(point.first("message"))) for point in points if not point.ok)
     turns: Counter[tuple[str, str]] = Counter()
 
     def place(cause: Cause) -> tuple[bool, int, bool]:
@@ -45,16 +45,16 @@ def failures(points: Sequence[PooledPoint]) -> list[Cause]:
     return sorted(_causes(said, points), key=place)
 
 
-def remarks(points: Sequence[PooledPoint]) -> list[Cause]:
+def warning_messages(points: Sequence[PooledPoint]) -> list[Cause]:
     """What the messages of ok points add to their warnings."""
     if not points or not points[0].rows.has("message"):
         return []
     said = (
-        (point, units.clip(units.printable(line), 300))
+        (point, units.shorten(units.printable(line), 300))
         for point in points
         if point.ok
         for message in point.values("message")
-        for line in message.splitlines()[:_MOST_LINES_OF_A_NOTE]
+        for line in message.splitlines()[:_MAX_LINES_OF_A_NOTE]
         if line.strip()
     )
     return list(_causes(said, points))

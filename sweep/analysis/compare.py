@@ -11,12 +11,12 @@ from sweep.analysis import noise
 from sweep.analysis.best import rank_as_tuned
 from sweep.analysis.matching import match
 from sweep.analysis.pairs import paired
-from sweep.analysis.points import ASKED, WORK, PooledPoint, by_task, pool
+from sweep.analysis.points import REQUEST_COLUMNS, WORK_COLUMNS, PooledPoint, by_task, pool
 from sweep.analysis.provenance import COMMIT, VERSIONS, Difference, differences
 from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_CARD, Rows
 from sweep.model import units
-from sweep.model.columns import BY_KEY
-from sweep.model.identity import ORIGINS, RowKey
+from sweep.model.columns import COLUMNS_BY_KEY
+from sweep.model.identity import ORIGIN_COLUMNS, RowKey
 from sweep.results import schema
 
 # Worst first. docs/results.md says what each means.
@@ -26,9 +26,9 @@ VERDICTS = (*REGRESSIONS, "faster", "fixed", "unsure", "untimed", "same")
 # What a comparison of two runs reads of our columns. Against baselines, any number may be a search's objective.
 _COMPARED = {
     *RowKey._fields,
-    *ASKED,
-    *ORIGINS,
-    *WORK,
+    *REQUEST_COLUMNS,
+    *ORIGIN_COLUMNS,
+    *WORK_COLUMNS,
     *VERSIONS,
     COMMIT,
     "sweep.git_dirty",
@@ -36,8 +36,8 @@ _COMPARED = {
     *("task", "status", "message", "verified", "warnings", "gpu_name", "started_at"),
     *("median_s", "ci_low_s", "ci_high_s"),
 }
-UNUSED_BETWEEN_RUNS = BY_KEY.keys() - _COMPARED
-UNUSED_IN_PAIRS = {key for key in UNUSED_BETWEEN_RUNS if BY_KEY[key].kind not in ("int", "float")}
+UNUSED_BETWEEN_RUNS = COLUMNS_BY_KEY.keys() - _COMPARED
+UNUSED_IN_PAIRS = {key for key in UNUSED_BETWEEN_RUNS if COLUMNS_BY_KEY[key].kind not in ("int", "float")}
 
 _SKIPPED_BASELINE = "the baseline ended as skipped"
 
@@ -76,7 +76,7 @@ class Match:
 class Comparison:
     threshold: float
     matches: list[Match]
-    unreached: int  # rows that the new run planned and never measured
+    unmeasured_rows: int  # rows that the new run planned and never measured
     is_paired: bool = False
     only_base: list[PooledPoint] = field(default_factory=list)
     only_new: list[PooledPoint] = field(default_factory=list)
@@ -91,7 +91,7 @@ class Comparison:
     @property
     def regressed(self) -> bool:
         """Whether the gate fails."""
-        return bool(self.unreached or self.new_failures) or any(
+        return bool(self.unmeasured_rows or self.new_failures) or any(
             m.verdict in REGRESSIONS for m in self.matches
         )
 
@@ -100,16 +100,16 @@ def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRE
     """Judge each point of a new run against the same point in a base run."""
     current, left_out = _current_points(new)
     found = match(pool(Rows(base), across_runs=True), current)
-    comparisons = sum(before.ok and after.ok for before, after in found.couples)
-    matches = [_judge_change(before, after, threshold, comparisons) for before, after in found.couples]
+    comparisons = sum(before.ok and after.ok for before, after in found.matched_points)
+    matches = [_judge_change(before, after, threshold, comparisons) for before, after in found.matched_points]
     return Comparison(
         threshold,
         matches,
-        schema.unreached(new),
+        schema.unmeasured_rows(new),
         only_base=found.only_base,
         only_new=found.only_new,
         warnings=[*left_out, *found.warnings, *_mismatches(matches)],
-        differences=differences(found.couples),
+        differences=differences(found.matched_points),
     )
 
 
@@ -122,7 +122,7 @@ def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -
     points = [point for point in points if point in judged]
     comparisons = sum(point.speedup_uncertainty() is not None for point in points)
     matches = [_judge_pair(point, threshold, comparisons) for point in points]
-    return Comparison(threshold, matches, schema.unreached(table), is_paired=True, warnings=left_out)
+    return Comparison(threshold, matches, schema.unmeasured_rows(table), is_paired=True, warnings=left_out)
 
 
 def _failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
@@ -193,8 +193,8 @@ def _mismatches(matches: Sequence[Match]) -> Iterator[str]:
     for (name, (before, after)), amount in counts.items():
         what, remedy = wording[name]
         yield (
-            f"the {what} differ for {units.count(amount, 'point')} ({units.setting(before)} in BASE, "
-            f"{units.setting(after)} in NEW); measure both {remedy} to judge the code alone"
+            f"the {what} differ for {units.count(amount, 'point')} ({units.format_value(before)} in BASE, "
+            f"{units.format_value(after)} in NEW); measure both {remedy} to judge the code alone"
         )
     if amount := sum(bool(m.base and m.base.verified and m.new.ok and not m.new.verified) for m in matches):
         yield (

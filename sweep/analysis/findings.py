@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 
 from sweep.analysis.best import WEAK_CHECKS, Ranking
-from sweep.analysis.points import ASKED, PooledPoint, distinct, group_by, split
+from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, distinct, group_by, split
 from sweep.analysis.quantities import bandwidth_share
 from sweep.analysis.roles import size_key
 from sweep.analysis.rows import TIME
 from sweep.model import units
-from sweep.model.identity import ORIGINS
+from sweep.model.identity import ORIGIN_COLUMNS
 
 # No kernel reaches the memory's nominal peak: a plain copy stops at about this share.
 _NEAR_THE_PEAK = 0.85
-_LEAST_PENALTY = 1.1
+_MIN_PENALTY = 1.1
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _penalty(rankings: Sequence[Ranking], handicap: _Handicap) -> Iterator[str]:
             usual_s = median(point.time_s or 0 for point in sides[False])
             held += sides[True]
             penalties += [(point.time_s or 0) / usual_s for point in sides[True]]
-    if held and (penalty := median(penalties)) >= _LEAST_PENALTY:
+    if held and (penalty := median(penalties)) >= _MIN_PENALTY:
         yield (
             f"{units.count(len(held), 'setting')} with {handicap.wording.format(_span(held, handicap.column))} "
             f"took {penalty:.2f} times as long as the others, at the median."
@@ -99,7 +99,7 @@ def _subject(some: Sequence[object], whole: Sequence[object], noun: str, singula
 
 
 def _span(points: Sequence[PooledPoint], column: str) -> str:
-    return units.span(column, [point.pooled(column) for point in points])
+    return units.value_range(column, [point.pooled(column) for point in points])
 
 
 def at_largest_size(rankings: Sequence[Ranking], sizes: Sequence[str]) -> tuple[list[Ranking], int]:
@@ -114,7 +114,7 @@ def at_largest_size(rankings: Sequence[Ranking], sizes: Sequence[str]) -> tuple[
     return largest, upsets
 
 
-def card_standings(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], float]]:
+def gpu_ranking(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], float]]:
     """For one task that ran on each of several cards, slowest first: a card's points and their mean time.
 
     Only points that were timed alike on every card count.
@@ -123,7 +123,11 @@ def card_standings(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint
     cards = distinct(pinned, "pinned_to")
     if len(cards) < 2:
         return []
-    names = [name for name in (*points[0].rows.axes, *ASKED, *ORIGINS) if name not in ("pinned_to", "device")]
+    names = [
+        name
+        for name in (*points[0].rows.axes, *REQUEST_COLUMNS, *ORIGIN_COLUMNS)
+        if name not in ("pinned_to", "device")
+    ]
     common = (point for group in split(pinned, names) if len(group) == len(cards) for point in group)
     means = [(own, geometric_mean(p.time_s or 0 for p in own)) for own in split(common, ["pinned_to"])]
     return sorted(means, key=lambda standing: -standing[1])

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from sweep.analysis.points import ASKED, PooledPoint, by_task, distinct, group_by
+from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, by_task, distinct, group_by
 from sweep.model import units
-from sweep.model.identity import ORIGINS
+from sweep.model.identity import ORIGIN_COLUMNS
 
 # These take part in the match only where a side has several points with the same task and axes.
-_REFINEMENTS = (*ASKED, "timer")
+_REFINEMENTS = (*REQUEST_COLUMNS, "timer")
 
 
 @dataclass(frozen=True)
 class Matching:
-    couples: list[tuple[PooledPoint, PooledPoint]]  # base, new
+    matched_points: list[tuple[PooledPoint, PooledPoint]]  # base, new
     only_base: list[PooledPoint]
     only_new: list[PooledPoint]
     warnings: list[str]
@@ -21,12 +21,12 @@ class Matching:
 
 def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
     warnings = [*_assume_defaults("BASE", base, new), *_assume_defaults("NEW", new, base)]
-    couples, ambiguous = [], 0
+    matched_points, ambiguous = [], 0
     matched: set[PooledPoint] = set()
     base_points = group_by(base, _task_and_axes)
     for identity, points in group_by(new, _task_and_axes).items():
         for before, after in _refine(base_points.pop(identity, []), points, _REFINEMENTS):
-            couples.append((_latest(before), _latest(after)))
+            matched_points.append((_latest(before), _latest(after)))
             matched.update(before, after)
             ambiguous += len(before) > 1 or len(after) > 1
     if ambiguous:
@@ -35,14 +35,18 @@ def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
             "compare the runs' own folders to choose"
         )
     only_base, only_new = ([point for point in points if point not in matched] for points in (base, new))
-    return Matching(couples, only_base, only_new, warnings)
+    return Matching(matched_points, only_base, only_new, warnings)
 
 
 def _task_and_axes(point: PooledPoint) -> str:
     """Its task and axes as text, since an axis may be an integer in one run and a float or text in the other."""
     labels = point.labels.items()
     return repr(
-        sorted((n, units.as_text(value)) for n, value in labels if n not in ASKED and n not in ORIGINS)
+        sorted(
+            (n, units.as_text(value))
+            for n, value in labels
+            if n not in REQUEST_COLUMNS and n not in ORIGIN_COLUMNS
+        )
     )
 
 
@@ -56,8 +60,8 @@ def _assume_defaults(side: str, points: list[PooledPoint], others: list[PooledPo
                 for point in members:
                     point.labels[axis] = default
                 yield (
-                    f"{units.setting(task)} has no axis {units.title(axis)} in {side}; "
-                    f"its points were matched with the default, {units.setting(default)}"
+                    f"{units.format_value(task)} has no axis {units.title(axis)} in {side}; "
+                    f"its points were matched with the default, {units.format_value(default)}"
                 )
 
 

@@ -9,7 +9,7 @@ from sweep.analysis.best import rank_as_tuned
 from sweep.analysis.points import PooledPoint, by_task, split
 from sweep.analysis.rows import BASELINE, SPEEDUP
 
-_MOST_RIVALS = 4
+_MAX_RIVALS = 4
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class MeanSpeedup:
     mean: float  # geometric
     interval: tuple[float, float] | None  # at 95%, for these very points
 
-    def rivals(self) -> list["MeanSpeedup"]:
+    def by_alternative(self) -> list["MeanSpeedup"]:
         """The mean for each value of `differing`, where a few rivals each met the baseline several times."""
         groups = split(self.points, self.differing)
-        is_telling = 1 < len(groups) <= _MOST_RIVALS and len(groups) < len(self.points)
+        is_telling = 1 < len(groups) <= _MAX_RIVALS and len(groups) < len(self.points)
         return [_mean(group) for group in reversed(groups)] if is_telling else []
 
     @property
@@ -40,9 +40,9 @@ def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
     found = []
     for members in by_task(points).values():
         pairs = [p for p in members if BASELINE in p.labels and not p.is_own_baseline and not p.is_finalist]
-        if any(point.is_rematch for point in pairs):
+        if any(point.is_retimed for point in pairs):
             current = {ranking.winning_pair() for ranking in rank_as_tuned(members)}
-            pairs = [point for point in pairs if point in current or not point.is_rematch]
+            pairs = [point for point in pairs if point in current or not point.is_retimed]
         found += pairs
     return found
 

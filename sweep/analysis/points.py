@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 from sweep.analysis import noise
 from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_CARD, Rows
-from sweep.model.identity import CONDITIONS, ORIGINS
+from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES, Status
-from sweep.results.tuned_problems import TunedProblem, is_play_off, is_rematch
+from sweep.results.tuned_problems import TunedProblem, is_play_off, is_retimed
 
 # What was asked of a measurement, besides its task and axes.
-ASKED = (*CONDITIONS, BASELINE)
-WORK = ("bytes_processed", "items_processed", "sweep.flops")
+REQUEST_COLUMNS = (*CONDITION_COLUMNS, BASELINE)
+WORK_COLUMNS = ("bytes_processed", "items_processed", "sweep.flops")
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -40,8 +40,8 @@ class PooledPoint:
 
     @property
     def work(self) -> tuple[int | None, ...]:
-        """The work that the task states, by the columns of WORK."""
-        return tuple([self.rows[column][self.indices[0]] for column in WORK])
+        """The work that the task states, by the columns of WORK_COLUMNS."""
+        return tuple([self.rows[column][self.indices[0]] for column in WORK_COLUMNS])
 
     @property
     def card(self) -> str:
@@ -60,9 +60,9 @@ class PooledPoint:
         return is_play_off(self.labels.get("settings_variant"))
 
     @property
-    def is_rematch(self) -> bool:
+    def is_retimed(self) -> bool:
         """Whether a search had tried this setting already, and timed it again in alternation with others."""
-        return is_rematch(self.labels.get("settings_variant"))
+        return is_retimed(self.labels.get("settings_variant"))
 
     @property
     def problems(self) -> list[TunedProblem]:
@@ -190,17 +190,17 @@ def varies(points: Sequence[PooledPoint], name: str) -> bool:
     return any(point.labels.get(name) != first for point in points)
 
 
-def combinations(points: Iterable[PooledPoint], names: Sequence[str]) -> int:
+def count_combinations(points: Iterable[PooledPoint], names: Sequence[str]) -> int:
     return len({point.key(names) for point in points})
 
 
 def dimensions(points: Sequence[PooledPoint]) -> list[str]:
     """The labels that vary among these points, and are enough to tell them apart."""
-    names = [name for name in ("task", *points[0].rows.axes, *ASKED) if varies(points, name)]
-    origins = [name for name in ORIGINS if varies(points, name)]
-    told_apart = combinations(points, names) if origins else 0
+    names = [name for name in ("task", *points[0].rows.axes, *REQUEST_COLUMNS) if varies(points, name)]
+    origins = [name for name in ORIGIN_COLUMNS if varies(points, name)]
+    told_apart = count_combinations(points, names) if origins else 0
     for name in origins:
-        if told_apart < len(points) and (more := combinations(points, [*names, name])) > told_apart:
+        if told_apart < len(points) and (more := count_combinations(points, [*names, name])) > told_apart:
             names.append(name)
             told_apart = more
     return names
@@ -208,13 +208,13 @@ def dimensions(points: Sequence[PooledPoint]) -> list[str]:
 
 def fixed_labels(points: Sequence[PooledPoint]) -> list[str]:
     """The axes and conditions, but for the card, on which all these points agree."""
-    names = (name for name in (*points[0].rows.axes, *CONDITIONS) if name != "device")
+    names = (name for name in (*points[0].rows.axes, *CONDITION_COLUMNS) if name != "device")
     return [name for name in names if name in points[0].labels and not varies(points, name)]
 
 
 def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
     """The table's points, in its order. With `across_runs`, the same point in several runs counts as repeats."""
-    names = ["task", *rows.axes, *ASKED, *([] if across_runs else ["run"])]
+    names = ["task", *rows.axes, *REQUEST_COLUMNS, *([] if across_runs else ["run"])]
     repeats: dict[tuple[Any, ...], list[int]] = {}
     for index, identity in enumerate(zip(*(rows[name] for name in names), strict=True)):
         if identity in repeats:

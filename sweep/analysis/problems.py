@@ -12,7 +12,7 @@ from sweep.results.tuned_problems import (
     as_labels,
     format_2_problems,
     is_play_off,
-    is_rematch,
+    is_retimed,
 )
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ class ProblemIndex:
         self._problems: dict[tuple[str, str], dict[Axes, dict[Labels | None, TunedProblem]]] = defaultdict(
             dict
         )
-        noted = schema.note(rows.table, "problems", {})
-        by_run = {run: list(map(TunedProblem.from_note, notes)) for run, notes in noted.items()}
+        noted = schema.read_metadata(rows.table, "problems", {})
+        by_run = {run: list(map(TunedProblem.from_metadata, notes)) for run, notes in noted.items()}
         for run, problems in (self._format_2_searches(bool(noted)) | by_run).items():
             for problem in problems:
                 self._problems[run, problem.task].setdefault(problem.over, {})[problem.fixed] = problem
@@ -41,7 +41,7 @@ class ProblemIndex:
         }
         self._grid_failures = {
             (run, point_id)
-            for run, point_ids in schema.note(rows.table, "grid_failures", {}).items()
+            for run, point_ids in schema.read_metadata(rows.table, "grid_failures", {}).items()
             for point_id in point_ids
         }
 
@@ -49,7 +49,7 @@ class ProblemIndex:
         """The problems that have this row among their settings. Searches over different axes can share a row."""
         rows = self._rows
         search, variant = self._search(index), rows["settings_variant"][index]
-        if search not in self._problems or (variant and not is_rematch(variant)):
+        if search not in self._problems or (variant and not is_retimed(variant)):
             return []
         candidates = [
             (over, self._labels(index, over), known) for over, known in self._problems[search].items()
@@ -72,7 +72,7 @@ class ProblemIndex:
         rows = self._rows
         return bool(self._grid_failures) and (
             (rows["run"][index], rows["point_id"][index]) in self._grid_failures
-            and not is_rematch(rows["settings_variant"][index])
+            and not is_retimed(rows["settings_variant"][index])
         )
 
     def _search(self, index: int) -> tuple[str, str]:

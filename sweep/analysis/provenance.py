@@ -29,11 +29,11 @@ def libraries(rows: Rows, indices: Iterable[int]) -> list[str]:
     return sorted({library for index in indices for library in rows["sweep.libraries"][index] or ()})
 
 
-def differences(couples: Sequence[tuple[PooledPoint, PooledPoint]]) -> list[Difference]:
+def differences(matched_points: Sequence[tuple[PooledPoint, PooledPoint]]) -> list[Difference]:
     """What is recorded on both sides of these matched points, and is not the same."""
-    if not couples:
+    if not matched_points:
         return []
-    base, new = (_facts([couple[side] for couple in couples]) for side in (0, 1))
+    base, new = (_facts([couple[side] for couple in matched_points]) for side in (0, 1))
     return [
         Difference(what, base[what], new[what]) for what in base if new.get(what, base[what]) != base[what]
     ]

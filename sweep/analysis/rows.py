@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sweep.analysis.problems import ProblemIndex
 from sweep.errors import UsageError, suggest
-from sweep.model.columns import BY_KEY
+from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.units import as_text, printable
 from sweep.results import schema
 from sweep.results.current import shared_values
@@ -131,7 +131,7 @@ def as_number(value: object) -> float | None:
 
 def column_key(word: str, users_names: Iterable[str]) -> str:
     """The key of the column to minimise that `word` names. A user's axis or metric goes before one of ours."""
-    numeric = [column for column in BY_KEY.values() if column.kind in ("int", "float")]
+    numeric = [column for column in COLUMNS_BY_KEY.values() if column.kind in ("int", "float")]
     keys = {
         **{name: column.key for column in numeric for name in (column.heading, column.key, column.name)},
         **{name: name for name in users_names},

@@ -10,7 +10,7 @@ from sweep.analysis.points import PooledPoint, group_by
 
 
 @dataclass(frozen=True)
-class Influence:
+class AxisImportance:
     axis: str
     explained: float  # the share of the variance of the logarithm that this axis alone accounts for
     next_ratio: float | None  # the best score with another value than the winner's, over the best of all
@@ -19,7 +19,7 @@ class Influence:
 def trials(ranking: Ranking) -> list[PooledPoint]:
     """The settings in the order tried, before the play-off. One that failed later stands as that failure."""
     failures = {point.key(ranking.over): point for point in ranking.points if point.failed}
-    tried = sorted((p for p in ranking.points if not p.is_rematch), key=lambda point: point.started_us)
+    tried = sorted((p for p in ranking.points if not p.is_retimed), key=lambda point: point.started_us)
     return [failures.get(point.key(ranking.over), point) for point in tried]
 
 
@@ -29,16 +29,16 @@ def score(ranking: Ranking, point: PooledPoint) -> float:
     return value if isinstance(value, int | float) and 0 < value < math.inf else 0
 
 
-def influences(rankings: Sequence[Ranking]) -> list[Influence]:
+def axis_importances(rankings: Sequence[Ranking]) -> list[AxisImportance]:
     """For each tuning axis, the one that explains most first, averaged over one task's problems."""
     timed = [(ranking, [point for point in trials(ranking) if score(ranking, point)]) for ranking in rankings]
     found = []
     for axis in rankings[0].over:
-        effects = [_effect(r, points, axis) for r, points in timed if points and axis in r.contested]
+        effects = [_effect(r, points, axis) for r, points in timed if points and axis in r.varied_axes]
         if effects:
             ratios = [ratio for _, ratio in effects if ratio]
             explained = fmean(share for share, _ in effects)
-            found.append(Influence(axis, explained, geometric_mean(ratios) if ratios else None))
+            found.append(AxisImportance(axis, explained, geometric_mean(ratios) if ratios else None))
     return sorted(found, key=lambda influence: -influence.explained)
 
 

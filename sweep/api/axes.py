@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from sweep.api.dtypes import dtype_name, dtype_named
+from sweep.api.dtypes import dtype_from_name, dtype_name
 from sweep.errors import suggest
-from sweep.model.numbers import read_bool, read_float, read_shape, read_whole, shape_sizes
+from sweep.model.numbers import read_bool, read_float, read_int, read_shape, shape_sizes
 from sweep.model.point import Value
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -21,7 +21,7 @@ REQUIRED: Any = inspect.Parameter.empty
 _KINDS: dict[Any, str] = {bool: "bool", int: "int", float: "float", str: "text"}
 _SIZES = range(1, 2**63)
 _UNBOUNDED = 2**62
-_MOST_LISTED = 1_000_000
+_MAX_LISTED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Axis:
         if self.is_shape:
             typed = read_shape(typed)
             if self.rank not in (None, len(shape_sizes(typed))):
-                raise ValueError(f"{typed} has the wrong number of sizes; give {self.shape_in_words}")
+                raise ValueError(f"{typed} has the wrong number of sizes; give {self.shape_description}")
         if isinstance(typed, Mapping | list | tuple):
             raise ValueError(f"{typed} is not a single value; give numbers or words, separated by commas")
         value = _READERS[self.kind](typed)
         if self.allowed is not None and value not in self.allowed:
-            raise ValueError(f"{value} is out of range; give {self.range_in_words}")
+            raise ValueError(f"{value} is out of range; give {self.range_description}")
         return value if self.choices is None else _choose(value, self.choices)
 
     def read_all(self, typed: Iterable[object]) -> Sequence[Value]:
@@ -64,12 +64,12 @@ class Axis:
                 for value in (*typed[:2], *typed[-1:]):  # these settle whether all are allowed
                     self.read(value)
                 return typed
-            if typed[_MOST_LISTED:]:
-                raise ValueError(f"its range is over the limit of {_MOST_LISTED:,} values; give fewer")
+            if typed[_MAX_LISTED:]:
+                raise ValueError(f"its range is over the limit of {_MAX_LISTED:,} values; give fewer")
         return list(dict.fromkeys(map(self.read, typed)))
 
     @property
-    def every_value(self) -> Sequence[Value] | None:
+    def all_values(self) -> Sequence[Value] | None:
         """All that the axis can be, if its annotation bounds that."""
         if self.choices:
             return list(self.choices)
@@ -78,11 +78,11 @@ class Axis:
         return [False, True] if self.kind == "bool" else None
 
     @property
-    def shape_in_words(self) -> str:
+    def shape_description(self) -> str:
         return f"a shape like {'x'.join(['64'] * (self.rank or 2))}{'' if self.rank else ', of any length'}"
 
     @property
-    def range_in_words(self) -> str:
+    def range_description(self) -> str:
         assert self.allowed
         least, most, step = self.allowed[0], self.allowed[-1], self.allowed.step
         ends = f"{least} or more" if most >= _UNBOUNDED else f"from {least} to {most}"
@@ -93,7 +93,7 @@ class Axis:
         if value is None:
             return None
         if self.is_dtype:
-            return dtype_named(str(value))
+            return dtype_from_name(str(value))
         if self.is_shape:
             return shape_sizes(str(value))
         return value if self.choices is None else self.choices[value]
@@ -106,7 +106,7 @@ def _read_text(typed: object) -> str:
 
 _READERS: dict[str, Callable[[object], Value]] = {
     "bool": read_bool,
-    "int": read_whole,
+    "int": read_int,
     "float": read_float,
     "text": _read_text,
 }

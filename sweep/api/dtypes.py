@@ -43,7 +43,7 @@ def dtype_name(value: object) -> str:
     return _SPELLINGS[word.casefold()]
 
 
-def dtype_named(name: str) -> np.dtype[Any]:
+def dtype_from_name(name: str) -> np.dtype[Any]:
     """The dtype for a name that `dtype_name` gave. ml_dtypes is imported only for its own types."""
     if name in DTYPES:
         return DTYPES[name]

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sweep.cli.paths import RUN_HELP, announce, prepare_file, typed_path
+from sweep.cli.paths import RUN_HELP, path_argument, prepare_file, print_paths
 from sweep.errors import SweepError
 
 
@@ -15,13 +15,13 @@ def _axis_list(text: str) -> list[str]:
 
 
 def _json_path(text: str) -> Path:
-    if typed_path(text).suffix.lower() != ".json":
+    if path_argument(text).suffix.lower() != ".json":
         raise argparse.ArgumentTypeError(f"'{text}' does not end in .json")
-    return typed_path(text)
+    return path_argument(text)
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=typed_path, help=RUN_HELP)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=path_argument, help=RUN_HELP)
     parser.add_argument(
         "--over",
         metavar="AXES",
@@ -41,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     """The best setting of some axes for each setting of the others, with its margins and ties."""
     from sweep.analysis.best import find_best
-    from sweep.engine.tuning.lookup import BEST
+    from sweep.engine.tuning.lookup import BEST_FILE
     from sweep.report.terminal.best import print_best
     from sweep.report.winners import update_winners, write_winners
     from sweep.results.merge import load_runs
@@ -51,7 +51,7 @@ def execute(options: argparse.Namespace) -> int:
         raise SweepError(f"no point with those axes is ok in {options.run}; `sweep report` lists the reasons")
     if options.json:
         prepare_file(options.json)
-        if options.json.resolve() == (options.run / BEST).resolve() and any(
+        if options.json.resolve() == (options.run / BEST_FILE).resolve() and any(
             r.points[0].is_searched for r in rankings
         ):
             update_winners(options.json, [r for r in rankings if r.winner and r.winner.is_finalist])
@@ -59,5 +59,5 @@ def execute(options: argparse.Namespace) -> int:
             write_winners(rankings, options.json)
     print_best(rankings)
     if options.json:
-        announce(options.json)
+        print_paths(options.json)
     return 0

@@ -5,7 +5,7 @@ import logging
 import math
 
 from sweep.analysis.noise import DEFAULT_THRESHOLD
-from sweep.cli.paths import RUN_HELP, typed_path
+from sweep.cli.paths import RUN_HELP, path_argument
 from sweep.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -22,12 +22,12 @@ def _threshold(text: str) -> float:
     return fraction
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("base", metavar="BASE", type=typed_path, help=f"before the change: {RUN_HELP}")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("base", metavar="BASE", type=path_argument, help=f"before the change: {RUN_HELP}")
     parser.add_argument(
         "new",
         metavar="NEW",
-        type=typed_path,
+        type=path_argument,
         nargs="?",
         help="after the change; without it, BASE's points are judged against the baseline that they were paired with",
     )

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweep.cluster.connect.connection import connect
-from sweep.cluster.node_inventory import ask_every_node
-from sweep.config.settings import read_setting
+from sweep.cluster.node_inventory import call_on_every_node
+from sweep.config.settings import read_config_value
 from sweep.device.monitoring import nvml
 from sweep.device.monitoring.inventory import (
-    OPTIONAL,
+    OPTIONAL_PACKAGES,
+    collect_inventory,
+    find_problems,
     install_advice,
     optional_command,
-    problems,
-    take_inventory,
 )
 from sweep.errors import UsageError
 from sweep.version import VERSION
@@ -27,17 +27,17 @@ def doctor(argv: Sequence[str]) -> int:
     key, _, typed = (parser.parse_args(argv).address or "").rpartition("=")
     if key not in ("", "cluster.address"):
         raise UsageError(f"doctor has no key '{key}'; it takes only cluster.address")
-    address = read_setting("cluster.address", typed)
+    address = read_config_value("cluster.address", typed)
     is_here = address in ("local", "inline")
     gpus = nvml.visible_gpu_count() if is_here else 0
     print(f"sweep {VERSION}, cluster.address={address}")
-    faults = _show("driver", take_inventory(with_ray=address != "inline"), gpus)
+    faults = _show("driver", collect_inventory(with_ray=address != "inline"), gpus)
     if is_here and not gpus:
         print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
     if address == "inline":
         return int(faults > 0)
-    with connect(address, 1, gpus) as link:
-        nodes = ask_every_node(link, "sweep.device.monitoring.inventory:take_inventory")
+    with connect(address, 1, gpus) as connection:
+        nodes = call_on_every_node(connection, "sweep.device.monitoring.inventory:collect_inventory")
     for node in nodes:
         title = f"node {node['address']}, with {node['gpus']} GPUs for Ray"
         if "failure" in node:
@@ -71,13 +71,13 @@ def _show(title: str, found: dict[str, Any], gpus: int) -> int:
         "  "
         + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items() if key in found)
     )
-    for name, use in OPTIONAL.items():
+    for name, use in OPTIONAL_PACKAGES.items():
         print(f"  optional, for {use}: {name} {_state(name, found)}")
     if found["gpus"]:
         print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
     elif gpus:
         print("  NVML does not answer, so rows will lack clocks and shared_gpu; pip install nvidia-ml-py")
-    faults = problems(found) if gpus else []
+    faults = find_problems(found) if gpus else []
     for fault in faults:
         print(f"  PROBLEM: {fault}")
     return len(faults)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from sweep.config.settings import TuneSettings
 from sweep.engine.invocation import Invocation
 from sweep.model import units
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 from sweep.model.point import Point, Value
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-MOST_CANDIDATES_LISTED = 8
+MAX_CANDIDATES_LISTED = 8
 
 
 def print_dry_run(invocation: Invocation) -> None:
@@ -47,10 +47,10 @@ def problems_table(invocation: Invocation) -> "pa.Table":
     return _table(invocation, ((point, 0, None) for point in points))
 
 
-def _table(invocation: Invocation, jobs: Iterable[tuple[Point, int, Lane]]) -> "pa.Table":
+def _table(invocation: Invocation, jobs: Iterable[tuple[Point, int, GpuGroup]]) -> "pa.Table":
     from sweep.results.schema import axis_kinds, rows_to_table
 
-    return rows_to_table([invocation.row_start(*job) for job in jobs], axis_kinds(invocation.plan.axes))
+    return rows_to_table([invocation.base_row(*job) for job in jobs], axis_kinds(invocation.plan.axes))
 
 
 def _place(invocation: Invocation) -> str:
@@ -59,8 +59,8 @@ def _place(invocation: Invocation) -> str:
 
 
 def _listed(values: Sequence[Value]) -> str:
-    shown = values if len(values) <= MOST_CANDIDATES_LISTED else [values[0], values[1], "...", values[-1]]
-    return ",".join("null" if value is None else units.setting(value) for value in shown)
+    shown = values if len(values) <= MAX_CANDIDATES_LISTED else [values[0], values[1], "...", values[-1]]
+    return ",".join("null" if value is None else units.format_value(value) for value in shown)
 
 
 def _budget(tune: TuneSettings) -> str:
@@ -69,9 +69,9 @@ def _budget(tune: TuneSettings) -> str:
     return f"{tune.seconds:g} s" if tune.seconds else "every valid setting"
 
 
-def _jobs(invocation: Invocation) -> Iterator[tuple[Point, int, Lane, bool]]:
+def _jobs(invocation: Invocation) -> Iterator[tuple[Point, int, GpuGroup, bool]]:
     """Say of each job whether it is done: under `each`, on every model or card that the run has met."""
-    stored, lanes = None, [invocation.placement.only_lane]
+    stored, gpu_groups = None, [invocation.placement.default_gpu_group]
     if invocation.out and invocation.out.is_dir():
         from sweep.engine.resume import StoredRows
         from sweep.results.merge import merge_parts
@@ -79,8 +79,8 @@ def _jobs(invocation: Invocation) -> Iterator[tuple[Point, int, Lane, bool]]:
         rows = merge_parts(invocation.out)
         stored = StoredRows(invocation, rows)
         if invocation.placement.each:
-            lanes = rows["pinned_to"].drop_null().unique().to_pylist() or lanes
+            gpu_groups = rows["pinned_to"].drop_null().unique().to_pylist() or gpu_groups
     for point in invocation.plan.points:
         for repeat in range(point.method.repeats):
-            is_done = all(stored and stored.is_done(point, repeat, lane) for lane in lanes)
-            yield point, repeat, lanes[0], is_done
+            is_done = all(stored and stored.is_done(point, repeat, gpu_group) for gpu_group in gpu_groups)
+            yield point, repeat, gpu_groups[0], is_done

@@ -2,12 +2,12 @@
 
 import argparse
 
-from sweep.cli.paths import RUN_HELP, announce, prepare_file, typed_path
+from sweep.cli.paths import RUN_HELP, path_argument, prepare_file, print_paths
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=typed_path, help=RUN_HELP)
-    parser.add_argument("file", metavar="FILE", type=typed_path, help="its extension chooses the format")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=path_argument, help=RUN_HELP)
+    parser.add_argument("file", metavar="FILE", type=path_argument, help="its extension chooses the format")
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -19,5 +19,5 @@ def execute(options: argparse.Namespace) -> int:
     table = load_runs([options.run])
     prepare_file(options.file)
     export(table, options.file)
-    announce(options.file)
+    print_paths(options.file)
     return 0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sweep.cli.dry_run import print_dry_run
 from sweep.cli.without_pandas import start_arrow_without_pandas
-from sweep.cluster.connect.connection import relay_ahead
+from sweep.cluster.connect.connection import prestart_ray
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
@@ -12,7 +12,7 @@ from sweep.engine.invocation import Invocation
 
 def sweep_command(argv: Sequence[str]) -> int:
     application = Application(argv)
-    if application.answer_flags():
+    if application.handle_info_flags():
         return 0
     invocation = Invocation(application, make_plan(application))
     if invocation.plan.settings.dry_run:
@@ -20,7 +20,7 @@ def sweep_command(argv: Sequence[str]) -> int:
         return 0
 
     cluster = invocation.plan.settings.cluster
-    with relay_ahead(cluster.address, cluster.workers, invocation.local_gpus):  # Ray starts meanwhile
+    with prestart_ray(cluster.address, cluster.workers, invocation.local_gpus):  # Ray starts meanwhile
         from sweep.engine.run import Run
         from sweep.report.terminal.results import print_results
         from sweep.report.text import show
@@ -28,7 +28,7 @@ def sweep_command(argv: Sequence[str]) -> int:
         start_arrow_without_pandas()
         run = Run(invocation)
         try:
-            run.complete()
+            run.execute()
         finally:
             if run.table is not None and len(run.table):
                 print_results(run.table)

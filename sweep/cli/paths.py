@@ -10,7 +10,7 @@ from sweep.errors import UsageError, explain_write
 RUN_HELP = "a run's folder, or a results.arrow"
 
 
-def typed_path(text: str) -> Path:
+def path_argument(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(os.path.expanduser(text))  # Path's own raises for an unknown user
@@ -29,7 +29,7 @@ def prepare_file(path: Path) -> None:
     make_folder(path.parent)
 
 
-def announce(*paths: Path) -> None:
+def print_paths(*paths: Path) -> None:
     from sweep.report.text import show
 
     show([(f"See {' and '.join(map(str, paths))}", "")], sys.stderr)

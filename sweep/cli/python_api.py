@@ -14,7 +14,7 @@ from sweep.engine.invocation import Invocation
 from sweep.engine.run import Run
 from sweep.taskfile.loading.from_function import task_from_function
 from sweep.taskfile.loading.lookup import FoundTask
-from sweep.taskfile.tracking.used_modules import forget_changed_modules
+from sweep.taskfile.tracking.used_modules import unload_changed_modules
 
 # A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the card too.
 _ONE_AT_A_TIME = threading.RLock()
@@ -29,7 +29,7 @@ def call(
     arguments = shlex.split(overrides) if isinstance(overrides, str) else [str(word) for word in overrides]
     with _ONE_AT_A_TIME:
         if function is None:
-            forget_changed_modules()
+            unload_changed_modules()
         return work(arguments, None if function is None else task_from_function(function))
 
 
@@ -39,5 +39,5 @@ def run_overrides(arguments: Sequence[str], task: FoundTask | None) -> pa.Table:
     if invocation.plan.settings.dry_run:
         return points_table(invocation)
     run = Run(invocation)
-    run.complete()
+    run.execute()
     return run.table

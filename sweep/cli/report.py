@@ -4,7 +4,7 @@ import argparse
 import time
 from pathlib import Path
 
-from sweep.cli.paths import RUN_HELP, announce, make_folder, typed_path
+from sweep.cli.paths import RUN_HELP, make_folder, path_argument, print_paths
 from sweep.errors import UsageError
 
 NEW_FOLDERS = Path("results")
@@ -12,12 +12,12 @@ NEW_FOLDERS = Path("results")
 _DERIVED_NOTE = "derived"
 
 
-def declare(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", type=typed_path, help=RUN_HELP)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", nargs="+", type=path_argument, help=RUN_HELP)
     parser.add_argument(
         "--out",
         metavar="DIR",
-        type=typed_path,
+        type=path_argument,
         help=f"where to write (default: the folder of a single run, else a new one in {NEW_FOLDERS}/)",
     )
 
@@ -31,32 +31,34 @@ def execute(options: argparse.Namespace) -> int:
     sources = {run.resolve() for run in options.runs}
     only_run = options.runs[0] if len(sources) == 1 and options.runs[0].is_dir() else None
     out: Path | None = options.out or only_run
-    is_in_place = out and sources in ({out.resolve()}, {(out / merge.RESULTS).resolve()})
-    is_refreshed = bool(is_in_place and only_run and (only_run / merge.PARTS).is_dir())
+    is_in_place = out and sources in ({out.resolve()}, {(out / merge.RESULTS_FILE).resolve()})
+    is_refreshed = bool(is_in_place and only_run and (only_run / merge.PARTS_FOLDER).is_dir())
     table = merge.load_runs(options.runs, restore=is_refreshed)
     out = out or _new_folder()
     make_folder(out)  # first, since a path through a missing folder hides what it leads to
-    ownership.require_replaceable(out / merge.REPORT)
+    ownership.require_replaceable(out / merge.REPORT_FILE)
     if is_in_place:
         if is_refreshed:
-            files.write_arrow(table, out / merge.RESULTS)
+            files.write_arrow(table, out / merge.RESULTS_FILE)
     else:
         _refuse_to_replace_a_run(out)
-        files.write_arrow(schema.annotate(table, **{_DERIVED_NOTE: True}), out / merge.RESULTS)
-    write_page(table, out / merge.REPORT)
+        files.write_arrow(schema.with_metadata(table, **{_DERIVED_NOTE: True}), out / merge.RESULTS_FILE)
+    write_page(table, out / merge.REPORT_FILE)
     print_results(table)
-    announce(out / merge.RESULTS, out / merge.REPORT)
+    print_paths(out / merge.RESULTS_FILE, out / merge.REPORT_FILE)
     return 0
 
 
 def _refuse_to_replace_a_run(out: Path) -> None:
     from sweep.results import files, merge, ownership, plan_file
 
-    inside_parts = out.resolve().name == merge.PARTS and (out.resolve().parent / plan_file.PLAN).exists()
-    holds_a_run = inside_parts or (out / merge.PARTS).is_dir()
-    if not holds_a_run and (out / merge.RESULTS).exists():
+    inside_parts = (
+        out.resolve().name == merge.PARTS_FOLDER and (out.resolve().parent / plan_file.PLAN_FILE).exists()
+    )
+    holds_a_run = inside_parts or (out / merge.PARTS_FOLDER).is_dir()
+    if not holds_a_run and (out / merge.RESULTS_FILE).exists():
         try:
-            metadata = files.read_results(out / merge.RESULTS).schema.metadata
+            metadata = files.read_results(out / merge.RESULTS_FILE).schema.metadata
         except ownership.ForeignFileError:
             metadata = {}
         holds_a_run = f"sweep.{_DERIVED_NOTE}".encode() not in metadata

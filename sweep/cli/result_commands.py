@@ -23,7 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def main(command: str, arguments: list[str]) -> int:
     module = importlib.import_module(f"sweep.cli.{command}")
     parser = _Parser(prog=f"sweep {command}", description=module.execute.__doc__, allow_abbrev=False)
-    module.declare(parser)
+    module.add_arguments(parser)
     try:
         options = parser.parse_intermixed_args(arguments)
     except SystemExit:  # --help has been printed

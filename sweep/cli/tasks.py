@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from sweep.api.axes import REQUIRED, Axis
 from sweep.config.application import Application
 from sweep.model.point import Value
-from sweep.model.units import range_call
+from sweep.model.units import format_range
 from sweep.taskfile.loading.lookup import BUILT_IN, find_task
 
 
@@ -42,7 +42,7 @@ def list_tasks(argv: Sequence[str]) -> int:
 def _candidates(values: Sequence[Value]) -> str:
     """Write candidates as the command line takes them."""
     if isinstance(values, range):
-        return range_call(values)
+        return format_range(values)
     return ",".join("null" if value is None else str(value) for value in values)
 
 
@@ -50,9 +50,9 @@ def _values(axis: Axis) -> str:
     if axis.choices:
         values = ", ".join(map(str, axis.choices))
     elif axis.is_shape:
-        values = axis.shape_in_words
+        values = axis.shape_description
     elif axis.allowed:
-        values = axis.range_in_words
+        values = axis.range_description
     else:
         values = "a dtype" if axis.is_dtype else axis.kind
     return f"{values} (required)" if axis.default is REQUIRED else values

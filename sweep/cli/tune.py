@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sweep.cli.dry_run import print_problems, problems_table
 from sweep.cli.without_pandas import start_arrow_without_pandas
-from sweep.cluster.connect.connection import relay_ahead
+from sweep.cluster.connect.connection import prestart_ray
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from sweep.engine.tuning.tuning_run import TuningRun
     from sweep.report.text import Line
 
-MOST_CAUSES_LISTED = 10
+MAX_CAUSES_LISTED = 10
 
 
 def tune_command(argv: Sequence[str]) -> int:
     application = Application(argv)
-    if application.answer_flags():
+    if application.handle_info_flags():
         return 0
     invocation = _invocation(application, None)
     if invocation.plan.settings.dry_run:
@@ -33,7 +33,7 @@ def tune_command(argv: Sequence[str]) -> int:
 
     tuning = _tune(invocation)
 
-    from sweep.engine.tuning.lookup import BEST
+    from sweep.engine.tuning.lookup import BEST_FILE
     from sweep.report.terminal.best import print_best
     from sweep.report.text import show
 
@@ -41,7 +41,7 @@ def tune_command(argv: Sequence[str]) -> int:
     unsolved = _without_a_winner(tuning)
     paths = [(f"Results: {tuning.run.path}", "")]
     if tuning.stored_winners:
-        paths.append((f"Winners: {tuning.run.path / BEST}", ""))
+        paths.append((f"Winners: {tuning.run.path / BEST_FILE}", ""))
     show([*_failures(tuning), *unsolved, *paths])
     return int(bool(unsolved))
 
@@ -55,12 +55,12 @@ def tune_overrides(arguments: Sequence[str], task: FoundTask | None) -> "pa.Tabl
 
 def _tune(invocation: Invocation) -> "TuningRun":
     cluster = invocation.plan.settings.cluster
-    with relay_ahead(cluster.address, cluster.workers, invocation.local_gpus):
+    with prestart_ray(cluster.address, cluster.workers, invocation.local_gpus):
         from sweep.engine.tuning.tuning_run import TuningRun
 
         start_arrow_without_pandas()
         tuning = TuningRun(invocation)
-        tuning.complete()
+        tuning.execute()
     return tuning
 
 
@@ -80,13 +80,13 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
     over = list(dict.fromkeys(name for ranking in tuning.rankings for name in ranking.over))
     if causes:
         yield "", ""
-    if len(causes) > MOST_CAUSES_LISTED:
+    if len(causes) > MAX_CAUSES_LISTED:
         yield (
-            f"The page lists {units.count(len(causes) - MOST_CAUSES_LISTED, 'more cause')} of failure.",
+            f"The page lists {units.count(len(causes) - MAX_CAUSES_LISTED, 'more cause')} of failure.",
             "dim",
         )
-    for cause in sorted(causes[:MOST_CAUSES_LISTED], key=lambda cause: cause.status == Status.WRONG):
-        shared = units.settings(cause.points[0].labels, [name for name in cause.shared if name in over])
+    for cause in sorted(causes[:MAX_CAUSES_LISTED], key=lambda cause: cause.status == Status.WRONG):
+        shared = units.format_labels(cause.points[0].labels, [name for name in cause.shared if name in over])
         text = f"{units.count(len(cause.points), 'setting')}{shared and f' with {shared}'}: {cause.reason}"
         is_wrong = cause.status == Status.WRONG
         yield (f"WRONG: {text}", "bold red") if is_wrong else (f"{cause.status}: {text}", "")
@@ -94,7 +94,7 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
 
 def _without_a_winner(tuning: "TuningRun") -> list["Line"]:
     unsolved = (tuner for tuner in tuning.tuners if not tuner.winner)
-    names = (" on ".join(filter(None, [str(tuner.problem), tuner.lane])) for tuner in unsolved)
+    names = (" on ".join(filter(None, [str(tuner.problem), tuner.gpu_group])) for tuner in unsolved)
     lines = [(f"No winner for {name}.", "bold red") for name in names]
     if lines and tuning.stored_winners > len(tuning.tuners) - len(lines):
         lines.append(("The winners of earlier commands are kept.", ""))

@@ -8,16 +8,16 @@ from enum import Enum, auto
 from typing import Any
 
 from sweep.clock import clock
-from sweep.cluster.connect.proxy_connection import Link
-from sweep.cluster.nodes import Unused
+from sweep.cluster.connect.proxy_connection import ProxyConnection
+from sweep.cluster.nodes import UnusedReason
 from sweep.cluster.retries import Attempt
 from sweep.model.columns import Row
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 
 _keys = itertools.count()
 
 
-class State(Enum):
+class ActorState(Enum):
     PENDING = auto()  # Ray has not placed it yet
     PREPARING = auto()  # it unpacks our code and identifies its card
     OPENING = auto()  # it may be waiting for the card's last user to leave
@@ -28,53 +28,53 @@ class State(Enum):
 
 
 class Actor:
-    def __init__(self, link: Link, options: Mapping[str, Any]) -> None:
+    def __init__(self, connection: ProxyConnection, options: Mapping[str, Any]) -> None:
         """`options` are Ray's: what it needs, and where it may run."""
-        self._link = link
+        self._connection = connection
         self.key = next(_keys)
         self.options = options
         self.node = self.host = self.gpu = self.log = ""
         self.pid = 0
         self.identity: Row = {}
-        self.lane: Lane = None
+        self.gpu_group: GpuGroup = None
         self.attempt: Attempt | None = None
-        self.wants_ahead = 0
+        self.precompile_count = 0
         self.is_fresh = True
-        self.parked_because: Unused | None = None
-        self.death: str | None = None  # Ray's account of it; None when it overran its deadline
+        self.park_reason: UnusedReason | None = None
+        self.death_cause: str | None = None  # Ray's account of it; None when it overran its deadline
         self.ran_s = 0.0  # until then
-        link.tell("start_actor", self.key, options)
-        self.call(State.PENDING, "hello")
+        connection.send("start_actor", self.key, options)
+        self.call(ActorState.PENDING, "handshake")
 
     @property
-    def owes_answer(self) -> bool:
-        return self.state not in (State.IDLE, State.PARKED)
+    def has_pending_call(self) -> bool:
+        return self.state not in (ActorState.IDLE, ActorState.PARKED)
 
-    def call(self, state: State, method: str, *arguments: object, limit_s: float = math.inf) -> None:
-        self._link.tell("call_actor", self.key, method, pickle.dumps(arguments))
+    def call(self, state: ActorState, method: str, *arguments: object, limit_s: float = math.inf) -> None:
+        self._connection.send("call_actor", self.key, method, pickle.dumps(arguments))
         self._enter(state, limit_s)
 
     def prepare(self, limit_s: float) -> None:
-        self._link.tell("call_actor", self.key, "prepare", None)
-        self._enter(State.PREPARING, limit_s)
+        self._connection.send("call_actor", self.key, "prepare", None)
+        self._enter(ActorState.PREPARING, limit_s)
 
-    def park(self, reason: Unused) -> None:
-        self.parked_because = reason
-        self._enter(State.PARKED)
+    def park(self, reason: UnusedReason) -> None:
+        self.park_reason = reason
+        self._enter(ActorState.PARKED)
 
     def idle(self) -> None:
-        self._enter(State.IDLE)
+        self._enter(ActorState.IDLE)
 
     def kill(self) -> None:
-        self._link.tell("kill", self.key)
+        self._connection.send("kill", self.key)
 
-    def ask_for_last_words(self, limit_s: float) -> None:
+    def request_stderr_tail(self, limit_s: float) -> None:
         """Ask its node why it died or, if it overran and still lives, for its stack."""
-        arguments = pickle.dumps([self.log, None if self.death else self.pid])
-        self._link.tell("call_on_node", self.key, self.node, "last_words", arguments)
-        self._enter(State.DEAD, limit_s)
+        arguments = pickle.dumps([self.log, None if self.death_cause else self.pid])
+        self._connection.send("call_on_node", self.key, self.node, "stderr_tail", arguments)
+        self._enter(ActorState.DEAD, limit_s)
 
-    def _enter(self, state: State, limit_s: float = math.inf) -> None:
+    def _enter(self, state: ActorState, limit_s: float = math.inf) -> None:
         self.state = state
         self.entered_at = clock.monotonic()
         self.deadline = self.entered_at + limit_s

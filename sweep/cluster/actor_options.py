@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any
 
-from sweep.cluster.connect.proxy_connection import Link
+from sweep.cluster.connect.proxy_connection import ProxyConnection
 from sweep.cluster.nodes import Nodes
 from sweep.model.placement import Placement
 
@@ -34,27 +34,27 @@ def _environment_option(address: str) -> dict[str, Any]:
 
 
 class ActorOptions:
-    def __init__(self, link: Link, address: str, kind: str, placement: Placement) -> None:
+    def __init__(self, connection: ProxyConnection, address: str, kind: str, placement: Placement) -> None:
         self.resource = "GPU" if kind == "cuda" else "CPU"
         self._common: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if kind == "cuda" else {"num_cpus": 1}
         # Ray's label for the wanted model. It names only a node's first card, and without its variant.
         self.accelerator: str | None = None
-        if not link.scratch:
+        if not connection.scratch:
             self._common |= _environment_option(address)
             if placement.gpu_model:
-                self.accelerator = placement.family_among(link.ask("accelerator_types"))
+                self.accelerator = placement.matching_family(connection.call("accelerator_types"))
 
-    def ordinary(self, nodes: Nodes) -> dict[str, Any]:
+    def for_existing_nodes(self, nodes: Nodes) -> dict[str, Any]:
         """For any usable node. Where `for_new_node` has an answer, only for those that exist."""
         if self.accelerator:
-            return self._on_nodes("in", set(nodes.capacity) - set(nodes.set_aside))
-        return self._on_nodes("!in", set(nodes.set_aside)) if nodes.set_aside else self._common
+            return self._on_nodes("in", set(nodes.capacity) - set(nodes.avoided))
+        return self._on_nodes("!in", set(nodes.avoided)) if nodes.avoided else self._common
 
     def for_new_node(self) -> dict[str, Any] | None:
         """What makes the autoscaler start a node of the wanted model. None if any node will do."""
         return self._common | {"accelerator_type": self.accelerator} if self.accelerator else None
 
-    def saw_wanted_card(self, resources_of_its_node: dict[str, float]) -> None:
+    def record_wanted_gpu(self, resources_of_its_node: dict[str, float]) -> None:
         """Stop asking by the label if this cluster does not give it to such nodes."""
         if f"accelerator_type:{self.accelerator}" not in resources_of_its_node:
             self.accelerator = None

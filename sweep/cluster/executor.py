@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sweep.cluster.config import RayConfig
-from sweep.cluster.connect import connection
-from sweep.model.job import Record, Source
+from sweep.cluster.connect.connection import connect
+from sweep.model.job import RecordCallback, Source
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,9 @@ class RayExecutor:
 
     config: RayConfig
 
-    def run(self, source: Source, record: Record, tick: Callable[[], None]) -> None:
+    def run(self, source: Source, record: RecordCallback, tick: Callable[[], None]) -> None:
         from sweep.cluster.dispatcher import Dispatcher
 
         config = self.config
-        with connection.connect(config.address, config.workers, config.local_gpus) as link:
-            Dispatcher(config, link, source, record).run(tick)
+        with connect(config.address, config.workers, config.local_gpus) as connection:
+            Dispatcher(config, connection, source, record).run(tick)

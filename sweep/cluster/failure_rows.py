@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from sweep.cluster.retries import MOST_LOST_NODES
+from sweep.cluster.retries import MAX_LOST_NODES
 from sweep.errors import one_line
 from sweep.model.columns import Row
 from sweep.model.job import Job
@@ -16,9 +16,9 @@ _BUILD_LOCK_REMEDY = (
 )
 
 
-def timeout_row(job: Job, last_words: str) -> Row:
-    """Name the limit and the remedy, then the task's stack. `last_words` holds Python's dump of that."""
-    dump = re.search(r"Stack \(most recent call first\):\n((?:  File .*\n)*)", last_words)
+def timeout_row(job: Job, stderr_tail: str) -> Row:
+    """Name the limit and the remedy, then the task's stack. `stderr_tail` holds Python's dump of that."""
+    dump = re.search(r"Stack \(most recent call first\):\n((?:  File .*\n)*)", stderr_tail)
     stack = _task_stack(dump[1]) if dump else ""
     waits_for_lock = re.search(r'/torch/utils/file_baton\.py", line \d+ in wait', stack)
     remedy = _BUILD_LOCK_REMEDY if waits_for_lock else "fix a hang, or raise timeout="
@@ -29,7 +29,7 @@ def timeout_row(job: Job, last_words: str) -> Row:
 def lost_nodes_row() -> Row:
     return {
         "status": Status.CRASHED,
-        "message": f"{MOST_LOST_NODES} nodes were lost while they ran it; check their logs",
+        "message": f"{MAX_LOST_NODES} nodes were lost while they ran it; check their logs",
     }
 
 
@@ -52,9 +52,9 @@ def _is_ours(frame: str) -> bool:
     return is_installed_here or bool(re.search(r"/package-[0-9a-f]{16}/sweep/", frame))
 
 
-def crash_row(ray_error: str, last_words: str) -> Row:
-    """Name the cause of a death, then the task's stack. `last_words` ends stderr. Inline has no `ray_error`."""
-    fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", last_words)
+def crash_row(ray_error: str, stderr_tail: str) -> Row:
+    """Name the cause of a death, then the task's stack. `stderr_tail` ends stderr. Inline has no `ray_error`."""
+    fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", stderr_tail)
     if fatal:
         message = f"the process died: {fatal[1]}\n{_task_stack(fatal[2])}"
         return {"status": Status.CRASHED, "message": message.rstrip()}

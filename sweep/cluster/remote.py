@@ -78,7 +78,7 @@ class SweepActor:
     def call(self, method: str, arguments: bytes) -> bytes:
         return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
 
-    def hello(self) -> dict[str, Any]:
+    def handshake(self) -> dict[str, Any]:
         _die_with_the_raylet()
         self._watcher = _watch_for_death()
         if os.environ.get("OMP_NUM_THREADS") == "":  # it only kept Ray from setting it
@@ -99,7 +99,7 @@ class SweepActor:
         def make_worker() -> Any:
             from sweep.worker.worker import Worker
 
-            self._worker = Worker(kind, bundles, folder, beside_driver=scratch is not None)
+            self._worker = Worker(kind, bundles, folder, on_driver_host=scratch is not None)
             return self._worker.identity
 
         return _attempt(make_worker)
@@ -120,7 +120,7 @@ def _attempt(step: Any) -> dict[str, Any]:
         return {"failure": f"{type(error).__name__}: {error}", "missing": missing}
 
 
-def last_words(log: str, hung_pid: int | None) -> str:
+def stderr_tail(log: str, hung_pid: int | None) -> str:
     """The end of a dead actor's standard error, or a hung one's stack. Any answer shows that the node is alive."""
     if not os.path.isfile(log):
         return ""
@@ -150,5 +150,5 @@ def call_shipped(archive: bytes, scratch: str | None, function: str, arguments: 
 
 
 def call(function: str, arguments: bytes) -> bytes:
-    functions: dict[str, Any] = {"last_words": last_words, "call_shipped": call_shipped}
+    functions: dict[str, Any] = {"stderr_tail": stderr_tail, "call_shipped": call_shipped}
     return pickle.dumps(functions[function](*pickle.loads(arguments)))

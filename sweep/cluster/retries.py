@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sweep.clock import clock
-from sweep.model.job import Job, Lane, Record
+from sweep.model.job import GpuGroup, Job, RecordCallback
 from sweep.model.messages import Outcome
 from sweep.model.status import Status
-from sweep.model.units import reason
+from sweep.model.units import failure_reason
 from sweep.model.warnings import warn
 
-MOST_FAULTS = 2
-MOST_LOST_NODES = 5  # a point that takes its node down must not do so for ever
+MAX_FAULTS = 2
+MAX_LOST_NODES = 5  # a point that takes its node down must not do so for ever
 
 
 @dataclass(eq=False)
@@ -21,49 +21,49 @@ class Attempt:
     """A job in the executor's hands."""
 
     job: Job
-    record: Record
-    faults: int = 0  # that were its own doing
+    record: RecordCallback
+    failures: int = 0  # that were its own doing
     lost_nodes: int = 0
-    blamed_at: float = math.inf
+    failed_at: float = math.inf
 
 
 class Retries:
     def __init__(self) -> None:
         self._waiting: list[Attempt] = []
 
-    def waiting(self) -> Counter[Lane]:
-        return Counter(attempt.job.lane for attempt in self._waiting)
+    def waiting(self) -> Counter[GpuGroup]:
+        return Counter(attempt.job.gpu_group for attempt in self._waiting)
 
-    def longest_wait_s(self, lane: Lane) -> float:
+    def longest_wait_s(self, gpu_group: GpuGroup) -> float:
         """How long a blamed job of this lane has been waiting for a fresh actor."""
-        since = (attempt.blamed_at for attempt in self._waiting if attempt.job.lane == lane)
+        since = (attempt.failed_at for attempt in self._waiting if attempt.job.gpu_group == gpu_group)
         return max(0.0, clock.monotonic() - min(since, default=math.inf))
 
-    def take(self, lane: Lane, is_fresh: bool) -> Attempt | None:
+    def take(self, gpu_group: GpuGroup, is_fresh: bool) -> Attempt | None:
         """The next try in this lane. A job that was blamed goes only to an actor that has run nothing yet."""
         for attempt in self._waiting:
-            if attempt.job.lane == lane and (is_fresh or not attempt.faults):
+            if attempt.job.gpu_group == gpu_group and (is_fresh or not attempt.failures):
                 self._waiting.remove(attempt)
                 return attempt
         return None
 
-    def blame(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
+    def count_failure(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
         """Count a fault of the job's own. `outcome` is its row, unless it gets another try."""
-        attempt.faults += 1
-        attempt.blamed_at = clock.monotonic()
-        outcome["row"]["attempts"] = attempt.faults
-        if attempt.faults < MOST_FAULTS:
+        attempt.failures += 1
+        attempt.failed_at = clock.monotonic()
+        outcome["row"]["attempts"] = attempt.failures
+        if attempt.failures < MAX_FAULTS:
             self._waiting.append(attempt)
-        elif len(attempt.job.timed) == 1:
+        elif len(attempt.job.all_points) == 1:
             attempt.record(attempt.job, [outcome], printed)
         else:
             self._waiting += _EachAlone(attempt, outcome).attempts
 
-    def excuse(self, attempt: Attempt, outcome: Outcome) -> None:
+    def requeue(self, attempt: Attempt, outcome: Outcome) -> None:
         """Count the loss of its node. `outcome` is the row of each of its points, if that was once too often."""
         attempt.lost_nodes += 1
-        outcome["row"]["attempts"] = max(attempt.faults, 1)
-        if attempt.lost_nodes < MOST_LOST_NODES:
+        outcome["row"]["attempts"] = max(attempt.failures, 1)
+        if attempt.lost_nodes < MAX_LOST_NODES:
             self._waiting.append(attempt)
         else:
             attempt.record(attempt.job, [outcome] * len(attempt.job.points), "")
@@ -77,7 +77,7 @@ class _EachAlone:
         self._fault = fault
         job = together.job
         self.attempts = [
-            Attempt(replace(job, points=(one,), reference=None), self._collect) for one in job.timed
+            Attempt(replace(job, points=(one,), baseline=None), self._collect) for one in job.all_points
         ]
         self._outcomes: dict[Job, Outcome] = {}
         self._printed = ""
@@ -90,9 +90,9 @@ class _EachAlone:
         job = self._together.job
         in_order = [self._outcomes[attempt.job] for attempt in self.attempts]
         who, fault = "timed together, they", self._fault["row"]
-        if job.reference_index is not None and in_order[job.reference_index]["row"]["status"] != Status.OK:
-            who, fault = "the baseline", in_order[job.reference_index]["row"]
-        note = f"no speed-up: {who} ended as {fault['status']}: {reason(fault['message'])}"
+        if job.baseline_index is not None and in_order[job.baseline_index]["row"]["status"] != Status.OK:
+            who, fault = "the baseline", in_order[job.baseline_index]["row"]
+        note = f"no speed-up: {who} ended as {fault['status']}: {failure_reason(fault['message'])}"
         for outcome in in_order:
             if outcome["row"]["status"] == Status.OK:
                 warn(outcome["row"], "unpaired", note)

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from sweep.clock import clock
-from sweep.cluster.actor import Actor, State
+from sweep.cluster.actor import Actor, ActorState
 from sweep.cluster.nodes import Nodes
 from sweep.errors import SweepError
 from sweep.model.columns import Row
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 from sweep.model.placement import Placement
 
 # Where a GPU exists, a silence this long may be no more than an actor starting.
@@ -17,7 +17,7 @@ START_ALLOWANCE_S = 15.0
 log = logging.getLogger(__name__)
 
 
-class Waiting:
+class WaitMonitor:
     def __init__(self, kind: str, placement: Placement, limit_s: float, is_embedded: bool) -> None:
         self._resource = "GPU" if kind == "cuda" else "CPU"
         self._placement = placement
@@ -28,31 +28,31 @@ class Waiting:
         self._models: dict[str, None] = {}
         self._problems: dict[str, None] = {}
 
-    def saw(self, identity: Row) -> None:
+    def record_gpu_model(self, identity: Row) -> None:
         self._models[identity.get("gpu_name", "cpu")] = None
 
-    def saw_problem(self, problem: str) -> None:
+    def record_problem(self, problem: str) -> None:
         self._problems[problem] = None
 
     def check(
-        self, is_working: bool, nodes: Nodes, actors: Sequence[Actor], lanes: Mapping[Lane, int]
+        self, is_working: bool, nodes: Nodes, actors: Sequence[Actor], gpu_groups: Mapping[GpuGroup, int]
     ) -> None:
         """Raises SweepError when there is no point in waiting longer."""
         if nodes.all_broken and not is_working:
             raise SweepError(list(self._problems)[-1])
         for problem in self._problems:
             self._say(f"set aside: {problem}")
-        if is_working or any(actor.state is State.PREPARING for actor in actors):
+        if is_working or any(actor.state is ActorState.PREPARING for actor in actors):
             self._since = clock.monotonic()
             return
         waited_s = clock.monotonic() - self._since
         allowance_s = START_ALLOWANCE_S if nodes.usable_capacity else 0.0
         if self._is_embedded and not nodes.usable_capacity:
             raise SweepError(
-                f"this machine cannot give {self._wanted(nodes, actors, lanes)}; see `sweep doctor`"
+                f"this machine cannot give {self._wanted(nodes, actors, gpu_groups)}; see `sweep doctor`"
             )
         if waited_s >= allowance_s:
-            wanted = self._wanted(nodes, actors, lanes)
+            wanted = self._wanted(nodes, actors, gpu_groups)
             self._say(f"waiting up to {self._limit_s:g} s for {wanted}")
             if waited_s >= self._limit_s:
                 raise SweepError(
@@ -64,13 +64,13 @@ class Waiting:
             self._said.add(message)
             log.warning("%s", message)
 
-    def _wanted(self, nodes: Nodes, actors: Sequence[Actor], lanes: Mapping[Lane, int]) -> str:
-        if opening := next((actor for actor in actors if actor.state is State.OPENING), None):
+    def _wanted(self, nodes: Nodes, actors: Sequence[Actor], gpu_groups: Mapping[GpuGroup, int]) -> str:
+        if opening := next((actor for actor in actors if actor.state is ActorState.OPENING), None):
             return (
                 f"a free {self._resource}: {opening.host} is still opening one, which another sweep may hold"
             )
-        if self._placement.each and lanes:
-            return f"a free GPU among {', '.join(map(str, lanes))}"
+        if self._placement.each and gpu_groups:
+            return f"a free GPU among {', '.join(map(str, gpu_groups))}"
         if self._placement.gpu_model and self._models:
             return f"a free {self._placement.gpu_model} (cards seen: {', '.join(self._models)})"
         if not nodes.capacity:

@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from sweep.config.arguments import parse_flags, sort_overrides, split_override
 from sweep.config.config_files import ConfigFolder
 from sweep.config.sweeper import Composition
-from sweep.config.values import Keys, listed, override_values, parse_override, quoted
+from sweep.config.values import KeyValues, bounded_list, override_values, parse_override, quoted
 from sweep.errors import UsageError, one_line
 from sweep.paths import CONF
 
@@ -70,7 +70,7 @@ class Application:
             raise UsageError(f"{self._config_name} lacks sweep's keys; put `sweep` first in its defaults")
         return compositions
 
-    def answer_flags(self) -> bool:
+    def handle_info_flags(self) -> bool:
         """Print what --help, --cfg and the like ask for. False when none was given."""
         flags, name = self.flags, self._config_name
         with _plain_errors():
@@ -90,14 +90,14 @@ class Application:
         return True
 
     @property
-    def typed(self) -> Keys:
+    def cli_values(self) -> KeyValues:
         """The command line's values, in its order."""
         return self._sorted_overrides[1]
 
     @property
-    def typed_lists(self) -> list[str]:
+    def swept_overrides(self) -> list[str]:
         """The overrides of values that need -m."""
-        typed = self.typed
+        typed = self.cli_values
         return [
             line.lstrip("+")
             for line in self.flags.overrides
@@ -105,7 +105,7 @@ class Application:
         ]
 
     @cached_property
-    def _sorted_overrides(self) -> tuple[list[str], Keys]:
+    def _sorted_overrides(self) -> tuple[list[str], KeyValues]:
         keys = {line.partition("=")[0].strip("+~ ") for line in self.flags.overrides}
         named_paths = ("task", "out")  # folders of these names are no config groups
         groups = {key: options for key in keys if key not in named_paths and (options := self.options(key))}
@@ -120,8 +120,8 @@ class Application:
             if override.is_sweep_override():
                 line = f"{override.get_key_element()}={_in_grammar(override_values(override)[0])}"
             lines.append(line)
-        for key, values in self.typed.items():
-            lines.append(f"++{key}={_in_grammar(values[0] if len(values) == 1 else listed(values))}")
+        for key, values in self.cli_values.items():
+            lines.append(f"++{key}={_in_grammar(values[0] if len(values) == 1 else bounded_list(values))}")
         return lines
 
 

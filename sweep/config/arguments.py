@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from hydra._internal.utils import get_args_parser
 
-from sweep.config.values import Keys, parse_override, quoted, typed_values
+from sweep.config.values import KeyValues, parse_cli_values, parse_override, quoted
 from sweep.errors import UsageError, suggest
 from sweep.taskfile.loading.lookup import BUILT_IN
 
@@ -52,10 +52,10 @@ def split_override(line: str) -> tuple[str, str, str]:
     return match["prefix"], match["key"], match["text"] or ""
 
 
-def sort_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -> tuple[list[str], Keys]:
+def sort_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) -> tuple[list[str], KeyValues]:
     """Part the overrides into those that steer Hydra's composition, and values, whose keys the planner checks."""
     overrides: dict[str, str] = {}
-    typed: Keys = {}
+    typed: KeyValues = {}
     for line in lines:
         prefix, key, text = split_override(line)
         if key in overrides or key in typed:
@@ -73,7 +73,7 @@ def sort_overrides(lines: Sequence[str], groups: Mapping[str, Sequence[str]]) ->
         elif key in groups:
             overrides[key] = f"{'' if key in _OWN_GROUPS else prefix}{key}={_options(key, text, groups[key])}"
         else:
-            typed[key] = typed_values(key, text)
+            typed[key] = parse_cli_values(key, text)
             if not typed[key]:
                 raise UsageError(f"the grid is empty, as {key}={text} gives no value; give at least one")
     kept = [line for line in overrides.values() if line != "experiment=null"]  # Hydra has no word for that

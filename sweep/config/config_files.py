@@ -11,7 +11,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf._utils import get_yaml_loader
 
-from sweep.config.values import refuse_thousands, word_value
+from sweep.config.values import parse_scalar, reject_thousands_separators
 from sweep.errors import UsageError, one_line
 
 _TAGS = {int: "int", float: "float", bool: "bool", str: "str", type(None): "null"}
@@ -21,14 +21,14 @@ class _Loader(get_yaml_loader()):  # type: ignore[misc]
     def resolve(self, kind: type, value: Any, implicit: Any) -> Any:
         """Choose a node's type. YAML's own rules would turn 1.10, no and 16:9 into 1.1, false and 969."""
         if kind is yaml.ScalarNode and implicit[0] and value not in ("", "~", "<<"):
-            return f"tag:yaml.org,2002:{_TAGS[type(word_value(value))]}"
+            return f"tag:yaml.org,2002:{_TAGS[type(parse_scalar(value))]}"
         return super().resolve(kind, value, implicit)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         for key, value in node.value:
             if isinstance(value, yaml.SequenceNode) and value.flow_style:
                 typed = str(value.start_mark.buffer)[value.start_mark.pointer : value.end_mark.pointer]
-                refuse_thousands(key.value, one_line(re.sub(r"\s#.*", "", typed)))
+                reject_thousands_separators(key.value, one_line(re.sub(r"\s#.*", "", typed)))
         return super().construct_mapping(node, deep)
 
 

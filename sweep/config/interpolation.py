@@ -8,7 +8,7 @@ from typing import Any
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
-from sweep.config.values import Keys, listed, refuse_deep_nesting
+from sweep.config.values import KeyValues, bounded_list, reject_deep_nesting
 from sweep.errors import UsageError, one_line
 
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:)?\.*([\w.]+)")
@@ -28,15 +28,15 @@ def references(text: str) -> list[str]:
     return _REFERENCE.findall(text.replace("[", "."))
 
 
-def referenced_keys(keys: Keys) -> set[str]:
+def referenced_keys(keys: KeyValues) -> set[str]:
     """Find the top-level keys that interpolations refer to."""
     return {name.partition(".")[0] for text in _interpolations(keys) for name in references(text)}
 
 
-def _interpolations(keys: Keys) -> Iterator[str]:
+def _interpolations(keys: KeyValues) -> Iterator[str]:
     for key, values in keys.items():
         for text in filter(is_interpolation, () if isinstance(values, range) else values):
-            refuse_deep_nesting(key, text)
+            reject_deep_nesting(key, text)
             yield text
 
 
@@ -46,7 +46,7 @@ class Interpolations:
     `varying` keys have a value only within a point; other lists are there to be referred to whole.
     """
 
-    def __init__(self, keys: Keys, varying: Sequence[str], hidden: Collection[str]) -> None:
+    def __init__(self, keys: KeyValues, varying: Sequence[str], hidden: Collection[str]) -> None:
         self._hidden = hidden
         self._keys = keys
         self._varying = varying
@@ -83,7 +83,7 @@ class Interpolations:
             for key, values in self._keys.items():
                 if key.partition(".")[0] in referenced and key not in self._hidden:
                     is_one = len(values) == 1
-                    value = MISSING if key in self._varying else values[0] if is_one else listed(values)
+                    value = MISSING if key in self._varying else values[0] if is_one else bounded_list(values)
                     OmegaConf.update(self._config, key, value)
         return self._config
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from sweep.api.axes import Axis
 from sweep.config.interpolation import Interpolations
-from sweep.config.settings import read_setting
+from sweep.config.settings import read_config_value
 from sweep.config.union import GridKeys
-from sweep.config.values import listed
+from sweep.config.values import bounded_list
 from sweep.errors import UsageError
 from sweep.taskfile.loading.lookup import FoundTask, find_task
 
@@ -45,7 +45,7 @@ class NamedTasks:
     def baseline_axes(self, grid: GridKeys) -> list[str]:
         """List the axes that a grid's `baseline.AXIS` may name."""
         tasks = self.measured
-        if "baseline.task" in grid.later:
+        if "baseline.task" in grid.namespaced:
             specs = filter(None, _values(grid, "baseline.task"))
             tasks = {name: self.baselines[name] for name in map(self._baseline_name, specs)} or tasks
         return list(axes_by_name(tasks))
@@ -82,8 +82,8 @@ def axes_by_name(tasks: Mapping[str, FoundTask]) -> dict[str, list[Axis]]:
 
 
 def _values(grid: GridKeys, key: str) -> list[str]:
-    specs = Interpolations(grid.keys, [], hidden=grid.later).resolve_early(key)
-    return [read_setting(key, spec) for spec in listed(specs)]
+    specs = Interpolations(grid.keys, [], hidden=grid.namespaced).resolve_early(key)
+    return [read_config_value(key, spec) for spec in bounded_list(specs)]
 
 
 def _origin(found: FoundTask) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 NAMESPACES = ("baseline", "tune", "energy")
 
 
-def later_keys(keys: Iterable[str], declared: Collection[str], referenced: Collection[str]) -> list[str]:
+def namespaced_keys(keys: Iterable[str], declared: Collection[str], referenced: Collection[str]) -> list[str]:
     """Pick out those that are sweep's. `declared` are the keys that a file gives.
 
     A key is the user's variable if it is `referenced` by an interpolation, or if a file declares it in a

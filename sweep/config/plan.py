@@ -12,7 +12,7 @@ from sweep.config.application import Application
 from sweep.config.config_files import as_yaml
 from sweep.config.interpolation import referenced_keys
 from sweep.config.named_tasks import NamedTasks, axes_by_name
-from sweep.config.settings import LATER_READERS, READERS, RUN_READERS, RunSettings, run_settings
+from sweep.config.settings import NAMESPACED_READERS, READERS, RUN_READERS, RunSettings, run_settings
 from sweep.config.task_grid import TaskGrid
 from sweep.config.union import GridKeys, grids_of
 from sweep.errors import UsageError, suggest
@@ -55,11 +55,11 @@ class Plan:
 def make_plan(application: Application, task: FoundTask | None = None, tuning: bool = False) -> Plan:
     """Read and check a whole run. `task` replaces the `task` key; `tuning` gives problems instead of points."""
     compositions = application.compose()
-    typed = application.typed
+    typed = application.cli_values
     grids = grids_of(compositions, typed)
     tasks = NamedTasks(grids, application.config_dirs, task)
     _check_keys(grids, tasks, tuning)
-    lists = [*compositions[0].swept_groups, *application.typed_lists]
+    lists = [*compositions[0].swept_groups, *application.swept_overrides]
     if lists and not (tuning or application.flags.multirun or compositions[0].is_multirun):
         raise UsageError(f"{lists[0]} has several values; add -m to sweep over them")
     task_grids = [
@@ -72,12 +72,12 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     tuning_axes = _tuning_axes(task_grids, axes, tuning)
     spaces = []
     for one in task_grids:
-        baseline = one.baseline(*tasks.baseline(one.single_setting("baseline.task"), one.name), axes)
+        baseline = one.baseline(*tasks.baseline(one.config_value("baseline.task"), one.name), axes)
         spaces.append(one.grid(axes, list(tasks.measured), baseline, tuning_axes[one.name] if tuning else ()))
-    for doubt in dict.fromkeys(
-        doubt for space in spaces for where in space.constraints for doubt in where.doubts
+    for warning in dict.fromkeys(
+        warning for space in spaces for where in space.constraints for warning in where.warnings
     ):
-        log.warning("%s", doubt)
+        log.warning("%s", warning)
     points, problems = ([], problems_of(spaces)) if tuning else (points_of(spaces), [])
     _warn_of_thousands(task_grids)
     _warn_of_keys_set_aside(grids, typed, axes)
@@ -91,10 +91,12 @@ def _check_keys(grids: Sequence[GridKeys], tasks: NamedTasks, tuning: bool) -> N
     for grid in grids:
         own = {name: tasks.measured[name] for name in tasks.names_in(grid)}
         baseline_axes = tasks.baseline_axes(grid)
-        users = {key for key in grid.keys if key.partition(".")[0] in variables and key not in grid.later}
+        users = {
+            key for key in grid.keys if key.partition(".")[0] in variables and key not in grid.namespaced
+        }
         _refuse_unknown_keys([key for key in grid.keys if key not in users], tasks.measured, baseline_axes)
         _refuse_unknown_keys([key for key in grid.own if key not in users], own, baseline_axes)
-        for key in (key for key in grid.later if key.startswith("tune.") and not tuning):
+        for key in (key for key in grid.namespaced if key.startswith("tune.") and not tuning):
             raise UsageError(
                 f"{key} has no effect on a plain grid; start the command with `sweep tune`, or drop it"
             )
@@ -126,7 +128,7 @@ def _refuse_unknown_keys(
 def _run_settings(task_grids: Sequence[TaskGrid]) -> RunSettings:
     values = {}
     for key in (*RUN_READERS, "tune.budget", "tune.by", "tune.start_from"):
-        values[key], *others = {task_grid.single_setting(key) for task_grid in task_grids}
+        values[key], *others = {task_grid.config_value(key) for task_grid in task_grids}
         if others:
             raise UsageError(f"{key} differs between the run's grids or tasks; give one value for all")
     return run_settings(values)
@@ -136,7 +138,7 @@ def _tuning_axes(task_grids: Sequence[TaskGrid], axes: Collection[str], tuning: 
     """Find each task's tuning axes: those of `tune.over` that it has, or else those that it declares."""
     by_task: dict[str, list[str]] = {}
     for task_grid in task_grids:
-        over = [name for name in task_grid.setting("tune.over") if name]
+        over = [name for name in task_grid.config_values("tune.over") if name]
         for name in (name for name in over if name not in axes):
             raise UsageError(f"tune.over names the unknown axis '{name}'; {suggest(name, axes)}")
         tuned = [name for name in task_grid.task.axes if name in (over or task_grid.task.tune)]
@@ -158,8 +160,8 @@ def _warn_of_keys_set_aside(grids: Sequence[GridKeys], typed: Collection[str], a
             "`where` on the command line replaces the experiment's (%s); join them with `and` to keep both",
             where,
         )
-    for key in (*LATER_READERS, *(f"baseline.{name}" for name in axes)):
-        if key in typed and key not in grids[0].later:
+    for key in (*NAMESPACED_READERS, *(f"baseline.{name}" for name in axes)):
+        if key in typed and key not in grids[0].namespaced:
             log.warning("%s is taken only as a variable, since an interpolation refers to it", key)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from sweep.api.axes import Axis
 from sweep.api.task import TIMERS
 from sweep.errors import UsageError, suggest
-from sweep.measure.stop import RULES
+from sweep.measure.stop import STOP_RULES
 from sweep.model.numbers import read_bool, read_float, read_seconds
 from sweep.model.point import Method
 
@@ -122,7 +122,7 @@ METHOD_READERS: dict[str, Callable[[Any], Any]] = {
     "timeout": _number(0, inclusive=False, as_float=read_seconds),
 }
 _STOP_READERS: dict[str, Callable[[Any], Any]] = {
-    "stop.name": _one_of(*RULES),
+    "stop.name": _one_of(*STOP_RULES),
     "stop.growth": _number(1),
     "stop.tolerance": _number(0, inclusive=False),
     **{f"stop.{name}": _whole(0) for name in ("warmups", "batch")},
@@ -130,7 +130,7 @@ _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     **{f"stop.{name}": _number(0, as_float=read_seconds) for name in ("min_time", "max_time", "warmup_time")},
 }
 # These are not in the config, and read a null as their default; namespaced_keys.py says why.
-LATER_READERS: dict[str, Callable[[Any], Any]] = {
+NAMESPACED_READERS: dict[str, Callable[[Any], Any]] = {
     "baseline.task": _TEXT,
     "energy.time": lambda typed: _number(0, as_float=read_seconds)(0 if typed in (None, "off") else typed),
     "tune.over": _TEXT,
@@ -145,11 +145,11 @@ READERS = {
     **RUN_READERS,
     **METHOD_READERS,
     **_STOP_READERS,
-    **LATER_READERS,
+    **NAMESPACED_READERS,
 }
 
 
-def read_setting(key: str, typed: Any) -> Any:
+def read_config_value(key: str, typed: Any) -> Any:
     try:
         return READERS[key](typed)
     except ValueError as error:
@@ -166,9 +166,9 @@ def run_settings(values: Mapping[str, Any]) -> RunSettings:
 def make_method(values: Mapping[str, Any], typed: Sequence[str]) -> Method:
     stop = {key.removeprefix("stop."): value for key, value in values.items() if key.startswith("stop.")}
     name = stop.pop("name")
-    fields = [field.name for field in dataclasses.fields(RULES[name])]
+    fields = [field.name for field in dataclasses.fields(STOP_RULES[name])]
     for key in stop.keys() - fields:
-        owners = [other for other, rule in RULES.items() if key in rule.__dataclass_fields__]
+        owners = [other for other, rule in STOP_RULES.items() if key in rule.__dataclass_fields__]
         remedy = (
             f"add stop={owners[0]}, or set one of {', '.join(fields)}" if owners else suggest(key, fields)
         )

@@ -16,7 +16,7 @@ from sweep.errors import UsageError
 class Composition:
     config: dict[str, Any]  # with its interpolations unresolved
     swept_groups: list[str]  # the overrides of config groups that need -m
-    rule_was_typed: bool
+    stop_rule_overridden: bool
     is_multirun: bool  # by the config's own `hydra.mode`
 
 
@@ -42,18 +42,18 @@ class GridSweeper(Sweeper):
                 )
             choices.append([f"{override.get_key_element()}='{option}'" for option in options])
             swept += [line.lstrip("+")] * (len(options) > 1)
-        rule_was_typed = any(line.startswith("stop=") for line in arguments)
+        stop_rule_overridden = any(line.startswith("stop=") for line in arguments)
         configs = [self._master]
         if choices:
             configs = [
                 self._loader.load_sweep_config(self._master, [*fixed, *choice])
                 for choice in itertools.product(*choices)
             ]
-        return [_composition(config, swept, rule_was_typed) for config in configs]
+        return [_composition(config, swept, stop_rule_overridden) for config in configs]
 
 
-def _composition(config: DictConfig, swept_groups: list[str], rule_was_typed: bool) -> Composition:
+def _composition(config: DictConfig, swept_groups: list[str], stop_rule_overridden: bool) -> Composition:
     plain = cast(dict[str, Any], OmegaConf.to_container(config, enum_to_str=True))
     hydra = plain.pop("hydra")
     params = {key.lstrip("+"): value for key, value in (hydra["sweeper"].get("params") or {}).items()}
-    return Composition(plain | params, swept_groups, rule_was_typed, hydra["mode"] == "MULTIRUN")
+    return Composition(plain | params, swept_groups, stop_rule_overridden, hydra["mode"] == "MULTIRUN")

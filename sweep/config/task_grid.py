@@ -11,20 +11,20 @@ from sweep.api.task import TIMERS, Task
 from sweep.config.interpolation import Interpolations, has_interpolation, is_interpolation, referenced_keys
 from sweep.config.settings import (
     ADDED_KEYS,
-    LATER_READERS,
     METHOD_READERS,
+    NAMESPACED_READERS,
     READERS,
     make_method,
-    read_setting,
+    read_config_value,
 )
 from sweep.config.union import GridKeys
-from sweep.config.values import listed
+from sweep.config.values import bounded_list
 from sweep.errors import UsageError
 from sweep.model.point import Method, Value
-from sweep.model.units import range_call
+from sweep.model.units import format_range
 from sweep.space.baseline import BaselineRule
 from sweep.space.grid import Grid
-from sweep.space.product import MOST_POINTS, too_many_points
+from sweep.space.product import MAX_POINTS, too_many_points
 from sweep.space.where import Where
 from sweep.taskfile.loading.lookup import FoundTask
 
@@ -39,12 +39,12 @@ class TaskGrid:
 
         `typed` are the keys from the command line, in its order; the last varies fastest, as in Hydra.
         """
-        keys, later = grid.keys, grid.later
+        keys, namespaced = grid.keys, grid.namespaced
         self.name = name
         self.task = task
         self._typed = typed
         self._given = keys.keys()
-        self._later = later
+        self._namespaced = namespaced
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
         variables = referenced_keys(keys)
@@ -55,18 +55,22 @@ class TaskGrid:
             key for key in order if key in (*task.axes, "timer") or (key in typed and key in variables)
         ]
         self._interpolations = Interpolations(
-            self.keys, [key for key in self._dimensions if len(self.keys.get(key, ())) > 1], hidden=later
+            self.keys, [key for key in self._dimensions if len(self.keys.get(key, ())) > 1], hidden=namespaced
         )
         self._record: dict[str, Sequence[Any]] = {}
 
-    def setting(self, key: str) -> list[Any]:
+    def config_values(self, key: str) -> list[Any]:
         """Read the values of a key that is no axis."""
-        if (key in LATER_READERS and key not in self._later) or (key in ADDED_KEYS and key not in self.keys):
-            return [read_setting(key, None)]
-        return list(dict.fromkeys(read_setting(key, value) for value in listed(self._settled(key))))
+        if (key in NAMESPACED_READERS and key not in self._namespaced) or (
+            key in ADDED_KEYS and key not in self.keys
+        ):
+            return [read_config_value(key, None)]
+        return list(
+            dict.fromkeys(read_config_value(key, value) for value in bounded_list(self._settled(key)))
+        )
 
-    def single_setting(self, key: str) -> Any:
-        value, *others = self.setting(key)
+    def config_value(self, key: str) -> Any:
+        value, *others = self.config_values(key)
         if others:
             raise UsageError(f"{key} cannot be swept; give one value")
         return value
@@ -103,7 +107,7 @@ class TaskGrid:
 
     def baseline(self, name: str, found: FoundTask, all_axes: AxesByName) -> BaselineRule | None:
         """Read the `baseline.` keys. The baseline is of the task `found`, whose name in the plan is `name`."""
-        differing = [key.removeprefix("baseline.") for key in self._later if key.startswith("baseline.")]
+        differing = [key.removeprefix("baseline.") for key in self._namespaced if key.startswith("baseline.")]
         axes = found.task.axes
         others = all_axes if name == self.name else {}
         values = {}
@@ -118,14 +122,16 @@ class TaskGrid:
                 values[axis] = axes[axis].read(typed[0])
             except ValueError as error:
                 raise UsageError(f"baseline.{axis} of task {found.task.name}: {error}") from error
-        file = {"task": spec} if (spec := self.single_setting("baseline.task")) else {}
+        file = {"task": spec} if (spec := self.config_value("baseline.task")) else {}
         label = " ".join(f"{key}={value}" for key, value in (file | dict(sorted(values.items()))).items())
         return BaselineRule(name, axes, values, label, found.source_hash) if label else None
 
     def resolved(self) -> dict[str, Any]:
         """Describe its settings and axes, for the run's record."""
-        keys = [key for key in self.keys if key in READERS and key not in (*LATER_READERS, "timer")]
-        settings = {key: self.setting(key) for key in keys} | {key: self._settled(key) for key in self._later}
+        keys = [key for key in self.keys if key in READERS and key not in (*NAMESPACED_READERS, "timer")]
+        settings = {key: self.config_values(key) for key in keys} | {
+            key: self._settled(key) for key in self._namespaced
+        }
         return {key: _compact(values) for key, values in (settings | self._record).items()}
 
     def _settled(self, key: str) -> Sequence[Any]:
@@ -141,13 +147,13 @@ class TaskGrid:
         return values
 
     def _methods(self) -> list[Method]:
-        self.single_setting("timeout")
-        self.single_setting("repeats")
+        self.config_value("timeout")
+        self.config_value("repeats")
         stop_keys = (key for key in self.keys if key.startswith("stop.") and key in READERS)
         keys = list(dict.fromkeys([*METHOD_READERS, "stop.name", *stop_keys, "energy.time"]))
-        if (count := math.prod(len(self.keys.get(key, [None])) for key in keys)) > MOST_POINTS:
+        if (count := math.prod(len(self.keys.get(key, [None])) for key in keys)) > MAX_POINTS:
             raise too_many_points(count)
-        settings = itertools.product(*map(self.setting, keys))
+        settings = itertools.product(*map(self.config_values, keys))
         return [make_method(dict(zip(keys, values, strict=True)), self._typed) for values in settings]
 
     def _constraints(self, all_axes: AxesByName, task_names: Sequence[str]) -> list[Where]:
@@ -155,7 +161,7 @@ class TaskGrid:
         for key, words in {"task": task_names, "timer": TIMERS}.items():
             own[key] = [Axis(key, "text", choices={word: word for word in words})]
         constraints = [Where(text, own, self.name) for text in self.task.where]
-        if text := self.single_setting("where"):
+        if text := self.config_value("where"):
             where = Where(
                 text, {name: own.get(name, []) + all_axes.get(name, []) for name in {**all_axes, **own}}
             )
@@ -166,7 +172,7 @@ class TaskGrid:
     def _candidates(self, key: str, all_axes: AxesByName) -> Sequence[Value]:
         if key in self._given:
             return self._read_all(key, self._settled(key), all_axes)
-        if values := self.task.tune.get(key) or self.task.axes[key].every_value:
+        if values := self.task.tune.get(key) or self.task.axes[key].all_values:
             return values
         raise UsageError(f"task {self.name} has no candidates for {key}; give them, as in {key}=VALUE,VALUE")
 
@@ -207,7 +213,7 @@ class TaskGrid:
                 raise UsageError(f"{key} of task {self.name}: {error}") from error
         own = [
             value
-            for value in listed(values)
+            for value in bounded_list(values)
             if not (axis and self._is_for_another_task(axis, value, all_axes))
         ]
         if not own:
@@ -226,7 +232,7 @@ class TaskGrid:
 
     def _read(self, key: str, value: Any) -> Any:
         if key not in self.task.axes:
-            return (read_setting(key, value) or self.task.timer) if key == "timer" else value
+            return (read_config_value(key, value) or self.task.timer) if key == "timer" else value
         try:
             return self.task.axes[key].read(value)
         except ValueError as error:
@@ -243,5 +249,5 @@ def _accepts(axis: Axis, value: Any) -> bool:
 
 def _compact(values: Sequence[Any]) -> Any:
     if isinstance(values, range):
-        return range_call(values)
+        return format_range(values)
     return values[0] if len(values) == 1 else list(values)

@@ -14,10 +14,10 @@ from hydra.errors import HydraException
 
 from sweep.errors import UsageError, one_line
 from sweep.model.numbers import read_number
-from sweep.model.units import range_call
-from sweep.space.product import MOST_POINTS, too_many_points
+from sweep.model.units import format_range
+from sweep.space.product import MAX_POINTS, too_many_points
 
-Keys = dict[str, Sequence[Any]]
+KeyValues = dict[str, Sequence[Any]]
 
 FREE_TEXT_KEYS = ("out", "where", "tune.start_from")
 
@@ -31,7 +31,7 @@ _SIMPLE_LIST = re.compile(rf"\s*+(?:{_SIMPLE_ITEM})\s*+(?:,\s*+(?:{_SIMPLE_ITEM}
 _THOUSANDS = re.compile(r"(?<![\w.:])\d{1,3},0\d\d(?![\w.:])")
 
 
-def typed_values(key: str, text: str) -> Sequence[Any]:
+def parse_cli_values(key: str, text: str) -> Sequence[Any]:
     """Read what follows `KEY=`. A lone range of whole numbers stays a range, to be counted unexpanded.
 
     Hydra's parser gets only what needs it, as it is slow on long lists and reads the label 1.10 as 1.1.
@@ -41,7 +41,7 @@ def typed_values(key: str, text: str) -> Sequence[Any]:
         return [
             text[1:-1] if re.fullmatch(r"""'[^']*'|"[^"]*\"""", text) else None if text == "null" else text
         ]
-    refuse_thousands(key, text)
+    reject_thousands_separators(key, text)
     unbracketed = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     if _SIMPLE_LIST.fullmatch(unbracketed):
         items = filter(None, map(str.strip, re.findall(rf"\s*({_SIMPLE_ITEM})", unbracketed)))
@@ -50,18 +50,18 @@ def typed_values(key: str, text: str) -> Sequence[Any]:
     spelled = _RANGE_CALL.sub(lambda call: _in_grammar(_range(key, call[1], call[2]), is_alone), text)
     if _GRAMMAR.search(spelled):
         return override_values(parse_override(f"{key}={spelled}"))
-    return [word_value(word.strip()) for word in spelled.split(",") if word.strip()] or [text]
+    return [parse_scalar(word.strip()) for word in spelled.split(",") if word.strip()] or [text]
 
 
-def declared_values(key: str, value: Any) -> Sequence[Any]:
+def parse_config_values(key: str, value: Any) -> Sequence[Any]:
     """Read a value of a config file, where a list or a string in the override grammar gives several."""
     if isinstance(value, list):
         return _joined([_declared_item(key, item) for item in value])
     is_grammar = isinstance(value, str) and "${" not in value and re.search("[,(]", value)
-    return typed_values(key, value) if is_grammar and key not in FREE_TEXT_KEYS else [value]
+    return parse_cli_values(key, value) if is_grammar and key not in FREE_TEXT_KEYS else [value]
 
 
-def word_value(word: str) -> Any:
+def parse_scalar(word: str) -> Any:
     """Read a bare word. Whatever would not print as it was typed stays text, for its axis to read."""
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", word):
         return int(word)
@@ -70,13 +70,13 @@ def word_value(word: str) -> Any:
     return None if word.casefold() == "null" else {"true": True, "false": False}.get(word, word)
 
 
-def listed(values: Sequence[Any]) -> list[Any]:
-    if len(values) > MOST_POINTS:
+def bounded_list(values: Sequence[Any]) -> list[Any]:
+    if len(values) > MAX_POINTS:
         raise too_many_points(len(values))
     return list(values)
 
 
-def refuse_thousands(key: str, text: str) -> None:
+def reject_thousands_separators(key: str, text: str) -> None:
     if _THOUSANDS.search(text) and not re.search("['\"]", text):
         example = text.replace(",", "_") if re.fullmatch(r"\d+(,\d{3})+", text) else "1_000_000 for a million"
         raise UsageError(
@@ -84,7 +84,7 @@ def refuse_thousands(key: str, text: str) -> None:
         )
 
 
-def refuse_deep_nesting(key: str, text: str) -> None:
+def reject_deep_nesting(key: str, text: str) -> None:
     """Refuse brackets that would exhaust the stack of Hydra's or OmegaConf's parser."""
     depths = itertools.accumulate(1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", text))
     if max(depths, default=0) > _DEEPEST_NESTING:
@@ -101,7 +101,7 @@ def _parser() -> OverridesParser:
 
 
 def parse_override(line: str) -> Override:
-    refuse_deep_nesting(line.partition("=")[0], line)
+    reject_deep_nesting(line.partition("=")[0], line)
     try:
         return _parser().parse_overrides([line])[0]
     except HydraException as error:
@@ -113,7 +113,7 @@ def override_values(override: Override) -> Sequence[Any]:
     key, value = override.key_or_group, override.value()
     if isinstance(value, RangeSweep):  # as in range(1,stop=9) and float(range(1,9))
         values = _range(key, "range", f"{value.start},{value.stop},{value.step}")
-        return list(map(float, listed(values))) if isinstance(value.step, float) else values
+        return list(map(float, bounded_list(values))) if isinstance(value.step, float) else values
     if override.is_interval_sweep():
         raise UsageError(f"{key} is an interval, which has no points; use range() or geom()")
     if override.is_sweep_override():
@@ -124,14 +124,14 @@ def override_values(override: Override) -> Sequence[Any]:
 def _in_grammar(values: Sequence[Any], is_alone: bool) -> str:
     """Spell out a range for Hydra, which has no geom() and takes a range() only as the whole value."""
     if is_alone and isinstance(values, range):
-        return range_call(values)
-    return ",".join(map(str, listed(values)))
+        return format_range(values)
+    return ",".join(map(str, bounded_list(values)))
 
 
 def _item_values(key: str, item: str) -> Sequence[Any]:
     if call := _RANGE_CALL.fullmatch(item):
         return _range(key, call[1], call[2])
-    return [item[1:-1] if item[0] in "'\"" else word_value(item)]
+    return [item[1:-1] if item[0] in "'\"" else parse_scalar(item)]
 
 
 def _declared_item(key: str, item: Any) -> Sequence[Any]:
@@ -141,7 +141,7 @@ def _declared_item(key: str, item: Any) -> Sequence[Any]:
 def _joined(spans: Sequence[Sequence[Any]]) -> Sequence[Any]:
     if len(spans) == 1:
         return spans[0]
-    if (count := sum(map(len, spans))) > MOST_POINTS:
+    if (count := sum(map(len, spans))) > MAX_POINTS:
         raise too_many_points(count)
     return [value for span in spans for value in span]
 
@@ -167,11 +167,11 @@ def _arithmetic(numbers: Sequence[Fraction]) -> Sequence[Any]:
         raise ValueError("it has a step of 0; give another step")
     count = max(math.ceil((end - first) / step), 0)
     is_whole = first.denominator == step.denominator == 1
-    if count > (2**62 if is_whole else MOST_POINTS):
-        raise ValueError(f"its values are over the limit of {MOST_POINTS:,}; sweep fewer")
+    if count > (2**62 if is_whole else MAX_POINTS):
+        raise ValueError(f"its values are over the limit of {MAX_POINTS:,}; sweep fewer")
     if is_whole and end.denominator == 1:
         return range(int(first), int(end), int(step))
-    return [float(first + step * index) for index in listed(range(count))]
+    return [float(first + step * index) for index in bounded_list(range(count))]
 
 
 def _geometric(numbers: Sequence[Fraction]) -> Sequence[Any]:

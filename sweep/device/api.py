@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sweep.api.case import Skip
 from sweep.device.backend import Backend, Properties
-from sweep.device.compiler.cuda_source import prepare
+from sweep.device.compiler.cuda_source import prepare_source
 from sweep.device.compiler.library import build_library
 from sweep.device.memory.input_cache import InputCache
 from sweep.model.numbers import format_bytes
@@ -48,7 +48,7 @@ class Device:
         `defines` become macros; an `np.dtype` among them becomes its C type. A launch converts numbers to
         the parameters' types, or refuses them. Subnormal floats are flushed, unless `options` has `--ftz=false`.
         """
-        text, options = prepare(source, defines or {}, options)
+        text, options = prepare_source(source, defines or {}, options)
         if self.kind == "cpu":
             raise Skip("it needs a CUDA kernel, and device=cpu has none")
         from sweep.device.compiler.kernel import Kernel
@@ -59,7 +59,7 @@ class Device:
         self, source: str | Path, *, defines: Mapping[str, object] | None = None, options: Sequence[str] = ()
     ) -> ctypes.CDLL:
         """CUDA C++ with host code, built by nvcc and loaded. Takes what `kernel` takes, and skips as it does."""
-        text, options = prepare(source, defines or {}, options)
+        text, options = prepare_source(source, defines or {}, options)
         if self.kind == "cpu":
             raise Skip("it needs a CUDA library, and device=cpu has none")
         return ctypes.CDLL(str(build_library(text, options, self.properties.compute_capability)))

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.device.frameworks.registry import Frameworks
+from sweep.device.frameworks.registry import LoadedFrameworks
 from sweep.device.monitoring.nvml import CardMonitor
-from sweep.device.process_options import ProcessSettings
+from sweep.device.process_options import ProcessOptions
 from sweep.model.columns import Row
 
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import SmLimits
-    from sweep.device.timing.event_timer import Stopwatch
+    from sweep.device.timing.event_timer import EventTimer
     from sweep.device.timing.tracer import Tracer
 
 
@@ -36,7 +36,7 @@ class Backend:
     kind = "cpu"
     xp: Any = np
     stream: Any = None
-    stopwatch: "Stopwatch | None" = None
+    event_timer: "EventTimer | None" = None
     tracer: "Tracer | None" = None
     sm_limits: "SmLimits | None" = None
     monitor: CardMonitor | None = None
@@ -53,13 +53,13 @@ class Backend:
 
     def open(self) -> None:
         """Take up the hardware. Until then the backend only describes it."""
-        self.settings = ProcessSettings()
-        self.frameworks = Frameworks(self.settings, self.stream)
+        self.process_options = ProcessOptions()
+        self.frameworks = LoadedFrameworks(self.process_options, self.stream)
 
     def close(self) -> None:
         """Leave the process as `open` found it."""
         self.frameworks.close()
-        self.settings.apply({})
+        self.process_options.apply({})
 
     def synchronize(self) -> None:
         """Wait for all work, on every stream."""
@@ -67,7 +67,7 @@ class Backend:
     def free_bytes(self) -> int:
         return self._host_memory().available
 
-    def foreign_bytes(self) -> int:
+    def untracked_bytes(self) -> int:
         """The device memory in use that no live array of CuPy's or a framework's accounts for."""
         return 0
 
@@ -75,12 +75,12 @@ class Backend:
         """Give back what no array holds."""
         self.frameworks.release_memory()
 
-    def rest(self, fully: bool) -> None:
+    def cool_down(self, fully: bool) -> None:
         """Wait until the power limit lets go of the clock, or nearly so."""
 
-    def shed_the_past(self) -> None:
+    def reset_gpu_state(self) -> None:
         """Undo what earlier work left in the cache and the scheduler, and wait until its frees no longer slow it."""
 
-    def marked(self, name: str) -> AbstractContextManager[object]:
+    def nvtx_range(self, name: str) -> AbstractContextManager[object]:
         """A range of work that a profiler can pick by its name."""
         return nullcontext()

@@ -16,18 +16,18 @@ from cupy.cuda import runtime
 from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.backend import Backend, Properties
-from sweep.device.cuda_options import cuda_settings
+from sweep.device.cuda_options import cuda_options
 from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
 from sweep.device.monitoring.nvml import CardMonitor, driver_version
 from sweep.device.monitoring.occupancy import SmLimits
 from sweep.device.timing.cuda_graph import release_graph_memory
-from sweep.device.timing.event_timer import Stopwatch
-from sweep.device.timing.free_slowdown import ScrubProbe
+from sweep.device.timing.event_timer import EventTimer
+from sweep.device.timing.free_slowdown import FreeSlowdownProbe
 from sweep.device.timing.tracer import Tracer
 from sweep.model.columns import Row
 
 # After a power-limited kernel the clock is nearly back in 0.1 s, and wholly in 0.4.
-FULL_REST_S, BRIEF_REST_S = 0.6, 0.13
+FULL_COOL_DOWN_S, BRIEF_COOL_DOWN_S = 0.6, 0.13
 
 
 @functools.cache
@@ -86,9 +86,9 @@ class CudaBackend(Backend):
         self.stream = _our_stream()
         self.stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
         sizes = (self.properties.l2_bytes, self.properties.memory_bytes)
-        self._scrub_probe = ScrubProbe(self.stream, *sizes) if all(sizes) else None
+        self._free_slowdown_probe = FreeSlowdownProbe(self.stream, *sizes) if all(sizes) else None
         super().open()
-        self.settings.add(cuda_settings(self.stream))
+        self.process_options.add(cuda_options(self.stream))
 
     def close(self) -> None:
         super().close()
@@ -97,9 +97,11 @@ class CudaBackend(Backend):
             os.environ.pop(name, None)
 
     @cached_property
-    def stopwatch(self) -> Stopwatch:  # type: ignore[override]
+    def event_timer(self) -> EventTimer:  # type: ignore[override]
         card = self.properties
-        return Stopwatch(self.stream, card.sm_count * card.max_threads_per_sm, card.l2_bytes, self.frameworks)
+        return EventTimer(
+            self.stream, card.sm_count * card.max_threads_per_sm, card.l2_bytes, self.frameworks
+        )
 
     @cached_property
     def tracer(self) -> Tracer | None:  # type: ignore[override]
@@ -125,7 +127,7 @@ class CudaBackend(Backend):
     def free_bytes(self) -> int:
         return int(runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
 
-    def foreign_bytes(self) -> int:
+    def untracked_bytes(self) -> int:
         free, total = runtime.memGetInfo()
         return int(total - free - cupy.get_default_memory_pool().total_bytes() - self.frameworks.live_bytes())
 
@@ -139,8 +141,8 @@ class CudaBackend(Backend):
         cupy.get_default_pinned_memory_pool().free_all_blocks()
         release_graph_memory()
 
-    def rest(self, fully: bool) -> None:
-        deadline = clock.perf_counter() + (FULL_REST_S if fully else BRIEF_REST_S)
+    def cool_down(self, fully: bool) -> None:
+        deadline = clock.perf_counter() + (FULL_COOL_DOWN_S if fully else BRIEF_COOL_DOWN_S)
         while (is_limited := self.monitor.is_power_limited()) and not self._stays_limited:
             if clock.perf_counter() > deadline:
                 self._stays_limited = fully  # a card that is held back even at rest is not waited for again
@@ -148,17 +150,19 @@ class CudaBackend(Backend):
             clock.sleep(0.005)
         self._stays_limited &= is_limited
 
-    def shed_the_past(self) -> None:
-        if stopwatch := vars(self).get("stopwatch"):
+    def reset_gpu_state(self) -> None:
+        if event_timer := vars(self).get("event_timer"):
             tracer = vars(self).get("tracer")
-            if stopwatch.gap_probe and not (tracer and tracer.is_attached):  # CUPTI slows launches too
-                stopwatch.gap_probe.restore()
-            stopwatch.evict_persisting_lines()
-        if self._scrub_probe:
-            self._scrub_probe.wait()
+            if event_timer.launch_gap_probe and not (
+                tracer and tracer.is_attached
+            ):  # CUPTI slows launches too
+                event_timer.launch_gap_probe.restore()
+            event_timer.evict_persisting_lines()
+        if self._free_slowdown_probe:
+            self._free_slowdown_probe.wait()
 
     @contextmanager
-    def marked(self, name: str) -> Iterator[None]:
+    def nvtx_range(self, name: str) -> Iterator[None]:
         nvtx = getattr(cupy.cuda, "nvtx", None)  # not every build of CuPy has it
         if nvtx:
             nvtx.RangePush(name)

@@ -8,32 +8,32 @@ import cupy
 from cupy.cuda import runtime
 
 from sweep.device import cupy_internals, driver
-from sweep.device.process_options import ProcessSetting
+from sweep.device.process_options import ProcessOption
 
 _L2_LIMITS = {"fetch granularity": 5, "set-aside": 6}  # values of cudaLimit
 
 
-def cuda_settings(stream: Any) -> dict[str, ProcessSetting]:
-    def by_name(owner: Callable[[], Any], name: str) -> ProcessSetting:
-        return ProcessSetting(
+def cuda_options(stream: Any) -> dict[str, ProcessOption]:
+    def by_name(owner: Callable[[], Any], name: str) -> ProcessOption:
+        return ProcessOption(
             lambda: getattr(owner(), f"get_{name}")(),
             lambda value: getattr(owner(), f"set_{name}")(value),
         )
 
-    settings = {
-        "current stream": ProcessSetting(
+    options = {
+        "current stream": ProcessOption(
             lambda: cupy.cuda.get_current_stream(), lambda current: current.use()
         ),
         "allocator": by_name(lambda: cupy.cuda, "allocator"),
         "pool limit": by_name(cupy.get_default_memory_pool, "limit"),
-        **cupy_internals.core_settings(),
+        **cupy_internals.core_options(),
     }
     for name, limit in _L2_LIMITS.items():
-        settings[f"L2 {name}"] = ProcessSetting(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
-    settings["access policy window"] = ProcessSetting(
+        options[f"L2 {name}"] = ProcessOption(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
+    options["access policy window"] = ProcessOption(
         partial(_read_window, stream), partial(_write_window, stream)
     )
-    return {f"CuPy's {name}": setting for name, setting in settings.items()}
+    return {f"CuPy's {name}": option for name, option in options.items()}
 
 
 def _window_attribute() -> Any:

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import cupy
 
-from sweep.device.process_options import ProcessSetting
+from sweep.device.process_options import ProcessOption
 
 
 def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:
@@ -45,16 +45,16 @@ def load_module(code: bytes) -> Any:
     return module
 
 
-def core_settings() -> dict[str, ProcessSetting]:
+def core_options() -> dict[str, ProcessOption]:
     """The switches that choose CuPy's reduction libraries and its matmul precision."""
 
-    def setting(name: str, *arguments: str) -> ProcessSetting:
-        return ProcessSetting(
+    def option(name: str, *arguments: str) -> ProcessOption:
+        return ProcessOption(
             lambda: getattr(cupy._core, f"get_{name}")(*arguments),
             lambda value: getattr(cupy._core, f"set_{name}")(*arguments, value),
         )
 
     return {
-        **{name: setting(name) for name in ("reduction_accelerators", "routine_accelerators")},
-        **{f"compute type of {code}": setting("compute_type", code) for code in "efdFD"},
+        **{name: option(name) for name in ("reduction_accelerators", "routine_accelerators")},
+        **{f"compute type of {code}": option("compute_type", code) for code in "efdFD"},
     }

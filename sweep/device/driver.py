@@ -32,6 +32,6 @@ def optional(name: str, *arguments: object) -> Any:
         return None
 
 
-def null_since_cuda_13() -> list[None]:
+def cuda_13_extra_arguments() -> list[None]:
     """The optional argument that CUDA 13 added to some functions, or nothing for an earlier version."""
     return [None] if bindings().CUDA_VERSION >= 13000 else []

@@ -18,7 +18,7 @@ from sweep.clock import clock
 from sweep.cluster.failure_rows import crash_row
 from sweep.errors import SweepError, explain_write
 from sweep.model import units
-from sweep.model.columns import Row, keyed
+from sweep.model.columns import Row, with_column_keys
 from sweep.model.job import Job
 from sweep.model.point import Point
 from sweep.results.parts import write_part
@@ -51,7 +51,7 @@ class CrashLog:
         self._identity: Row = {}
         self._job: Job | None = None
         self._entries: dict[int, bytes] = {}  # for the job's points, by their place in `timed`
-        self._turn: int | None = None
+        self._active: int | None = None
 
     def recover(self, parts: Path) -> None:
         """Read the earlier crashes, and store the row of the point that ended the last command, if one did."""
@@ -79,7 +79,7 @@ class CrashLog:
         self._remove(*_FILES)
 
     @contextmanager
-    def watching(self, identity: Row) -> Iterator[None]:
+    def recording_crashes(self, identity: Row) -> Iterator[None]:
         """Surround the jobs. An exception, such as Ctrl-C, blames no point."""
         if _is_under_debugger():  # it ends the process with SIGKILL when its user quits
             yield
@@ -114,39 +114,39 @@ class CrashLog:
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
-        """Surround one job. Its first point is blamed for a crash until `turn` names another."""
-        self._job, self._entries, self._turn = job, {}, None
-        self.turn(0)
+        """Surround one job. Its first point is blamed for a crash until `set_active` names another."""
+        self._job, self._entries, self._active = job, {}, None
+        self.set_active(0)
         try:
             yield
         finally:
             self._write(b"\n\n")
 
-    def turn(self, place: int) -> None:
+    def set_active(self, place: int) -> None:
         """Note that the point at this place in the job's `timed` is about to run."""
-        if place != self._turn:
+        if place != self._active:
             if place not in self._entries:
                 self._entries[place] = self._entry(place)
-            self._turn = place
+            self._active = place
             self._write(self._entries[place])
 
     @property
-    def last_turn(self) -> int:
-        return self._turn or 0
+    def active_index(self) -> int:
+        return self._active or 0
 
     def _entry(self, place: int) -> bytes:
         job = self._job
         assert job
-        point, has_row = job.timed[place], place < len(job.points)
+        point, has_row = job.all_points[place], place < len(job.points)
         name = units.printable(f"{'' if has_row else 'the baseline '}{point}")
-        start = self._invocation.row_start(point, job.repeat, job.lane)
+        start = self._invocation.base_row(point, job.repeat, job.gpu_group)
         entry = {
             "name": name,
             "key": self._key(point),
             "task": point.task,
             "source_hash": self._invocation.plan.tasks[point.task].source_hash,
             "started_s": clock.now().timestamp(),
-            "row": start | keyed(self._identity) if has_row else None,
+            "row": start | with_column_keys(self._identity) if has_row else None,
         }
         return f"{name}\n{json.dumps(entry)}\n".encode()
 
@@ -175,7 +175,10 @@ class CrashLog:
                 "elapsed_s": max(last_sign_s - entry["started_s"], 0.0),
             }
             write_part(
-                rows_to_table([entry["row"] | keyed(ours)], axis_kinds(self._invocation.plan.axes)), parts
+                rows_to_table(
+                    [entry["row"] | with_column_keys(ours)], axis_kinds(self._invocation.plan.axes)
+                ),
+                parts,
             )
         self._remember(entry["key"], failure)
 

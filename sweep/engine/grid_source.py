@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sweep.model.columns import Row
-from sweep.model.job import Job, Lane, NoJob
+from sweep.model.job import GpuGroup, Job, NoJob
 from sweep.model.point import Point
 
 
@@ -28,25 +28,25 @@ class GridSource:
         self,
         points: Sequence[Point],
         shares: Mapping[str, Sequence[str]],
-        is_done: Callable[[Point, int, Lane], bool],
+        is_done: Callable[[Point, int, GpuGroup], bool],
     ) -> None:
         self._points = points
         self._shares = shares
         self._is_done = is_done
-        self._queues: dict[Lane, _Queue] = {}
+        self._queues: dict[GpuGroup, _Queue] = {}
         self.total = 0
 
-    def open_lane(self, lane: Lane) -> None:
-        if lane in self._queues:
+    def add_gpu_group(self, gpu_group: GpuGroup) -> None:
+        if gpu_group in self._queues:
             return
         groups: dict[tuple[int, Hashable], list[Job]] = {}
         for point in self._points:
             shared = self._shares[point.task]
             key = (point.task, *(point.axes[name] for name in shared)) if shared else point.id
-            reference = point.baseline.point if point.baseline else None
+            baseline = point.baseline.point if point.baseline else None
             for repeat in range(point.method.repeats):
-                if not self._is_done(point, repeat, lane):
-                    groups.setdefault((repeat, key), []).append(Job((point,), repeat, lane, reference))
+                if not self._is_done(point, repeat, gpu_group):
+                    groups.setdefault((repeat, key), []).append(Job((point,), repeat, gpu_group, baseline))
         shuffler = random.Random(self._points[0].method.seed)
         order = list(groups.values())
         shuffler.shuffle(order)
@@ -54,14 +54,14 @@ class GridSource:
             shuffler.shuffle(jobs)
         order.sort(key=lambda group: group[0].repeat)
         count = sum(map(len, order))
-        self._queues[lane] = _Queue(deque(order), count)
+        self._queues[gpu_group] = _Queue(deque(order), count)
         self.total += count
 
-    def waiting(self) -> dict[Lane, int]:
-        return {lane: queue.waiting for lane, queue in self._queues.items() if queue.waiting}
+    def waiting(self) -> dict[GpuGroup, int]:
+        return {gpu_group: queue.waiting for gpu_group, queue in self._queues.items() if queue.waiting}
 
-    def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob:
-        queue = self._queues[lane]
+    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
+        queue = self._queues[gpu_group]
         if not queue.claimed.get(worker) and queue.groups:
             queue.claimed[worker] = queue.groups.popleft()
         group = queue.claimed.get(worker) or max(queue.claimed.values(), key=len, default=None)
@@ -70,16 +70,16 @@ class GridSource:
         queue.waiting -= 1
         return group.pop()
 
-    def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
-        queue = self._queues[lane]
+    def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
+        queue = self._queues[gpu_group]
         groups = itertools.chain([queue.claimed.get(worker, [])], queue.groups)
-        points = (point for group in groups for job in reversed(group) for point in job.timed)
+        points = (point for group in groups for job in reversed(group) for point in job.all_points)
         return list(itertools.islice(points, count))
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
         """A grid does not depend on its results."""
 
-    def forget(self, worker: Hashable) -> None:
+    def remove_worker(self, worker: Hashable) -> None:
         for queue in self._queues.values():
             if group := queue.claimed.pop(worker, None):
                 queue.groups.appendleft(group)

@@ -11,11 +11,11 @@ from sweep.clock import clock
 from sweep.engine.crashes import CrashLog
 from sweep.errors import SweepError
 from sweep.model.columns import Row
-from sweep.model.job import Job, Lane, NoJob, Record, Source
-from sweep.model.messages import Answer, Outcome
+from sweep.model.job import GpuGroup, Job, NoJob, RecordCallback, Source
+from sweep.model.messages import JobResponse, Outcome
 from sweep.model.placement import Placement
 from sweep.model.status import Status
-from sweep.model.units import reason
+from sweep.model.units import failure_reason
 from sweep.model.warnings import warn
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.worker import Worker
@@ -36,11 +36,11 @@ class InlineExecutor:
     crashes: CrashLog
     compilers: int | None
 
-    def run(self, source: Source, record: Record, tick: Callable[[], None]) -> None:
+    def run(self, source: Source, record: RecordCallback, tick: Callable[[], None]) -> None:
         with (
             TemporaryDirectory(prefix="sweep-") as scratch,
             closing(
-                Worker(self.kind, self.bundles, Path(scratch), beside_driver=True, is_inline=True)
+                Worker(self.kind, self.bundles, Path(scratch), on_driver_host=True, is_inline=True)
             ) as worker,
         ):
             if not self.placement.accepts(worker.identity):
@@ -48,37 +48,44 @@ class InlineExecutor:
                     f"inline runs on the first visible card, a {worker.identity['gpu_name']}, which is no "
                     f"{self.placement.gpu_model}; choose another with CUDA_VISIBLE_DEVICES"
                 )
-            lane = self.placement.lane(worker.identity)
-            source.open_lane(lane)
-            with self.crashes.watching(worker.identity):
-                worker.open(self.compilers, on_turn=self.crashes.turn)
-                self._serve(worker, lane, source, record, tick)
+            gpu_group = self.placement.gpu_group(worker.identity)
+            source.add_gpu_group(gpu_group)
+            with self.crashes.recording_crashes(worker.identity):
+                worker.open(self.compilers, on_activate=self.crashes.set_active)
+                self._serve(worker, gpu_group, source, record, tick)
 
     def _serve(
-        self, worker: Worker, lane: Lane, source: Source, record: Record, tick: Callable[[], None]
+        self,
+        worker: Worker,
+        gpu_group: GpuGroup,
+        source: Source,
+        record: RecordCallback,
+        tick: Callable[[], None],
     ) -> None:
-        wants_ahead: int | None = None
+        precompile_count: int | None = None
         finished = 0
-        while (job := source.ask(worker, lane)) is not NoJob.DONE:
+        while (job := source.ask(worker, gpu_group)) is not NoJob.DONE:
             tick()
             if not isinstance(job, Job):
                 clock.sleep(ASK_AGAIN_S)
                 continue
-            failures = {point.id: row for point in job.timed if (row := self.crashes.failure(point))}
+            failures = {point.id: row for point in job.all_points if (row := self.crashes.failure(point))}
             outcomes = {
                 point_id: Outcome(row=row | {"started_at": clock.now(), "elapsed_s": 0.0}, metrics={})
                 for point_id, row in failures.items()
             }
             printed, culprit = "", None
             if (rest := _without(job, failures)).points:
-                count = job.ahead_at_first if wants_ahead is None else wants_ahead
+                count = job.first_precompile_count if precompile_count is None else precompile_count
                 with self.crashes.running(rest):
-                    answer = worker.measure(rest.request(source.upcoming(worker, lane, count)))
-                wants_ahead, printed = answer["wants_ahead"], answer["printed"]
-                _explain(answer, failures.get(job.reference.id) if job.reference else None)
-                outcomes |= {point.id: one for point, one in zip(rest.timed, answer["outcomes"], strict=True)}
-                if answer["poisoned"]:
-                    culprit = rest.timed[self.crashes.last_turn]
+                    answer = worker.measure(rest.request(source.upcoming(worker, gpu_group, count)))
+                precompile_count, printed = answer["precompile_count"], answer["printed"]
+                _explain(answer, failures.get(job.baseline.id) if job.baseline else None)
+                outcomes |= {
+                    point.id: one for point, one in zip(rest.all_points, answer["outcomes"], strict=True)
+                }
+                if answer["context_broken"]:
+                    culprit = rest.all_points[self.crashes.active_index]
                     self.crashes.add(culprit, outcomes[culprit.id]["row"])
             for outcome in outcomes.values():
                 outcome["row"] |= {**worker.identity, "attempts": 1}
@@ -87,7 +94,7 @@ class InlineExecutor:
             if culprit:
                 raise SweepError(
                     f"{culprit} broke this process's CUDA context, which ends an inline run "
-                    f"({reason(outcomes[culprit.id]['row']['message'])}); "
+                    f"({failure_reason(outcomes[culprit.id]['row']['message'])}); "
                     "fix it, resume to go on without it, or drop cluster.address=inline"
                 )
             if (finished := finished + 1) % JOBS_BETWEEN_FREEZES == 0:
@@ -100,16 +107,16 @@ def _without(job: Job, point_ids: Collection[str]) -> Job:
     return replace(
         job,
         points=tuple(point for point in job.points if point.id not in point_ids),
-        reference=None if job.reference and job.reference.id in point_ids else job.reference,
+        baseline=None if job.baseline and job.baseline.id in point_ids else job.baseline,
     )
 
 
-def _explain(answer: Answer, failed_baseline: Row | None) -> None:
+def _explain(answer: JobResponse, failed_baseline: Row | None) -> None:
     """Tell in the rows what they lack because there is only this one process."""
     for place, outcome in enumerate(answer["outcomes"]):
         row = outcome["row"]
         if place == answer["out_of_memory"]:
             row["message"] += f"\n{_OTHERS_MAY_HOLD_MEMORY}"
         if failed_baseline and row["status"] == Status.OK:
-            ending = f"{failed_baseline['status']}: {reason(failed_baseline['message'])}"
+            ending = f"{failed_baseline['status']}: {failure_reason(failed_baseline['message'])}"
             warn(row, "unpaired", f"no speed-up: the baseline ended as {ending}")

@@ -14,16 +14,16 @@ from sweep.config.application import Application
 from sweep.config.arguments import split_override
 from sweep.config.plan import Plan
 from sweep.device.monitoring import nvml
-from sweep.device.monitoring.inventory import cupy_command, fitting_cuda_major
+from sweep.device.monitoring.inventory import cupy_command, supported_cuda_major
 from sweep.errors import UsageError
-from sweep.model.columns import Row, keyed
+from sweep.model.columns import Row, with_column_keys
 from sweep.model.identity import RowKey
-from sweep.model.job import Executor, Lane
+from sweep.model.job import Executor, GpuGroup
 from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
-from sweep.model.units import shell_word
-from sweep.taskfile.loading.bundle import MOST_BYTES_SENT, part_sizes
+from sweep.model.units import shell_quote
+from sweep.taskfile.loading.bundle import MAX_BYTES_SENT, part_sizes
 from sweep.taskfile.loading.git import git_state
 from sweep.version import VERSION
 
@@ -40,12 +40,12 @@ class Invocation:
         settings = self.plan.settings
         self.is_local = settings.cluster.address in ("local", "inline")
         self.local_gpus = nvml.visible_gpu_count() if self.is_local and settings.device != "cpu" else 0
-        self.falls_back = settings.device == "auto" and self.is_local and not self.local_gpus
-        self.kind = "cpu" if settings.device == "cpu" or self.falls_back else "cuda"
+        self.falls_back_to_cpu = settings.device == "auto" and self.is_local and not self.local_gpus
+        self.kind = "cpu" if settings.device == "cpu" or self.falls_back_to_cpu else "cuda"
         # Times from two models of card must not meet in one search.
-        needs_lanes = plan.problems and self.kind == "cuda"
+        needs_gpu_groups = plan.problems and self.kind == "cuda"
         self.placement = Placement(
-            settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_lanes else None)
+            settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_gpu_groups else None)
         )
         self.out = _out_folder(settings.out) if settings.out else None
         if self.kind == "cpu" and (self.placement.gpu_model or self.placement.each):
@@ -59,7 +59,7 @@ class Invocation:
             )
 
     @property
-    def runs_here(self) -> bool:
+    def workers_are_local(self) -> bool:
         """Whether the workers are on this machine. A program's own connection to Ray may lead anywhere."""
         return self.plan.settings.cluster.address == "inline" or (self.is_local and not is_connected())
 
@@ -82,31 +82,31 @@ class Invocation:
             if found.bundle["function"]:
                 return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={found.task.name})"
         mode = ["tune"] if self.plan.problems else ["-m"] if flags.multirun else []
-        return " ".join(["python", "-m", "sweep", *mode, *map(shell_word, words)])
+        return " ".join(["python", "-m", "sweep", *mode, *map(shell_quote, words)])
 
     def require_device(self) -> None:
-        if self.falls_back:
+        if self.falls_back_to_cpu:
             log.warning(
                 "no NVIDIA GPU here, so device=cpu: NumPy does the work, and the times say nothing of a GPU"
             )
-            if not self.runs_here:
+            if not self.workers_are_local:
                 log.warning(
                     "to use the GPUs of the Ray cluster that this program has joined, say device=cuda"
                 )
-        elif self.kind == "cuda" and self.runs_here:
+        elif self.kind == "cuda" and self.workers_are_local:
             if not self.local_gpus:
                 raise UsageError(
                     "device=cuda, but no NVIDIA GPU is visible; use device=cpu, or set cluster.address"
                 )
             if not importlib.util.find_spec("cupy"):
-                advice = f"install CuPy: {cupy_command(fitting_cuda_major())}"
+                advice = f"install CuPy: {cupy_command(supported_cuda_major())}"
                 raise UsageError(f"this machine has a GPU but no CuPy; {advice}, or use device=cpu")
 
     def require_sendable(self) -> None:
         if self.plan.settings.cluster.address == "inline":
             return
         for name, found in self.plan.tasks.items():
-            if found.bundle["function"] and (cause := found.bundle["function"]["unsendable"]):
+            if found.bundle["function"] and (cause := found.bundle["function"]["pickle_error"]):
                 raise UsageError(
                     f"the task {name} uses something that cannot be sent to a worker ({cause}); "
                     "make that inside the function, or use cluster.address=inline"
@@ -116,32 +116,32 @@ class Invocation:
             for found in self.plan.tasks.values()
             for part, size in part_sizes(found.bundle).items()
         }
-        if not self.runs_here and sum(sizes.values()) > MOST_BYTES_SENT:
+        if not self.workers_are_local and sum(sizes.values()) > MAX_BYTES_SENT:
             raise UsageError(
-                f"the tasks' files come to {format_bytes(sum(sizes.values()))}, and {format_bytes(MOST_BYTES_SENT)} "
+                f"the tasks' files come to {format_bytes(sum(sizes.values()))}, and {format_bytes(MAX_BYTES_SENT)} "
                 f"can be sent; put {max(sizes, key=sizes.__getitem__)} on the nodes, and name it by an absolute path"
             )
 
-    def ask_nodes(self, function: str, *arguments: object) -> list[Any]:
+    def call_on_nodes(self, function: str, *arguments: object) -> list[Any]:
         """Call one of our functions on each node that could measure, and give the answers that come."""
-        from sweep.cluster.node_inventory import ask_every_node
+        from sweep.cluster.node_inventory import call_on_every_node
 
-        with connect(self.plan.settings.cluster.address, 1, 0) as link:
-            nodes = ask_every_node(link, function, *arguments)
+        with connect(self.plan.settings.cluster.address, 1, 0) as connection:
+            nodes = call_on_every_node(connection, function, *arguments)
         return [node["result"] for node in nodes if "result" in node and (node["gpus"] or self.kind == "cpu")]
 
     @cached_property
     def _git_states(self) -> dict[str, Row]:
         return {name: git_state(found.bundle) for name, found in self.plan.tasks.items()}
 
-    def row_key(self, point: Point, repeat: int, lane: Lane) -> RowKey:
+    def row_key(self, point: Point, repeat: int, gpu_group: GpuGroup) -> RowKey:
         source_hash = self.plan.tasks[point.task].source_hash
-        return RowKey(point.id, self.kind, lane, repeat, source_hash, point.settings_hash)
+        return RowKey(point.id, self.kind, gpu_group, repeat, source_hash, point.settings_hash)
 
-    def row_start(self, point: Point, repeat: int, lane: Lane) -> Row:
+    def base_row(self, point: Point, repeat: int, gpu_group: GpuGroup) -> Row:
         """Give the axes, and the columns that say what was asked for, by their keys."""
         ours = {
-            **self.row_key(point, repeat, lane)._asdict(),
+            **self.row_key(point, repeat, gpu_group)._asdict(),
             **self._git_states[point.task],
             "task": point.task,
             "verified": False,
@@ -153,7 +153,7 @@ class Invocation:
             "settings_variant": point.variant,
             "baseline": point.baseline and point.baseline.label,
         }
-        return {**point.axes, **keyed(ours)}
+        return {**point.axes, **with_column_keys(ours)}
 
     def executor(self, crashes: "CrashLog | None" = None) -> Executor:
         """Make the executor. An inline one needs `crashes`."""

@@ -7,17 +7,17 @@ from datetime import UTC
 import pyarrow as pa
 
 from sweep.engine.invocation import Invocation
-from sweep.engine.staleness import Record, find_changes
+from sweep.engine.staleness import UsageRecord, find_changes
 from sweep.model import units
 from sweep.model.columns import COLUMNS, Row
 from sweep.model.identity import RowKey
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 from sweep.model.point import Point
 from sweep.model.status import FAILED_STATUSES
 from sweep.results import schema
 from sweep.results.current import RowIndex, row_stamps
 
-MOST_CHANGES_NAMED = 5
+MAX_CHANGES_NAMED = 5
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,14 @@ class StoredRows:
         tasks = self._table["task"].to_pylist()
         self._of_this_source = {
             key: place
-            for key, place in self._index.places.items()
+            for key, place in self._index.positions.items()
             if (key.device, key.source_hash) == (invocation.kind, source_hashes.get(tasks[place]))
         }
         self._stale = self._find_stale()
         planned = {point.id for point in invocation.plan.points}
         edited = {
             tasks[place]
-            for key, place in self._index.places.items()
+            for key, place in self._index.positions.items()
             if key.point_id in planned and key.device == invocation.kind and key not in self._of_this_source
         }
         for task in sorted(edited):
@@ -49,9 +49,9 @@ class StoredRows:
                 "the source of %s has changed, so its stored rows do not count", units.printable(task)
             )
 
-    def is_done(self, point: Point, repeat: int, lane: Lane) -> bool:
+    def is_done(self, point: Point, repeat: int, gpu_group: GpuGroup) -> bool:
         """Whether it has a row that holds and did not fail."""
-        place = self._index.find(self._invocation.row_key(point, repeat, lane))
+        place = self._index.find(self._invocation.row_key(point, repeat, gpu_group))
         return place is not None and place not in self._stale and self._statuses[place] not in FAILED_STATUSES
 
     def rows(self) -> Iterator[Row]:
@@ -73,14 +73,14 @@ class StoredRows:
         """Copy the rows that today's grid tells apart by another `settings_variant` than they have."""
         labels = self._table["settings_variant"].to_pylist()
         points = [point for point in self._invocation.plan.points if point.variant]
-        lanes = {key.pinned_to for key in self._of_this_source}
+        gpu_groups = {key.pinned_to for key in self._of_this_source}
         repeats = range(1 + max((key.repeat for key in self._of_this_source), default=-1))
         changed = {
             place: point
             for point in points
-            for lane in lanes
+            for gpu_group in gpu_groups
             for repeat in repeats
-            if (place := self._index.find(self._invocation.row_key(point, repeat, lane))) is not None
+            if (place := self._index.find(self._invocation.row_key(point, repeat, gpu_group))) is not None
             and labels[place] != point.variant
         }
         rows = self._table.take(pa.array(list(changed), pa.int64()))
@@ -98,19 +98,19 @@ class StoredRows:
             return set()
         series = {key.series for key, record in records.items() if record in changes}
         causes = sorted({cause for of_record in changes.values() for cause in of_record})
-        more = f", and {len(causes) - MOST_CHANGES_NAMED} more" * (len(causes) > MOST_CHANGES_NAMED)
+        more = f", and {len(causes) - MAX_CHANGES_NAMED} more" * (len(causes) > MAX_CHANGES_NAMED)
         stale = {place for key, place in self._of_this_source.items() if key.series in series}
-        named = units.printable("; ".join(causes[:MOST_CHANGES_NAMED]))
+        named = units.printable("; ".join(causes[:MAX_CHANGES_NAMED]))
         log.warning("%s out of date: %s%s", units.count(len(stale), "row"), named, more)
         return stale
 
-    def _records(self) -> dict[RowKey, Record]:
+    def _records(self) -> dict[RowKey, UsageRecord]:
         """Read what each row used, where it says. Equal records are one object, which keeps a large run small."""
         table = self._table.select(["task", "host", "driver_version", COLUMNS["used"].key])
-        distinct: dict[Record, Record] = {}
-        by_place: list[Record | None] = []
+        distinct: dict[UsageRecord, UsageRecord] = {}
+        by_place: list[UsageRecord | None] = []
         for batch in table.to_batches(max_chunksize=1000):
             for task, host, driver_version, used in zip(*batch.to_pydict().values(), strict=True):
-                record = None if used is None else Record(task, host, driver_version, tuple(used))
+                record = None if used is None else UsageRecord(task, host, driver_version, tuple(used))
                 by_place.append(record and distinct.setdefault(record, record))
         return {key: record for key, place in self._of_this_source.items() if (record := by_place[place])}

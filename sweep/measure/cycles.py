@@ -14,10 +14,10 @@ from sweep.device.api import Device
 from sweep.device.compiler.cuda_source import read_source
 
 KERNEL = "sweep_time_function"
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 
 
-def harness(source: str | Path, macros: Iterable[str] = ()) -> str:
+def with_timing_kernel(source: str | Path, macros: Iterable[str] = ()) -> str:
     """`source` with the counting kernel after it, which sees neither `macros` nor those that it defines."""
     text = read_source(source) if isinstance(source, Path) else source
     names = [*(macro.partition("(")[0] for macro in macros), *re.findall(r"#[ \t]*define\s+(\w+)", text)]
@@ -40,17 +40,19 @@ def time_device_function(
     One block runs, with a thread for each of `inputs`. The dtypes of `inputs` and `expected` are the
     function's argument and result types. The row gains `cycles_*` and `active_threads`.
     """
-    stopwatch = device._backend.stopwatch
-    if stopwatch is None:
+    event_timer = device._backend.event_timer
+    if event_timer is None:
         raise Skip("cycles are read from a GPU's clock, and device=cpu has none")
     inputs, expected = np.ravel(inputs), np.ravel(expected)
     threads = len(inputs)
-    if not 1 <= threads <= MOST_THREADS:
-        raise ValueError(f"there are {threads} inputs; give one for each thread, from 1 to {MOST_THREADS}")
+    if not 1 <= threads <= MAX_THREADS:
+        raise ValueError(f"there are {threads} inputs; give one for each thread, from 1 to {MAX_THREADS}")
     types = {"SWEEP_FUNCTION": name, "SWEEP_IN": inputs.dtype, "SWEEP_OUT": expected.dtype}
     options = [f"-I{source.parent.absolute()}"] if isinstance(source, Path) else []
     defines = defines or {}
-    kernel = device.kernel(harness(source, defines), KERNEL, defines={**defines, **types}, options=options)
+    kernel = device.kernel(
+        with_timing_kernel(source, defines), KERNEL, defines={**defines, **types}, options=options
+    )
     if threads > kernel.max_threads_per_block:
         raise Skip(
             f"{name} takes so many registers that a block holds {kernel.max_threads_per_block} threads"
@@ -65,7 +67,7 @@ def time_device_function(
 
     def measure(iterations: int) -> float:
         launch(iterations)
-        return max(tally.add(report.get(), iterations), 0.0) / stopwatch.clock_hz()
+        return max(tally.add(report.get(), iterations), 0.0) / event_timer.clock_hz()
 
     return Case(launch, output=results, expected=expected, rtol=rtol, measure=measure, metrics=tally.metrics)
 

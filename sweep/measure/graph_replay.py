@@ -8,15 +8,15 @@ from sweep.errors import one_line
 
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
-    from sweep.device.timing.cuda_graph import Recording
-    from sweep.device.timing.event_timer import Stopwatch
+    from sweep.device.timing.cuda_graph import CudaGraph
+    from sweep.device.timing.event_timer import EventTimer
 
 NODES_IN_A_GRAPH = 200  # more would take longer to build than to replay
-MOST_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
+MAX_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
 STRAY_RUNS, STRAY_BUDGET_S, STRAY_TRIES = 32, 0.02, 6
 STRAY_MARGIN_S = 15e-6  # under half of what STRAY_RUNS empty kernels take
 # A host that has not spoken to the card for a while is slower to hear from it: by this share of the while.
-SLUGGISHNESS, MOST_SLUGGISH_S = 0.01, 40e-6
+SLUGGISHNESS, MAX_SLUGGISH_S = 0.01, 40e-6
 GATE_SLACK_S = 0.05
 
 
@@ -24,20 +24,20 @@ class NotReplayableError(Exception):
     """Events on our stream would miss some of the work. The message says why."""
 
 
-class Replay:
+class GraphReplay:
     def __init__(
-        self, run: Callable[[], Any], stopwatch: "Stopwatch", clock: Callable[[], float], wall_s: float
+        self, run: Callable[[], Any], event_timer: "EventTimer", clock: Callable[[], float], wall_s: float
     ) -> None:
         """Capture `run`. `wall_s` is about what one run takes. Raises NotReplayableError."""
-        self.stopwatch = stopwatch
+        self.event_timer = event_timer
         self._run = run
-        self._memory = stopwatch.graph_memory()
+        self._memory = event_timer.graph_memory()
         try:
-            self._recordings = {1: stopwatch.record(run, 1, self._memory)}
-            self._nodes = self._recordings[1].nodes
+            self._graphs = {1: event_timer.capture(run, 1, self._memory)}
+            self._nodes = self._graphs[1].nodes
             if not self._nodes:
                 raise NotReplayableError("run launches nothing on the current stream")
-            if self._recordings[1].has_unpaired_allocations():
+            if self._graphs[1].has_unpaired_allocations():
                 raise NotReplayableError("run does not free all that it takes from cudaMallocAsync")
             self.launch_s = math.inf  # the host's time for one call
             if self._has_stray_work(clock, wall_s):
@@ -49,33 +49,33 @@ class Replay:
             raise NotReplayableError(reason) from error
 
     def kernels(self) -> "Launches | None":
-        return self._recordings[1].kernels()
+        return self._graphs[1].kernels()
 
     def time_one(self) -> tuple[float, Any]:
         """Device seconds for a run launched as a program would launch it, and what it returned."""
-        if self._nodes > MOST_QUEUED_LAUNCHES:
+        if self._nodes > MAX_QUEUED_LAUNCHES:
             return self.time_batch(1)
         returned = []
         limit_s = GATE_SLACK_S + 10 * self.launch_s
-        return self.stopwatch.time_queued(lambda: returned.append(self._run()), limit_s), returned[0]
+        return self.event_timer.time_queued(lambda: returned.append(self._run()), limit_s), returned[0]
 
     def time_batch(self, runs: int) -> tuple[float, Any]:
         """Device seconds for `runs` back to back, and what the last returned."""
         per_graph = max(1, NODES_IN_A_GRAPH // self._nodes)
         whole, rest = divmod(runs, per_graph)
-        recordings = [self._recording(count) for count in [per_graph] * whole + [rest] * bool(rest)]
+        graphs = [self._graph(count) for count in [per_graph] * whole + [rest] * bool(rest)]
 
         def enqueue() -> None:
-            for recording in recordings:
-                recording.replay()
+            for graph in graphs:
+                graph.replay()
 
-        return self.stopwatch.time_queued(enqueue, GATE_SLACK_S), recordings[-1].returned
+        return self.event_timer.time_queued(enqueue, GATE_SLACK_S), graphs[-1].returned
 
-    def _recording(self, runs: int) -> "Recording":
-        if runs not in self._recordings:
-            self._recordings[runs] = self.stopwatch.record(self._run, runs, self._memory)
-        self._recordings[runs].upload()
-        return self._recordings[runs]
+    def _graph(self, runs: int) -> "CudaGraph":
+        if runs not in self._graphs:
+            self._graphs[runs] = self.event_timer.capture(self._run, runs, self._memory)
+        self._graphs[runs].upload()
+        return self._graphs[runs]
 
     def _has_stray_work(self, clock: Callable[[], float], wall_s: float) -> bool:
         """Look for other streams' work, which a capture lets through. Noise only adds time, so one clean try
@@ -88,10 +88,10 @@ class Replay:
 
         runs = max(1, min(STRAY_RUNS, int(STRAY_BUDGET_S / max(wall_s, 1e-9))))
         limit_s = GATE_SLACK_S + 4 * runs * wall_s
-        idle_s = min(self.stopwatch.time_uncaptured(timed_run, 0, self._memory, limit_s) for _ in range(2))
+        idle_s = min(self.event_timer.time_uncaptured(timed_run, 0, self._memory, limit_s) for _ in range(2))
         for _ in range(STRAY_TRIES):
-            seconds = self.stopwatch.time_uncaptured(timed_run, runs, self._memory, limit_s)
-            sluggish_s = min(SLUGGISHNESS * runs * self.launch_s, MOST_SLUGGISH_S)
+            seconds = self.event_timer.time_uncaptured(timed_run, runs, self._memory, limit_s)
+            sluggish_s = min(SLUGGISHNESS * runs * self.launch_s, MAX_SLUGGISH_S)
             if seconds <= idle_s + STRAY_MARGIN_S + sluggish_s:
                 return False
         return True

@@ -14,7 +14,7 @@ from sweep.measure.timer_choice import Fallback
 from sweep.model.columns import Row
 
 # A round is two placements, in which the points are set up in opposite orders and so trade places.
-ROUNDS, ROUNDS_AT_THE_LIMIT, FEWEST_ROUNDS = 8, 3, 2
+ROUNDS, ROUNDS_AT_THE_LIMIT, MIN_ROUNDS = 8, 3, 2
 TIME_FOR_A_SIDE_S = 3.0
 SAMPLING_A_SIDE_S = 0.005  # in each placement after the first
 # For each placement, under the power limit: set-up lets the clock rise, and it takes a while to come back.
@@ -30,7 +30,7 @@ class Side(Protocol):
 
     measurement: Measurement
 
-    def turn(self) -> AbstractContextManager[object]:
+    def activate(self) -> AbstractContextManager[object]:
         """Surround anything that runs its code."""
 
     def set_up(self) -> None:
@@ -44,11 +44,11 @@ class MixedTimersError(Exception):
         self.fallback = fallback
 
 
-class NotTogetherError(Exception):
+class CannotInterleaveError(Exception):
     """The sides must be timed apart. The message says why."""
 
 
-class Alternation:
+class Interleaving:
     def __init__(
         self,
         sides: Sequence[Side],
@@ -71,38 +71,38 @@ class Alternation:
         began = clock.perf_counter()  # the first has compiled and warmed up
         while len(self._placements) % 2 or not self._has_enough(clock.perf_counter() - began):
             for side in self._sides:
-                with side.turn():
-                    side.measurement.confirm()
+                with side.activate():
+                    side.measurement.check_after_timing()
                 side.measurement.end()
             self._move_data(len(self._placements))
             self._time_a_placement(self._sides[:: -1 if len(self._placements) % 2 else 1])
         if self._follow_the_last_set_up():
-            raise NotTogetherError(
+            raise CannotInterleaveError(
                 "the points share state, as both took the time of the one that was set up last"
             )
 
-    def describe(self, side: Side, reference: Side | None, checked_runs: int) -> Row:
+    def make_row(self, side: Side, baseline: Side | None, checked_runs: int) -> Row:
         """Make a side's row, with its speed-up over the reference."""
-        with side.turn():
-            row = side.measurement.describe(self._samplers[side].log, "paired", checked_runs)
-        side.measurement.warn_of_unsteadiness(row, self._placements[0][side])  # the others differ by design
-        if reference is None:
+        with side.activate():
+            row = side.measurement.make_row(self._samplers[side].log, "paired", checked_runs)
+        side.measurement.warn_if_unstable(row, self._placements[0][side])  # the others differ by design
+        if baseline is None:
             return row
-        row["baseline_s"] = statistics.median(self._samplers[reference].log.samples)
-        if side is reference:
+        row["baseline_s"] = statistics.median(self._samplers[baseline].log.samples)
+        if side is baseline:
             return row | {"speedup": 1.0}
-        if not self._has_only_positive_times(side, reference):
+        if not self._has_only_positive_times(side, baseline):
             return row
-        ratios = [_log_ratio(times[reference], times[side]) for times in self._placements]
+        ratios = [_log_ratio(times[baseline], times[side]) for times in self._placements]
         rounds = [statistics.fmean(ratios[first : first + 2]) for first in range(0, len(ratios), 2)]
-        reach = _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(len(rounds))
-        reach = math.hypot(reach, 2 * UNSEEN_SHARE, min(2 * UNSEEN_S / row["median_s"], 0.02))
-        return row | speedup_columns(statistics.fmean(rounds), reach)
+        half_width = _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(len(rounds))
+        half_width = math.hypot(half_width, 2 * UNSEEN_SHARE, min(2 * UNSEEN_S / row["median_s"], 0.02))
+        return row | speedup_columns(statistics.fmean(rounds), half_width)
 
     def _has_enough(self, elapsed_s: float) -> bool:
         rounds = len(self._placements) // 2
         is_late = elapsed_s > TIME_FOR_A_SIDE_S * len(self._sides)
-        return rounds >= (FEWEST_ROUNDS if is_late else ROUNDS_AT_THE_LIMIT if self._is_limited else ROUNDS)
+        return rounds >= (MIN_ROUNDS if is_late else ROUNDS_AT_THE_LIMIT if self._is_limited else ROUNDS)
 
     def _time_a_placement(self, order: Sequence[Side]) -> None:
         for side in order:
@@ -113,22 +113,22 @@ class Alternation:
         began = clock.perf_counter()
         while self._is_limited and clock.perf_counter() - began < RUN_IN_S:
             for side in order:
-                with side.turn():
-                    self._samplers[side].read_unrecorded()
+                with side.activate():
+                    self._samplers[side].run_unrecorded()
         self._placements.append(self._sample(order))
 
     def _warm_up(self, order: Sequence[Side]) -> None:
         is_first = not self._placements
         is_warm = not is_first or self._card_is_warm()
         if is_first:
-            self._backend.rest(fully=True)
-        self._backend.shed_the_past()
+            self._backend.cool_down(fully=True)
+        self._backend.reset_gpu_state()
         for side in order:
-            with side.turn():
+            with side.activate():
                 if is_first:
                     self._samplers[side] = side.measurement.sampler(side.measurement.rule)
-                is_hungry = is_first and side.measurement.may_reach_the_power_limit()
-                self._samplers[side].warm_up(is_warm and not is_hungry)
+                may_hit_power_limit = is_first and side.measurement.may_hit_power_limit()
+                self._samplers[side].warm_up(is_warm and not may_hit_power_limit)
             is_warm = True
 
     def _sample(self, order: Sequence[Side]) -> dict[Side, list[float]]:
@@ -142,8 +142,8 @@ class Alternation:
         began = clock.perf_counter()
         while True:
             for side in (*order, *reversed(order)):
-                with side.turn():
-                    times[side].append(self._samplers[side].sample(as_the_last=side not in unfinished))
+                with side.activate():
+                    times[side].append(self._samplers[side].sample(keep_batch_size=side not in unfinished))
                 if side in unfinished and self._samplers[side].stop_reason:
                     unfinished.remove(side)
             if not unfinished and clock.perf_counter() - began >= least_s:
@@ -177,12 +177,12 @@ class Alternation:
         return least_shift > max(SHARED_STATE_ABOVE if is_quiet else SHARED_STATE_IN_NOISE_ABOVE, 4 * gap)
 
 
-def speedup_columns(log_ratio: float, reach: float) -> Row:
+def speedup_columns(log_ratio: float, half_width: float) -> Row:
     """Give a ratio with its 95% interval, from its logarithm and half the width of that one's interval."""
-    low, speedup, high = (math.exp(log_ratio + side * min(reach, 100)) for side in (-1, 0, 1))
+    low, speedup, high = (math.exp(log_ratio + side * min(half_width, 100)) for side in (-1, 0, 1))
     return {"speedup": speedup, "speedup_low": low, "speedup_high": high}
 
 
-def _log_ratio(reference: Sequence[float], own: Sequence[float]) -> float:
+def _log_ratio(baseline: Sequence[float], own: Sequence[float]) -> float:
     """Take the median over neighbouring samples, which saw the same clock."""
-    return statistics.median(math.log(theirs / ours) for theirs, ours in zip(reference, own, strict=True))
+    return statistics.median(math.log(theirs / ours) for theirs, ours in zip(baseline, own, strict=True))

@@ -8,14 +8,14 @@ from sweep.api.case import Case
 from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
-from sweep.measure.check.case_checks import Inspection
+from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.observers.base import Observer, ObserverGroup
-from sweep.measure.observers.clocks import Clocks
-from sweep.measure.observers.energy import Energy
-from sweep.measure.observers.kernels import Kernels
-from sweep.measure.observers.sharing import Sharing
-from sweep.measure.sampling import Reading, Sampler
-from sweep.measure.stop import Rule, SampleLog
+from sweep.measure.observers.clocks import ClockObserver
+from sweep.measure.observers.energy import EnergyObserver
+from sweep.measure.observers.kernels import KernelObserver
+from sweep.measure.observers.sharing import SharingObserver
+from sweep.measure.sampling import Sampler, Timing
+from sweep.measure.stop import SampleLog, StopRule
 from sweep.measure.timer_choice import Fallback, choose_timer
 from sweep.measure.timers import SelfTimer, Timer, WallTimer
 from sweep.model import units
@@ -25,54 +25,54 @@ from sweep.model.warnings import add_note, warn
 
 NVTX_RANGE = "sweep"
 # A run that is shorter, or has a kernel this plain and says only what bytes it moves, cannot draw much power.
-HUNGRY_FROM_S, HUNGRY_FROM_REGISTERS, HUNGRY_FROM_SHARED_BYTES = 10e-6, 65, 16 * 1024
+HIGH_POWER_MIN_S, HIGH_POWER_MIN_REGISTERS, HIGH_POWER_MIN_SHARED_BYTES = 10e-6, 65, 16 * 1024
 
 
 class Measurement:
     """A point may have several cases in turn, each with its data in another place.
 
-    The methods raise WrongOutputError, SpoiledCaseError, or whatever the case raises.
+    The methods raise WrongOutputError, FailedCaptureError, or whatever the case raises.
     """
 
     def __init__(
-        self, backend: Backend, timer: str, rule: Rule, verify: str, energy_time: float = 0.0
+        self, backend: Backend, timer: str, rule: StopRule, verify: str, energy_time: float = 0.0
     ) -> None:
         self.rule = rule
         self.fallback: Fallback | None = None
         self._backend = backend
         self._asked = timer
         self._check_each = verify == "each"
-        self._kernels = Kernels()
-        self._clocks = Clocks(backend.monitor) if backend.monitor else None
+        self._kernels = KernelObserver()
+        self._clocks = ClockObserver(backend.monitor) if backend.monitor else None
         observers: list[Observer] = [self._kernels]
         if energy_time:
             observers.append(
-                Energy(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
+                EnergyObserver(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
             )
         if backend.monitor and self._clocks:
-            observers += [self._clocks, Sharing(backend.monitor)]
+            observers += [self._clocks, SharingObserver(backend.monitor)]
         self._observers = ObserverGroup(observers)
 
-    def begin(self, case: Case, inspection: Inspection) -> None:
+    def begin(self, case: Case, checks: CaseChecks) -> None:
         """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""
-        self.case, self._inspection = case, inspection
-        inspection.watch(case)
+        self.case, self._checks = case, checks
+        checks.watch(case)
         wall = WallTimer(case, self._backend, clock.perf_counter)
-        inspection.spoil(None)
-        with self._backend.marked(NVTX_RANGE):
-            first_run_s = wall.read(1).seconds
-        wall.wait = self._backend.frameworks.waiter(wall.returned)
-        inspection.check_output(wall.returned, "before timing")
-        inspection.check_surroundings("before timing")
+        checks.poison(None)
+        with self._backend.nvtx_range(NVTX_RANGE):
+            first_run_s = wall.time_batch(1).seconds
+        wall.wait = self._backend.frameworks.wait_function(wall.returned)
+        checks.check_output(wall.returned, "before timing")
+        checks.check_side_effects("before timing")
         self.timer, self.fallback = choose_timer(self._asked, wall, first_run_s, self.fallback)
         self._observers.before(self.timer)
 
     def end(self) -> None:
         """Let go of the case and its memory."""
-        for name in ("case", "_inspection", "timer"):
+        for name in ("case", "_checks", "timer"):
             vars(self).pop(name, None)
 
-    def sampler(self, rule: Rule) -> Sampler:
+    def sampler(self, rule: StopRule) -> Sampler:
         """Make a sampler of whichever case is the present one."""
         return Sampler(self._read, rule, clock.perf_counter, self.timer.shortest_sample_s)
 
@@ -80,32 +80,34 @@ class Measurement:
     def is_power_limited(self) -> bool:
         return bool(self._clocks and self._clocks.is_power_limited)
 
-    def may_reach_the_power_limit(self) -> bool:
+    def may_hit_power_limit(self) -> bool:
         """Whether the case is worth running for the 0.2 s in which the limit would show."""
         case, kernel = self.case, self._kernels.main
         if self._backend.kind == "cpu" or isinstance(self.timer, SelfTimer):
             return False
         is_plain = not kernel or (
-            kernel.registers < HUNGRY_FROM_REGISTERS and kernel.shared_bytes < HUNGRY_FROM_SHARED_BYTES
+            kernel.registers < HIGH_POWER_MIN_REGISTERS and kernel.shared_bytes < HIGH_POWER_MIN_SHARED_BYTES
         )
         only_moves_data = bool(case.bytes_processed or case.items_processed) and not case.flops
         if is_plain and (
             only_moves_data or (kernel and kernel.blocks < self._backend.properties.sm_count / 2)
         ):
             return False
-        return self.timer.read(1).seconds >= HUNGRY_FROM_S
+        return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
 
-    def take_alone(
+    def measure_alone(
         self, card_was_busy: bool, slow_above_s: float | None = None, checked_runs: int = 0
     ) -> Row:
         """Time the present case by the rule. With `slow_above_s` it is one of many that a search ranks."""
-        is_hungry = self.may_reach_the_power_limit()
-        in_a_burst = is_hungry and slow_above_s is not None
-        self._backend.rest(fully=not is_hungry)  # its warmup gives the clock the rest of the time
-        self._backend.shed_the_past()
-        sampler = self.sampler(self.rule.in_a_burst() if in_a_burst else self.rule)
+        may_hit_power_limit = self.may_hit_power_limit()
+        burst = may_hit_power_limit and slow_above_s is not None
+        self._backend.cool_down(
+            fully=not may_hit_power_limit
+        )  # its warmup gives the clock the rest of the time
+        self._backend.reset_gpu_state()
+        sampler = self.sampler(self.rule.burst() if burst else self.rule)
         limit_s = slow_above_s or math.inf
-        settled = sampler.warm_up(card_was_busy and not is_hungry, limit_s)
+        settled = sampler.warm_up(card_was_busy and not may_hit_power_limit, limit_s)
         if card_was_busy:
             sampler.keep(settled)
         may_be_sustained = slow_above_s is None and self.rule.sustained() is not self.rule
@@ -115,29 +117,29 @@ class Measurement:
                 sampler = self.sampler(self.rule.sustained())
                 sampler.warm_up()
             sampler.sample()
-        log = sampler.rule.condensed(sampler.log)
-        row = self.describe(log, stop_reason, checked_runs)
-        self.warn_of_unsteadiness(row, log.samples)
+        log = sampler.rule.aggregate(sampler.log)
+        row = self.make_row(log, stop_reason, checked_runs)
+        self.warn_if_unstable(row, log.samples)
         if stop_reason == "dropped":
             warn(row, "dropped")
         elif sampler.rule.is_noisy(log.samples):
             warn(row, "noisy")
-        if in_a_burst:
+        if burst:
             row["warnings"] = [code for code in row["warnings"] if code != "power_limited"]
             add_note(row, "timed in a short burst, to rank it; under the power limit it may be slower")
         return row
 
-    def confirm(self, checked_runs: int = 0) -> None:
+    def check_after_timing(self, checked_runs: int = 0) -> None:
         """Check the present case after its timing."""
-        if self._inspection.checks_output:
+        if self._checks.checks_output:
             if not self._check_each:  # what the timed runs left must be right, and they must really write it
-                self._inspection.check_output(self._returned(), "after timing")
+                self._checks.check_output(self._returned(), "after timing")
                 self._checked_read(1, "after timing")
             for run in range(checked_runs):
                 self._checked_read(1, f"in further run {run + 1} of {checked_runs}")
-        self._inspection.check_surroundings("after timing")
+        self._checks.check_side_effects("after timing")
 
-    def describe(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
+    def make_row(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
         """Finish with the present case, and make the columns of an `ok` row."""
         row = statistics.summarize(log.samples)
         row |= self._rates(row["median_s"])
@@ -145,11 +147,11 @@ class Measurement:
         row |= {"iterations": sum(log.batches), "timer": self.timer.name}
         self._warn(row, log)
         self._observers.after(self.timer, row)
-        self.confirm(checked_runs)
-        self._inspection.describe(row)
+        self.check_after_timing(checked_runs)
+        self._checks.add_columns(row)
         return row
 
-    def warn_of_unsteadiness(self, row: Row, samples: Sequence[float]) -> None:
+    def warn_if_unstable(self, row: Row, samples: Sequence[float]) -> None:
         """Judge samples that one case gave, one after the other."""
         # Under the power limit the clock never stops moving, which that warning says already.
         if not self.is_power_limited and statistics.has_drift(samples, self.timer.drift_limit):
@@ -160,22 +162,22 @@ class Measurement:
             )
             warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
 
-    def _read(self, batch: int) -> Reading:
-        is_checked = self._check_each and self._inspection.checks_output
-        reading = self._checked_read(batch, "during timing") if is_checked else self.timer.read(batch)
-        return reading._replace(is_spoiled=self._observers.spoils_reading(self.timer))
+    def _read(self, batch: int) -> Timing:
+        is_checked = self._check_each and self._checks.checks_output
+        timing = self._checked_read(batch, "during timing") if is_checked else self.timer.time_batch(batch)
+        return timing._replace(is_invalid=self._observers.invalidates_sample(self.timer))
 
-    def _checked_read(self, batch: int, when: str) -> Reading:
-        self._inspection.spoil(self.timer.returned)
-        reading = self.timer.read(batch)
-        self._inspection.check_output(self._returned(), when)
-        return reading
+    def _checked_read(self, batch: int, when: str) -> Timing:
+        self._checks.poison(self.timer.returned)
+        timing = self.timer.time_batch(batch)
+        self._checks.check_output(self._returned(), when)
+        return timing
 
     def _returned(self) -> Any:
         timer: Timer = self.timer
         if isinstance(timer, SelfTimer) and self.case.output is None:
             timer = WallTimer(self.case, self._backend, clock.perf_counter)
-            timer.read(1)  # `measure` returns a time, so the value to check has to come from `run`
+            timer.time_batch(1)  # `measure` returns a time, so the value to check has to come from `run`
         return timer.returned
 
     def _rates(self, median_s: float) -> Row:

@@ -9,16 +9,16 @@ import numpy as np
 
 from sweep.model.columns import Row
 
-MOST_STORED_SAMPLES = 1000
-FEWEST_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
-FEWEST_FOR_DRIFT = 12
-FEWEST_LUMPS, LUMP_ABOVE, MEAN_FAR_ABOVE = 2, 1.5, 1.2  # the last two as multiples of the median
+MAX_STORED_SAMPLES = 1000
+MIN_SAMPLES_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
+MIN_SAMPLES_FOR_DRIFT = 12
+MIN_LUMPS, LUMP_ABOVE, MEAN_FAR_ABOVE = 2, 1.5, 1.2  # the last two as multiples of the median
 
 
 @functools.cache
 def _lower_rank(count: int) -> int:
     """The index of the sorted sample below which the true median lies at most 2.5% of the time."""
-    if count > MOST_STORED_SAMPLES:
+    if count > MAX_STORED_SAMPLES:
         return math.floor((count - 1.96 * math.sqrt(count)) / 2) - 1
     rank, ways, outcomes = 0, count, 1 + count
     while 40 * outcomes <= 2**count:
@@ -29,7 +29,7 @@ def _lower_rank(count: int) -> int:
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
-    """Low end, median, high end. Below FEWEST_FOR_INTERVAL samples it is their range."""
+    """Low end, median, high end. Below MIN_SAMPLES_FOR_INTERVAL samples it is their range."""
     ordered = sorted(samples)
     rank = _lower_rank(len(ordered))
     return ordered[rank], statistics.median(ordered), ordered[-1 - rank]
@@ -38,15 +38,15 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
 def relative_width(samples: Sequence[float]) -> float:
     """How far the interval's farther end is from the median, as a share of it."""
     low, median, high = median_interval(samples)
-    reach = max(median - low, high - median)
+    half_width = max(median - low, high - median)
     if median > 0:
-        return reach / median
-    return math.inf if reach else 0.0
+        return half_width / median
+    return math.inf if half_width else 0.0
 
 
 def has_drift(samples: Sequence[float], limit: float) -> bool:
     """Whether the last third differs from the first by more than both their noise and the share `limit`."""
-    if len(samples) < FEWEST_FOR_DRIFT:
+    if len(samples) < MIN_SAMPLES_FOR_DRIFT:
         return False
     third = len(samples) // 3
     thirds = (median_interval(samples[:third]), median_interval(samples[-third:]))
@@ -54,14 +54,14 @@ def has_drift(samples: Sequence[float], limit: float) -> bool:
     return slower_low > faster_high and slower > faster * (1 + limit)
 
 
-def mean_is_far_above(samples: Sequence[float]) -> bool:
+def mean_exceeds_median(samples: Sequence[float]) -> bool:
     return statistics.fmean(samples) > MEAN_FAR_ABOVE * statistics.median(samples) > 0
 
 
 def is_lumpy(samples: Sequence[float]) -> bool:
     """Whether slow samples recur, and cost so much that the median misleads."""
     limit = LUMP_ABOVE * statistics.median(samples)
-    return mean_is_far_above(samples) and sum(sample > limit for sample in samples) >= FEWEST_LUMPS
+    return mean_exceeds_median(samples) and sum(sample > limit for sample in samples) >= MIN_LUMPS
 
 
 def summarize(samples: Sequence[float]) -> Row:
@@ -81,7 +81,7 @@ def summarize(samples: Sequence[float]) -> Row:
 
 def _thinned(values: np.ndarray) -> list[float]:
     """Keep values evenly spaced by rank, so that the extremes and the shape survive, in the order taken."""
-    if len(values) > MOST_STORED_SAMPLES:
-        ranks = np.linspace(0, len(values) - 1, MOST_STORED_SAMPLES).round().astype(int)
+    if len(values) > MAX_STORED_SAMPLES:
+        ranks = np.linspace(0, len(values) - 1, MAX_STORED_SAMPLES).round().astype(int)
         values = values[np.sort(np.argsort(values)[ranks])]
     return [float(value) for value in values]

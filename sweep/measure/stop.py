@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from sweep.measure.statistics import (
-    FEWEST_FOR_INTERVAL,
-    MOST_STORED_SAMPLES,
-    mean_is_far_above,
+    MAX_STORED_SAMPLES,
+    MIN_SAMPLES_FOR_INTERVAL,
+    mean_exceeds_median,
     relative_width,
 )
 
-SCALED = 0  # as a batch size: as many runs as make a sample long enough to time
+AUTO_BATCH = 0  # as a batch size: as many runs as make a sample long enough to time
 
 
 @dataclass
@@ -31,7 +31,7 @@ class SampleLog:
     total_s: float = 0.0  # since the warmup began
 
 
-class Rule(abc.ABC):
+class StopRule(abc.ABC):
     def is_noisy(self, samples: Sequence[float]) -> bool:
         return relative_width(samples) > 0.05
 
@@ -40,19 +40,19 @@ class Rule(abc.ABC):
         """How long a scaled batch should take, where the timer asks for less."""
         return 0.0
 
-    def sustained(self) -> "Rule":
+    def sustained(self) -> "StopRule":
         """The rule for a kernel that reaches the power limit. One that follows a benchmark stays as it is."""
         return self
 
-    def in_a_burst(self) -> "Rule":
+    def burst(self) -> "StopRule":
         """The rule for ranking such a kernel quickly, before the limit acts."""
         return self
 
-    def condensed(self, log: SampleLog) -> SampleLog:
+    def aggregate(self, log: SampleLog) -> SampleLog:
         """Turn the readings into the row's samples."""
         return log
 
-    def settled_readings(self, warmup: SampleLog) -> int:
+    def stable_sample_count(self, warmup: SampleLog) -> int:
         """How many of a warmup's last readings are as good as samples."""
         return 0
 
@@ -67,7 +67,7 @@ class Rule(abc.ABC):
 
 
 @dataclass(frozen=True)
-class Precision(Rule):
+class Precision(StopRule):
     tolerance: float
     min_samples: int
     min_time: float
@@ -75,25 +75,25 @@ class Precision(Rule):
     warmup_time: float
 
     SETTLED_WITHIN = 0.01
-    FEWEST_AT_CAP = 3
-    FEWEST_TO_JUDGE_NOISE = 40
+    MIN_AT_CAP = 3
+    MIN_TO_JUDGE_NOISE = 40
     LOOK_FOR_LUMPS_S = 0.5
 
     def is_noisy(self, samples: Sequence[float]) -> bool:
-        return len(samples) < FEWEST_FOR_INTERVAL or relative_width(samples) > self.tolerance
+        return len(samples) < MIN_SAMPLES_FOR_INTERVAL or relative_width(samples) > self.tolerance
 
     @property
     def sample_s(self) -> float:
-        return max(1e-3, 2 * self.min_time / MOST_STORED_SAMPLES)
+        return max(1e-3, 2 * self.min_time / MAX_STORED_SAMPLES)
 
-    def sustained(self) -> Rule:
+    def sustained(self) -> StopRule:
         scale = min(self.max_time / 2, 1.0)
         return Sustained(0.32 * scale, max(1.15 * scale, self.min_time), window_s=scale)
 
-    def in_a_burst(self) -> Rule:
+    def burst(self) -> StopRule:
         tolerance = max(self.tolerance, 0.02)
         return replace(
-            self, tolerance=tolerance, min_samples=FEWEST_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
+            self, tolerance=tolerance, min_samples=MIN_SAMPLES_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
         )
 
     def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
@@ -101,38 +101,40 @@ class Precision(Rule):
         gets `warmup_time` regardless."""
         if warmup.phase_s >= self.max_time / 2:
             return True
-        return (card_was_busy or warmup.phase_s >= self.warmup_time) and bool(self.settled_readings(warmup))
+        return (card_was_busy or warmup.phase_s >= self.warmup_time) and bool(
+            self.stable_sample_count(warmup)
+        )
 
-    def settled_readings(self, warmup: SampleLog) -> int:
+    def stable_sample_count(self, warmup: SampleLog) -> int:
         times = warmup.samples
         if len(times) < 4 or min(times[-2:]) < min(times[-4:-2]) * (1 - self.SETTLED_WITHIN):
             return 0
         return 2 if min(times[-2:]) < times[-3] * (1 - self.SETTLED_WITHIN) else 3
 
     def next_batch(self, log: SampleLog) -> int:
-        return SCALED
+        return AUTO_BATCH
 
     def stop_reason(self, log: SampleLog) -> str | None:
         count = len(log.samples)
         # One slow sample may be chance, or the first of a cost that comes now and then.
         is_enough = log.phase_s >= self.min_time and (
-            log.phase_s >= self.LOOK_FOR_LUMPS_S or not mean_is_far_above(log.samples)
+            log.phase_s >= self.LOOK_FOR_LUMPS_S or not mean_exceeds_median(log.samples)
         )
-        if count >= max(self.min_samples, FEWEST_FOR_INTERVAL) and is_enough:
+        if count >= max(self.min_samples, MIN_SAMPLES_FOR_INTERVAL) and is_enough:
             width = relative_width(log.samples)
             if width <= self.tolerance:
                 return "precise"
             # The interval narrows with the root of the count; give up when that cannot be enough.
             needed_s = log.phase_s * (width / self.tolerance) ** 2
-            if count >= self.FEWEST_TO_JUDGE_NOISE and needed_s > self.max_time:
+            if count >= self.MIN_TO_JUDGE_NOISE and needed_s > self.max_time:
                 return "noisy"
-        if log.total_s >= self.max_time and count >= min(self.FEWEST_AT_CAP, self.min_samples):
+        if log.total_s >= self.max_time and count >= min(self.MIN_AT_CAP, self.min_samples):
             return "max_time"
         return None
 
 
 @dataclass(frozen=True)
-class Sustained(Rule):
+class Sustained(StopRule):
     """For a kernel under the power limit, which holds the mean power over a second.
 
     Within that second the clock swings by up to a fifth, and its median depends on what ran before. The mean does
@@ -147,7 +149,7 @@ class Sustained(Rule):
         return warmup.phase_s >= self.warmup_time
 
     def next_batch(self, log: SampleLog) -> int:
-        return SCALED
+        return AUTO_BATCH
 
     @property
     def sample_s(self) -> float:
@@ -155,18 +157,16 @@ class Sustained(Rule):
 
     def stop_reason(self, log: SampleLog) -> str | None:
         return (
-            "sustained"
-            if log.phase_s >= self.min_time and len(log.samples) >= Precision.FEWEST_AT_CAP
-            else None
+            "sustained" if log.phase_s >= self.min_time and len(log.samples) >= Precision.MIN_AT_CAP else None
         )
 
-    def condensed(self, log: SampleLog) -> SampleLog:
+    def aggregate(self, log: SampleLog) -> SampleLog:
         width = max(int(len(log.samples) * self.window_s / log.phase_s), 1)
         return replace(log, samples=np.convolve(log.samples, np.full(width, 1 / width), "valid").tolist())
 
 
 @dataclass(frozen=True)
-class _FixedWarmups(Rule):
+class _FixedWarmups(StopRule):
     warmups: int
 
     def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
@@ -181,7 +181,7 @@ class Time(_FixedWarmups):
 
     @property
     def sample_s(self) -> float:
-        return 2 * self.min_time / MOST_STORED_SAMPLES
+        return 2 * self.min_time / MAX_STORED_SAMPLES
 
     def next_batch(self, log: SampleLog) -> int:
         return self.batch
@@ -235,9 +235,11 @@ def _running_mean(samples: list[float], batches: list[int]) -> float:
     return sum(seconds * runs for seconds, runs in zip(samples, batches, strict=True)) / sum(batches)
 
 
-RULES: dict[str, Any] = {"precision": Precision, "time": Time, "count": Count, "converge": Converge}
+STOP_RULES: dict[str, Any] = {"precision": Precision, "time": Time, "count": Count, "converge": Converge}
 
 
-def make_rule(settings: Mapping[str, Any]) -> Rule:
-    rule: Rule = RULES[settings["name"]](**{key: value for key, value in settings.items() if key != "name"})
+def make_stop_rule(settings: Mapping[str, Any]) -> StopRule:
+    rule: StopRule = STOP_RULES[settings["name"]](
+        **{key: value for key, value in settings.items() if key != "name"}
+    )
     return rule

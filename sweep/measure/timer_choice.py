@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sweep.device.timing.tracer import CuptiError, Trace
 from sweep.errors import SweepError
-from sweep.measure.graph_replay import NotReplayableError, Replay
+from sweep.measure.graph_replay import GraphReplay, NotReplayableError
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, TraceTimer, WallTimer
 
 SURELY_SHORT_S = 500e-6
@@ -17,7 +17,7 @@ class Fallback(NamedTuple):
     reason: str
 
 
-class SpoiledCaseError(Exception):
+class FailedCaptureError(Exception):
     """A failed capture broke `run`, or CUPTI stopped working. A new case must be timed by the fallback."""
 
     def __init__(self, fallback: Fallback) -> None:
@@ -33,7 +33,7 @@ class _FallbackTraceTimer(TraceTimer):
         try:
             return super().trace(runs)
         except CuptiError as error:
-            raise SpoiledCaseError(Fallback("wall", f"{self.reason}, and {error.reason}")) from error
+            raise FailedCaptureError(Fallback("wall", f"{self.reason}, and {error.reason}")) from error
 
 
 def choose_timer(
@@ -49,25 +49,25 @@ def choose_timer(
         raise SweepError(
             'timer=trace needs CUPTI on this machine; pip install ".[trace]", or use another timer'
         )
-    assert backend.stopwatch
+    assert backend.event_timer
     if known or asked == "trace":
         return _trace_or_wall(asked, wall, known and known.reason)
-    if backend.stopwatch.obstacle:  # a profiler that causes it would also keep CUPTI to itself
-        return wall, Fallback("wall", backend.stopwatch.obstacle)
+    if backend.event_timer.unavailable_reason:  # a profiler that causes it would also keep CUPTI to itself
+        return wall, Fallback("wall", backend.event_timer.unavailable_reason)
     if wall.wait:
         return _trace_or_wall(asked, wall, "run returns arrays that JAX computes on streams of its own")
     # The first run may have compiled; a second tells how long the work is.
-    wall_s = first_run_s if first_run_s < SURELY_SHORT_S else wall.read(1).seconds
+    wall_s = first_run_s if first_run_s < SURELY_SHORT_S else wall.time_batch(1).seconds
     try:
-        replay = Replay(wall.case.run, backend.stopwatch, wall.clock, wall_s)
+        replay = GraphReplay(wall.case.run, backend.event_timer, wall.clock, wall_s)
     except NotReplayableError as error:
         reason = str(error)
     else:
         return DEVICE_TIMERS[asked](wall.case, backend, wall.clock, replay), None
     try:
-        wall.read(1)
+        wall.time_batch(1)
     except Exception as error:  # CUDA refuses to wait for an event last recorded in a failed capture
-        raise SpoiledCaseError(Fallback("trace", reason)) from error
+        raise FailedCaptureError(Fallback("trace", reason)) from error
     return _trace_or_wall(asked, wall, reason)
 
 
@@ -82,7 +82,7 @@ def _trace_or_wall(asked: str, wall: WallTimer, reason: str | None) -> tuple[Tim
         try:
             if timer.trace(1).spans_ns:
                 return timer, Fallback("trace", reason) if reason else None
-        except SpoiledCaseError as error:
+        except FailedCaptureError as error:
             fallback = error.fallback
         wall.backend.tracer.detach()
     return wall, fallback

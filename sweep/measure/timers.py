@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.api.case import Case
 from sweep.device.backend import Backend
-from sweep.measure.sampling import Reading
+from sweep.measure.sampling import Timing
 
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
     from sweep.device.timing.tracer import Trace
-    from sweep.measure.graph_replay import Replay
+    from sweep.measure.graph_replay import GraphReplay
 
 Clock = Callable[[], float]
 EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them
@@ -32,7 +32,7 @@ class Timer(abc.ABC):
         self.wait: Callable[[Any], object] | None = None  # for what a run returned, beyond synchronising
 
     @abc.abstractmethod
-    def read(self, batch: int) -> Reading: ...
+    def time_batch(self, batch: int) -> Timing: ...
 
     def warnings(self, median_s: float, batch: float) -> list[str]:
         return []
@@ -59,13 +59,13 @@ class WallTimer(Timer):
     drift_limit = 0.05  # a host's speed wanders by a few percent on its own
     LAUNCH_BOUND_BELOW_S = 20e-6
 
-    def read(self, batch: int) -> Reading:
+    def time_batch(self, batch: int) -> Timing:
         began = self.clock()
         if self.case.reset:
             timed_s = sum(self._time(1) for _ in range(batch))
-            return Reading(timed_s / batch, self.clock() - began)
+            return Timing(timed_s / batch, self.clock() - began)
         timed_s = self._time(batch)
-        return Reading(timed_s / batch, timed_s)
+        return Timing(timed_s / batch, timed_s)
 
     def _time(self, runs: int) -> float:
         run, fetch, synchronize = self.case.run, self.case.fetch, self.backend.synchronize
@@ -94,7 +94,7 @@ class SelfTimer(Timer):
 
     name = "self"
 
-    def read(self, batch: int) -> Reading:
+    def time_batch(self, batch: int) -> Timing:
         assert self.case.measure
         self._reset()
         began = self.clock()
@@ -102,7 +102,7 @@ class SelfTimer(Timer):
         if not 0 <= seconds < math.inf:
             raise ValueError(f"measure returned {seconds}; return the seconds for one run, zero or more")
         self.backend.synchronize()
-        return Reading(seconds, self.clock() - began)
+        return Timing(seconds, self.clock() - began)
 
 
 class TraceTimer(Timer):
@@ -113,17 +113,17 @@ class TraceTimer(Timer):
     uses_device_clock = True
     flushes = False  # the L2 cache before each run, when it stands in for `cold`
 
-    def read(self, batch: int) -> Reading:
+    def time_batch(self, batch: int) -> Timing:
         began = self.clock()
         counts = [1] * batch if self.case.reset or self.flushes else [batch]
         busy_s = sum(self.trace(runs).busy_s for runs in counts)
-        return Reading(busy_s / batch, self.clock() - began)
+        return Timing(busy_s / batch, self.clock() - began)
 
     def trace(self, runs: int) -> "Trace":
         assert self.backend.tracer
         self._reset()
-        if self.flushes and self.backend.stopwatch:
-            self.backend.stopwatch.flush_l2()
+        if self.flushes and self.backend.event_timer:
+            self.backend.event_timer.flush_l2()
             self.backend.synchronize()
         with self.backend.tracer.tracing() as trace:
             for _ in range(runs):
@@ -151,7 +151,7 @@ class _DeviceTimer(Timer):
 
     uses_device_clock = True
 
-    def __init__(self, case: Case, backend: Backend, clock: Clock, replay: "Replay") -> None:
+    def __init__(self, case: Case, backend: Backend, clock: Clock, replay: "GraphReplay") -> None:
         super().__init__(case, backend, clock)
         self.replay = replay
 
@@ -165,17 +165,17 @@ class _DeviceTimer(Timer):
     def back_to_back(self) -> Timer:
         return HotTimer(self.case, self.backend, self.clock, self.replay)
 
-    def _read_singly(self, batch: int, flush: bool) -> Reading:
+    def _read_singly(self, batch: int, flush: bool) -> Timing:
         began = self.clock()
         timed_s = 0.0
         for _ in range(batch):
             self._reset()
             if flush:
-                self.replay.stopwatch.flush_l2()
+                self.replay.event_timer.flush_l2()
                 self.backend.synchronize()
             seconds, self.returned = self.replay.time_one()
             timed_s += seconds
-        return Reading(timed_s / batch, self.clock() - began)
+        return Timing(timed_s / batch, self.clock() - began)
 
 
 class HotTimer(_DeviceTimer):
@@ -184,11 +184,11 @@ class HotTimer(_DeviceTimer):
     name = "hot"
     shortest_sample_s = 3.1e-3  # thirteen just fill the default stop.min_time
 
-    def read(self, batch: int) -> Reading:
+    def time_batch(self, batch: int) -> Timing:
         if self.case.reset:
             return self._read_singly(batch, flush=False)
         timed_s, self.returned = self.replay.time_batch(batch)
-        return Reading(timed_s / batch, timed_s)
+        return Timing(timed_s / batch, timed_s)
 
     def warnings(self, median_s: float, batch: float) -> list[str]:
         between_events_s = median_s if self.case.reset else median_s * batch
@@ -201,7 +201,7 @@ class ColdTimer(_DeviceTimer):
 
     name = "cold"
 
-    def read(self, batch: int) -> Reading:
+    def time_batch(self, batch: int) -> Timing:
         return self._read_singly(batch, flush=True)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 Row = dict[str, Any]
 
-ADDED_PREFIX = "sweep."
+KEY_PREFIX = "sweep."
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Column:
     @property
     def key(self) -> str:
         """Its name among axes and metrics, which may be named like any column that format 1 lacks."""
-        return self.name if self.since == 1 else f"{ADDED_PREFIX}{self.name}"
+        return self.name if self.since == 1 else f"{KEY_PREFIX}{self.name}"
 
 
 # In a table the axes come after `task`, and the tasks' metrics last.
@@ -214,11 +214,11 @@ _IN_ORDER = (
     ),
 )
 COLUMNS = {column.name: column for column in _IN_ORDER}
-BY_KEY = {column.key: column for column in _IN_ORDER}
+COLUMNS_BY_KEY = {column.key: column for column in _IN_ORDER}
 # No axis or metric can have one of these names. The set never grows.
 RESERVED_NAMES = frozenset(column.name for column in _IN_ORDER if column.since == 1)
 
 
-def keyed(ours: Row) -> Row:
+def with_column_keys(ours: Row) -> Row:
     """Rename our columns from their names to their keys, so that they can join axes and metrics."""
     return {COLUMNS[name].key: value for name, value in ours.items()}

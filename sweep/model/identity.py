@@ -6,9 +6,9 @@ from typing import NamedTuple
 from sweep.model.hashing import short_hash
 
 # Columns that say how a point was asked to be measured. They act as axes wherever they vary.
-CONDITIONS = ("timer_requested", "settings_variant", "pinned_to", "device")
+CONDITION_COLUMNS = ("timer_requested", "settings_variant", "pinned_to", "device")
 # Columns that say where a row came from. They tell apart points that differ in nothing else.
-ORIGINS = ("run", "timer", "source_hash")
+ORIGIN_COLUMNS = ("run", "timer", "source_hash")
 
 
 def point_id(task: str, axes: Mapping[str, object], timer: str) -> str:
@@ -32,7 +32,7 @@ class RowKey(NamedTuple):
     settings_hash: str
 
     @property
-    def placed_point(self) -> tuple[str, str, str]:
+    def point_and_placement(self) -> tuple[str, str, str]:
         """The point and where it was to run, whatever its source and settings."""
         return self.point_id, self.device, self.pinned_to or ""
 

@@ -6,11 +6,11 @@ from enum import Enum, auto
 from typing import Protocol
 
 from sweep.model.columns import Row
-from sweep.model.messages import Outcome, PointRequest, Request
+from sweep.model.messages import JobRequest, Outcome, PointRequest
 from sweep.model.point import Point
 
 # The model or card that a job must run on. None when any will do.
-Lane = str | None
+GpuGroup = str | None
 
 
 @dataclass(slots=True, eq=False)
@@ -19,32 +19,32 @@ class Job:
 
     points: tuple[Point, ...]
     repeat: int
-    lane: Lane
-    reference: Point | None = None  # what the speed-ups are over; it need not be among `points`
+    gpu_group: GpuGroup
+    baseline: Point | None = None  # what the speed-ups are over; it need not be among `points`
     slow_above_s: float | None = None  # sampling is cut short for a point that is clearly slower than this
     checked_runs: int = 0  # further runs of each point to check one by one, to catch a rare fault
-    ahead_at_first: int = 0  # upcoming points to compile for, if this is its worker's first job
+    first_precompile_count: int = 0  # upcoming points to compile for, if this is its worker's first job
 
     @property
-    def timed(self) -> tuple[Point, ...]:
+    def all_points(self) -> tuple[Point, ...]:
         """The points, then the reference if it is none of them."""
-        if self.reference is None or any(point.id == self.reference.id for point in self.points):
+        if self.baseline is None or any(point.id == self.baseline.id for point in self.points):
             return self.points
-        return (*self.points, self.reference)
+        return (*self.points, self.baseline)
 
     @property
-    def reference_index(self) -> int | None:
+    def baseline_index(self) -> int | None:
         """The reference's place in `timed`."""
-        return [point.id for point in self.timed].index(self.reference.id) if self.reference else None
+        return [point.id for point in self.all_points].index(self.baseline.id) if self.baseline else None
 
-    def request(self, ahead: Sequence[Point] = ()) -> Request:
-        return Request(
-            points=[_point_request(point) for point in self.timed],
-            reference=self.reference_index,
+    def request(self, precompile_points: Sequence[Point] = ()) -> JobRequest:
+        return JobRequest(
+            points=[_point_request(point) for point in self.all_points],
+            baseline=self.baseline_index,
             repeat=self.repeat,
             slow_above_s=self.slow_above_s,
             checked_runs=self.checked_runs,
-            ahead=[_point_request(point) for point in ahead],
+            precompile_points=[_point_request(point) for point in precompile_points],
         )
 
 
@@ -78,28 +78,28 @@ class Source(Protocol):
     def note(self) -> str:
         """A few words for the progress line."""
 
-    def open_lane(self, lane: Lane) -> None:
+    def add_gpu_group(self, gpu_group: GpuGroup) -> None:
         """Hear that a card of this lane exists, perhaps not for the first time."""
 
-    def waiting(self) -> dict[Lane, int]:
+    def waiting(self) -> dict[GpuGroup, int]:
         """The jobs not yet given out, for each lane that has or may yet get some. A guess will do."""
 
-    def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob: ...
+    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob: ...
 
-    def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
+    def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
         """Up to `count` points that this worker will probably be given next."""
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
         """Hear the stored rows of a job's points. Every job is told once, whatever became of it."""
 
-    def forget(self, worker: Hashable) -> None:
+    def remove_worker(self, worker: Hashable) -> None:
         """Hear that a worker has left."""
 
 
 # Takes a finished job, an outcome for each of its points, and whatever the tasks printed.
-Record = Callable[[Job, Sequence[Outcome], str], None]
+RecordCallback = Callable[[Job, Sequence[Outcome], str], None]
 
 
 class Executor(Protocol):
-    def run(self, source: Source, record: Record, tick: Callable[[], None]) -> None:
+    def run(self, source: Source, record: RecordCallback, tick: Callable[[], None]) -> None:
         """Run the source's jobs until it has no more. `tick` is called often, and may raise to stop it."""

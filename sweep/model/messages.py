@@ -17,15 +17,15 @@ class PointRequest(TypedDict):
     timeout: float
 
 
-class Request(TypedDict):
+class JobRequest(TypedDict):
     """A `Job`, whose fields these are."""
 
     points: list[PointRequest]
-    reference: int | None
+    baseline: int | None
     repeat: int
     slow_above_s: float | None
     checked_runs: int
-    ahead: list[PointRequest]  # to compile for, before any timing
+    precompile_points: list[PointRequest]  # to compile for, before any timing
 
 
 class Outcome(TypedDict):
@@ -35,10 +35,10 @@ class Outcome(TypedDict):
     metrics: Row
 
 
-class Answer(TypedDict):
+class JobResponse(TypedDict):
     outcomes: list[Outcome]
     printed: str
-    poisoned: bool  # every later CUDA call in this process would fail
+    context_broken: bool  # every later CUDA call in this process would fail
     out_of_memory: int | None  # which point ran out of memory that other points may hold in this process
-    leftover: str | None  # what the job left in this process that cannot be undone
-    wants_ahead: int  # how many upcoming points the next request should name
+    leak: str | None  # what the job left in this process that cannot be undone
+    precompile_count: int  # how many upcoming points the next request should name

@@ -29,7 +29,7 @@ def read_number(value: object) -> Fraction:
     raise ValueError(f"'{text}' is not a number; write it like 4096, 1e6, 2**20, 1M or 64KiB")
 
 
-def read_whole(value: object) -> int:
+def read_int(value: object) -> int:
     number = read_number(value)
     if number.denominator != 1:
         raise ValueError(f"{value} is fractional; give a whole number")
@@ -58,7 +58,7 @@ def read_shape(value: object) -> str:
     """Read sizes, in a tuple or joined by x, as the text that results hold. Here 0x10 is 0 by 10."""
     words = value if isinstance(value, list | tuple) else re.split("[xX\N{MULTIPLICATION SIGN}]", str(value))
     try:
-        sizes = [read_whole(word) for word in words]
+        sizes = [read_int(word) for word in words]
     except ValueError:
         sizes = []
     if not sizes or min(sizes) < 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweep.model.columns import Row
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 
 
 def _words(name: str) -> list[str]:
@@ -18,7 +18,7 @@ class Placement:
     each: str | None  # "model" or "gpu"
 
     @property
-    def only_lane(self) -> Lane:
+    def default_gpu_group(self) -> GpuGroup:
         """The lane of every job when `each` is not set."""
         return " ".join(_words(self.gpu_model)) if self.gpu_model else None
 
@@ -26,12 +26,12 @@ class Placement:
         """Whether the card is of the wanted model. By whole words, so that A10 is not an A100."""
         return not self.gpu_model or set(_words(self.gpu_model)) <= set(_words(identity["gpu_name"]))
 
-    def family_among(self, families: Iterable[str]) -> str | None:
+    def matching_family(self, families: Iterable[str]) -> str | None:
         """The broadest that every accepted card belongs to, as A100 is for `A100 80GB`."""
         wanted = set(_words(self.gpu_model or ""))
         return min((family for family in families if set(_words(family)) <= wanted), key=len, default=None)
 
-    def lane(self, identity: Row) -> Lane:
+    def gpu_group(self, identity: Row) -> GpuGroup:
         if self.each:
             return str(identity["gpu_name" if self.each == "model" else "gpu_uuid"])
-        return self.only_lane
+        return self.default_gpu_group

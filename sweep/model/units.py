@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from sweep.model.columns import ADDED_PREFIX, BY_KEY
+from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
 
 Units = Sequence[tuple[float, str]]
 
@@ -73,7 +73,7 @@ def ratio_range(ends: Sequence[float | None] | None) -> str:
     return " to ".join(f"{end:.4f}" for end in ends) if low == high else f"{low} to {high}"
 
 
-def share(fraction: float | None) -> str:
+def percent(fraction: float | None) -> str:
     return "" if fraction is None else f"{fraction:.1%}"
 
 
@@ -86,7 +86,7 @@ def change(factor: float | None) -> str:
     return f"{factor - 1:+.1%}"
 
 
-def spread(centre: float | None, low: float | None, high: float | None) -> str:
+def relative_error(centre: float | None, low: float | None, high: float | None) -> str:
     """The interval's wider side, rounded up so that it never looks tighter than it is."""
     if not centre or low is None or high is None:
         return ""
@@ -106,7 +106,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def shell_word(word: str) -> str:
+def shell_quote(word: str) -> str:
     """Quote a word. Control characters are spelt out, in the quotes that Bash and Zsh read them from."""
     if word.isprintable():
         return shlex.quote(word)
@@ -117,7 +117,7 @@ def shell_word(word: str) -> str:
     return f"$'{''.join(spelt)}'"
 
 
-def clip(text: str, limit: int) -> str:
+def shorten(text: str, limit: int) -> str:
     """Shorten text in the middle, since names that share a prefix or a suffix differ at the other end."""
     if len(text) <= limit:
         return text
@@ -131,12 +131,12 @@ def as_text(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def setting(value: Any) -> str:
+def format_value(value: Any) -> str:
     """An axis value as it is typed on the command line."""
     return "-" if value is None else printable(as_text(value))
 
 
-def range_call(values: range) -> str:
+def format_range(values: range) -> str:
     """A range as it is typed on the command line."""
     return f"range({values.start},{values.stop},{values.step})"
 
@@ -144,7 +144,7 @@ def range_call(values: range) -> str:
 def metric(value: Any) -> str:
     if isinstance(value, float) and not value.is_integer():
         return number(value)
-    return "" if value is None else setting(value)
+    return "" if value is None else format_value(value)
 
 
 def _plain(value: Any) -> str:
@@ -156,41 +156,41 @@ def _plain(value: Any) -> str:
 _WRITERS: dict[str, Callable[[Any], str]] = {
     "": _plain,
     "bytes": size,
-    "fraction": share,
+    "fraction": percent,
     "ratio": lambda value: f"{ratio(value)}x",
     **{unit: partial(quantity, units=scales) for unit, scales in SCALED.items()},
 }
 
 
-def cell(key: str, value: Any) -> str:
+def format_cell(key: str, value: Any) -> str:
     """A value of one of our columns in its unit, or of a metric."""
-    if value is None or key not in BY_KEY:
+    if value is None or key not in COLUMNS_BY_KEY:
         return metric(value)
-    unit = BY_KEY[key].unit
+    unit = COLUMNS_BY_KEY[key].unit
     return _WRITERS[unit](value) if unit in _WRITERS else f"{metric(value)} {unit}"
 
 
-def span(key: str, values: Collection[float]) -> str:
+def value_range(key: str, values: Collection[float]) -> str:
     """The lowest and the highest of a column's values."""
-    return " to ".join(dict.fromkeys(cell(key, value) for value in (min(values), max(values))))
+    return " to ".join(dict.fromkeys(format_cell(key, value) for value in (min(values), max(values))))
 
 
 def title(key: str) -> str:
     """The heading of one of our columns, or the name of an axis or a metric."""
-    return BY_KEY[key].heading if key in BY_KEY else printable(key)
+    return COLUMNS_BY_KEY[key].heading if key in COLUMNS_BY_KEY else printable(key)
 
 
-def settings(labels: Mapping[str, Any], names: Sequence[str]) -> str:
+def format_labels(labels: Mapping[str, Any], names: Sequence[str]) -> str:
     """These labels as `name=value` words. A column added since format 1 goes by its key, which no axis has."""
-    words = ((name if name.startswith(ADDED_PREFIX) else title(name), name) for name in names)
-    return " ".join(f"{word}={setting(labels[name])}" for word, name in words if name in labels)
+    words = ((name if name.startswith(KEY_PREFIX) else title(name), name) for name in names)
+    return " ".join(f"{word}={format_value(labels[name])}" for word, name in words if name in labels)
 
 
-def reason(message: str | None) -> str:
+def failure_reason(message: str | None) -> str:
     """Why a point has no time: its message's first line, or in format 1 the line that ends its traceback."""
     text = (message or "").strip("\n")
     if text.startswith(_TRACEBACK):
         text = text.rpartition(_TRACEBACK)[2]
     lines = [line for line in text.splitlines() if line.strip()] or ["no reason was recorded"]
     cause = next((line for line in lines if not line.startswith("  ")), lines[0])
-    return clip(printable(cause.strip()), 300)
+    return shorten(printable(cause.strip()), 300)

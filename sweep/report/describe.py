@@ -10,38 +10,40 @@ from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by,
 from sweep.analysis.quantities import is_arithmetic_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
-from sweep.model.columns import ADDED_PREFIX, BY_KEY
+from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
 from sweep.model.warnings import WARNINGS
-from sweep.report.text import TextColumn, filled
+from sweep.report.text import TextColumn, non_empty
 
-POOLED = "A time is the geometric mean of its repeats' medians, and its interval spans all of theirs."
+POOLED_NOTE = "A time is the geometric mean of its repeats' medians, and its interval spans all of theirs."
 
 
 def heading(points: Sequence[PooledPoint]) -> str:
     """The task, and the card, settings and baseline that all its points share."""
     cards = distinct(points, "device")
-    place = f" on {units.setting(cards[0])}" if len(cards) == 1 else ""
+    place = f" on {units.format_value(cards[0])}" if len(cards) == 1 else ""
     labels = points[0].labels
     names = [name for name in fixed_labels(points) if name != "pinned_to" or [labels[name]] != cards]
-    fixed = units.settings(labels, names)
+    fixed = units.format_labels(labels, names)
     timers = [timer for timer in distinct(points, "timer") if timer]
     if len(timers) == 1 and timers != distinct(points, "timer_requested"):
-        fixed += f" (timer used: {units.setting(timers[0])})"
+        fixed += f" (timer used: {units.format_value(timers[0])})"
     baselines = distinct(points, BASELINE)
-    against = f", against {units.setting(baselines[0])}" if len(baselines) == 1 and baselines[0] else ""
-    tasks = ", ".join(map(units.setting, distinct(points, "task")))
+    against = f", against {units.format_value(baselines[0])}" if len(baselines) == 1 and baselines[0] else ""
+    tasks = ", ".join(map(units.format_value, distinct(points, "task")))
     return f"{tasks}{place}{': ' if fixed else ''}{fixed}{against}"
 
 
-def own_title(title: str, rows: Rows) -> str:
+def unique_title(title: str, rows: Rows) -> str:
     """A heading of ours, which steps aside for an axis or a metric of that name."""
     is_taken = any(title.casefold() == name.casefold() for name in (*rows.axes, *rows.metrics))
-    return f"{ADDED_PREFIX}{title}" if is_taken else title
+    return f"{KEY_PREFIX}{title}" if is_taken else title
 
 
 def table(columns: Iterable[TextColumn], rows: Rows) -> list[TextColumn]:
     """The columns that hold anything, each under a title that no other has."""
-    return [c if c.is_users else replace(c, title=own_title(c.title, rows)) for c in filled(columns)]
+    return [
+        c if c.is_user_defined else replace(c, title=unique_title(c.title, rows)) for c in non_empty(columns)
+    ]
 
 
 def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[TextColumn]:
@@ -49,15 +51,17 @@ def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[T
     for name in names:
         values = [point.labels.get(name) for point in points]
         numeric = any(type(value) in (int, float) for value in values)
-        cells = [units.setting(value) for value in values]
-        columns.append(TextColumn(units.title(name), cells, numeric, is_users=name not in BY_KEY))
+        cells = [units.format_value(value) for value in values]
+        columns.append(
+            TextColumn(units.title(name), cells, numeric, is_user_defined=name not in COLUMNS_BY_KEY)
+        )
     return columns
 
 
 def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:
     """One of our numeric columns, as the registry describes it, or a metric."""
-    cells = [units.cell(key, point.pooled(key)) if point else "" for point in points]
-    return TextColumn(units.title(key), cells, numeric=True, is_users=key not in BY_KEY)
+    cells = [units.format_cell(key, point.pooled(key)) if point else "" for point in points]
+    return TextColumn(units.title(key), cells, numeric=True, is_user_defined=key not in COLUMNS_BY_KEY)
 
 
 def rate_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
@@ -79,34 +83,37 @@ def speedup_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
     return [value_column(points, SPEEDUP), TextColumn("95% interval", intervals, numeric=True)]
 
 
-def rival_speedups(mean: MeanSpeedup) -> str:
-    named = ((units.settings(rival.points[0].labels, mean.differing), rival.mean) for rival in mean.rivals())
-    return ", ".join(f"{name} {units.cell(SPEEDUP, value)}" for name, value in named)
+def alternative_speedups(mean: MeanSpeedup) -> str:
+    named = (
+        (units.format_labels(rival.points[0].labels, mean.differing), rival.mean)
+        for rival in mean.by_alternative()
+    )
+    return ", ".join(f"{name} {units.format_cell(SPEEDUP, value)}" for name, value in named)
 
 
 def speedup_sentences(points: Sequence[PooledPoint]) -> Iterator[str]:
     for mean in mean_speedups(points):
-        where = f" on {units.setting(mean.points[0].card)}" if varies(points, "device") else ""
+        where = f" on {units.format_value(mean.points[0].card)}" if varies(points, "device") else ""
         interval = f" ({units.ratio_range(mean.interval)})" if mean.interval else ""
         of = f", the geometric mean of {len(mean.points):,} pairs" if len(mean.points) > 1 else ""
-        parts = [f"{units.cell(SPEEDUP, mean.mean)}{interval}{of}", rival_speedups(mean)]
+        parts = [f"{units.format_cell(SPEEDUP, mean.mean)}{interval}{of}", alternative_speedups(mean)]
         parts += [f"{mean.without:,} more got none"] * bool(mean.without)
-        yield f"Speed-up over {units.setting(mean.baseline)}{where}: {'; '.join(filter(None, parts))}."
+        yield f"Speed-up over {units.format_value(mean.baseline)}{where}: {'; '.join(filter(None, parts))}."
 
 
-def tally(points: Sequence[PooledPoint]) -> str:
+def status_counts(points: Sequence[PooledPoint]) -> str:
     statuses = Counter(point.status for point in points)
     parts = ", ".join(f"{amount:,} {status}" for status, amount in statuses.most_common())
     return f"{units.count(len(points), 'point')}: {parts}" if points else "no points"
 
 
-def culprits(cause: Cause) -> str:
+def affected_points(cause: Cause) -> str:
     """The first point of a cause, how many follow, and what they all have in common."""
     first, *others = cause.points
-    named = f"{units.setting(first.task)} {units.settings(first.labels, cause.names)}".strip()
+    named = f"{units.format_value(first.task)} {units.format_labels(first.labels, cause.names)}".strip()
     if not others:
         return named
-    shared = units.settings(first.labels, cause.shared)
+    shared = units.format_labels(first.labels, cause.shared)
     return f"{named} and {len(others):,} more{shared and f', all with {shared}'}"
 
 
@@ -122,6 +129,6 @@ def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:
         sources = [source for source in distinct(members, "source_hash") if source]
         if len(sources) > 1:
             yield (
-                f"the rows of {units.setting(task)} in {units.setting(run)} come from {len(sources)} "
+                f"the rows of {units.format_value(task)} in {units.format_value(run)} come from {len(sources)} "
                 "versions of its source (see source_hash); run the whole grid again to measure it with one"
             )

@@ -20,11 +20,11 @@ class TextColumn:
     title: str
     cells: Sequence[str]
     numeric: bool = False
-    is_users: bool = False  # an axis or a metric, whose title is the user's own
+    is_user_defined: bool = False  # an axis or a metric, whose title is the user's own
     style: str = ""  # a class of the page's style sheet
 
 
-def filled(columns: Iterable[TextColumn]) -> list[TextColumn]:
+def non_empty(columns: Iterable[TextColumn]) -> list[TextColumn]:
     return [column for column in columns if any(column.cells)]
 
 
@@ -49,7 +49,7 @@ def _padded_cells(column: TextColumn) -> Iterator[str]:
 
 
 def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
-    padded = map(_padded_cells, filled(columns))
+    padded = map(_padded_cells, non_empty(columns))
     heading, *body = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
     return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
 
@@ -81,7 +81,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(columns: Sequence[TextColumn]) -> Iterator[str]:
-    columns = filled(columns)
+    columns = non_empty(columns)
     yield _markdown_row(markdown_text(column.title) for column in columns)
     yield _markdown_row("--:" if column.numeric else "---" for column in columns)
     for cells in zip(*(column.cells for column in columns), strict=True):

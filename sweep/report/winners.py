@@ -12,16 +12,16 @@ from sweep.analysis.best import Ranking
 from sweep.analysis.points import PooledPoint, varies
 from sweep.analysis.rows import BASELINE, ENERGY, FLOP_RATE, MAX_ERROR, SPEEDUP, TIME
 from sweep.model import units
-from sweep.model.columns import BY_KEY
-from sweep.model.identity import CONDITIONS
+from sweep.model.columns import COLUMNS_BY_KEY
+from sweep.model.identity import CONDITION_COLUMNS
 from sweep.report import describe
 from sweep.report.text import TextColumn
-from sweep.results.files import replacing
+from sweep.results.files import atomic_write
 from sweep.results.ownership import require_replaceable
 from sweep.results.tuned_problems import as_labels
 
 JSON_VERSION = 1
-TIES = "A tie is within the noise of the best, and names only what differs from it."
+TIES_NOTE = "A tie is within the noise of the best, and names only what differs from it."
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +38,21 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
     winners = [ranking.winner for ranking in rankings]
     leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
     pairs = [ranking.winning_pair() if ranking.points[0].is_searched else None for ranking in rankings]
-    choices = [_choice(r.winner, r.contested or r.over) if r.winner else "none can win" for r in rankings]
-    chosen = {name for ranking in rankings for name in ranking.contested or ranking.over}
+    choices = [_choice(r.winner, r.varied_axes or r.over) if r.winner else "none can win" for r in rankings]
+    chosen = {name for ranking in rankings for name in ranking.varied_axes or ranking.over}
     labels = [name for name in (*first.group, *first.over) if name not in chosen and varies(leaders, name)]
     inexact = any(winner and winner.pooled(MAX_ERROR) for winner in winners)
     values = [
         *(describe.value_column(winners, key) for key in (first.by, TIME)),
         *describe.speedup_columns(pairs),
-        TextColumn("over", [units.setting(pair.labels[BASELINE]) if pair else "" for pair in pairs]),
+        TextColumn("over", [units.format_value(pair.labels[BASELINE]) if pair else "" for pair in pairs]),
         *describe.rate_columns(winners),
         *(describe.value_column(winners, key) for key in (ENERGY, *[MAX_ERROR] * inexact)),
     ]
     columns = [
         *describe.label_columns(leaders, labels),
         TextColumn("best", choices, style="winner"),
-        *{(column.title, column.is_users): column for column in values if any(column.cells)}.values(),
+        *{(column.title, column.is_user_defined): column for column in values if any(column.cells)}.values(),
         TextColumn("next", [units.change(r.ratio(r.runner_up)) for r in rankings], numeric=True),
         TextColumn("default", [_default_margin(ranking) for ranking in rankings], numeric=True),
         TextColumn("notes", [", ".join(ranking.notes()) for ranking in rankings], style="prose"),
@@ -63,14 +63,14 @@ def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) ->
 
 def _choice(point: PooledPoint, over: Sequence[str]) -> str:
     """A point's setting of these axes, even one that the task did not have when it was measured."""
-    return units.settings(dict.fromkeys(over) | point.labels, over)
+    return units.format_labels(dict.fromkeys(over) | point.labels, over)
 
 
 def _default_margin(ranking: Ranking) -> str:
     if ranking.default is None:
         return "" if "task" in ranking.over else "not run"
     if ranking.default is ranking.winner:
-        return "is best" if ranking.contested else ""
+        return "is best" if ranking.varied_axes else ""
     return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
 
 
@@ -139,15 +139,15 @@ def _stored_entries(path: Path) -> list[dict[str, Any]]:
 
 def _write_entries(entries: list[dict[str, Any]], path: Path) -> None:
     text = json.dumps({"format_version": JSON_VERSION, "winners": entries}, indent=2)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(f"{text}\n".encode())
 
 
 def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
-    apart = (*ranking.over, "device", *["settings_variant"] * winner.is_rematch)
-    others = [name for name in (*winner.rows.axes, *CONDITIONS) if name not in apart]
+    apart = (*ranking.over, "device", *["settings_variant"] * winner.is_retimed)
+    others = [name for name in (*winner.rows.axes, *CONDITION_COLUMNS) if name not in apart]
     pair = ranking.winning_pair()
-    is_ours = ranking.by in BY_KEY and BY_KEY[ranking.by].name not in (
+    is_ours = ranking.by in COLUMNS_BY_KEY and COLUMNS_BY_KEY[ranking.by].name not in (
         *winner.rows.axes,
         *winner.rows.metrics,
     )
@@ -159,7 +159,7 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
         "source_hash": winner.labels.get("source_hash"),
         "group": _values(winner, others),
         "best": _setting(winner, ranking.over),
-        "by": BY_KEY[ranking.by].name if is_ours else ranking.by,
+        "by": COLUMNS_BY_KEY[ranking.by].name if is_ours else ranking.by,
         "value": winner.pooled(ranking.by),
         "time_s": winner.time_s,
         "bytes_per_second": winner.pooled("bytes_per_second"),

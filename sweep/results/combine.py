@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from sweep.model.columns import BY_KEY
+from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.results import schema
 
 _KINDS = {arrow_type: kind for kind, arrow_type in schema.ARROW_TYPES.items()}
@@ -21,15 +21,15 @@ def stack(tables: Sequence[pa.Table]) -> pa.Table:
     tables = [_rename_metrics_named_like(axes, schema.with_keys(table)) for table in tables]
     # The metrics, and whatever columns a later sweep has added.
     others = dict.fromkeys(
-        key for table in tables for key in table.column_names if key not in BY_KEY and key not in axes
+        key for table in tables for key in table.column_names if key not in COLUMNS_BY_KEY and key not in axes
     )
     columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, others)}
     notes = {
-        name: {key: value for table in tables for key, value in schema.note(table, name, {}).items()}
-        for name in (*schema.NOTES_BY_TASK, *schema.NOTES_BY_RUN)
+        name: {key: value for table in tables for key, value in schema.read_metadata(table, name, {}).items()}
+        for name in (*schema.METADATA_BY_TASK, *schema.METADATA_BY_RUN)
     }
-    unreached = sum(map(schema.unreached, tables))
-    return schema.with_names(schema.annotate(pa.table(columns), axes=axes, unreached=unreached, **notes))
+    unreached = sum(map(schema.unmeasured_rows, tables))
+    return schema.with_names(schema.with_metadata(pa.table(columns), axes=axes, unreached=unreached, **notes))
 
 
 def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Iterable[int]]) -> pa.Table:
@@ -46,7 +46,7 @@ def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray
     """Deals each chunk out to the blocks of the result and drops it, then sorts block by block."""
     blocks = np.array_split(order, 1 if len(order) < 10_000 else _BLOCKS)
     wanted = [np.sort(block) for block in blocks]
-    kind = schema.ARROW_TYPES[BY_KEY[_SAMPLES].kind]
+    kind = schema.ARROW_TYPES[COLUMNS_BY_KEY[_SAMPLES].kind]
     pieces = [[pa.array([], kind)] for _ in blocks]
     start = 0
     while chunks:
@@ -77,7 +77,7 @@ def _stack_column(name: str, tables: Sequence[pa.Table]) -> pa.ChunkedArray:
         for table in tables
     ]
     types = {piece.type for piece in pieces if piece.type != pa.null()}
-    if name not in BY_KEY and len(types) > 1:
+    if name not in COLUMNS_BY_KEY and len(types) > 1:
         kind = schema.common_kind(_KINDS.get(arrow_type, "text") for arrow_type in types)
         values = [value for piece in pieces for value in piece.to_pylist()]
         return pa.chunked_array([schema.to_array(values, kind)])

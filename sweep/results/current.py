@@ -33,13 +33,15 @@ class RowIndex:
     """Finds the row with a given key among a run's current rows, under format 1's id too."""
 
     def __init__(self, rows: pa.Table) -> None:
-        self.places = {key: place for place, key in enumerate(row_keys(rows))}
+        self.positions = {key: place for place, key in enumerate(row_keys(rows))}
         self._variants = _variants_by_settings([rows])
 
     def find(self, key: RowKey) -> int | None:
         variants = self._variants.get(key.settings_hash, ())
         old_keys = (key._replace(point_id=format_1_id(key.point_id, variant)) for variant in variants)
-        return next((self.places[old] for old in old_keys if old in self.places), self.places.get(key))
+        return next(
+            (self.positions[old] for old in old_keys if old in self.positions), self.positions.get(key)
+        )
 
 
 def _variants_by_settings(tables: Iterable[pa.Table]) -> dict[str, set[str]]:
@@ -51,7 +53,7 @@ def _variants_by_settings(tables: Iterable[pa.Table]) -> dict[str, set[str]]:
     return variants
 
 
-def renewed_ids(parts: Sequence[pa.Table]) -> dict[str, str]:
+def upgraded_ids(parts: Sequence[pa.Table]) -> dict[str, str]:
     """Map format 1's ids of settings variants to today's, for the points that have gained rows since."""
     old_variants = _variants_by_settings(part for part in parts if schema.format_version(part) == 1)
     return {
@@ -82,7 +84,7 @@ def current_rows(
     for place, (key, variant) in enumerate(
         zip(row_keys(rows), rows["settings_variant"].to_pylist(), strict=True)
     ):
-        point, series = key.placed_point, key.series
+        point, series = key.point_and_placement, key.series
         repeats[series][key.repeat] = place
         # The same settings are the same variant, whatever another grid calls it, or none.
         earlier = variants.get((point, key.settings_hash))

@@ -14,16 +14,16 @@ import pyarrow.compute as pc
 
 from sweep.errors import UsageError
 from sweep.model import units
-from sweep.model.columns import BY_KEY, COLUMNS
-from sweep.model.identity import CONDITIONS, ORIGINS
+from sweep.model.columns import COLUMNS, COLUMNS_BY_KEY
+from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.results import schema
-from sweep.results.files import replacing
+from sweep.results.files import atomic_write
 from sweep.results.ownership import with_column_count
 
 # A spreadsheet runs a cell that starts like this as a formula, quoted or not.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 # Each joins a benchmark's name only if, without it, different measurements would pass for repeats.
-_NAME_EXTRAS = (*CONDITIONS, "gpu_name", *(origin for origin in ORIGINS if origin != "run"))
+_NAME_EXTRAS = (*CONDITION_COLUMNS, "gpu_name", *(origin for origin in ORIGIN_COLUMNS if origin != "run"))
 _ENVIRONMENT = (
     "device",
     "gpu_name",
@@ -36,7 +36,7 @@ _ENVIRONMENT = (
 # The rates, and every number that format 1 lacks.
 _COUNTERS = (
     *("bytes_per_second", "items_per_second", "peak_fraction"),
-    *(key for key, column in BY_KEY.items() if column.since > 1 and column.kind in ("int", "float")),
+    *(key for key, column in COLUMNS_BY_KEY.items() if column.since > 1 and column.kind in ("int", "float")),
 )
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def writer_for(path: Path) -> Callable[[pa.Table, BinaryIO], None]:
 
 def export(table: pa.Table, path: Path) -> None:
     write = writer_for(path)
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         write(table, file)
 
 

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from sweep.errors import SweepError, UsageError, explain_write, one_line
-from sweep.model.columns import BY_KEY, RESERVED_NAMES
+from sweep.model.columns import COLUMNS_BY_KEY, RESERVED_NAMES
 from sweep.results.ownership import ForeignFileError, require_replaceable, with_column_count
 from sweep.results.schema import ARROW_TYPES, FORMAT_VERSION, VERSION_KEY, axis_names, with_keys
 
@@ -19,7 +19,7 @@ UNFINISHED_FILES = f".{'[0-9a-f]' * 32}.unfinished"  # as a glob
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write beside `path`, reach the disk, then take its name. Refuses to replace a file that is not ours."""
     scratch = path.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
@@ -40,7 +40,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def write_arrow(table: pa.Table, path: Path) -> None:
     table = with_column_count(table)
-    with replacing(path) as file, pa.ipc.new_file(file, table.schema) as writer:
+    with atomic_write(path) as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(table)
 
 
@@ -85,7 +85,9 @@ def _fault(table: pa.Table) -> str | None:
     if lacking:
         return f"it lacks the column {min(lacking)!r}"
     for field in fields:
-        if field.name in BY_KEY and field.type != (ours := ARROW_TYPES[BY_KEY[field.name].kind]):
+        if field.name in COLUMNS_BY_KEY and field.type != (
+            ours := ARROW_TYPES[COLUMNS_BY_KEY[field.name].kind]
+        ):
             return f"its column {field.name!r} is of type {field.type}, not {ours}"
     return None
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import filelock
 
 from sweep.errors import UsageError, explain_write
-from sweep.results.files import UNFINISHED_FILES, make_unique_folder, replacing
-from sweep.results.merge import PARTS, REPORT, RESULTS
+from sweep.results.files import UNFINISHED_FILES, atomic_write, make_unique_folder
+from sweep.results.merge import PARTS_FOLDER, REPORT_FILE, RESULTS_FILE
 from sweep.results.ownership import CONFIG_HEADING, remove_if_ours, require_replaceable
-from sweep.results.plan_file import PLAN
+from sweep.results.plan_file import PLAN_FILE
 
 _LOCK, _RAY_IGNORE, _CONFIG, _COMMAND = ".lock", ".rayignore", "config.yaml", "command.txt"
-_FILES = (RESULTS, REPORT, PLAN, _CONFIG, _COMMAND)
+_FILES = (RESULTS_FILE, REPORT_FILE, PLAN_FILE, _CONFIG, _COMMAND)
 
 
 def new_folder(parent: Path) -> Path:
@@ -34,7 +34,7 @@ class RunFolder:
     def __init__(self, path: Path, is_new: bool) -> None:
         """Make the folder if need be, and lock it. `is_new` says that it did not exist before this command."""
         self.path = path
-        self.parts = path / PARTS
+        self.parts = path / PARTS_FOLDER
         self._is_new = is_new
         try:
             self._refuse_to_overwrite()
@@ -45,7 +45,9 @@ class RunFolder:
             for leftover in (*path.glob(UNFINISHED_FILES), *self.parts.glob(UNFINISHED_FILES)):
                 leftover.unlink()
             # Keeps results out of `ray job submit --working-dir .`, and the user's own files in.
-            self._ignored = "".join(f"{name}\n" for name in (["*"] if is_only_ours else [PARTS, *_FILES]))
+            self._ignored = "".join(
+                f"{name}\n" for name in (["*"] if is_only_ours else [PARTS_FOLDER, *_FILES])
+            )
             with suppress(FileExistsError), (path / _RAY_IGNORE).open("x") as file:
                 file.write(self._ignored)
         except filelock.Timeout:
@@ -59,7 +61,8 @@ class RunFolder:
         for name in () if self.parts.is_dir() else _FILES:
             if (self.path / name).exists():
                 raise UsageError(
-                    f"{self.path} has no {PARTS}/, so it is no run, and its {name} would be lost; give another out="
+                    f"{self.path} has no {PARTS_FOLDER}/, so it is no run, and its {name} would be lost; "
+                    "give another out="
                 )
         require_replaceable(*(self.path / name for name in (*_FILES, _LOCK)))  # locking empties that file
 
@@ -70,7 +73,7 @@ class RunFolder:
         ours = "\n".join(commands).splitlines()
         lines = [*ours, *(line for line in earlier if line not in ours)]
         for name, text in ((_CONFIG, CONFIG_HEADING + config_yaml), (_COMMAND, "\n".join(lines) + "\n")):
-            with replacing(self.path / name) as file:
+            with atomic_write(self.path / name) as file:
                 file.write(os.fsencode(text))
 
     def close(self) -> None:
@@ -84,7 +87,7 @@ class RunFolder:
 
     def _remove(self) -> None:
         self.parts.rmdir()  # which fails once there are rows
-        for name in (PLAN, _CONFIG, _COMMAND, _LOCK):
+        for name in (PLAN_FILE, _CONFIG, _COMMAND, _LOCK):
             remove_if_ours(self.path / name)
         if (self.path / _RAY_IGNORE).read_bytes() == self._ignored.encode():
             (self.path / _RAY_IGNORE).unlink()

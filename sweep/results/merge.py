@@ -16,14 +16,14 @@ from sweep.model import units
 from sweep.model.hashing import short_hash
 from sweep.results import schema
 from sweep.results.combine import reorder, stack
-from sweep.results.current import current_rows, renewed_ids, row_stamps
+from sweep.results.current import current_rows, row_stamps, upgraded_ids
 from sweep.results.files import UNFINISHED_FILES, read_results, write_arrow
 from sweep.results.ownership import ForeignFileError, is_replaceable, with_column_count
 from sweep.results.plan_file import PlanFile
 
-PARTS = "parts"
-RESULTS = "results.arrow"
-REPORT = "report.html"
+PARTS_FOLDER = "parts"
+RESULTS_FILE = "results.arrow"
+REPORT_FILE = "report.html"
 
 log = logging.getLogger(__name__)
 
@@ -51,35 +51,35 @@ def load_runs(
 
 
 def merge_parts(
-    folder: Path, warned_of: set[str] | None = None, restore: bool = False, without: Collection[str] = ()
+    folder: Path, reported_files: set[str] | None = None, restore: bool = False, without: Collection[str] = ()
 ) -> pa.Table:
     """Find the folder's current rows, among its parts and its last merge. Superseded rows stay in `parts/` only.
 
-    `warned_of` collects the names of damaged files; those in it already are not warned of again.
+    `reported_files` collects the names of damaged files; those in it already are not warned of again.
     `restore` puts back in `parts/` the rows that only the last merge holds, so that it can be replaced.
     """
-    warned_of = set() if warned_of is None else warned_of
-    plan, parts = PlanFile(folder), _read_parts(folder / PARTS, warned_of, without)
-    renewed = renewed_ids(list(parts.values()))
+    reported_files = set() if reported_files is None else reported_files
+    plan, parts = PlanFile(folder), _read_parts(folder / PARTS_FOLDER, reported_files, without)
+    renewed = upgraded_ids(list(parts.values()))
     try:
         lost = _lost_part(folder, parts, renewed)
     except ForeignFileError as error:
         lost = None
         log.warning("%s; passing over it", units.printable(str(error)))
-        if restore and is_replaceable(folder / RESULTS):  # it may hold the only copy of some rows
-            (folder / RESULTS).rename(folder / f"damaged-{uuid.uuid4().hex[:8]}-{RESULTS}")
+        if restore and is_replaceable(folder / RESULTS_FILE):  # it may hold the only copy of some rows
+            (folder / RESULTS_FILE).rename(folder / f"damaged-{uuid.uuid4().hex[:8]}-{RESULTS_FILE}")
     if lost:
         name, rows = lost
         parts[name] = schema.without_columns(rows, without)
         if restore:
-            write_arrow(rows, folder / PARTS / name)
-        if RESULTS not in warned_of:
-            warned_of.add(RESULTS)
+            write_arrow(rows, folder / PARTS_FOLDER / name)
+        if RESULTS_FILE not in reported_files:
+            reported_files.add(RESULTS_FILE)
             log.warning(
                 "%s lacks %s of the run's %s, and is filled in from there",
-                units.printable(str(folder / PARTS)),
+                units.printable(str(folder / PARTS_FOLDER)),
                 units.count(len(parts[name]), "row"),
-                RESULTS,
+                RESULTS_FILE,
             )
     # A file that was copied in under another name counts as old, or it would hide every later row.
     names = sorted(parts, key=lambda name: (part_number(name), name))
@@ -106,24 +106,26 @@ def part_number(name: str) -> int:
 def _locate(run: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(run)).resolve()
     if not path.exists():
-        raise UsageError(f"{run} does not exist; name a run's folder or its {RESULTS}")
+        raise UsageError(f"{run} does not exist; name a run's folder or its {RESULTS_FILE}")
     return path
 
 
 def _read_run(path: Path, restore: bool, without: Collection[str]) -> pa.Table:
     try:
-        if (path / PARTS).is_dir():
+        if (path / PARTS_FOLDER).is_dir():
             table = merge_parts(path, restore=restore, without=without)
-        elif path.is_dir() and not (path / RESULTS).is_file():
-            raise UsageError(f"{path} is not a run: it has no {PARTS}/ or {RESULTS}; name a run's folder")
+        elif path.is_dir() and not (path / RESULTS_FILE).is_file():
+            raise UsageError(
+                f"{path} is not a run: it has no {PARTS_FOLDER}/ or {RESULTS_FILE}; name a run's folder"
+            )
         else:
-            whole = read_results(path / RESULTS if path.is_dir() else path, mapped=bool(without))
+            whole = read_results(path / RESULTS_FILE if path.is_dir() else path, mapped=bool(without))
             table = schema.without_columns(whole, without)
     except ForeignFileError as error:
-        raise UsageError(f"{error}; name a run's folder or its {RESULTS}") from error
+        raise UsageError(f"{error}; name a run's folder or its {RESULTS_FILE}") from error
     if not len(table):
         raise UsageError(f"{path} holds no results yet; run the sweep with out= naming it")
-    if unreached := schema.unreached(table):
+    if unreached := schema.unmeasured_rows(table):
         missing = units.count(unreached, "row")
         log.warning("%s lacks %s of its latest grid, or has them stale", units.printable(str(path)), missing)
     return table
@@ -132,13 +134,15 @@ def _read_run(path: Path, restore: bool, without: Collection[str]) -> pa.Table:
 def _rename_runs(table: pa.Table, names: dict[str, str]) -> pa.Table:
     column = pa.array([names[name] for name in table["run"].to_pylist()], pa.string())
     notes = {
-        by_run: {names.get(name, name): value for name, value in schema.note(table, by_run, {}).items()}
-        for by_run in schema.NOTES_BY_RUN
+        by_run: {
+            names.get(name, name): value for name, value in schema.read_metadata(table, by_run, {}).items()
+        }
+        for by_run in schema.METADATA_BY_RUN
     }
-    return schema.annotate(schema.with_column(table, "run", column), **notes)
+    return schema.with_metadata(schema.with_column(table, "run", column), **notes)
 
 
-def _read_parts(parts: Path, warned_of: set[str], without: Collection[str]) -> dict[str, pa.Table]:
+def _read_parts(parts: Path, reported_files: set[str], without: Collection[str]) -> dict[str, pa.Table]:
     """Read the parts, by name. A live driver may roll them up meanwhile, so look until no new name appears."""
     tables: dict[str, pa.Table | None] = {}
     vanished = True
@@ -153,8 +157,8 @@ def _read_parts(parts: Path, warned_of: set[str], without: Collection[str]) -> d
             except FileNotFoundError:
                 vanished = True
             except ForeignFileError as error:
-                if path.name not in warned_of:
-                    warned_of.add(path.name)
+                if path.name not in reported_files:
+                    reported_files.add(path.name)
                     log.warning("%s; passing over it", units.printable(str(error)))
     return {name: table for name, table in tables.items() if table is not None}
 
@@ -171,7 +175,7 @@ def _lost_part(
 ) -> tuple[str, pa.Table] | None:
     """Gather the rows of the last merge that no part holds. Its name sorts it before the parts written since."""
     try:
-        merged = read_results(folder / RESULTS, mapped=True)
+        merged = read_results(folder / RESULTS_FILE, mapped=True)
     except FileNotFoundError:
         return None
     held = [chunk for part in parts.values() for chunk in row_stamps(_with_ids(part, renewed)).chunks]

@@ -16,11 +16,11 @@ from sweep.results.current import RowIndex, row_stamps
 from sweep.results.files import read_arrow, write_arrow
 from sweep.results.tuned_problems import TunedProblem, format_2_problems
 
-PLAN = "plan.arrow"
+PLAN_FILE = "plan.arrow"
 _SCHEMA = pa.schema(
     {"point_id": pa.string(), "settings_hash": pa.string(), "task": pa.string(), "repeats": pa.int64()}
 )
-_BY_TASK = (*schema.NOTES_BY_TASK, "specs")
+_BY_TASK = (*schema.METADATA_BY_TASK, "specs")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ class Goal:
     """What the latest command asked of its points."""
 
     device: str
-    lanes: list[str | None] | None  # None for every model or card that the run has met
+    lanes: (
+        list[str | None] | None
+    )  # the GPU groups, under their stored name; None for every model or card that the run has met
     source_hashes: dict[str, str]  # by task
     outdated: list[str]  # the stamps of rows that used what has since changed
     is_search: bool
@@ -36,7 +38,7 @@ class Goal:
 
 class PlanFile:
     def __init__(self, folder: Path) -> None:
-        self._path = folder / PLAN
+        self._path = folder / PLAN_FILE
         try:
             self._table = read_arrow(self._path)
         except (OSError, pa.ArrowException):
@@ -44,7 +46,7 @@ class PlanFile:
         for column in _SCHEMA:  # format 1 has only the ids
             if column.name not in self._table.column_names:
                 self._table = self._table.append_column(column, pa.nulls(len(self._table), column.type))
-        self._goal: dict[str, Any] = schema.note(self._table, "goal", {})
+        self._goal: dict[str, Any] = schema.read_metadata(self._table, "goal", {})
 
     @property
     def order(self) -> list[tuple[str, str | None]]:
@@ -65,8 +67,10 @@ class PlanFile:
 
     @property
     def problems(self) -> list[TunedProblem]:
-        notes = schema.note(self._table, "problems", None)
-        return format_2_problems(self._table) if notes is None else list(map(TunedProblem.from_note, notes))
+        notes = schema.read_metadata(self._table, "problems", None)
+        return (
+            format_2_problems(self._table) if notes is None else list(map(TunedProblem.from_metadata, notes))
+        )
 
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
@@ -84,23 +88,25 @@ class PlanFile:
         columns = {name: [entry[place] for entry in entries] for place, name in enumerate(_SCHEMA.names)}
         last_sources = self._goal.get("source_hashes", {}) | goal.source_hashes  # of earlier tasks too
         self._goal = asdict(goal) | {"source_hashes": last_sources}
-        self._table = schema.annotate(
+        self._table = schema.with_metadata(
             pa.table(columns, _SCHEMA),
             commands={"": [*(typed for typed in self.commands if typed != command), command]},
             goal=self._goal,
-            problems=[problem.as_note() for problem in self.problems],
-            **{name: schema.note(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
+            problems=[problem.to_metadata() for problem in self.problems],
+            **{name: schema.read_metadata(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
         )
         write_arrow(self._table, self._path)
 
-    def record_lanes(self, lanes: list[str | None]) -> None:
+    def record_gpu_groups(self, gpu_groups: list[str | None]) -> None:
         """Narrow the goal to the models or cards that the command did meet."""
-        self._goal["lanes"] = lanes
-        self._table = schema.annotate(self._table, goal=self._goal)
+        self._goal["lanes"] = gpu_groups
+        self._table = schema.with_metadata(self._table, goal=self._goal)
         write_arrow(self._table, self._path)
 
     def record_problems(self, problems: Sequence[TunedProblem]) -> None:
-        self._table = schema.annotate(self._table, problems=[problem.as_note() for problem in problems])
+        self._table = schema.with_metadata(
+            self._table, problems=[problem.to_metadata() for problem in problems]
+        )
         write_arrow(self._table, self._path)
 
     def annotate(self, rows: pa.Table, run: str) -> pa.Table:
@@ -115,16 +121,16 @@ class PlanFile:
         rows = _marked_outdated(
             rows, [source not in (None, sources.get(task, source)) for task, source in origins]
         )
-        problems = [problem.as_note() for problem in self.problems]
-        return schema.annotate(
+        problems = [problem.to_metadata() for problem in self.problems]
+        return schema.with_metadata(
             rows,
             problems={run: problems} if self._goal else {},
             grid_failures={run: self._grid_failures(rows)} if problems else {},
             defaults=schema.axis_defaults(self._table),
             tuning=schema.tuning_axes(self._table),
-            tuned_by=schema.note(self._table, "tuned_by", {}),
+            tuned_by=schema.read_metadata(self._table, "tuned_by", {}),
             commands={run: self.commands},
-            specs={run: schema.note(self._table, "specs", {})},
+            specs={run: schema.read_metadata(self._table, "specs", {})},
             unreached=self._count_unreached(reached),
         )
 
@@ -136,17 +142,17 @@ class PlanFile:
     def _count_unreached(self, rows: pa.Table) -> int:
         if not (goal := self._goal):
             return 0
-        reached, lanes = RowIndex(rows), goal["lanes"]
-        if lanes is None:
-            lanes = rows["pinned_to"].drop_null().unique().to_pylist() or ["any"]
+        reached, gpu_groups = RowIndex(rows), goal["lanes"]
+        if gpu_groups is None:
+            gpu_groups = rows["pinned_to"].drop_null().unique().to_pylist() or ["any"]
         entries = zip(*self._table.select(_SCHEMA.names).to_pydict().values(), strict=True)
         return sum(
             reached.find(
-                RowKey(point_id, goal["device"], lane, repeat, goal["source_hashes"][task], settings)
+                RowKey(point_id, goal["device"], gpu_group, repeat, goal["source_hashes"][task], settings)
             )
             is None
             for point_id, settings, task, repeats in entries
-            for lane in lanes
+            for gpu_group in gpu_groups
             for repeat in range(repeats)
         )
 

@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.api.axes import Axis
-from sweep.model.columns import ADDED_PREFIX, BY_KEY, Row
+from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX, Row
 from sweep.model.units import as_text
 
 FORMAT_VERSION = 2
 VERSION_KEY = b"sweep.format_version"
 
 # The notes of a merged table that are keyed by task, and by the `run` column.
-NOTES_BY_TASK = ("defaults", "tuning", "tuned_by")
-NOTES_BY_RUN = ("commands", "specs", "problems", "grid_failures")
-SAMPLE_COUNT = f"{ADDED_PREFIX}sample_count"  # stands in for samples that were not read; never stored
+METADATA_BY_TASK = ("defaults", "tuning", "tuned_by")
+METADATA_BY_RUN = ("commands", "specs", "problems", "grid_failures")
+SAMPLE_COUNT = f"{KEY_PREFIX}sample_count"  # stands in for samples that were not read; never stored
 
 ARROW_TYPES = {
     "text": pa.string(),
@@ -32,8 +32,8 @@ ARROW_TYPES = {
 }
 
 
-def note(table: pa.Table, name: str, absent: Any) -> Any:
-    """Read what `annotate` stored."""
+def read_metadata(table: pa.Table, name: str, absent: Any) -> Any:
+    """Read what `with_metadata` stored."""
     text = (table.schema.metadata or {}).get(f"sweep.{name}".encode())
     return absent if text is None else json.loads(text)
 
@@ -43,34 +43,38 @@ def format_version(table: pa.Table) -> int:
 
 
 def axis_names(table: pa.Table) -> list[str]:
-    return list(note(table, "axes", []))
+    return list(read_metadata(table, "axes", []))
 
 
 def metric_names(table: pa.Table) -> list[str]:
     axes = axis_names(table)
     keys = with_keys(table).column_names
-    return [key for key in keys if key not in BY_KEY and key not in axes and not key.startswith(ADDED_PREFIX)]
+    return [
+        key
+        for key in keys
+        if key not in COLUMNS_BY_KEY and key not in axes and not key.startswith(KEY_PREFIX)
+    ]
 
 
 def with_keys(table: pa.Table) -> pa.Table:
     """Rename our columns to their keys, which no axis or metric can share. Those that it lacks are added, null."""
-    added = note(table, "added", [])
-    keys = [f"{ADDED_PREFIX}{name}" if name in added else name for name in table.column_names]
+    added = read_metadata(table, "added", [])
+    keys = [f"{KEY_PREFIX}{name}" if name in added else name for name in table.column_names]
     keyed = table.rename_columns(keys).replace_schema_metadata(table.schema.metadata)
     nulls = cache(partial(pa.nulls, len(table)))  # columns of one type share their memory
-    for key, column in BY_KEY.items():
+    for key, column in COLUMNS_BY_KEY.items():
         if key not in keys:
             keyed = keyed.append_column(key, nulls(ARROW_TYPES[column.kind]))
-    return annotate(keyed, added=[])
+    return with_metadata(keyed, added=[])
 
 
 def with_names(table: pa.Table) -> pa.Table:
     """Undo `with_keys`, for users. A column of ours keeps its key where an axis or a metric has its name."""
     keys = table.column_names
-    bare = [key.removeprefix(ADDED_PREFIX) for key in keys]
+    bare = [key.removeprefix(KEY_PREFIX) for key in keys]
     names = [key if name in keys else name for key, name in zip(keys, bare, strict=True)]
     named = table.rename_columns(names).replace_schema_metadata(table.schema.metadata)
-    return annotate(named, added=[name for key, name in zip(keys, names, strict=True) if key != name])
+    return with_metadata(named, added=[name for key, name in zip(keys, names, strict=True) if key != name])
 
 
 def without_columns(table: pa.Table, keys: Collection[str]) -> pa.Table:
@@ -94,30 +98,30 @@ def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
 
 def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
     """For each task, the default of each of its axes that has one."""
-    return dict(note(table, "defaults", {}))
+    return dict(read_metadata(table, "defaults", {}))
 
 
 def tuning_axes(table: pa.Table) -> dict[str, list[str]]:
     """For each task that declares tuning axes or was tuned, those axes."""
-    return dict(note(table, "tuning", {}))
+    return dict(read_metadata(table, "tuning", {}))
 
 
 def run_commands(table: pa.Table) -> dict[str, list[str]]:
     """For each value of the `run` column, the commands that filled that run, oldest first."""
-    return dict(note(table, "commands", {}))
+    return dict(read_metadata(table, "commands", {}))
 
 
 def task_specs(table: pa.Table) -> dict[str, dict[str, str]]:
     """For each value of the `run` column, what `task=` takes to name each task from any folder, if known."""
-    return dict(note(table, "specs", {}))
+    return dict(read_metadata(table, "specs", {}))
 
 
-def unreached(table: pa.Table) -> int:
+def unmeasured_rows(table: pa.Table) -> int:
     """How many rows of its runs' latest plans were never measured. Zero when that is not known."""
-    return int(note(table, "unreached", 0))
+    return int(read_metadata(table, "unreached", 0))
 
 
-def annotate(table: pa.Table, **notes: Any) -> pa.Table:
+def with_metadata(table: pa.Table, **notes: Any) -> pa.Table:
     """Stamp the format version, and store each note as JSON under `sweep.<name>`."""
     metadata = {**(table.schema.metadata or {}), VERSION_KEY: str(FORMAT_VERSION).encode()}
     metadata |= {f"sweep.{name}".encode(): json.dumps(value).encode() for name, value in notes.items()}
@@ -125,7 +129,7 @@ def annotate(table: pa.Table, **notes: Any) -> pa.Table:
 
 
 def column_order(axes: Iterable[str], others: Iterable[str]) -> list[str]:
-    first, *rest = BY_KEY
+    first, *rest = COLUMNS_BY_KEY
     return [first, *axes, *rest, *others]
 
 
@@ -161,7 +165,7 @@ def to_array(values: Sequence[Any], kind: str) -> pa.Array:
 
 def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Table:
     """Make a table of keyed rows. What is neither our column nor an axis is a metric, typed by its values."""
-    kinds = {**{key: column.kind for key, column in BY_KEY.items()}, **axis_kinds}
+    kinds = {**{key: column.kind for key, column in COLUMNS_BY_KEY.items()}, **axis_kinds}
     metrics = list(dict.fromkeys(name for row in rows for name in row if name not in kinds))
     scalar_kinds = {bool: "bool", int: "int", float: "float", str: "text"}
     arrays = {}
@@ -171,7 +175,7 @@ def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Tabl
             arrays[name] = to_array(values, kinds[name])
         elif seen := {scalar_kinds[type(value)] for value in values if value is not None}:
             arrays[name] = to_array(values, common_kind(seen))
-    return with_names(annotate(pa.table(arrays), axes=list(axis_kinds)))
+    return with_names(with_metadata(pa.table(arrays), axes=list(axis_kinds)))
 
 
 def axis_kinds(axes: Mapping[str, Iterable[Axis]]) -> dict[str, str]:

@@ -29,11 +29,11 @@ class TunedProblem:
     def key(self) -> tuple[str, Labels | None]:
         return self.task, self.fixed
 
-    def as_note(self) -> dict[str, Any]:
+    def to_metadata(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
-    def from_note(cls, note: Mapping[str, Any]) -> "TunedProblem":
+    def from_metadata(cls, note: Mapping[str, Any]) -> "TunedProblem":
         fixed = None if note["fixed"] is None else tuple(map(tuple, note["fixed"]))
         return cls(note["task"], tuple(note["over"]), note["by"], note["play_off"], fixed)
 
@@ -46,7 +46,7 @@ def as_labels(values: Mapping[str, Any]) -> Labels:
 def format_2_problems(table: pa.Table) -> list[TunedProblem]:
     """Read format 2's notes, which hold the axes and the objective of each task's latest search."""
     axes = schema.tuning_axes(table)
-    tuned_by = schema.note(table, "tuned_by", {})
+    tuned_by = schema.read_metadata(table, "tuned_by", {})
     return [TunedProblem(task, tuple(axes[task]), by) for task, by in tuned_by.items() if task in axes]
 
 
@@ -59,6 +59,6 @@ def is_play_off(variant: str | None) -> bool:
     return variant is not None and variant.startswith(PLAY_OFF)
 
 
-def is_rematch(variant: str | None) -> bool:
+def is_retimed(variant: str | None) -> bool:
     """Whether a search timed the setting a second time, in alternation with others."""
     return variant == AGAINST_BASELINE or is_play_off(variant)

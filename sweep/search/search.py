@@ -11,20 +11,20 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 
 from sweep.model.point import Setting
-from sweep.search.features import Floats, Geometry, Places
-from sweep.search.scores import Costs, Hunch, best_first, merits, spread_out
-from sweep.search.surrogate import MOST_KNOWN, Surrogate
+from sweep.search.features import EncodedSettings, FeatureSpace, Floats
+from sweep.search.scores import Costs, Prior, best_first, rank_scores, representative_settings
+from sweep.search.surrogate import MAX_KNOWN, Surrogate
 
-OPENING = 10  # settings tried before the model is trusted
+INITIAL_SETTINGS = 10  # settings tried before the model is trusted
 BORROWED = 4  # of those, the best ones of other problems
 OPENING_CHOICES = 200
 POOL = 20_000  # a larger space is sampled, and the neighbours of its best settings join the sample
-MOST_NEIGHBOURS = 8_000
+MAX_NEIGHBOURS = 8_000
 LEADERS = 4  # whose neighbours those are
-HUNCH_SCALE = 0.8  # of the standing on another problem, as one more coordinate
-HUNCH_PROMISE = 1.0  # of being the best there, over being the worst
+PRIOR_SCALE = 0.8  # of the standing on another problem, as one more coordinate
+PRIOR_WEIGHT = 1.0  # of being the best there, over being the worst
 AMBITION = 0.75  # picks aim this many deviations above the best so far, or they would stay on its peak
-LARGEST_BATCH = 14
+MAX_BATCH = 14
 
 
 class Space(Protocol):
@@ -42,8 +42,8 @@ class Space(Protocol):
 
 def batch_size(tried: int, workers: int = 1) -> int:
     """How many settings each worker asks for at once. Many compile in parallel; few learn more from each other."""
-    together = OPENING - tried if tried < OPENING else tried // 3
-    return min(-(-together // workers), LARGEST_BATCH)
+    together = INITIAL_SETTINGS - tried if tried < INITIAL_SETTINGS else tried // 3
+    return min(-(-together // workers), MAX_BATCH)
 
 
 class Search:
@@ -53,13 +53,13 @@ class Search:
         """`related` holds what settings of this space cost on other problems or cards."""
         self._space = space
         self._rng = random.Random(seed)
-        self._geometry = Geometry(list(space.candidates.values()))
+        self._features = FeatureSpace(list(space.candidates.values()))
         self.costs: dict[Setting, float] = {}
         self._pending: dict[Setting, None] = {}
         self._leaders: list[Setting] = []
         self._has_contrast = False  # until two costs differ there is nothing to model
         related = [costs for costs in related if best_first(costs)]
-        self._hunches = [Hunch(self._geometry, costs) for costs in related]
+        self._priors = [Prior(self._features, costs) for costs in related]
         self._draw_sample()
         self._surrogate: Surrogate | None = None
         leaders = [_distinct_leaders(filter(space.is_valid, best_first(c))) for c in related]
@@ -71,7 +71,7 @@ class Search:
         if not use_model:
             self._surrogate = None
         setting = self._next_untried(self._opening)
-        if setting is None and len(self.costs) + len(self._pending) < OPENING:
+        if setting is None and len(self.costs) + len(self._pending) < INITIAL_SETTINGS:
             setting = self._least_like_the_tried()
         elif setting is None and use_model and self._has_contrast:
             setting = self._most_promising()
@@ -106,10 +106,10 @@ class Search:
     def _least_like_the_tried(self) -> Setting | None:
         """Spread the opening over the space, leaning to round numbers."""
         choices = self._untried(OPENING_CHOICES)
-        places, tried = self._geometry.place(choices), self._geometry.place([*self.costs, *self._pending])
-        crowding = -places.promise
+        places, tried = self._features.encode(choices), self._features.encode([*self.costs, *self._pending])
+        crowding = -places.prior_mean
         for one in range(len(tried)):
-            crowding += self._geometry.likeness(tried[[one]], places) ** 2
+            crowding += self._features.covariance(tried[[one]], places) ** 2
         return choices[int(crowding.argmin())] if choices else None
 
     def _untried(self, most: int) -> list[Setting]:
@@ -123,29 +123,32 @@ class Search:
 
     # ---- The model
 
-    def _place(self, settings: Sequence[Setting]) -> Places:
-        places = self._geometry.place(settings)
-        if not self._hunches:
+    def _place(self, settings: Sequence[Setting]) -> EncodedSettings:
+        places = self._features.encode(settings)
+        if not self._priors:
             return places
-        standing = np.mean([hunch.of(settings) for hunch in self._hunches], axis=0)
-        return places.with_hunch(HUNCH_SCALE * standing, HUNCH_PROMISE * standing)
+        log_rank = np.mean([prior.of(settings) for prior in self._priors], axis=0)
+        return places.with_prior(PRIOR_SCALE * log_rank, PRIOR_WEIGHT * log_rank)
 
     def _rebuild(self) -> Surrogate:
         """Start a model from part of what is known, so that a long search's steps stay cheap."""
-        known = [*spread_out(self.costs, MOST_KNOWN // 2), *list(self._pending)[-MOST_KNOWN // 4 :]]
+        known = [
+            *representative_settings(self.costs, MAX_KNOWN // 2),
+            *list(self._pending)[-MAX_KNOWN // 4 :],
+        ]
         self._pool = [*known, *self._untried(POOL)]
         self._places = {setting: place for place, setting in enumerate(self._pool)}
-        self._room = len(self._pool) + MOST_NEIGHBOURS
+        self._room = len(self._pool) + MAX_NEIGHBOURS
         self._is_taken = np.arange(self._room) < len(known)
         self._surrounded: set[Setting] = set()
-        surrogate = Surrogate(self._geometry, self._place(self._pool), self._room)
+        surrogate = Surrogate(self._features, self._place(self._pool), self._room)
         for place in range(len(known)):
-            surrogate.include(place)
+            surrogate.add_known(place)
         return surrogate
 
     def _include(self, setting: Setting) -> None:
-        if self._surrogate and setting in self._places and len(self._surrogate.known) < MOST_KNOWN:
-            self._surrogate.include(self._places[setting])
+        if self._surrogate and setting in self._places and len(self._surrogate.known) < MAX_KNOWN:
+            self._surrogate.add_known(self._places[setting])
             self._is_taken[self._places[setting]] = True
         else:
             self._surrogate = None
@@ -154,12 +157,12 @@ class Search:
         for leader in self._leaders:
             if leader not in self._surrounded:
                 self._surrounded.add(leader)
-                near = self._geometry.neighbours(leader)
+                near = self._features.neighbours(leader)
                 near = [one for one in near if one not in self._places and not self._is_tried(one)]
                 if near := list(filter(self._space.is_valid, near))[: self._room - len(self._pool)]:
                     self._places |= {one: place for place, one in enumerate(near, len(self._pool))}
                     self._pool += near
-                    surrogate.widen(self._place(near))
+                    surrogate.extend_pool(self._place(near))
 
     def _most_promising(self) -> Setting | None:
         if self._surrogate is None or len(self._pool) == self._room:
@@ -190,7 +193,7 @@ def _distinct_leaders(ranked: Iterable[Setting]) -> list[Setting]:
 
 
 def _standardised(costs: NDArray[np.float64]) -> NDArray[np.float64]:
-    values = merits(costs)
+    values = rank_scores(costs)
     return (values - float(values.mean()) / 2) / float(values.std() or 1)
 
 

@@ -13,7 +13,7 @@ from sweep.errors import UsageError
 from sweep.model.point import Method, Point, Setting, Value
 from sweep.space.baseline import BaselineRule
 from sweep.space.problem import Problem
-from sweep.space.product import MOST_POINTS, Product, too_many_points
+from sweep.space.product import MAX_POINTS, Product, too_many_points
 from sweep.space.space import Space
 from sweep.space.where import Where
 
@@ -60,12 +60,12 @@ class Grid:
             for method in self.methods:
                 yield Problem(self.task, axes, timer, method, spaces[key], tuple(self.axes), self.baseline)
 
-    def unmet(self) -> str | None:
+    def unmet_constraints(self) -> str | None:
         """Name the constraints that leave it without a point, if any do."""
         if not all(self.columns.values()):
             return None
         if not self._settings:
-            return self._product.unmet()
+            return self._product.unmet_constraints()
         return None if any(self._swept()) else " together with ".join(where.title for where in self._late)
 
     @property
@@ -86,7 +86,7 @@ class Grid:
 
     @cached_property
     def _settings(self) -> list[Setting]:
-        return self._product.every(self._rows_each)
+        return self._product.all_valid(self._rows_each)
 
     def _swept(self) -> Iterator[tuple[dict[str, Value], str]]:
         """Give the swept axes and the timer of each setting that the constraints keep."""
@@ -95,7 +95,7 @@ class Grid:
             values: dict[str, Any] = self._product.values(setting)
             if self.derived:
                 values = self.derive(values) | {"task": self.task}
-                if not all(where.keeps(values) for where in self._late):
+                if not all(where.is_satisfied(values) for where in self._late):
                     continue
             yield {name: values[name] for name in names}, values["timer"]
 
@@ -117,7 +117,8 @@ def problems_of(grids: Sequence[Grid]) -> list[Problem]:
     empty = {space: problem for space, problem in by_space.items() if space.is_empty()}
     for space, problem in reversed(empty.items()):
         cause = (
-            f"no setting of {', '.join(space.candidates)} was found to meet {space.unmet()}, for {problem}"
+            f"no setting of {', '.join(space.candidates)} was found to meet "
+            f"{space.unmet_constraints()}, for {problem}"
         )
         if len(empty) == len(by_space):
             raise UsageError(f"{cause}; loosen it or widen the candidates")
@@ -128,19 +129,19 @@ def problems_of(grids: Sequence[Grid]) -> list[Problem]:
 def _check_size(grids: Sequence[Grid]) -> None:
     count = 0
     for number, grid in enumerate(grids, 1):
-        if (count := count + grid.count) > MOST_POINTS:
+        if (count := count + grid.count) > MAX_POINTS:
             raise too_many_points(count, "at least " * (number < len(grids)))
 
 
 def _report_empty(grids: Sequence[Grid], is_all_empty: bool) -> None:
     if is_all_empty:
-        unmet = next(filter(None, (grid.unmet() for grid in grids)), None)
+        unmet = next(filter(None, (grid.unmet_constraints() for grid in grids)), None)
         cause = f"no point meets {unmet}; loosen it or" if unmet else "no task takes those values;"
         raise UsageError(f"the grid is empty, as {cause} widen the axes")
     for grid in grids:
         # `where` may well be meant to drop a whole grid, but the task's own constraints are out of sight.
         has_own = any(where.task for where in grid.constraints)
-        if has_own and (unmet := grid.unmet()):
+        if has_own and (unmet := grid.unmet_constraints()):
             log.warning("no point of %s meets %s, so it is left out there", grid.task, unmet)
 
 

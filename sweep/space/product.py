@@ -14,12 +14,12 @@ import numpy as np
 from sweep.errors import UsageError
 from sweep.model.point import Setting, Value
 from sweep.space.bounds import Bounds
-from sweep.space.pruning import Pool, TiedAxes, tied_axes
+from sweep.space.pruning import LinkedAxes, Pool, group_linked_axes
 from sweep.space.terms import Values
 from sweep.space.where import Where
 
-MOST_POINTS = 1_000_000
-_MOST_CHECKED = 2 * MOST_POINTS  # settings tried one by one
+MAX_POINTS = 1_000_000
+_MAX_CHECKED = 2 * MAX_POINTS  # settings tried one by one
 _FEW = 2000  # settings, which are checked sooner than pruned
 _DRAWN_AT_ONCE = 4096
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def too_many_points(count: int, qualifier: str = "") -> UsageError:
     return UsageError(
-        f"the grid has {qualifier}{count:,} points, over the limit of {MOST_POINTS:,}; sweep fewer values"
+        f"the grid has {qualifier}{count:,} points, over the limit of {MAX_POINTS:,}; sweep fewer values"
     )
 
 
@@ -50,11 +50,11 @@ class Product:
 
     def is_valid(self, setting: Setting) -> bool:
         values = self._fixed | self.values(setting)
-        return all(constraint.keeps(values) for constraint in self._constraints)
+        return all(constraint.is_satisfied(values) for constraint in self._constraints)
 
-    def every(self, points_each: int = 1) -> list[Setting]:
+    def all_valid(self, points_each: int = 1) -> list[Setting]:
         """List the valid settings, the last axis varying fastest. Refuses more than a grid may hold."""
-        if not self._constraints and self._size * points_each > MOST_POINTS:
+        if not self._constraints and self._size * points_each > MAX_POINTS:
             raise too_many_points(self._size * points_each)
         if self._is_ruled_out:
             return []
@@ -62,13 +62,13 @@ class Product:
         if any(pool.share == 1 and not len(pool.rows) for pool in pools):
             return []
         count, share = math.prod(self._lengths(pools)), math.prod(pool.share for pool in pools)
-        if share < 1 or count > _MOST_CHECKED:
+        if share < 1 or count > _MAX_CHECKED:
             raise self._out_of_reach(pools, round(count / share) * points_each)
         if pools:
             settings: Iterator[Setting] = self._numbered(pools, np.arange(count))
         else:
             settings = itertools.product(*(range(len(column)) for column in self._columns.values()))
-        most = MOST_POINTS // points_each
+        most = MAX_POINTS // points_each
         valid = list(
             itertools.islice(filter(self.is_valid, settings) if self._constraints else settings, most + 1)
         )
@@ -82,7 +82,7 @@ class Product:
             return []
         pools = [group.pool(count) for group in self._groups]
         found = list(itertools.islice(filter(self.is_valid, self._drawn(pools, rng)), count))
-        is_partial = any(pool.share < 1 for pool in pools) or math.prod(self._lengths(pools)) > _MOST_CHECKED
+        is_partial = any(pool.share < 1 for pool in pools) or math.prod(self._lengths(pools)) > _MAX_CHECKED
         if 0 < len(found) < count and is_partial and not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -92,7 +92,7 @@ class Product:
             )
         return found
 
-    def unmet(self) -> str:
+    def unmet_constraints(self) -> str:
         """Name the constraint that leaves no valid setting, or those that do so together."""
         needed = list(self._constraints)
         for constraint in reversed(self._constraints):
@@ -106,7 +106,7 @@ class Product:
         tried = [
             self.is_valid(setting) for setting in itertools.islice(self._drawn(pools, random.Random(0)), _FEW)
         ]
-        if tried and (left := estimate * sum(tried) // len(tried)) > MOST_POINTS:
+        if tried and (left := estimate * sum(tried) // len(tried)) > MAX_POINTS:
             return too_many_points(left, "about ")
         return UsageError(
             f"the grid has {self._size:,} settings, too many to find all that meet {_titles(self._constraints)}; "
@@ -123,10 +123,10 @@ class Product:
         return not self._size or (self._size > _FEW and not all(bounds.may_hold(c, {}) for c in settled))
 
     @cached_property
-    def _groups(self) -> list[TiedAxes]:
+    def _groups(self) -> list[LinkedAxes]:
         varying = {name: column for name, column in self._columns.items() if len(column) > 1}
         conditions = [condition for where in self._constraints for condition in where.conditions]
-        return tied_axes(varying, conditions, self._fixed) if self._size > _FEW else []
+        return group_linked_axes(varying, conditions, self._fixed) if self._size > _FEW else []
 
     @cached_property
     def _untied(self) -> list[str]:
@@ -139,11 +139,11 @@ class Product:
     def _drawn(self, pools: Sequence[Pool], rng: random.Random) -> Iterator[Setting]:
         """Give the settings that may be valid in a random order, each once, and no more than can be checked."""
         generator, lengths = np.random.default_rng(rng.getrandbits(64)), self._lengths(pools)
-        if math.prod(lengths) <= _MOST_CHECKED:
+        if math.prod(lengths) <= _MAX_CHECKED:
             yield from self._numbered(pools, generator.permutation(math.prod(lengths)))
             return
         seen: set[Setting] = set()
-        for _ in range(_MOST_CHECKED // _DRAWN_AT_ONCE):
+        for _ in range(_MAX_CHECKED // _DRAWN_AT_ONCE):
             choices = [generator.integers(length, size=_DRAWN_AT_ONCE) for length in lengths]
             for setting in self._chosen(pools, choices, _DRAWN_AT_ONCE):
                 if setting not in seen:

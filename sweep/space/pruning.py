@@ -15,12 +15,12 @@ import numpy.typing as npt
 
 from sweep.model.point import Value
 from sweep.space.bounds import Bounds
-from sweep.space.terms import Term, Values, applied, constant
+from sweep.space.terms import Term, Values, constant, operation_term
 
 _CUTS = 16  # blocks that one is cut into
 _BLOCKS_AT_ONCE = 2**15
-_KEPT_AT_FIRST, _KEPT_AT_MOST = 2**15, 2**18
-_MOST_FOR_A_WHOLE_POOL = 1_500_000
+_KEPT_AT_FIRST, _MAX_KEPT = 2**15, 2**18
+_MAX_FOR_A_WHOLE_POOL = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Pool:
     most_blocks: float  # that a whole pool would have to keep at once, as an estimate
 
 
-class TiedAxes:
+class LinkedAxes:
     """Axes that conditions tie to each other and to no other axis."""
 
     def __init__(
@@ -44,15 +44,13 @@ class TiedAxes:
     def pool(self, wanted: int) -> Pool:
         """Find all the settings that may be valid, or `wanted` of them, or what a bounded effort gives."""
         quick = self._quick_pool
-        is_enough = len(quick.rows) >= wanted and quick.most_blocks > _KEPT_AT_MOST
+        is_enough = len(quick.rows) >= wanted and quick.most_blocks > _MAX_KEPT
         return quick if quick.share == 1 or is_enough else self._thorough_pool
 
     def whole_pool(self) -> Pool:
         """Find all the settings that may be valid. Where that is out of reach, a share of them shows how many."""
         quick = self._quick_pool
-        return (
-            quick if quick.share == 1 or quick.most_blocks > _MOST_FOR_A_WHOLE_POOL else self._thorough_pool
-        )
+        return quick if quick.share == 1 or quick.most_blocks > _MAX_FOR_A_WHOLE_POOL else self._thorough_pool
 
     @cached_property
     def _quick_pool(self) -> Pool:
@@ -60,8 +58,8 @@ class TiedAxes:
 
     @cached_property
     def _thorough_pool(self) -> Pool:
-        is_in_reach = self._quick_pool.most_blocks <= _MOST_FOR_A_WHOLE_POOL
-        return self._prune(2 * _MOST_FOR_A_WHOLE_POOL if is_in_reach else _KEPT_AT_MOST)
+        is_in_reach = self._quick_pool.most_blocks <= _MAX_FOR_A_WHOLE_POOL
+        return self._prune(2 * _MAX_FOR_A_WHOLE_POOL if is_in_reach else _MAX_KEPT)
 
     def _prune(self, most_kept: int) -> Pool:
         rng = np.random.default_rng(0)
@@ -105,9 +103,9 @@ class TiedAxes:
         return np.concatenate(kept)
 
 
-def tied_axes(
+def group_linked_axes(
     columns: Mapping[str, Sequence[Value]], conditions: Sequence[Term], fixed: Values
-) -> list[TiedAxes]:
+) -> list[LinkedAxes]:
     """Group the axes that the conditions name, so that each group can be pruned alone."""
     groups: list[set[str]] = []
     for condition in conditions:
@@ -115,7 +113,7 @@ def tied_axes(
             joined = names.union(*(group for group in groups if group & names))
             groups = [*(group for group in groups if not group & names), joined]
     return [
-        TiedAxes(
+        LinkedAxes(
             {name: column for name, column in columns.items() if name in group},
             [condition for condition in conditions if condition.names & group],
             fixed,
@@ -152,7 +150,7 @@ def _divisions(condition: Term, columns: Mapping[str, Sequence[Value]], fixed: V
                 total, product = product.parts
             if product.operation is ast.Mult and is_whole(product):
                 for factor in factors(product)[1:]:
-                    yield applied(ast.Eq, applied(ast.Mod, total, factor), constant(0))
+                    yield operation_term(ast.Eq, operation_term(ast.Mod, total, factor), constant(0))
 
 
 def _cutting_order(columns: Mapping[str, Sequence[Value]], conditions: Sequence[Term]) -> list[str]:

@@ -67,9 +67,9 @@ class Space:
     def has_same_settings(self, other: "Space") -> bool:
         return self._definition == other._definition
 
-    def unmet(self) -> str:
+    def unmet_constraints(self) -> str:
         """Name the constraints that make it empty."""
-        return self._product.unmet()
+        return self._product.unmet_constraints()
 
     def _shifted(self, setting: Setting, step: int) -> Setting:
         """Move indices past the default's added values, from the product's to the candidates' or back."""
@@ -95,7 +95,7 @@ class _RangeWithOneMore(Sequence[Value]):
 
 def _meets(default: Values, constraints: Sequence[Where]) -> bool:
     try:
-        return all(where.keeps(default) for where in constraints)
+        return all(where.is_satisfied(default) for where in constraints)
     except UsageError:  # they may be written for the candidates alone, and divide by a default of 0
         return False
 

@@ -82,7 +82,7 @@ def axis_term(name: str) -> Term:
     return Term(operator.itemgetter(name), frozenset([name]))
 
 
-def applied(operation: Operation, *parts: Term) -> Term:
+def operation_term(operation: Operation, *parts: Term) -> Term:
     if operation is ast.And and len(parts) == 1:
         return parts[0]
     names = frozenset().union(*(part.names for part in parts))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from sweep.api.axes import Axis
 from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_number
-from sweep.space.terms import OPERATIONS, Term, Values, applied, axis_term, constant
+from sweep.space.terms import OPERATIONS, Term, Values, axis_term, constant, operation_term
 
 _STRING = r"""'[^']*'|"[^"]*\""""
 _SIZE = r"\d[\d_.]*(?:[kmgt]i?b?)?"
@@ -29,7 +29,7 @@ class Where:
         """
         self.task = task
         self.title = f"the constraint '{text}' of task {task}" if task else f"where={text}"
-        self.doubts: list[str] = []  # about what is allowed, but unlikely to be meant
+        self.warnings: list[str] = []  # about what is allowed, but unlikely to be meant
         self._axes = axes
         # Python takes neither a line break nor a no-break space.
         spaced = re.sub(rf"({_STRING})|\s", lambda match: match[1] or " ", text)
@@ -48,7 +48,7 @@ class Where:
         self.names = self._term.names
         self.conditions = self._term.conjuncts()
 
-    def keeps(self, values: Values) -> bool:
+    def is_satisfied(self, values: Values) -> bool:
         try:
             return bool(self._term.evaluate(values))
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
@@ -58,8 +58,8 @@ class Where:
     def _mistake(self, message: str) -> UsageError:
         return UsageError(f"{self.title}: {message}")
 
-    def _doubt(self, message: str) -> None:
-        self.doubts.append(f"{self.title}: {message}")
+    def _warn(self, message: str) -> None:
+        self.warnings.append(f"{self.title}: {message}")
 
     def _condition(self, node: ast.expr) -> Term:
         """Compile what must be true or false. Python would find `n == 1 or 2` and `n > 1, n < 4` always true."""
@@ -85,17 +85,19 @@ class Where:
             case ast.Constant(int() | float() | None as value):
                 return constant(value)
             case ast.BoolOp(op, operands):
-                return applied(type(op), *map(self._condition, operands))
+                return operation_term(type(op), *map(self._condition, operands))
             case ast.UnaryOp(op, operand) if type(op) in OPERATIONS:
-                return applied(type(op), self._compile(operand))
+                return operation_term(type(op), self._compile(operand))
             case ast.BinOp(left, op, right) if type(op) in OPERATIONS:
-                return applied(type(op), self._compile(left), self._compile(right))
+                return operation_term(type(op), self._compile(left), self._compile(right))
             case ast.Subscript(shape, index) if self._is_shape(shape):
-                return applied("index", applied("sizes", self._compile(shape)), self._compile(index))
+                return operation_term(
+                    "index", operation_term("sizes", self._compile(shape)), self._compile(index)
+                )
             case ast.Call(ast.Name("min" | "max" | "len" as name), [shape], []) if self._is_shape(shape):
-                return applied(name, applied("sizes", self._compile(shape)))
+                return operation_term(name, operation_term("sizes", self._compile(shape)))
             case ast.Call(ast.Name("min" | "max" | "abs" as name), [_, *_] as arguments, []):
-                return applied(
+                return operation_term(
                     name,
                     *(
                         self._operand(part, node) if self._is_text(node) else self._compile(part)
@@ -103,7 +105,7 @@ class Where:
                     ),
                 )
             case ast.Compare(left, ops, rights) if not any(isinstance(op, ast.Is | ast.IsNot) for op in ops):
-                return applied(ast.And, *map(self._comparison, [left, *rights], ops, rights))
+                return operation_term(ast.And, *map(self._comparison, [left, *rights], ops, rights))
         raise self._mistake(
             f"'{ast.unparse(node)}' is not allowed; use axes, numbers, arithmetic, comparisons, and, or"
         )
@@ -113,10 +115,10 @@ class Where:
             self._check_order(left, right)
             self._check_order(right, left)
         if not isinstance(op, ast.In | ast.NotIn):
-            return applied(type(op), self._operand(left, right), self._operand(right, left))
+            return operation_term(type(op), self._operand(left, right), self._operand(right, left))
         members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
         join, test = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
-        return applied(join, *(self._comparison(left, test, member) for member in members))
+        return operation_term(join, *(self._comparison(left, test, member) for member in members))
 
     def _check_order(self, node: ast.expr, other: ast.expr) -> None:
         """Refuse to order shapes, and doubt `label < 10`, which holds for 1 and not for 9."""
@@ -124,7 +126,7 @@ class Where:
         if axis and axis.is_shape:
             raise self._mistake(f"shapes have no order; compare one size, as in {axis.name}[0] < 64")
         if axis and axis.kind == "text" and re.match(r"-?\.?\d", str(self._word(other, axis))):
-            self._doubt(f"{axis.name} is text, which is ordered by the alphabet, so 10 comes before 9")
+            self._warn(f"{axis.name} is text, which is ordered by the alphabet, so 10 comes before 9")
 
     def _operand(self, node: ast.expr, other: ast.expr) -> Term:
         """Compile one side of a comparison. A word is read as the axis on the other side would read it."""
@@ -137,7 +139,7 @@ class Where:
                 cause = f"{facing.name} is text, and {ast.unparse(node)} is not"
                 if facing.is_shape:
                     raise self._mistake(f"{cause}; compare one size, as in {facing.name}[0]")
-                self._doubt(f"{cause}, so they are never equal and have no order")
+                self._warn(f"{cause}, so they are never equal and have no order")
             return term
         match node:
             case ast.Constant(str(word)) if self._is_text(other):
@@ -148,7 +150,7 @@ class Where:
                 with suppress(UsageError):
                     if facing:
                         return self._value_of(facing.name, word)
-                self._doubt(
+                self._warn(
                     f"{word!r} is text, and {ast.unparse(other)} is not, so they are never equal and have no order"
                 )
                 return constant(word)

@@ -14,11 +14,11 @@ from types import ModuleType
 import psutil
 
 from sweep.device.backend import Backend
-from sweep.device.process_options import ProcessSettings
+from sweep.device.process_options import ProcessOptions
 from sweep.model.numbers import format_bytes
 from sweep.taskfile.loading.import_options import LibraryImports, is_library
 
-MOST_FOREIGN_SHARE = 0.05  # of the card's memory; libraries' code and workspaces stay below it
+MAX_FOREIGN_SHARE = 0.05  # of the card's memory; libraries' code and workspaces stay below it
 # Children that idle until their library needs them again.
 _LIBRARIES_CHILDREN = ("compile_worker", "resource_tracker")
 # Compilers set variables with such names for themselves while they work.
@@ -29,33 +29,33 @@ _SET_CHILD_SUBREAPER = 36
 class JobImports(LibraryImports):
     """Also notices the imports that would make a later point differ, since a module is imported only once."""
 
-    def __init__(self, settings: ProcessSettings) -> None:
-        super().__init__(settings)
-        self.standing_variables: Collection[bytes] | None = None  # the tasks' modules' own, once those are in
+    def __init__(self, options: ProcessOptions) -> None:
+        super().__init__(options)
+        self.task_variables: Collection[bytes] | None = None  # the tasks' modules' own, once those are in
         self.lasting: list[str] = []
-        self.have_happened = False
+        self.has_imported = False
 
     @contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:
-        name, self.have_happened = module.__name__, True
-        if self.is_in_a_library or self.standing_variables is None:
+        name, self.has_imported = module.__name__, True
+        if self.is_in_a_library or self.task_variables is None:
             with super().importing(module):
                 yield
         elif is_library(module.__file__ or ""):
-            changed = self.settings.changed_variables().keys() - self.standing_variables
+            changed = self.options.changed_variables().keys() - self.task_variables
             if "." not in name and name not in sys.stdlib_module_names:
                 theirs = [os.fsdecode(variable) for variable in changed if not variable.endswith(_PLACES)]
                 self.lasting += [f"{name} as it was imported under {variable}" for variable in theirs[:1]]
             with super().importing(module):
                 yield
         else:
-            earlier = self.settings.changes()
+            earlier = self.options.changes()
             yield
-            if self.settings.changes() != earlier:
+            if self.options.changes() != earlier:
                 self.lasting.append(f"the module {name}, which changes a setting only as it is imported")
 
 
-def adopt_orphans() -> None:
+def become_subreaper() -> None:
     """Make what a task's shell leaves in the background a child of this process, where it can be seen."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
@@ -69,45 +69,45 @@ def _children(threads: Collection[threading.Thread]) -> set[int]:
     return found
 
 
-class Leftovers:
+class ProcessCleanup:
     def __init__(self, backend: Backend, imports: JobImports) -> None:
         self._backend = backend
         self._imports = imports
         self._threads = set(threading.enumerate())
         self._children = _children(())
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
-        self._foreign_bytes = backend.foreign_bytes()
+        self._untracked_bytes = backend.untracked_bytes()
 
-    def accept(self, helpers: Iterable[int]) -> None:
+    def ignore_processes(self, compilers: Iterable[int]) -> None:
         """Do not count these processes as a job's doing."""
-        self._children.update(helpers)
+        self._children.update(compilers)
 
     @contextmanager
-    def excusing_memory(self) -> Iterator[None]:
+    def ignoring_memory_changes(self) -> Iterator[None]:
         """Leave out of the count what is taken or freed on the card meanwhile. Earlier leaks still count."""
         leaked = 0
         with suppress(RuntimeError):  # the context is broken, which the job will find
             leaked = self._leaked_bytes()
         yield
         with suppress(RuntimeError):
-            self._foreign_bytes = self._backend.foreign_bytes() - leaked
+            self._untracked_bytes = self._backend.untracked_bytes() - leaked
 
-    def clear(self) -> str | None:
+    def clean_up(self) -> str | None:
         """Undo what can be undone of the last job, and name all that this process is left with for good."""
-        if self._imports.have_happened:
-            self._imports.have_happened = False
+        if self._imports.has_imported:
+            self._imports.has_imported = False
             gc.freeze()  # or every later collection would walk through those modules
-        found = self._imports.lasting + self._backend.settings.apply({})
+        found = self._imports.lasting + self._backend.process_options.apply({})
         if signal.getitimer(signal.ITIMER_REAL)[0] and not self._alarm_was_set:
             signal.setitimer(signal.ITIMER_REAL, 0)
         found += [f"the thread {thread.name}" for thread in self._new_threads() if not _is_a_librarys(thread)]
-        found += [f"the process {child.pid}" for child in self.stray_children()]
+        found += [f"the process {child.pid}" for child in self.leaked_children()]
         held = self._leaked_bytes()
-        if held > MOST_FOREIGN_SHARE * self._backend.properties.memory_bytes:
+        if held > MAX_FOREIGN_SHARE * self._backend.properties.memory_bytes:
             found.append(f"{format_bytes(held)} of the card's memory")
         return ", ".join(dict.fromkeys(found)) or None
 
-    def stray_children(self) -> list[psutil.Process]:
+    def leaked_children(self) -> list[psutil.Process]:
         found = []
         for pid in _children(self._new_threads()) - self._children:
             with suppress(psutil.Error):
@@ -119,7 +119,7 @@ class Leftovers:
         return found
 
     def _leaked_bytes(self) -> int:
-        return self._backend.foreign_bytes() - self._foreign_bytes
+        return self._backend.untracked_bytes() - self._untracked_bytes
 
     def _new_threads(self) -> set[threading.Thread]:
         return set(threading.enumerate()) - self._threads

@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import psutil
 
-MOST_FOR_A_GPU = 14  # unless cluster.compilers is set
+MAX_FOR_A_GPU = 14  # unless cluster.compilers is set
 CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class CompileLimits(NamedTuple):
-    most_on_node: int | None = None  # cluster.compilers
+    max_on_node: int | None = None  # cluster.compilers
     gpus: int = 1  # that the run may use on this node; each gets an equal share
 
     def processes(self, bytes_each: int) -> int:
         """Count those that fit this GPU's share. The worker keeps one core, and half of the free memory."""
-        allowed = MOST_FOR_A_GPU if self.most_on_node is None else self.most_on_node // self.gpus
+        allowed = MAX_FOR_A_GPU if self.max_on_node is None else self.max_on_node // self.gpus
         by_cores = usable_cores() // self.gpus - 1
         by_memory = free_host_bytes() // self.gpus // 2 // bytes_each
         return max(min(allowed, by_cores, by_memory), 0)

@@ -8,11 +8,11 @@ import signal
 import sys
 
 from sweep.device.memory.input_cache import InputCache
-from sweep.worker.point_run import Stage, rehearse
-from sweep.worker.precompiler import REST
+from sweep.worker.point_run import WorkerContext, precompile
+from sweep.worker.precompiler import RELEASE_MEMORY
 from sweep.worker.worker import make_backend
 
-MOST_KEPT_BYTES = 2**28  # of cached inputs, between rehearsals
+MAX_KEPT_BYTES = 2**28  # of cached inputs, between rehearsals
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -25,16 +25,16 @@ def main() -> None:
     kind, *sources = pickle.load(requests)
     backend = make_backend(kind)
     backend.open()
-    stage = Stage(backend, InputCache(0), *sources)
+    context = WorkerContext(backend, InputCache(0), *sources)
     while requests.peek(1):
-        if (point := pickle.load(requests)) is not REST:
-            rehearse(point | {"verify": "off"}, stage)
+        if (point := pickle.load(requests)) is not RELEASE_MEMORY:
+            precompile(point | {"verify": "off"}, context)
             backend.synchronize()  # raises, and so ends this process, if the point broke its context
-            backend.frameworks.forget_compiled()
+            backend.frameworks.reset_compiler()
             gc.freeze()
         else:
-            if stage.cache.size > MOST_KEPT_BYTES:
-                stage.cache.clear()
+            if context.cache.size > MAX_KEPT_BYTES:
+                context.cache.clear()
             gc.collect()
             backend.release_memory()
         os.write(answers, b".")

@@ -14,7 +14,7 @@ LEAVING_LIMIT_S = 30.0
 
 
 @contextmanager
-def holding_gpu(uuid: str) -> Iterator[None]:
+def lock_gpu(uuid: str) -> Iterator[None]:
     """Wait for the card, and keep it."""
     # Not TMPDIR, which can differ between the users of one card.
     path = Path("/tmp") / f"sweep-{uuid}.lock"

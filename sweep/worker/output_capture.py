@@ -13,18 +13,18 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 LONGEST_TEXT = 8000
 
 
-def bounded(text: str) -> str:
+def truncate(text: str) -> str:
     """Cut the middle out of a long text, and make it valid Unicode."""
     if len(text) > LONGEST_TEXT:
         text = f"{text[: LONGEST_TEXT // 2]}\n[...]\n{text[-LONGEST_TEXT // 2 :]}"
     return text.encode(errors="backslashreplace").decode()
 
 
-class Passing:
+class OutputPassthrough:
     """Lets it through at once, as a debugger needs; Python's output joins the progress on standard error."""
 
     @contextmanager
-    def catching(self) -> Iterator[None]:
+    def capturing(self) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
 
@@ -32,7 +32,7 @@ class Passing:
         return ""
 
 
-class Catching(Passing):
+class OutputCapture(OutputPassthrough):
     """Points the process's descriptors 1 and 2 at a file."""
 
     def __init__(self) -> None:
@@ -41,11 +41,11 @@ class Catching(Passing):
         self._flush_c = ctypes.CDLL(None).fflush
         if faulthandler.is_enabled():  # the driver reads a crash's stack from the real standard error
             faulthandler.enable(self._originals[2], all_threads=False)
-        # `remote.last_words` asks for the stack of a hang. The handler is in C, so it does not need the GIL.
+        # `remote.stderr_tail` asks for the stack of a hang. The handler is in C, so it does not need the GIL.
         faulthandler.register(signal.SIGURG, self._originals[2], all_threads=False)
 
     @contextmanager
-    def catching(self) -> Iterator[None]:
+    def capturing(self) -> Iterator[None]:
         for number in self._originals:
             os.dup2(self._file.fileno(), number)
         text = io.TextIOWrapper(
@@ -66,4 +66,4 @@ class Catching(Passing):
         ends = os.pread(descriptor, LONGEST_TEXT, 0)
         ends += os.pread(descriptor, LONGEST_TEXT, max(size - LONGEST_TEXT, LONGEST_TEXT))
         os.ftruncate(descriptor, 0)
-        return bounded(ends.decode(errors="replace"))
+        return truncate(ends.decode(errors="replace"))

@@ -14,19 +14,19 @@ from sweep.clock import clock
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
-from sweep.device.process_options import ENVIRONMENT, Snapshot
-from sweep.measure.check.case_checks import Inspection
+from sweep.device.process_options import ENVIRONMENT, OptionValues
+from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.measurement import Measurement
-from sweep.measure.stop import make_rule
+from sweep.measure.stop import make_stop_rule
 from sweep.measure.timer_choice import Fallback
 from sweep.model.columns import RESERVED_NAMES, Row
 from sweep.model.messages import PointRequest
 from sweep.taskfile.loading.bundle import Bundle
-from sweep.worker.output_capture import bounded
-from sweep.worker.worker_task import TaskCopy
+from sweep.worker.output_capture import truncate
+from sweep.worker.worker_task import WorkerTask
 
 
-class Stage:
+class WorkerContext:
     """A worker's device, its cache and its tasks, of which one at a time has the process as it wants it."""
 
     def __init__(
@@ -35,64 +35,64 @@ class Stage:
         cache: InputCache,
         bundles: Mapping[str, Bundle],
         scratch: Path,
-        beside_driver: bool,
+        on_driver_host: bool,
     ) -> None:
         self.backend = backend
         self.cache = cache
-        self.tasks: dict[str, TaskCopy] = {}
+        self.tasks: dict[str, WorkerTask] = {}
         self.axis_names: set[str] = set()
-        self.on_turn: Callable[[int], None] | None = None
+        self.on_activate: Callable[[int], None] | None = None
         # What a task's module sets as it is imported holds for that task's points, and for no others.
-        self.set_on_import: dict[str, Snapshot] = {}
+        self.import_options: dict[str, OptionValues] = {}
         for name, bundle in bundles.items():
-            self.tasks[name] = TaskCopy(bundle, scratch, beside_driver)
+            self.tasks[name] = WorkerTask(bundle, scratch, on_driver_host)
             with self.tasks[name].active() as task:
                 self.axis_names.update(task.axes)
-            self.set_on_import[name] = backend.settings.changes()
-            backend.settings.apply({})
+            self.import_options[name] = backend.process_options.changes()
+            backend.process_options.apply({})
         self._open_task = ExitStack()
         self._task_name: str | None = None
-        self._settings: Snapshot = {}
+        self._options: OptionValues = {}
 
     @property
-    def standing_variables(self) -> set[bytes]:
+    def task_variables(self) -> set[bytes]:
         """The environment variables that the tasks' modules set."""
-        return {name for changes in self.set_on_import.values() for name in changes.get(ENVIRONMENT, ())}
+        return {name for changes in self.import_options.values() for name in changes.get(ENVIRONMENT, ())}
 
-    def enter(self, name: str, settings: Snapshot) -> Task:
+    def activate_task(self, name: str, options: OptionValues) -> Task:
         """Make that task the active one, under those settings. It stays so until another enters."""
         if name != self._task_name:
             self._open_task.close()
             self._task_name = None
             self._task = self._open_task.enter_context(self.tasks[name].active())
             self._task_name = name
-        if settings != self._settings:
-            self.backend.settings.apply(settings)
-            self._settings = settings
+        if options != self._options:
+            self.backend.process_options.apply(options)
+            self._options = options
         return self._task
 
-    def read_settings(self) -> Snapshot:
-        self._settings = self.backend.settings.changes()
-        return self._settings
+    def read_options(self) -> OptionValues:
+        self._options = self.backend.process_options.changes()
+        return self._options
 
-    def forget_settings(self) -> None:
+    def reset_options(self) -> None:
         """Hear that the settings are back at their base."""
-        self._settings = {}
+        self._options = {}
 
-    def leave(self) -> None:
+    def deactivate_task(self) -> None:
         self._open_task.close()
         self._task_name = None
 
 
-class EntrantError(Exception):
+class PointError(Exception):
     """Its cause was raised in this entrant's turn."""
 
-    def __init__(self, entrant: "Entrant") -> None:
-        self.entrant = entrant
+    def __init__(self, point_run: "PointRun") -> None:
+        self.point_run = point_run
 
 
-class Entrant:
-    def __init__(self, request: PointRequest, stage: Stage, place: int = 0) -> None:
+class PointRun:
+    def __init__(self, request: PointRequest, context: WorkerContext, place: int = 0) -> None:
         """`place` is its index among the points of its job."""
         self.request = request
         self._place = place
@@ -100,62 +100,64 @@ class Entrant:
         self.row: Row | None = None
         self.metrics: Row = {}
         self.longest_set_up_s = 0.0
-        self._stage = stage
-        self.start_over(None)
+        self._context = context
+        self.reset(None)
 
-    def start_over(self, fallback: Fallback | None) -> None:
+    def reset(self, fallback: Fallback | None) -> None:
         """Forget its case and its samples."""
         request = self.request
-        rule = make_rule(request["stop"])
+        rule = make_stop_rule(request["stop"])
         self.measurement = Measurement(
-            self._stage.backend, request["timer"], rule, request["verify"], request["energy_time"]
+            self._context.backend, request["timer"], rule, request["verify"], request["energy_time"]
         )
         self.measurement.fallback = fallback
 
     @contextmanager
-    def turn(self) -> Iterator[Task]:
-        if self._stage.on_turn:
-            self._stage.on_turn(self._place)
+    def activate(self) -> Iterator[Task]:
+        if self._context.on_activate:
+            self._context.on_activate(self._place)
         try:
-            yield self._stage.enter(self.name, self._settings)
-        except (KeyboardInterrupt, EntrantError):
+            yield self._context.activate_task(self.name, self._options)
+        except (KeyboardInterrupt, PointError):
             raise
         except BaseException as error:
             if type(error).__name__ == "BdbQuit":  # the user has left the debugger
                 raise KeyboardInterrupt from None
-            raise EntrantError(self) from error  # for a task's sys.exit() too
+            raise PointError(self) from error  # for a task's sys.exit() too
 
     def set_up(self) -> None:
-        stage, request = self._stage, self.request
-        self._settings = stage.set_on_import[self.name]
-        with self.turn() as task, stage.tasks[self.name].watched(request["axes"].values()):
+        context, request = self._context, self.request
+        self._options = context.import_options[self.name]
+        with self.activate() as task, context.tasks[self.name].tracking_usage(request["axes"].values()):
             # Points that agree on this find the same data in the cache.
             self.cache_identity = (self.name, *(request["axes"][axis] for axis in task.shares))
             began = clock.perf_counter()
             try:
-                inspection = Inspection(stage.backend, stage.cache, request["verify"])
+                checks = CaseChecks(context.backend, context.cache, request["verify"])
                 arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
-                with inspection.setting_up():
-                    case = task(Device(stage.backend, stage.cache, self.name, request["seed"]), **arguments)
+                with checks.setting_up():
+                    case = task(
+                        Device(context.backend, context.cache, self.name, request["seed"]), **arguments
+                    )
                 if not isinstance(case, Case):
                     raise TypeError(f"the task returned {type(case).__name__}; return sweep.Case(run=...)")
                 self._watch_the_first_measure(case)
-                self.measurement.begin(case, inspection)
+                self.measurement.begin(case, checks)
             finally:
-                self._settings = stage.read_settings()
+                self._options = context.read_options()
                 self.longest_set_up_s = max(self.longest_set_up_s, clock.perf_counter() - began)
 
     def finish(self, row: Row) -> None:
         """Keep the row, with the metrics of the present case."""
-        with self.turn(), self._stage.tasks[self.name].watched():
-            self.metrics = _metrics(self.measurement.case, self._stage.axis_names)
+        with self.activate(), self._context.tasks[self.name].tracking_usage():
+            self.metrics = _metrics(self.measurement.case, self._context.axis_names)
         self.row = row
 
     def _watch_the_first_measure(self, case: Case) -> None:
         """`run` is watched in its untimed first call. `measure` has none, so it is watched as it warms up."""
         if not (measure := case.measure):
             return
-        watched = self._stage.tasks[self.name].watched
+        watched = self._context.tasks[self.name].tracking_usage
 
         def first(runs: int) -> float:
             case.measure = measure
@@ -165,14 +167,14 @@ class Entrant:
         case.measure = first
 
 
-def rehearse(request: PointRequest, stage: Stage) -> bool:
+def precompile(request: PointRequest, context: WorkerContext) -> bool:
     """Set a point up and run it once, for what that loads and compiles. Returns whether it went well."""
     try:
-        Entrant(request | {"timer": "wall"}, stage).set_up()
-    except EntrantError:
+        PointRun(request | {"timer": "wall"}, context).set_up()
+    except PointError:
         return False
     finally:
-        stage.leave()
+        context.deactivate_task()
         gc.collect()
     return True
 
@@ -194,5 +196,5 @@ def _plain(name: str, value: Any) -> Any:
         if isinstance(value, kind):
             return float(value) if kind is int and abs(value) >= 2**63 else kind(value)
     if value is None or isinstance(value, str):
-        return value and bounded(str(value))
+        return value and truncate(str(value))
     raise TypeError(f"the metric '{name}' is a {type(value).__name__}; give a number or text")

@@ -24,14 +24,14 @@ from sweep.model.messages import PointRequest
 from sweep.paths import PACKAGE
 from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.core_lock import compiling
-from sweep.worker.point_run import Entrant
+from sweep.worker.point_run import PointRun
 
-FEWEST_HELPERS, MOST_AHEAD = 3, 256
-REST = None  # in place of a point: give back your memory
-HELPERS_COST_S = 8.0  # starting them takes about half of that with CuPy alone, and more with PyTorch
+MIN_COMPILERS, MAX_AHEAD = 3, 256
+RELEASE_MEMORY = None  # in place of a point: give back your memory
+COMPILERS_COST_S = 8.0  # starting them takes about half of that with CuPy alone, and more with PyTorch
 WORTH_WAITING_AFTER_S = 1.5  # of a first set-up that compiled nothing; the helpers are then nearly ready
 START_LIMIT_S = 30.0
-_HELPER = "from sweep.worker.compiler_process import main; main()"
+_COMPILER = "from sweep.worker.compiler_process import main; main()"
 
 
 def _cache_stamps() -> list[int | None]:
@@ -45,43 +45,43 @@ def _cache_stamps() -> list[int | None]:
     return [os.stat(folder).st_mtime_ns if os.path.isdir(folder) else None for folder in folders]
 
 
-class CompileAhead:
+class Precompiler:
     def __init__(self, worker_arguments: tuple[object, ...], limits: CompileLimits) -> None:
         self._limits = limits
         self._worker_arguments = worker_arguments
-        self.helpers: dict[IO[bytes], subprocess.Popen[bytes]] = {}  # by their output
+        self.compilers: dict[IO[bytes], subprocess.Popen[bytes]] = {}  # by their output
         self._busy_since: dict[IO[bytes], float] = {}
         self._compiling_s = self._slowest_s = 0.0
-        self._is_first = self._helpers_fit = True
+        self._is_first = self._compilers_fit = True
         self._points_covered = 0  # by the last request's list, whether or not that was rehearsed
 
     @property
-    def wanted(self) -> int:
+    def lookahead_count(self) -> int:
         """How many upcoming points the next request should name."""
-        pays = self._compiling_s > (0 if self.helpers else HELPERS_COST_S)
-        return MOST_AHEAD if pays and self._helpers_fit and self._points_covered <= 0 else 0
+        pays = self._compiling_s > (0 if self.compilers else COMPILERS_COST_S)
+        return MAX_AHEAD if pays and self._compilers_fit and self._points_covered <= 0 else 0
 
     @contextmanager
-    def watching(self, entrants: Sequence[Entrant]) -> Iterator[None]:
+    def timing_compiles(self, point_runs: Sequence[PointRun]) -> Iterator[None]:
         """Surround a job, to learn how long jobs spend compiling."""
         stamps = _cache_stamps()
         yield
-        self._points_covered -= len(entrants)
+        self._points_covered -= len(point_runs)
         if _cache_stamps() != stamps:
-            seconds = sum(entrant.longest_set_up_s for entrant in entrants)
+            seconds = sum(point_run.longest_set_up_s for point_run in point_runs)
             self._slowest_s = max(self._slowest_s, seconds)
             self._compiling_s += seconds * (not self._is_first)  # the first also imports libraries
         self._is_first = False
 
-    def rehearse(
-        self, points: Sequence[PointRequest], room_for_helpers: int, here: Callable[[PointRequest], None]
+    def precompile(
+        self, points: Sequence[PointRequest], room_for_compilers: int, here: Callable[[PointRequest], None]
     ) -> None:
-        """Have the helpers run these points. `room_for_helpers` is how many the card can take.
+        """Have the helpers run these points. `room_for_compilers` is how many the card can take.
 
         A worker's very first point is run `here` meanwhile, so that all load their libraries at once.
         """
         self._points_covered = len(points)
-        if not self.helpers and len(points) < FEWEST_HELPERS:
+        if not self.compilers and len(points) < MIN_COMPILERS:
             return
         with compiling() as may_start:
             if not may_start:
@@ -89,48 +89,48 @@ class CompileAhead:
             stamps, began = _cache_stamps(), clock.monotonic()
             deadline = began + min(point["timeout"] for point in points) / 2
             waiting: deque[PointRequest | None] = deque(points[self._is_first :])
-            if len(self.helpers) < FEWEST_HELPERS:
-                self._start(room_for_helpers)
-                waiting += [points[0]] * (len(self.helpers) - len(waiting))  # each loads its libraries now
-            if self._is_first and self.helpers:
+            if len(self.compilers) < MIN_COMPILERS:
+                self._start(room_for_compilers)
+                waiting += [points[0]] * (len(self.compilers) - len(waiting))  # each loads its libraries now
+            if self._is_first and self.compilers:
                 self._hand_out(waiting, deadline)
                 here(points[0])
                 self._slowest_s = clock.monotonic() - began
                 if self._slowest_s < WORTH_WAITING_AFTER_S and _cache_stamps() == stamps:
-                    self.dismiss()
+                    self.stop_compilers()
             self._work_through(waiting, deadline)
             self._points_covered -= len(waiting)
-            self._work_through(deque([REST] * len(self.helpers)), math.inf)
-            self._compiling_s = 0.0 if _cache_stamps() == stamps else HELPERS_COST_S
+            self._work_through(deque([RELEASE_MEMORY] * len(self.compilers)), math.inf)
+            self._compiling_s = 0.0 if _cache_stamps() == stamps else COMPILERS_COST_S
 
-    def dismiss(self) -> bool:
+    def stop_compilers(self) -> bool:
         """End the helpers. Returns whether there were any."""
-        had_helpers = bool(self.helpers)
-        self._end(list(self.helpers))
-        return had_helpers
+        had_compilers = bool(self.compilers)
+        self._end(list(self.compilers))
+        return had_compilers
 
     def _start(self, most: int) -> None:
-        self.dismiss()
+        self.stop_compilers()
         count = min(most, self._limits.processes(_peak_host_bytes()))
         path = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
         environment = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1"}
-        for _ in range(count if count >= FEWEST_HELPERS else 0):
-            helper = subprocess.Popen(
-                [sys.executable, "-P", "-c", _HELPER],
+        for _ in range(count if count >= MIN_COMPILERS else 0):
+            compiler = subprocess.Popen(
+                [sys.executable, "-P", "-c", _COMPILER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 env=environment,
                 process_group=0,
             )
-            assert helper.stdout
-            self.helpers[helper.stdout] = helper
-        for output in list(self.helpers):
+            assert compiler.stdout
+            self.compilers[compiler.stdout] = compiler
+        for output in list(self.compilers):
             self._send(output, self._worker_arguments)
-        self._helpers_fit = bool(self.helpers)
+        self._compilers_fit = bool(self.compilers)
 
     def _hand_out(self, waiting: deque[PointRequest | None], deadline: float) -> None:
-        for output in self.helpers.keys() - self._busy_since:
+        for output in self.compilers.keys() - self._busy_since:
             if waiting and clock.monotonic() < deadline:
                 self._send(output, waiting.popleft())
                 self._busy_since[output] = clock.monotonic()
@@ -151,20 +151,20 @@ class CompileAhead:
             self._hand_out(waiting, deadline)
 
     def _send(self, output: IO[bytes], message: object) -> None:
-        requests = self.helpers[output].stdin
+        requests = self.compilers[output].stdin
         assert requests
         with suppress(BrokenPipeError):
             pickle.dump(message, requests)
             requests.flush()
 
     def _end(self, outputs: Sequence[IO[bytes]]) -> None:
-        helpers = [self.helpers.pop(output) for output in outputs]
-        for output, helper in zip(outputs, helpers, strict=True):
+        compilers = [self.compilers.pop(output) for output in outputs]
+        for output, compiler in zip(outputs, compilers, strict=True):
             self._busy_since.pop(output, None)
             with suppress(ProcessLookupError):
-                os.killpg(helper.pid, signal.SIGKILL)
-        for helper in helpers:
-            with suppress(BrokenPipeError), helper:  # closes its pipes and waits for it
+                os.killpg(compiler.pid, signal.SIGKILL)
+        for compiler in compilers:
+            with suppress(BrokenPipeError), compiler:  # closes its pipes and waits for it
                 pass
 
 

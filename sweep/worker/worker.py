@@ -13,22 +13,22 @@ from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
 from sweep.model.columns import Row
-from sweep.model.messages import Answer, Outcome, PointRequest, Request
+from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest
 from sweep.model.status import Status
 from sweep.model.warnings import warn
 from sweep.taskfile.loading.bundle import Bundle
-from sweep.worker.cleanup import JobImports, Leftovers, adopt_orphans
+from sweep.worker.cleanup import JobImports, ProcessCleanup, become_subreaper
 from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.core_lock import timing_on_host
-from sweep.worker.gpu_lock import holding_gpu
-from sweep.worker.job_runner import Contest
-from sweep.worker.output_capture import Catching, Passing, bounded
-from sweep.worker.point_run import Entrant, Stage, rehearse
-from sweep.worker.precompiler import CompileAhead
+from sweep.worker.gpu_lock import lock_gpu
+from sweep.worker.job_runner import JobRunner
+from sweep.worker.output_capture import OutputCapture, OutputPassthrough, truncate
+from sweep.worker.point_run import PointRun, WorkerContext, precompile
+from sweep.worker.precompiler import Precompiler
 
-CACHE_SHARE_OF_MEMORY, MOST_CACHE_BYTES = 0.25, 8 * 2**30
+CACHE_SHARE_OF_MEMORY, MAX_CACHE_BYTES = 0.25, 8 * 2**30
 COOLS_DOWN_IN_S, WITH_ITS_CLOCKS_IN_S = 0.1, 1.5  # the second, while they are as high as they were
-HELPER_BYTES = 4 * 2**30  # of the card's memory, set aside for each helper that compiles ahead
+COMPILER_BYTES = 4 * 2**30  # of the card's memory, set aside for each helper that compiles ahead
 
 
 def make_backend(kind: str) -> Backend:
@@ -45,106 +45,105 @@ class Worker:
         kind: str,
         bundles: Mapping[str, Bundle],
         scratch: Path,
-        beside_driver: bool,
+        on_driver_host: bool,
         is_inline: bool = False,
     ) -> None:
         """Identify the card without opening it, so that the driver can still turn it down."""
         self._backend = make_backend(kind)
         self.identity = {**self._backend.identity(), "host": socket.gethostname()}
-        self._sources = (bundles, scratch, beside_driver)
+        self._sources = (bundles, scratch, on_driver_host)
         self._is_inline = is_inline
         self._opened = ExitStack()
         self._repeat = 0
         self._points_run = 0
         self._last_timed: tuple[str, float, Row] = ("", -math.inf, {})  # the task, when, and its row
-        self._leftover: str | None = None
+        self._leak: str | None = None
 
     def open(
-        self, compilers: int | None = None, gpus: int = 1, on_turn: Callable[[int], None] | None = None
+        self, compilers: int | None = None, gpus: int = 1, on_activate: Callable[[int], None] | None = None
     ) -> None:
         """Take the card and import the tasks.
 
-        The node's compiling processes, at most `compilers`, are shared between its `gpus`. `on_turn` is told the
+        The node's compiling processes, at most `compilers`, are shared between its `gpus`. `on_activate` is told the
         place in its job of the point about to run.
         """
         backend = self._backend
-        self._ahead = CompileAhead((backend.kind, *self._sources), CompileLimits(compilers, gpus))
+        self._precompiler = Precompiler((backend.kind, *self._sources), CompileLimits(compilers, gpus))
         if uuid := self.identity.get("gpu_uuid"):
-            self._opened.enter_context(holding_gpu(uuid))
+            self._opened.enter_context(lock_gpu(uuid))
         backend.open()
         self._opened.enter_context(closing(backend))
-        self._opened.callback(self._ahead.dismiss)
-        cache = InputCache(
-            min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MOST_CACHE_BYTES)
-        )
-        imports = self._opened.enter_context(closing(JobImports(backend.settings)))
-        self._stage = Stage(backend, cache, *self._sources)
-        self._stage.on_turn = on_turn
-        imports.standing_variables = self._stage.standing_variables
+        self._opened.callback(self._precompiler.stop_compilers)
+        cache = InputCache(min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MAX_CACHE_BYTES))
+        imports = self._opened.enter_context(closing(JobImports(backend.process_options)))
+        self._context = WorkerContext(backend, cache, *self._sources)
+        self._context.on_activate = on_activate
+        imports.task_variables = self._context.task_variables
         self._opened.callback(self._give_back_memory)
-        self._output = Passing() if self._is_inline else Catching()
-        self._leftovers = Leftovers(backend, imports)
+        self._output = OutputPassthrough() if self._is_inline else OutputCapture()
+        self._cleanup = ProcessCleanup(backend, imports)
         if not self._is_inline:
-            adopt_orphans()
+            become_subreaper()
         gc.freeze()  # so that the collection after each point looks only at that point's objects
 
     def close(self) -> None:
         """Leave the process as it was, and the card to others."""
         self._opened.close()
 
-    def measure(self, job: Request) -> Answer:
-        stage = self._stage
-        if job["ahead"] and self._backend.kind == "cuda":
-            self._compile_ahead(job)
+    def measure(self, job: JobRequest) -> JobResponse:
+        context = self._context
+        if job["precompile_points"] and self._backend.kind == "cuda":
+            self._precompile(job)
         started_at, began = clock.now(), clock.perf_counter()
         if job["repeat"] != self._repeat:  # a repeat is worth little on the same allocations
             self._repeat = job["repeat"]
-            stage.cache.clear()
+            context.cache.clear()
             self._backend.release_memory()
-        contest = Contest(job, stage, self._card_is_warm, self._dismiss_helpers)
+        runner = JobRunner(job, context, self._card_is_warm, self._stop_compilers)
         with ExitStack() as stack:
-            stack.enter_context(self._output.catching())
+            stack.enter_context(self._output.capturing())
             if self._backend.kind == "cuda":
-                stack.enter_context(self._ahead.watching(contest.entrants))
+                stack.enter_context(self._precompiler.timing_compiles(runner.point_runs))
                 if any(point["timer"] == "wall" for point in job["points"]):
                     stack.enter_context(timing_on_host())
-            stack.callback(stage.leave)
-            contest.run()
-        self._points_run += len(contest.entrants)
-        if (first := contest.entrants[0]).row and first.row["status"] == Status.OK:
+            stack.callback(context.deactivate_task)
+            runner.run()
+        self._points_run += len(runner.point_runs)
+        if (first := runner.point_runs[0]).row and first.row["status"] == Status.OK:
             self._last_timed = (first.name, clock.monotonic(), first.row)
         times = {"started_at": started_at, "elapsed_s": clock.perf_counter() - began}
-        copies = {entrant.name: stage.tasks[entrant.name] for entrant in contest.entrants}
+        copies = {point_run.name: context.tasks[point_run.name] for point_run in runner.point_runs}
         provenance = {name: copy.provenance(copies.values()) for name, copy in copies.items()}
-        return Answer(
+        return JobResponse(
             outcomes=[
-                self._outcome(entrant, times | provenance[entrant.name]) for entrant in contest.entrants
+                self._outcome(point_run, times | provenance[point_run.name])
+                for point_run in runner.point_runs
             ],
             printed=self._output.take(),
-            poisoned=contest.poisoned,
-            out_of_memory=contest.out_of_memory if self._points_run > 1 else None,
-            leftover=None if contest.poisoned else self._clear_up(),
-            wants_ahead=self._ahead.wanted,
+            context_broken=runner.context_broken,
+            out_of_memory=runner.out_of_memory if self._points_run > 1 else None,
+            leak=None if runner.context_broken else self._clear_up(),
+            precompile_count=self._precompiler.lookahead_count,
         )
 
-    def _outcome(self, entrant: Entrant, more: Row) -> Outcome:
-        assert entrant.row
-        row = entrant.row | more | {"status": entrant.row["status"].value}
-        if self._leftover and row["status"] == Status.OK:
-            warn(row, "leftover", f"an earlier point left {self._leftover}")
+    def _outcome(self, point_run: PointRun, more: Row) -> Outcome:
+        assert point_run.row
+        row = point_run.row | more | {"status": point_run.row["status"].value}
+        if self._leak and row["status"] == Status.OK:
+            warn(row, "leftover", f"an earlier point left {self._leak}")
         if row.get("message"):
-            row["message"] = bounded(self._stage.tasks[entrant.name].with_original_paths(row["message"]))
-        return Outcome(row=row, metrics=entrant.metrics)
+            row["message"] = truncate(self._context.tasks[point_run.name].with_original_paths(row["message"]))
+        return Outcome(row=row, metrics=point_run.metrics)
 
     def _clear_up(self) -> str | None:
-        leftover = self._leftovers.clear()
-        self._stage.forget_settings()
-        self._leftover = leftover
-        for child in () if self._is_inline or not leftover else self._leftovers.stray_children():
+        leak = self._cleanup.clean_up()
+        self._context.reset_options()
+        self._leak = leak
+        for child in () if self._is_inline or not leak else self._cleanup.leaked_children():
             with suppress(psutil.Error):  # they would outlive this process, which is about to be replaced
                 for process in (*child.children(recursive=True), child):
                     process.kill()
-        return leftover
+        return leak
 
     def _card_is_warm(self, task: str) -> bool:
         last_task, last_time, row = self._last_timed
@@ -153,34 +152,36 @@ class Worker:
             return False
         return idle_s < COOLS_DOWN_IN_S or monitor.has_clocks_of(row)
 
-    def _compile_ahead(self, job: Request) -> None:
+    def _precompile(self, job: JobRequest) -> None:
         monitor = self._backend.monitor
         can_open_contexts = monitor and monitor.admits_other_processes()
-        room = self._backend.free_bytes() // HELPER_BYTES if can_open_contexts else 0
-        with self._changing_helpers():
-            self._ahead.rehearse([*job["points"], *job["ahead"]], room, self._rehearse_here)
+        room = self._backend.free_bytes() // COMPILER_BYTES if can_open_contexts else 0
+        with self._changing_compilers():
+            self._precompiler.precompile(
+                [*job["points"], *job["precompile_points"]], room, self._precompile_here
+            )
 
-    def _rehearse_here(self, point: PointRequest) -> None:
-        with self._output.catching():
-            if not rehearse(point, self._stage):
-                self._stage.cache.clear()  # a faulty kernel may have written into the shared inputs
+    def _precompile_here(self, point: PointRequest) -> None:
+        with self._output.capturing():
+            if not precompile(point, self._context):
+                self._context.cache.clear()  # a faulty kernel may have written into the shared inputs
         self._output.take()
 
-    def _dismiss_helpers(self) -> bool:
-        with self._changing_helpers():
-            return self._ahead.dismiss()
+    def _stop_compilers(self) -> bool:
+        with self._changing_compilers():
+            return self._precompiler.stop_compilers()
 
     @contextmanager
-    def _changing_helpers(self) -> Iterator[None]:
+    def _changing_compilers(self) -> Iterator[None]:
         """Keep the helpers and their memory from being taken for strangers, or for a job's leftovers."""
-        with self._leftovers.excusing_memory():
+        with self._cleanup.ignoring_memory_changes():
             yield
         if self._backend.monitor:
-            self._backend.monitor.own_processes = 1 + len(self._ahead.helpers)
-        self._leftovers.accept(helper.pid for helper in self._ahead.helpers.values())
+            self._backend.monitor.own_processes = 1 + len(self._precompiler.compilers)
+        self._cleanup.ignore_processes(compiler.pid for compiler in self._precompiler.compilers.values())
 
     def _give_back_memory(self) -> None:
-        self._stage.cache.clear()
+        self._context.cache.clear()
         gc.unfreeze()
         with suppress(Exception):  # the context may be broken
             self._backend.release_memory()

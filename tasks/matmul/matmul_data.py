@@ -14,7 +14,7 @@ Array = npt.NDArray[Any]
 # The rows of A and the columns of B repeat, which leaves the host a small product to compute. The period is a
 # prime: an index that is off by a tile lands on other data.
 PERIOD = 251
-MOST_LEVELS = 256  # bfloat16 holds 8 bits
+MAX_LEVELS = 256  # bfloat16 holds 8 bits
 EXACT_UP_TO = 2**24  # whole numbers in a float
 MARGIN = 10  # standard deviations of a sum
 
@@ -23,9 +23,9 @@ def operands_and_product(shape: tuple[int, int, int], dtype: np.dtype[Any], seed
     m, n, k = shape
     rng = np.random.default_rng(seed)
     # A sum of k products of whole numbers up to `levels` has a standard deviation of sqrt(k) * levels**2 / 3.
-    levels = min(MOST_LEVELS, int((3 * EXACT_UP_TO / MARGIN / k**0.5) ** 0.5))
+    levels = min(MAX_LEVELS, int((3 * EXACT_UP_TO / MARGIN / k**0.5) ** 0.5))
     a, b = (
-        rng.integers(1, levels, size) * rng.choice([-1, 1], size) / MOST_LEVELS
+        rng.integers(1, levels, size) * rng.choice([-1, 1], size) / MAX_LEVELS
         for size in ((min(m, PERIOD), k), (k, min(n, PERIOD)))
     )
     return [

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-MOST_STAGES = 6
+MAX_STAGES = 6
 BARRIER_BYTES = 1024  # of shared memory, left for the pipeline's own use
 
 
@@ -101,7 +101,7 @@ def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any],
     blocks = ([block_m, block_k], [block_k, block_n], [block_m, block_n // 2 if tiling.subtile else block_n])
     a_bytes, b_bytes, c_bytes = (height * width * c.itemsize for height, width in blocks)
     room = card.shared_memory_per_block_optin - BARRIER_BYTES - c_bytes
-    stages = tiling.stages or min(max(1, room // (a_bytes + b_bytes)), MOST_STAGES)
+    stages = tiling.stages or min(max(1, room // (a_bytes + b_bytes)), MAX_STAGES)
     # The tensor memory accelerator came with Hopper, and needs every row to start at a multiple of 16 bytes.
     tma = card.major >= 9 and all(size * c.itemsize % 16 == 0 for size in (n, k))
     matrices = list(map(TensorDescriptor.from_tensor, (a, b, c), blocks)) if tma else [a, b, c]

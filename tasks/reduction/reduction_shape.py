@@ -8,13 +8,13 @@ VECTOR_BYTES = 16
 DEFAULT_THREADS = 512
 LOADS = 4  # vectors that a thread has in flight, over all its arrays
 SPREAD_LOADS = 2  # where a team has threads to spare
-MOST_LOADS = 12  # in a single pass, where no other team needs the registers
+MAX_LOADS = 12  # in a single pass, where no other team needs the registers
 THREADS_PER_SM = 1536  # enough to fill the memory's queues, and few enough to leave each 40 registers
 LAYER_THREADS = 512  # on each SM: enough for data in L2, and nearly enough for the rest
-MOST_TEAMS_PER_SM = 16
+MAX_TEAMS_PER_SM = 16
 WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
-LEAST_TILES = 2  # for each team past those waves, to be worth its part in the finish
-LEAST_NARROW_TILES = 32  # the same, where a tile is one element for each thread
+MIN_TILES = 2  # for each team past those waves, to be worth its part in the finish
+MIN_NARROW_TILES = 32  # the same, where a tile is one element for each thread
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def choose_shape(
         most_teams = layer if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes else plenty
         teams = _ceil(tiles, _ceil(tiles, most_teams))  # as many tiles for each
         return Shape(teams, size, teams, size, loads, per_sm)
-    long_shares = tiles // (LEAST_TILES if wide_arrays else LEAST_NARROW_TILES)
+    long_shares = tiles // (MIN_TILES if wide_arrays else MIN_NARROW_TILES)
     busy = min(teams, tiles, plenty if is_arithmetic else max(plenty, long_shares))
     # Or a last few teams would have the card to themselves for long. One layer fills the ALUs, but not the memory.
     if (1 if is_arithmetic else 2) * layer <= busy < min(long_shares, plenty):
@@ -76,7 +76,7 @@ def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) ->
     size, loads = threads or DEFAULT_THREADS, LOADS // arrays
     if size < WARP:
         return None
-    if vectors <= size * (MOST_LOADS // arrays):  # a finish across teams would cost more than it saves
+    if vectors <= size * (MAX_LOADS // arrays):  # a finish across teams would cost more than it saves
         busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
         workers = min(size, _power_of_two(max(busy, loose)))
         return Shape(1, threads or workers, 1, workers, max(1, _ceil(vectors, workers)), one_pass=True)
@@ -88,7 +88,7 @@ def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) ->
 
 
 def _teams_per_sm(threads_per_sm: int, threads: int) -> int:
-    return min(max(1, threads_per_sm // (WARP * _ceil(threads, WARP))), MOST_TEAMS_PER_SM)
+    return min(max(1, threads_per_sm // (WARP * _ceil(threads, WARP))), MAX_TEAMS_PER_SM)
 
 
 def _ceil(dividend: int, divisor: int) -> int:

@@ -11,7 +11,7 @@ import sweep
 
 SOURCE = Path(__file__).with_suffix(".cu")
 NO_ANSWER = 0xFFFFFFFF  # the bits of a NaN that no addition gives
-MOST_POLLS = 10_000  # about a millisecond
+MAX_POLLS = 10_000  # about a millisecond
 Floats = npt.NDArray[np.float32]
 
 
@@ -52,7 +52,7 @@ def _mapped(
         slots[:] = values
         answers[:] = no_answers
         launch(stream)
-        for _ in range(MOST_POLLS):
+        for _ in range(MAX_POLLS):
             if NO_ANSWER not in answers:
                 return
         stream.synchronize()  # the card is busy, or the kernel failed and this raises

@@ -12,7 +12,7 @@ from periodic import PERIOD, repeated
 SOURCE = Path(__file__).with_suffix(".cu")
 DEFAULT_THREADS = 256
 DEFAULT_BYTES_PER_THREAD = 16
-MOST_BLOCKS = 2**31 - 1
+MAX_BLOCKS = 2**31 - 1
 
 
 @sweep.task(shares=("dtype", "n"))
@@ -48,8 +48,8 @@ def transform(
     threads = threads or DEFAULT_THREADS
     items = items_per_thread or DEFAULT_BYTES_PER_THREAD // dtype.itemsize
     blocks = -(-n // (threads * items))
-    if blocks > MOST_BLOCKS:
-        raise sweep.Skip(f"it needs {blocks:,} blocks and a grid holds {MOST_BLOCKS:,}; use a larger tile")
+    if blocks > MAX_BLOCKS:
+        raise sweep.Skip(f"it needs {blocks:,} blocks and a grid holds {MAX_BLOCKS:,}; use a larger tile")
     kernel = device.kernel(SOURCE, "transform", defines={"T": dtype, "ITEMS": items})
     arguments = (x, y, np.int64(n))
     metrics = {"threads_used": threads, "items_per_thread_used": items}

@@ -10,7 +10,7 @@ from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import pool
 from sweep.analysis.roles import roles
 from sweep.analysis.rows import Rows
-from sweep.analysis.searches import influences
+from sweep.analysis.searches import axis_importances
 
 
 def points(rows, **notes):
@@ -81,11 +81,11 @@ def test_the_mean_speed_up_leaves_out_the_baseline_and_counts_pairs_without_one(
     (mean,) = mean_speedups(points(rows))
     assert (mean.mean, len(mean.points), mean.without) == (pytest.approx(2), 4, 1)
     assert mean.interval == pytest.approx((2 / 1.0005, 2 * 1.0005))
-    assert [rival.mean for rival in mean.rivals()] == pytest.approx([4, 1])
+    assert [rival.mean for rival in mean.by_alternative()] == pytest.approx([4, 1])
 
 
 def test_the_axis_that_sets_the_time_matters_most():
-    tile, *others = influences(find_best(synthetic.search()))
+    tile, *others = axis_importances(find_best(synthetic.search()))
     assert (tile.axis, tile.next_ratio) == ("tile", pytest.approx(2, rel=0.01))
     assert tile.explained > 0.9 > 0.1 > max(other.explained for other in others)
 

@@ -12,7 +12,7 @@ import pytest
 
 import doc_examples
 import sweep
-from commands import BRIEF, environment, finish, rows_of, run_sweep, start_sweep, write_task
+from commands import QUICK_STOP, environment, finish, rows_of, run_sweep, start_sweep, write_task
 from planning import plan
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -76,7 +76,15 @@ def test_each_kind_of_failure_is_one_row_and_shows_on_a_terminal_as_it_happens(t
     write_task(tmp_path / "mes tâches/outcomes.py", OUTCOMES)
     ours, theirs = pty.openpty()
     kinds = "kind=raises,exits,wrong,skips,returns nothing,clashes,ok"
-    arguments = ("-m", "task=mes tâches/outcomes.py", kinds, "device=cpu", "repeats=2", *BRIEF, "out=é run")
+    arguments = (
+        "-m",
+        "task=mes tâches/outcomes.py",
+        kinds,
+        "device=cpu",
+        "repeats=2",
+        *QUICK_STOP,
+        "out=é run",
+    )
     process = start_sweep(*arguments, cwd=tmp_path, stderr=theirs, env=environment(TERM="xterm"))
     os.close(theirs)
     screen = b""

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from commands import BRIEF, ROOT, environment, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, ROOT, environment, rows_of, run_sweep, write_task
 
-INLINE = ("-m", "task=named.py", "device=cpu", "cluster.address=inline", *BRIEF)
+INLINE = ("-m", "task=named.py", "device=cpu", "cluster.address=inline", *QUICK_STOP)
 # A CUDA 13 driver with one card, whose compute capability is the variable SM.
 DRIVER = """
 #include <stdlib.h>

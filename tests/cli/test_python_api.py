@@ -13,12 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 import sweep
-from commands import BRIEF, ROOT, environment, run_sweep, write_task
+from commands import QUICK_STOP, ROOT, environment, run_sweep, write_task
 from results.inline_runs import INLINE, columns, new_rows, run
 from sweep.engine import invocation
 from sweep.errors import UsageError
 from sweep.taskfile.loading.from_function import task_from_function
-from sweep.worker.worker_task import TaskCopy
+from sweep.worker.worker_task import WorkerTask
 
 CELL = """
     import dataclasses, enum, functools, pathlib, re
@@ -98,7 +98,7 @@ def test_whatever_it_refers_to_is_in_its_hash(old, new):
 
 def test_a_script_runs_through_ray_and_resumes_in_another_process(tmp_path):
     ending = f"""
-    print(sweep.run(["device=cpu", "out=run", *{BRIEF}], task=mine).select(["total", "elapsed_s"]).to_pylist())
+    print(sweep.run(["device=cpu", "out=run", *{QUICK_STOP}], task=mine).select(["total", "elapsed_s"]).to_pylist())
     """
     script = write_task(tmp_path / "script.py", CELL + ending)
     first, second = (
@@ -125,7 +125,7 @@ def test_the_files_that_a_function_mentions_travel_and_count(tmp_path, monkeypat
     assert task_from_function(execute(cell)).source_hash != found.source_hash
     for name in files:
         Path(name).unlink()
-    with TaskCopy(found.bundle, tmp_path / "node", beside_driver=False).active() as task:
+    with WorkerTask(found.bundle, tmp_path / "node", on_driver_host=False).active() as task:
         assert task(None) == ["near", "// one", "1 2"]
 
 
@@ -141,9 +141,9 @@ def test_a_triton_kernel_in_a_cell_travels_with_its_source(tmp_path):
             return kernel.fn
     """
     found, again = (task_from_function(execute(cell)) for _ in range(2))
-    assert found.bundle["function"]["unsendable"] is None
+    assert found.bundle["function"]["pickle_error"] is None
     linecache.clearcache()
-    with TaskCopy(found.bundle, tmp_path, beside_driver=False).active() as task:
+    with WorkerTask(found.bundle, tmp_path, on_driver_host=False).active() as task:
         assert ("tl.store(x, n)" in task(None).src, task(None).do_not_specialize) == (True, ["n"])
     assert found.source_hash == again.source_hash
 
@@ -159,7 +159,7 @@ def test_what_cannot_be_sent_is_refused_by_name_and_runs_inline(monkeypatch):
     assert run(task=locked)["status"].to_pylist() == ["ok"]
     with pytest.raises(UsageError, match="takes a function"):
         sweep.run([], task="mine.py")
-    monkeypatch.setattr(invocation, "MOST_BYTES_SENT", 100)
+    monkeypatch.setattr(invocation, "MAX_BYTES_SENT", 100)
     with pytest.raises(UsageError, match="put the data that mine refers to on the nodes"):
         sweep.run(["cluster.address=127.0.0.1:1"], task=execute(CELL))
 

@@ -6,7 +6,7 @@ import yaml
 
 from commands import ROOT, environment, write_task
 from sweep.cli.main import main
-from sweep.config.settings import LATER_READERS, READERS
+from sweep.config.settings import NAMESPACED_READERS, READERS
 
 
 def output(capsys, *arguments):
@@ -17,7 +17,7 @@ def output(capsys, *arguments):
 def test_help_shows_the_keys_and_the_groups(capsys):
     text = output(capsys, "--help")
     assert all(word in text for word in ("xteam_quick", "compare BASE NEW", "timeout: 120"))
-    assert all(word in text for word in ("tune OVERRIDES", "baseline.AXIS", *LATER_READERS))
+    assert all(word in text for word in ("tune OVERRIDES", "baseline.AXIS", *NAMESPACED_READERS))
 
 
 def test_cfg_shows_sweeps_as_lists(capsys):

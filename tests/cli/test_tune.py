@@ -6,7 +6,7 @@ import re
 import pytest
 
 import sweep
-from commands import BRIEF, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, rows_of, run_sweep, write_task
 from sweep.cli.main import main
 
 BOWL = """
@@ -224,7 +224,9 @@ def test_python_tunes_a_function_that_declares_nothing(tmp_path):
         return sweep.Case(lambda: None, measure=lambda count: 1e-3 * (3 - fused - (mode == "b")))
 
     axes = ["tune.over=mode,fused", "mode=a,b,c", "fused=false,true"]
-    rows = sweep.tune([*axes, *BRIEF, "device=cpu", "cluster.address=inline", f"out={tmp_path}"], task=spin)
+    rows = sweep.tune(
+        [*axes, *QUICK_STOP, "device=cpu", "cluster.address=inline", f"out={tmp_path}"], task=spin
+    )
     assert rows["settings_variant"].null_count == 6
     assert sweep.best_setting(tmp_path) == {"mode": "b", "fused": True}
 

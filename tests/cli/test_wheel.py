@@ -3,7 +3,7 @@ import subprocess
 import sys
 import zipfile
 
-from commands import BRIEF, ROOT, environment, rows_of, run_sweep
+from commands import QUICK_STOP, ROOT, environment, rows_of, run_sweep
 
 
 def test_a_wheel_holds_everything_under_sweep_and_runs_from_any_folder(tmp_path):
@@ -21,6 +21,6 @@ def test_a_wheel_holds_everything_under_sweep_and_runs_from_any_folder(tmp_path)
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
         archive.extractall(tmp_path / "site")
     assert packed == {name if name.startswith("sweep/") else f"sweep/{name}" for name in files}
-    arguments = ("experiment=xteam_quick", "n=100", "device=cpu", *BRIEF, "out=run")
+    arguments = ("experiment=xteam_quick", "n=100", "device=cpu", *QUICK_STOP, "out=run")
     run_sweep(*arguments, cwd=tmp_path, env=environment(PYTHONPATH=str(tmp_path / "site")))
     assert [row["verified"] for row in rows_of(tmp_path / "run")] == [True] * 30

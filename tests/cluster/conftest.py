@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from cluster.controlled_task import Gated
+from cluster.controlled_task import ControlledTask
 from cluster.fake.cluster import FakeCluster
 from cluster.loopback import Cluster, Machine
 
@@ -33,5 +33,5 @@ def fake(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def gated(tmp_path):
-    return Gated(tmp_path)
+def controlled(tmp_path):
+    return ControlledTask(tmp_path)

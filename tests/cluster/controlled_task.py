@@ -24,7 +24,7 @@ TASK = """
                 (SIGNALS / "shared").touch()
 
     @sweep.task
-    def gated(device, i: int = 0, fault: str = "none", sleep_s: float = 0.0):
+    def controlled(device, i: int = 0, fault: str = "none", sleep_s: float = 0.0):
         claim_the_card(device)
         with open(SIGNALS / "starts", "a") as starts:
             where = {{"pid": os.getpid(), "node": NODE}}
@@ -45,13 +45,13 @@ TASK = """
         if fault == "hang":
             ctypes.PyDLL(None).sleep(600)  # in C, holding the interpreter's lock
         if fault == "poison":
-            device.xp.cuda.runtime.is_poisoned = True
+            device.xp.cuda.runtime.is_context_broken = True
         shell = {{"nice": os.nice(0), "omp": os.environ.get("OMP_NUM_THREADS", "unset")}}
         return sweep.Case(run=lambda: None, metrics=where | shell)
 """
 
 
-class Gated:
+class ControlledTask:
     def __init__(self, folder):
         self.folder = folder / "mon projet é"
         self.signals = folder / "signals"
@@ -63,7 +63,7 @@ class Gated:
         for i in points:
             (self.signals / f"hold {i}").touch()
 
-    def let_go(self, *points):
+    def release(self, *points):
         for i in points:
             (self.signals / f"hold {i}").unlink()
 

@@ -17,10 +17,10 @@ from pathlib import Path
 import psutil
 import pyarrow as pa
 
-from commands import BRIEF, ROOT, start_sweep
+from commands import QUICK_STOP, ROOT, start_sweep
 from sweep.cluster.connect import watchdog
 
-STAND_IN = Path(__file__).with_name("fake_modules")
+FAKE_MODULES = Path(__file__).with_name("fake_modules")
 MARK = "SWEEP_TEST_PROCESS"
 QUICK_HEALTH_CHECKS = {
     "RAY_health_check_initial_delay_ms": "0",
@@ -69,7 +69,7 @@ def saved_rows(run):
     return rows
 
 
-class Family:
+class ProcessTree:
     """A process and all that it starts. They end with the test run, even if that is killed."""
 
     def __init__(self, folder):
@@ -77,7 +77,7 @@ class Family:
         self._mark = f"{MARK}={self.environment[MARK]}"
         self.folder = Path(tempfile.mkdtemp(dir=folder))
         command = [sys.executable, "-I", "-S", watchdog.__file__, self._mark, self.folder]
-        self._janitor = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self._watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
     def processes(self):
         found = []
@@ -94,8 +94,8 @@ class Family:
         return found
 
     def kill(self):
-        if self._janitor.returncode is None:
-            self._janitor.communicate()
+        if self._watchdog.returncode is None:
+            self._watchdog.communicate()
 
 
 class Machine:
@@ -121,11 +121,11 @@ class Machine:
         is_forbidden = self.environment.pop("PYTHONDONTWRITEBYTECODE", None)
         if is_forbidden and not os.path.exists(importlib.util.find_spec("ray").cached):
             self.environment.setdefault("PYTHONPYCACHEPREFIX", str(bytecode))
-        self._families = []
+        self._process_trees = []
 
-    def family(self):
-        self._families.append(Family(self.folder))
-        return self._families[-1]
+    def process_tree(self):
+        self._process_trees.append(ProcessTree(self.folder))
+        return self._process_trees[-1]
 
     def without(self, *modules):
         """A folder that, on PYTHONPATH, makes those modules seem not to be installed."""
@@ -146,16 +146,16 @@ class Machine:
         return {key: value for key, value in merged.items() if value is not None}
 
     def sweep(self, *arguments, cwd, env=None, **options):
-        """Starts a driver. Its `family` has its processes."""
-        family = self.family()
-        environment = self.driver_environment(**family.environment | (env or {}))
+        """Starts a driver. Its `process_tree` has its processes."""
+        process_tree = self.process_tree()
+        environment = self.driver_environment(**process_tree.environment | (env or {}))
         driver = start_sweep(*arguments, cwd=cwd, env=environment, start_new_session=True, **options)
-        driver.family = family
+        driver.process_tree = process_tree
         return driver
 
     def close(self):
-        for family in reversed(self._families):
-            family.kill()
+        for process_tree in reversed(self._process_trees):
+            process_tree.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -195,7 +195,7 @@ class Cluster(Machine):
             assert node.main.poll() is None, log.read_text()
 
     def measure(self, *arguments, cwd, address=None, **options):
-        settings = (f"cluster.address={address or self.address}", "timer=wall", *BRIEF)
+        settings = (f"cluster.address={address or self.address}", "timer=wall", *QUICK_STOP)
         return self.sweep("-m", *arguments, *settings, cwd=cwd, **options)
 
     def ask(self, program, *arguments):
@@ -211,9 +211,9 @@ class Cluster(Machine):
         return f"GPU-{uuid.UUID(bytes=hashlib.sha256(f'{card}/{self._serial}'.encode()).digest()[:16])}"
 
     def _start(self, arguments, cards, is_plain, has_cupy):
-        node = self.family()
+        node = self.process_tree()
         self._cards.update(cards)
-        path = [self.without("sweep"), str(STAND_IN) if has_cupy else self.without("cupy")]
+        path = [self.without("sweep"), str(FAKE_MODULES) if has_cupy else self.without("cupy")]
         path += [self.without("aiohttp", "grpc")] * is_plain
         environment = self.environment | node.environment | QUICK_HEALTH_CHECKS
         environment |= {
@@ -221,7 +221,7 @@ class Cluster(Machine):
             "PYTHONUNBUFFERED": "1",
             "GRPC_ENABLE_FORK_SUPPORT": "0",  # with it, the head's server for a client can die as it starts
             "TMPDIR": str(node.folder),
-            "STAND_IN_CARDS": ",".join(f"{card}/{self._serial}" for card in cards),
+            "FAKE_GPUS": ",".join(f"{card}/{self._serial}" for card in cards),
         }
         command = [sys.executable, *arguments]
         with (node.folder / "log").open("w") as log:
@@ -236,7 +236,7 @@ class Cluster(Machine):
             Path(f"/tmp/sweep-{self.uuid(card)}.lock").unlink(missing_ok=True)
 
 
-class Listener:
+class StderrLog:
     """What a driver has said on standard error so far. Pass `file` as its stderr."""
 
     def __init__(self, folder):

@@ -22,5 +22,5 @@ def test_no_environment_is_asked_for_where_ray_could_not_start_it(
 ):
     monkeypatch.setattr(sys, "executable", python)
     options = ActorOptions(SimpleNamespace(scratch=None), address, "cuda", Placement(None, None))
-    assert ("runtime_env" in options.ordinary(Nodes())) == has_environment
+    assert ("runtime_env" in options.for_existing_nodes(Nodes())) == has_environment
     assert ("nice 15" in caplog.text) != has_environment

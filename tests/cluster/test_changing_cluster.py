@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cluster.loopback import MARK, Listener, saved_rows
+from cluster.loopback import MARK, StderrLog, saved_rows
 from commands import finish, rows_of
 
 WITH_NO_GPU = "a node with a GPU, as the cluster has none"
@@ -29,9 +29,9 @@ from sweep.errors import SweepError
 ray.init(sys.argv[1])
 try:
     with connect(sys.argv[1], 0, 0) as link:
-        assert link.ask("nodes")
+        assert link.call("nodes")
         ray.shutdown()
-        link.ask("nodes")
+        link.call("nodes")
 except SweepError as error:
     print(error)
 """
@@ -46,69 +46,71 @@ def test_a_lost_connection_is_reported_and_not_replaced_by_one_with_rays_default
     assert cluster.ask(LOSING_THE_CONNECTION).startswith("lost the Ray cluster")
 
 
-def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, gated, tmp_path):
-    gated.hold(0, 1)
-    said = Listener(tmp_path)
+def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, controlled, tmp_path):
+    controlled.hold(0, 1)
+    said = StderrLog(tmp_path)
     driver = cluster.measure(
-        "task=controlled_task.py", "i=0,1", "out=run", cwd=gated.folder, stderr=said.file
+        "task=controlled_task.py", "i=0,1", "out=run", cwd=controlled.folder, stderr=said.file
     )
     said.wait_for(WITH_NO_GPU, driver)
     cluster.ask(AWAIT_REQUEST, "{'GPU': 1.0}, count=1")
-    gated.file.unlink()  # the nodes can have only what was sent
+    controlled.file.unlink()  # the nodes can have only what was sent
 
     first = cluster.add_node(["Alpha/0"])
-    (lost,) = gated.wait_for_starts(1, driver)
+    (lost,) = controlled.wait_for_starts(1, driver)
     second = cluster.add_node(["Alpha/1"])
-    kept = gated.wait_for_starts(2, driver)[1]
+    kept = controlled.wait_for_starts(2, driver)[1]
     assert (lost["node"], kept["node"]) == (first.environment[MARK], second.environment[MARK])
 
     first.kill()
     said.wait_for("lost the node", driver)
-    gated.let_go(0, 1)
+    controlled.release(0, 1)
     finish(driver)
     second.kill()
-    outcomes = [(row["i"], row["status"], row["attempts"], row["gpu_uuid"]) for row in rows_of(gated.run)]
+    outcomes = [
+        (row["i"], row["status"], row["attempts"], row["gpu_uuid"]) for row in rows_of(controlled.run)
+    ]
     assert outcomes == [(i, "ok", 1, cluster.uuid("Alpha/1")) for i in (0, 1)]
-    assert len(saved_rows(gated.run)) == 2
+    assert len(saved_rows(controlled.run)) == 2
 
 
-def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(cluster, gated):
+def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(cluster, controlled):
     driver = cluster.measure(
-        "task=controlled_task.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=gated.folder
+        "task=controlled_task.py", "cluster.gpu_model=h100 pcie", "out=run", cwd=controlled.folder
     )
     requests = cluster.ask(AWAIT_REQUEST, "accelerator_type:H100")
     assert requests.count("'GPU'") == 1
     node = cluster.add_node(["NVIDIA H100 PCIe/0"])
     finish(driver)
     node.kill()
-    assert [row["gpu_name"] for row in rows_of(gated.run)] == ["NVIDIA H100 PCIe"]
+    assert [row["gpu_name"] for row in rows_of(controlled.run)] == ["NVIDIA H100 PCIe"]
 
 
-def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluster, gated):
+def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluster, controlled):
     """The nodes both declare the card Beta/1, so only its lock keeps their actors apart."""
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
     cluster.wait_for(*nodes)
     points, chance = 24, random.Random(5)
     arguments = ("task=controlled_task.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
-    driver = cluster.measure(*arguments, cwd=gated.folder)
+    driver = cluster.measure(*arguments, cwd=controlled.folder)
     for count in sorted(chance.sample(range(3, 13), 3)):
-        victim = gated.wait_for_starts(count, driver)[-1]
+        victim = controlled.wait_for_starts(count, driver)[-1]
         time.sleep(chance.uniform(0, 0.25))
         with suppress(psutil.NoSuchProcess):
             psutil.Process(victim["pid"]).kill()
-    gated.wait_for_starts(16, driver)
+    controlled.wait_for_starts(16, driver)
     (raylet,) = nodes[0].named("raylet")
     raylet.kill()  # alone: its actors must not live on and keep their cards
     driver.communicate(timeout=120)
     for node in nodes:
         node.kill()
 
-    assert sorted(row["i"] for row in saved_rows(gated.run)) == list(range(points))
-    rows = rows_of(gated.run)
+    assert sorted(row["i"] for row in saved_rows(controlled.run)) == list(range(points))
+    rows = rows_of(controlled.run)
     assert [row["i"] for row in rows] == list(range(points))
     crashed = [row for row in rows if row["status"] != "ok"]
     assert [(row["status"], row["attempts"]) for row in crashed] == [("crashed", 2)] * len(crashed)
     assert len(crashed) <= 2
     assert driver.returncode == int(bool(crashed))
-    assert len(gated.starts) > points
-    assert not gated.shared_a_card
+    assert len(controlled.starts) > points
+    assert not controlled.shared_a_card

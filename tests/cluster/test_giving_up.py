@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from sweep.cluster import failure_rows, wait_monitor
-from sweep.cluster.actor import State
-from sweep.cluster.connect.proxy_connection import Link, RelayError
-from sweep.cluster.nodes import Nodes, Unused
+from sweep.cluster.actor import ActorState
+from sweep.cluster.connect.proxy_connection import ProxyConnection, RayProxyError
+from sweep.cluster.nodes import Nodes, UnusedReason
 from sweep.errors import SweepError
 from sweep.model.placement import Placement
 
@@ -26,14 +26,18 @@ def clock(monkeypatch):
         (Placement(None, None), [], "a free GPU, as others hold the cluster's 2"),
         (Placement("H100", None), [], "a free H100 (cards seen: A100)"),
         (Placement(None, "gpu"), [], "a free GPU among GPU-1"),
-        (Placement(None, None), [SimpleNamespace(state=State.OPENING, host="n7")], "n7 is still opening"),
+        (
+            Placement(None, None),
+            [SimpleNamespace(state=ActorState.OPENING, host="n7")],
+            "n7 is still opening",
+        ),
     ],
 )
 def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
     clock, caplog, placement, actors, wanted
 ):
-    wait = wait_monitor.Waiting("cuda", placement, limit_s=100, is_embedded=False)
-    wait.saw({"gpu_name": "A100"})
+    wait = wait_monitor.WaitMonitor("cuda", placement, limit_s=100, is_embedded=False)
+    wait.record_gpu_model({"gpu_name": "A100"})
     situation = (Nodes({"node": 2}), actors, {"GPU-1": 3})
     for clock.now, is_working in ((1, False), (500, True)):
         wait.check(is_working, *situation)
@@ -48,10 +52,10 @@ def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
 
 
 def test_a_cluster_of_broken_nodes_is_given_up_at_once(clock):
-    wait = wait_monitor.Waiting("cuda", Placement(None, None), limit_s=100, is_embedded=False)
-    wait.saw_problem("n7 cannot run points")
+    wait = wait_monitor.WaitMonitor("cuda", Placement(None, None), limit_s=100, is_embedded=False)
+    wait.record_problem("n7 cannot run points")
     with pytest.raises(SweepError, match="n7 cannot run points"):
-        wait.check(False, Nodes({"n7": 1}, {"n7": Unused.BROKEN}), [], {None: 1})
+        wait.check(False, Nodes({"n7": 1}, {"n7": UnusedReason.BROKEN}), [], {None: 1})
 
 
 def test_a_kill_by_rays_memory_monitor_is_named():
@@ -62,10 +66,10 @@ def test_a_kill_by_rays_memory_monitor_is_named():
     assert "ran out of memory" in row["message"]
 
 
-def test_a_relay_that_falls_silent_or_dies_is_given_up():
+def test_a_proxy_that_falls_silent_or_dies_is_given_up():
     line, far_end = Pipe()
-    with pytest.raises(RelayError, match="no answer within"):
-        Link(line).ask("nodes", limit_s=0.2)
+    with pytest.raises(RayProxyError, match="no answer within"):
+        ProxyConnection(line).call("nodes", limit_s=0.2)
     far_end.close()
-    with pytest.raises(RelayError, match="Ray ended the process"):
-        Link(line).ask("nodes")
+    with pytest.raises(RayProxyError, match="Ray ended the process"):
+        ProxyConnection(line).call("nodes")

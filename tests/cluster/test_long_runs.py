@@ -1,6 +1,6 @@
 """Memory that earlier points keep, and what a timeout says of its cause."""
 
-from commands import BRIEF, finish, rows_of, write_task
+from commands import QUICK_STOP, finish, rows_of, write_task
 from sweep.cluster import failure_rows
 from sweep.model.job import Job
 from sweep.model.point import Method, Point
@@ -19,7 +19,7 @@ GROWING = """
 
 def test_a_point_that_finds_the_memory_taken_gets_a_fresh_process(machine, tmp_path):
     write_task(tmp_path / "growing.py", GROWING)
-    arguments = ("-m", "task=growing.py", "tile=-1,0,1,2,3", "device=cpu", "out=run", *BRIEF)
+    arguments = ("-m", "task=growing.py", "tile=-1,0,1,2,3", "device=cpu", "out=run", *QUICK_STOP)
     finish(machine.sweep(*arguments, cwd=tmp_path), status=1)
     too_large, *others = rows_of(tmp_path / "run")
     assert too_large["status"] == "error"
@@ -28,14 +28,14 @@ def test_a_point_that_finds_the_memory_taken_gets_a_fresh_process(machine, tmp_p
     assert max(row["attempts"] for row in others) == 2
 
 
-def test_a_timeout_has_the_stack_of_a_hang_that_holds_the_gil(machine, gated):
+def test_a_timeout_has_the_stack_of_a_hang_that_holds_the_gil(machine, controlled):
     arguments = ("task=controlled_task.py", "fault=hang", "timeout=1", "device=cpu", "out=run")
-    finish(machine.sweep(*arguments, cwd=gated.folder), status=1)
-    (row,) = rows_of(gated.run)
+    finish(machine.sweep(*arguments, cwd=controlled.folder), status=1)
+    (row,) = rows_of(controlled.run)
     advice, frame = row["message"].splitlines()
     assert advice.endswith("fix a hang, or raise timeout=")
-    number = next(n for n, line in enumerate(gated.file.read_text().splitlines(), 1) if "PyDLL" in line)
-    assert frame == f'  File "{gated.file}", line {number} in gated'
+    number = next(n for n, line in enumerate(controlled.file.read_text().splitlines(), 1) if "PyDLL" in line)
+    assert frame == f'  File "{controlled.file}", line {number} in controlled'
 
 
 def test_a_wait_for_another_programs_build_lock_gets_its_own_remedy():

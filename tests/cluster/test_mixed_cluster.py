@@ -39,11 +39,13 @@ def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
     ]
 
 
-def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster, gated):
+def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster, controlled):
     done = finish(
-        cluster.measure("task=controlled_task.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=gated.folder)
+        cluster.measure(
+            "task=controlled_task.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=controlled.folder
+        )
     )
-    rows = rows_of(gated.run)
+    rows = rows_of(controlled.run)
     assert sorted((row["gpu_uuid"], row["i"], row["status"]) for row in rows) == sorted(
         (cluster.uuid(card), i, "ok") for card in CARDS for i in (0, 1)
     )
@@ -52,11 +54,11 @@ def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster,
     assert "install CuPy there" in warning
 
 
-def test_a_fault_costs_only_its_point(cluster, gated):
+def test_a_fault_costs_only_its_point(cluster, controlled):
     faults = "none,once,segfault,exit,oom,poison,hang"
     arguments = ("task=controlled_task.py", f"fault={faults}", "timeout=4", "out=run")
-    finish(cluster.measure(*arguments, cwd=gated.folder), status=1)
-    rows = {row["fault"]: row for row in rows_of(gated.run)}
+    finish(cluster.measure(*arguments, cwd=controlled.folder), status=1)
+    rows = {row["fault"]: row for row in rows_of(controlled.run)}
     assert {fault: (row["status"], row["attempts"]) for fault, row in rows.items()} == {
         "none": ("ok", 1),
         "once": ("ok", 2),
@@ -66,10 +68,10 @@ def test_a_fault_costs_only_its_point(cluster, gated):
         "poison": ("error", 2),
         "hang": ("timeout", 2),
     }
-    assert len(saved_rows(gated.run)) == len(rows)
+    assert len(saved_rows(controlled.run)) == len(rows)
     cause, outermost, *_ = rows["segfault"]["message"].splitlines()
     assert cause == "the process died: Segmentation fault"
-    assert outermost.startswith(f'  File "{gated.file}", line')
+    assert outermost.startswith(f'  File "{controlled.file}", line')
     assert "os._exit" in rows["exit"]["message"]
     assert "out-of-memory" in rows["oom"]["message"]
     assert "illegal memory access" in rows["poison"]["message"]
@@ -77,21 +79,21 @@ def test_a_fault_costs_only_its_point(cluster, gated):
     assert all(row["median_s"] is None and row["gpu_uuid"] for row in rows.values() if row["status"] != "ok")
 
     tries, used = Counter(), set()
-    for start in gated.starts:
+    for start in controlled.starts:
         tries[start["fault"]] += 1
         assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
         used.add(start["pid"])
     assert tries == {fault: 1 if fault == "none" else 2 for fault in rows}
-    assert not gated.shared_a_card
+    assert not controlled.shared_a_card
 
 
-def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stops(cluster, gated):
-    gated.hold(0, 1, 2)
-    driver = cluster.measure("task=controlled_task.py", "i=0,1,2", "out=run", cwd=gated.folder)
-    pids = {start["i"]: start["pid"] for start in gated.wait_for_starts(3, driver)}
-    gated.let_go(0, 1)
+def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stops(cluster, controlled):
+    controlled.hold(0, 1, 2)
+    driver = cluster.measure("task=controlled_task.py", "i=0,1,2", "out=run", cwd=controlled.folder)
+    pids = {start["i"]: start["pid"] for start in controlled.wait_for_starts(3, driver)}
+    controlled.release(0, 1)
     cluster.ask(AWAIT_THREE_FREE_GPUS)
     driver.send_signal(signal.SIGINT)
     finish(driver, status=130)
-    assert [row["i"] for row in rows_of(gated.run)] == [0, 1]
+    assert [row["i"] for row in rows_of(controlled.run)] == [0, 1]
     wait_until(lambda: not any(map(psutil.pid_exists, pids.values())), "the actors have gone")

@@ -1,6 +1,6 @@
 """On a named cluster, it is the nodes that say whether what a row used has changed."""
 
-from commands import BRIEF, finish, rows_of, write_task
+from commands import QUICK_STOP, finish, rows_of, write_task
 
 TASK = """
     @sweep.task
@@ -18,7 +18,7 @@ def test_the_nodes_files_and_variables_count_and_the_drivers_do_not(cluster, tmp
             "out=run",
             "device=cuda",
             "timer=wall",
-            *BRIEF,
+            *QUICK_STOP,
             *more,
         )
         address = f"cluster.address={address or cluster.address}"

@@ -15,14 +15,14 @@ def outcome(status):
     return {"row": {"status": status, "message": None if status == "ok" else "it died"}, "metrics": {}}
 
 
-def attempt_at(recorded, reference=None):
-    return Attempt(Job((MINE,), 0, None, reference), lambda job, outcomes, printed: recorded.extend(outcomes))
+def attempt_at(recorded, baseline=None):
+    return Attempt(Job((MINE,), 0, None, baseline), lambda job, outcomes, printed: recorded.extend(outcomes))
 
 
 def test_a_blamed_job_waits_for_a_fresh_actor_and_an_excused_one_does_not():
     retries, blamed, excused = Retries(), attempt_at([]), attempt_at([])
-    retries.blame(blamed, outcome("crashed"))
-    retries.excuse(excused, outcome("crashed"))
+    retries.count_failure(blamed, outcome("crashed"))
+    retries.requeue(excused, outcome("crashed"))
     assert [retries.take(None, is_fresh=False) for _ in range(2)] == [excused, None]
     assert retries.take("another lane", is_fresh=True) is None
     assert retries.take(None, is_fresh=True) is blamed
@@ -32,9 +32,9 @@ def test_a_point_that_keeps_losing_its_node_is_not_blamed_but_ends():
     retries, recorded = Retries(), []
     attempt = attempt_at(recorded)
     while attempt:
-        retries.excuse(last := attempt, outcome("crashed"))
+        retries.requeue(last := attempt, outcome("crashed"))
         attempt = retries.take(None, is_fresh=False)
-    assert (last.lost_nodes, last.faults, len(recorded)) == (5, 0, 1)
+    assert (last.lost_nodes, last.failures, len(recorded)) == (5, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +49,8 @@ def test_a_pairs_crash_is_blamed_on_the_side_that_crashes_alone(culprit, status,
     retries, recorded = Retries(), []
     attempt = attempt_at(recorded, THEIRS)
     while attempt:
-        if len(attempt.job.timed) == 2 or attempt.job.points[0] is culprit:
-            retries.blame(attempt, outcome("crashed"))
+        if len(attempt.job.all_points) == 2 or attempt.job.points[0] is culprit:
+            retries.count_failure(attempt, outcome("crashed"))
         else:
             attempt.record(attempt.job, [outcome("ok")], "")
         attempt = retries.take(None, is_fresh=True)

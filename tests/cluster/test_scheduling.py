@@ -10,7 +10,7 @@ import sweep
 from cluster.fake.cluster import ON_FAKE_CLUSTER
 from cluster.fake.hardware import FakeGpu
 from cluster.loopback import saved_rows
-from commands import BRIEF, rows_of, write_task
+from commands import QUICK_STOP, rows_of, write_task
 from sweep.cli.main import main
 from sweep.errors import SweepError
 
@@ -27,13 +27,13 @@ def task_file(tmp_path):
 
 
 def run(fake, *overrides):
-    return fake.run("task=simulated.py", "out=run", *BRIEF, *overrides)
+    return fake.run("task=simulated.py", "out=run", *QUICK_STOP, *overrides)
 
 
 def command(fake, *overrides):
     """Run the command line on the fake cluster, and return its exit status."""
     with fake.connected():
-        return main(["-m", "task=simulated.py", "out=run", *BRIEF, *ON_FAKE_CLUSTER, *overrides])
+        return main(["-m", "task=simulated.py", "out=run", *QUICK_STOP, *ON_FAKE_CLUSTER, *overrides])
 
 
 def outcomes(rows):
@@ -97,7 +97,9 @@ def test_a_time_is_what_its_gpu_measured(fake):
 
 def test_each_model_gets_its_own_search_which_its_gpus_share(fake):
     fake.add_node("Alpha", "Alpha", FakeGpu("Beta", slowdown=2))
-    rows = fake.run("task=simulated.py", "tune.over=i", "i=range(0,8)", "out=run", *BRIEF, command=sweep.tune)
+    rows = fake.run(
+        "task=simulated.py", "tune.over=i", "i=range(0,8)", "out=run", *QUICK_STOP, command=sweep.tune
+    )
     searched = [row for row in rows if row["settings_variant"] is None]
     assert sorted((row["gpu_name"], row["i"]) for row in searched) == [
         (model, i) for model in ("Alpha", "Beta") for i in range(8)

@@ -13,17 +13,17 @@ import pytest
 from ray._private.runtime_env import packaging
 
 from cluster.loopback import free_port, wait_until
-from commands import BRIEF, ROOT, finish, rows_of, write_task
+from commands import QUICK_STOP, ROOT, finish, rows_of, write_task
 from sweep.results.folder import RunFolder
 
 TASK = """
     from helpers.sizes import SIZE
-    from sweep.device.compiler.cuda_source import prepare
+    from sweep.device.compiler.cuda_source import prepare_source
 
     @sweep.task
     def shipped(device, i: int = 0):
         here = pathlib.Path(__file__).parent
-        code, _ = prepare(here / "kernel.cu", {}, ())
+        code, _ = prepare_source(here / "kernel.cu", {}, ())
         files = sorted(path.name for path in pathlib.Path.cwd().rglob("*") if path.is_file())
         return sweep.Case(
             run=lambda: None,
@@ -93,7 +93,17 @@ def test_a_job_runs_from_its_working_folder_and_keeps_its_results(cluster, proje
     RunFolder(project / "earlier", is_new=False).close()
     (project / "earlier" / "parts" / "000000001.arrow").write_text("rows")
     submit = [sys.executable, "-m", "ray.scripts.scripts", "job", "submit", "--working-dir", "."]
-    job = [sys.executable, "-m", "sweep", "-m", "task=shipped.py", "i=1,2", "out=run", "timer=wall", *BRIEF]
+    job = [
+        sys.executable,
+        "-m",
+        "sweep",
+        "-m",
+        "task=shipped.py",
+        "i=1,2",
+        "out=run",
+        "timer=wall",
+        *QUICK_STOP,
+    ]
     done = subprocess.run(
         [*submit, "--address", cluster.jobs_address, "--", *job],
         cwd=project,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cluster.fake.cluster import ON_FAKE_CLUSTER
-from commands import BRIEF, write_task
+from commands import QUICK_STOP, write_task
 from sweep.clock import clock
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
@@ -31,32 +31,32 @@ class Thinking:
     def waiting(self):
         return {None: 0} if self._points else {}
 
-    def ask(self, worker, lane):
+    def ask(self, worker, gpu_group):
         if not self._points:
             return NoJob.DONE
         if clock.monotonic() < self._ready_at or self._waits < 3:
             self._waits += 1
             return NoJob.WAIT
         self._ready_at, self._waits = float("inf"), 0
-        return Job((self._points.pop(0),), 0, lane)
+        return Job((self._points.pop(0),), 0, gpu_group)
 
     def tell(self, job, rows):
         self._ready_at = clock.monotonic() + 0.3
 
-    def upcoming(self, worker, lane, count):
+    def upcoming(self, worker, gpu_group, count):
         return []
 
-    def open_lane(self, lane):
+    def add_gpu_group(self, gpu_group):
         pass
 
-    def forget(self, worker):
+    def remove_worker(self, worker):
         pass
 
 
 def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftover(fake, tmp_path):
     fake.add_node("Alpha")
     write_task(tmp_path / "steps.py", TASK)
-    application = Application(["task=steps.py", *ON_FAKE_CLUSTER, *BRIEF])
+    application = Application(["task=steps.py", *ON_FAKE_CLUSTER, *QUICK_STOP])
     invocation = Invocation(application, make_plan(application))
     (point,) = invocation.plan.points
     steps = ("first", "second", "crashes", "third", "leaves something", "last")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from commands import write_task
 from planning import plan, values
-from sweep.config.values import typed_values
+from sweep.config.values import parse_cli_values
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_text_reaches_its_axis_as_typed():
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.text("abXé0159 .:/-+_~@#%&*=!?", min_size=1, max_size=12).map(str.strip).filter(bool))
 def test_any_word_survives_hydras_grammar(word):
-    (value,) = typed_values("key", word)
+    (value,) = parse_cli_values("key", word)
     assert str(value) == word
 
 

@@ -10,11 +10,11 @@ import pytest
 import sweep
 from commands import ROOT
 from nvrtc import compile_cubin
-from sweep.api.dtypes import dtype_name, dtype_named
+from sweep.api.dtypes import dtype_from_name, dtype_name
 from sweep.device.compiler import library
-from sweep.device.compiler.build_cache import built
-from sweep.device.compiler.cuda_source import included_files, prepare
-from sweep.measure.cycles import harness
+from sweep.device.compiler.build_cache import cached_build
+from sweep.device.compiler.cuda_source import included_files, prepare_source
+from sweep.measure.cycles import with_timing_kernel
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -35,7 +35,7 @@ def write(folder, files):
     ("name", "size"), [("bfloat16", 2), ("float8_e4m3", 1), ("float8_e5m2", 1), ("half", 2)]
 )
 def test_narrow_floats_bring_their_c_type_and_header(name, size):
-    dtype = dtype_named(name)
+    dtype = dtype_from_name(name)
     assert (dtype.itemsize, dtype_name(dtype)) == (size, name)
     compile_cubin(
         f'static_assert(sizeof(T) == {size}, ""); __device__ float f(T x) {{ return float(x); }}',
@@ -44,13 +44,11 @@ def test_narrow_floats_bring_their_c_type_and_header(name, size):
 
 
 def test_float8_e4m3_is_the_kind_without_infinities():
-    assert np.isnan(np.array(np.inf).astype(dtype_named("float8_e4m3")))
+    assert np.isnan(np.array(np.inf).astype(dtype_from_name("float8_e4m3")))
 
 
 def test_ml_dtypes_is_imported_only_for_its_own_types():
-    script = (
-        "import sys, sweep.worker.worker, sweep.api.dtypes as d; d.dtype_named('half'); print(*sys.modules)"
-    )
+    script = "import sys, sweep.worker.worker, sweep.api.dtypes as d; d.dtype_from_name('half'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
     assert not {"ml_dtypes", "torch", "jax", "cupy"} & set(loaded)
 
@@ -75,7 +73,7 @@ def test_an_edited_header_is_compiled_however_it_is_reached(tmp_path, monkeypatc
     prepared = []
     for name in ("before_edit", "after_edit"):
         header.write_text(f'extern "C" __global__ void {name}() {{}}\n')
-        prepared.append(prepare(source, defines, options))
+        prepared.append(prepare_source(source, defines, options))
         assert name.encode() in compile_cubin(source, defines, options)
     assert prepared[0] != prepared[1]
 
@@ -88,7 +86,9 @@ def test_the_files_that_a_macro_may_name_are_found_without_its_value(tmp_path):
 
 def test_the_same_files_elsewhere_are_the_same_to_the_cache(tmp_path):
     files = {"k.cu": '#include "a.h"', "a.h": "#include <cuda_fp16.h>"}
-    here, there = (prepare(write(tmp_path / name, files), {"T": 1}, []) for name in ("here", "there é"))
+    here, there = (
+        prepare_source(write(tmp_path / name, files), {"T": 1}, []) for name in ("here", "there é")
+    )
     assert here == there
 
 
@@ -122,7 +122,9 @@ def test_macros_do_not_reach_the_cycle_counter():
         "SWEEP_OUT": "float",
     }
     source = "#define zero 0\ntemplate <class U> __device__ U twice(U x) { return x + x + zero; }"
-    assert b"sweep_time_function" in compile_cubin(harness(source, ["T", "BYTES", "start"]), defines)
+    assert b"sweep_time_function" in compile_cubin(
+        with_timing_kernel(source, ["T", "BYTES", "start"]), defines
+    )
 
 
 def test_many_at_once_build_once_and_a_failed_build_leaves_nothing():
@@ -133,9 +135,9 @@ def test_many_at_once_build_once_and_a_failed_build_leaves_nothing():
         (folder / "made").write_text("whole")
 
     with pytest.raises(ZeroDivisionError):
-        built("test", "key", lambda folder: 1 / 0)
+        cached_build("test", "key", lambda folder: 1 / 0)
     with ThreadPoolExecutor(8) as pool:
-        [entry] = set(pool.map(lambda _: built("test", "key", fill), range(8)))
+        [entry] = set(pool.map(lambda _: cached_build("test", "key", fill), range(8)))
     assert ((entry / "made").read_text(), len(fills), list(entry.parent.iterdir())) == ("whole", 1, [entry])
 
 
@@ -149,7 +151,7 @@ def test_libraries_are_built_by_defines_kept_and_loaded_apart(tmp_path):
 
     def build(n):
         return library.build_library(
-            *prepare(source, {"T": np.dtype("int32"), "N": n, "value_type": 0}, []), (9, 0)
+            *prepare_source(source, {"T": np.dtype("int32"), "N": n, "value_type": 0}, []), (9, 0)
         )
 
     assert [ctypes.CDLL(build(n)).first() for n in (3, 4)] == [3, 4]

@@ -15,10 +15,10 @@ import roundtrip
 import transform
 from commands import ROOT
 from reduction_shape import choose_shape
-from sweep.api.dtypes import dtype_named
+from sweep.api.dtypes import dtype_from_name
 from sweep.device.backend import Properties
-from sweep.device.compiler.cuda_source import prepare
-from sweep.measure.cycles import KERNEL, harness
+from sweep.device.compiler.cuda_source import prepare_source
+from sweep.measure.cycles import KERNEL, with_timing_kernel
 from sweep.paths import PACKAGE
 
 cupy = pytest.importorskip("cupy")
@@ -30,8 +30,8 @@ SHAPE = choose_shape(Properties("GPU", 0, 132, 2048, 50 * 2**20), 10**8, 8, 1, 2
 FUNCTION = {"SWEEP_FUNCTION": "latency_sin", "SWEEP_IN": DOUBLE, "SWEEP_OUT": DOUBLE}
 # The source, the kernel's name, the macros and the options.
 SUITES = {
-    "latency": (harness(latency.SOURCE), KERNEL, FUNCTION, ()),
-    "matmul": (matmul.SOURCE, "matmul", matmul.cuda_defines(dtype_named("bfloat16"), 16, 4), ()),
+    "latency": (with_timing_kernel(latency.SOURCE), KERNEL, FUNCTION, ()),
+    "matmul": (matmul.SOURCE, "matmul", matmul.cuda_defines(dtype_from_name("bfloat16"), 16, 4), ()),
     "reduction": (
         reduction.SOURCE,
         "reduce",
@@ -39,7 +39,7 @@ SUITES = {
         reduction.OPTIONS,
     ),
     "roundtrip": (roundtrip.SOURCE, "add_many_mapped", {}, ()),
-    "transform": (transform.SOURCE, "transform", {"T": dtype_named("half"), "ITEMS": 8}, ()),
+    "transform": (transform.SOURCE, "transform", {"T": dtype_from_name("half"), "ITEMS": 8}, ()),
 }
 
 
@@ -55,7 +55,7 @@ def without_a_gpu(monkeypatch, tmp_path):
 
 
 def compiled(source, name, defines=None, options=()):
-    text, options = prepare(source, defines or {}, options)
+    text, options = prepare_source(source, defines or {}, options)
     return nvrtc.compile_kernel(text, name, options)
 
 
@@ -108,6 +108,6 @@ def test_what_loading_and_linking_need_is_there():
 
 
 def test_the_core_settings_can_be_read_and_written():
-    for setting in cupy_internals.core_settings().values():
+    for setting in cupy_internals.core_options().values():
         setting.write(value := setting.read())
         assert setting.read() == value

@@ -7,11 +7,11 @@ import pytest
 
 from commands import ROOT
 from sweep.device.monitoring import inventory
-from sweep.device.monitoring.inventory import cupy_command, optional_command, problems
+from sweep.device.monitoring.inventory import cupy_command, find_problems, optional_command
 
 
 def machine(cuda, **changes):
-    found = {"cuda_major": cuda, "fitting_cuda_major": cuda, "cupy": "14.3.0", "nvrtc": f"{cuda}.0"}
+    found = {"cuda_major": cuda, "supported_cuda_major": cuda, "cupy": "14.3.0", "nvrtc": f"{cuda}.0"}
     return found | {"cuda-bindings": f"{cuda}.9.0", "torch": None, "torch_cuda": None} | changes
 
 
@@ -21,7 +21,7 @@ def test_the_commands_agree_with_the_extras_and_the_manual(cuda):
         f"cuda{cuda}"
     ]
     found = machine(cuda)
-    assert problems(found) == []
+    assert find_problems(found) == []
     for command in (cupy_command(cuda, with_libraries=False), optional_command("cuda-bindings", found)):
         assert command.split('"')[1] in extra
     assert optional_command("torch", found).split()[-1] in (ROOT / "docs/frameworks.md").read_text()
@@ -42,12 +42,12 @@ def test_the_commands_agree_with_the_extras_and_the_manual(cuda):
     ],
 )
 def test_a_problem_on_cuda_12_ends_with_its_command(changes, remedy):
-    [problem] = problems(machine(12, **changes))
+    [problem] = find_problems(machine(12, **changes))
     assert problem.endswith(f"pip install {remedy}")
 
 
 def test_cuda_13s_libraries_must_go_from_a_cuda_12_machine():
-    [problem] = problems(machine(12, nvrtc="13.0"))
+    [problem] = find_problems(machine(12, nvrtc="13.0"))
     assert "pip uninstall cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime" in problem
 
 

@@ -92,8 +92,10 @@ def test_the_rest_is_refused_by_name(found, place, value, said):
 
 
 def test_an_array_of_another_type_is_doubted(found):
-    assert signature.doubt(found["every"][X], np.ones(2)).endswith("to float32, but the array holds float64")
-    assert signature.doubt(found["every"][X], np.ones(2, np.float32)) is None
+    assert signature.type_warning(found["every"][X], np.ones(2)).endswith(
+        "to float32, but the array holds float64"
+    )
+    assert signature.type_warning(found["every"][X], np.ones(2, np.float32)) is None
 
 
 CARD = {"MaxThreadsPerBlock": 1024, "MaxRegistersPerBlock": 65536, "MaxSharedMemoryPerBlockOptin": 100_000}

@@ -91,10 +91,10 @@ def test_the_real_record_stream_is_refused_and_restored(torch):
 
 
 def test_the_real_settings_can_be_read_and_written(torch):
-    dtype = PyTorch(torch, None).settings()["torch default_dtype"]
+    dtype = PyTorch(torch, None).process_options()["torch default_dtype"]
     assert dtype.read() is torch.float32
     for name in torch_internals.COMPILE_CONFIG_MODULES:
-        [setting] = TorchConfig(pytest.importorskip(name), None).settings().values()
+        [setting] = TorchConfig(pytest.importorskip(name), None).process_options().values()
         setting.write(values := setting.read())
         assert setting.read() == values
     assert torch_internals.is_compiler_loaded()

@@ -8,18 +8,20 @@ from sweep.model.placement import Placement
 from sweep.model.point import Method, Point
 
 
-def schedule_of(seed=42, repeats=1, shares=(), is_done=lambda point, repeat, lane: False, lanes=(None,)):
+def schedule_of(
+    seed=42, repeats=1, shares=(), is_done=lambda point, repeat, gpu_group: False, gpu_groups=(None,)
+):
     method = Method({"name": "count"}, "ends", seed, repeats, 120)
     grid = itertools.product(range(6), range(5))
     points = [Point("t", {"n": n, "teams": teams}, "hot", method) for n, teams in grid]
     schedule = GridSource(points, {"t": shares}, is_done)
-    for lane in lanes:
-        schedule.open_lane(lane)
+    for gpu_group in gpu_groups:
+        schedule.add_gpu_group(gpu_group)
     return schedule
 
 
-def drain(schedule, worker="only", lane=None):
-    return list(iter(lambda: schedule.ask(worker, lane), NoJob.DONE))
+def drain(schedule, worker="only", gpu_group=None):
+    return list(iter(lambda: schedule.ask(worker, gpu_group), NoJob.DONE))
 
 
 def order(**settings):
@@ -67,7 +69,7 @@ def test_workers_keep_to_their_groups_and_share_only_the_last():
 def test_the_group_of_a_worker_that_left_is_served_next():
     schedule = schedule_of(shares=["n"])
     first = schedule.ask("a", None)
-    schedule.forget("a")
+    schedule.remove_worker("a")
     rest = drain(schedule, "b")
     assert [job.points[0].axes["n"] for job in rest[:4]] == [first.points[0].axes["n"]] * 4
     assert len(rest) == 29
@@ -79,13 +81,13 @@ def test_the_upcoming_points_are_those_that_a_lone_worker_gets_next():
     assert source.upcoming("only", None, 12) == [job.points[0] for job in drain(source)[:12]]
 
 
-def test_each_lane_has_its_own_undone_jobs():
-    def is_done(point, repeat, lane):
-        return lane == "A" and point.axes["n"] > 0
+def test_each_gpu_group_has_its_own_undone_jobs():
+    def is_done(point, repeat, gpu_group):
+        return gpu_group == "A" and point.axes["n"] > 0
 
-    schedule = schedule_of(is_done=is_done, lanes=("A", "B", "A"))
+    schedule = schedule_of(is_done=is_done, gpu_groups=("A", "B", "A"))
     assert (schedule.total, schedule.waiting()) == (35, {"A": 5, "B": 30})
-    assert {(job.lane, job.points[0].axes["n"]) for job in drain(schedule, lane="A")} == {("A", 0)}
+    assert {(job.gpu_group, job.points[0].axes["n"]) for job in drain(schedule, gpu_group="A")} == {("A", 0)}
 
 
 def test_a_model_is_matched_by_whole_words():

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from commands import BRIEF, environment, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, environment, rows_of, run_sweep, write_task
 
-INLINE = ("task=mine.py", "device=cpu", "cluster.address=inline", "out=mon été", *BRIEF)
+INLINE = ("task=mine.py", "device=cpu", "cluster.address=inline", "out=mon été", *QUICK_STOP)
 TASK = """
     import bdb, ctypes, itertools
 

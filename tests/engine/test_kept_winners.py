@@ -56,7 +56,7 @@ def as_format_2():
         new = (b"sweep.problems", b"sweep.grid_failures")
         notes = {key: text for key, text in table.schema.metadata.items() if key not in new}
         files.write_arrow(table.replace_schema_metadata(notes), path)
-        assert schema.note(files.read_arrow(path), "problems", None) is None
+        assert schema.read_metadata(files.read_arrow(path), "problems", None) is None
 
 
 def test_a_typo_keeps_the_winners_and_a_repair_replaces_only_its_own(capsys):

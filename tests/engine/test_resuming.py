@@ -68,18 +68,18 @@ def test_variants_keep_the_grids_order():
 
 def test_a_run_knows_how_much_of_its_latest_plan_it_has_not_reached():
     grid = ("task=mine.py", "i=0,1,2", "repeats=2")
-    assert schema.unreached(interrupted_after(2, *grid)) == 4
-    assert schema.unreached(sweep.load("run/results.arrow")) == 4
-    assert schema.unreached(run("task=mine.py", "i=0")) == 0
-    assert schema.unreached(run(*grid)) == 0
-    assert schema.unreached(interrupted_after(1, *grid, "seed=1")) == 5
+    assert schema.unmeasured_rows(interrupted_after(2, *grid)) == 4
+    assert schema.unmeasured_rows(sweep.load("run/results.arrow")) == 4
+    assert schema.unmeasured_rows(run("task=mine.py", "i=0")) == 0
+    assert schema.unmeasured_rows(run(*grid)) == 0
+    assert schema.unmeasured_rows(interrupted_after(1, *grid, "seed=1")) == 5
 
 
 def test_stale_rows_are_unreached_and_never_share_a_point_with_fresh_ones():
     grid = ("task=mine.py", "i=0,1", "repeats=2")
     first = run(*grid)
     Path("data.txt").write_text("two")
-    assert schema.unreached(interrupted_after(0, *grid)) == 4
+    assert schema.unmeasured_rows(interrupted_after(0, *grid)) == 4
     Path("data.txt").write_text("one")
     assert run(*grid).equals(first)
     Path("data.txt").write_text("two")

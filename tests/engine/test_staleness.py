@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import sweep
-from commands import BRIEF, environment, run_sweep, write_task
+from commands import QUICK_STOP, environment, run_sweep, write_task
 from results.inline_runs import INLINE, columns, new_rows, run
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
@@ -73,7 +73,7 @@ def rerun():
     forget_helpers()
     earlier = sweep.load("run") if Path("run").exists() else None
     again = Run(Invocation(application, dataclasses.replace(plan, tasks={"mine": find_task("mine.py")})))
-    again.complete()
+    again.execute()
     table = again.table
     assert columns(table, "status", "message") == [("ok", None)] * 2
     return [i for (i,) in (new_rows(earlier, table, "i") if earlier else columns(table, "i"))]
@@ -110,8 +110,8 @@ def rerun():
         ("", "ctypes.CDLL(None).access(b'', 0), 'data.txt'", "data.txt"),
         ("", "subprocess.run('cat k' + '.cpp > /dev/null', shell=True)", "k.h"),
         (
-            "from sweep.device.compiler.cuda_source import prepare",
-            "prepare(pathlib.Path('k' + '.cpp'), {}, ())",
+            "from sweep.device.compiler.cuda_source import prepare_source",
+            "prepare_source(pathlib.Path('k' + '.cpp'), {}, ())",
             "k.h",
         ),
     ],
@@ -269,7 +269,7 @@ def test_a_rebuilt_library_is_noticed_through_ray(tmp_path):
         subprocess.run(["gcc", "-shared", "-fPIC", "-o", tmp_path / "lib/libinner.so", "inner.c"], check=True)
 
     def said(*more):
-        arguments = ("task=mine.py", "out=run", "device=cpu", *BRIEF, *more)
+        arguments = ("task=mine.py", "out=run", "device=cpu", *QUICK_STOP, *more)
         return run_sweep(*arguments, cwd=os.getcwd(), env=environment(MY_KNOB="1")).stderr
 
     build(1)
@@ -295,7 +295,7 @@ def test_a_project_that_has_moved_resumes(tmp_path, monkeypatch):
 
 
 def test_a_point_does_not_answer_for_files_read_after_it_or_beyond_the_limit(monkeypatch):
-    monkeypatch.setattr(used_files, "MOST_INHERITED", 3)  # the task's own file is one
+    monkeypatch.setattr(used_files, "MAX_INHERITED", 3)  # the task's own file is one
     for i in range(6):
         put(f"{i}.dat", "1")
     define("open(str(i) + '.d' + 'at').read()")

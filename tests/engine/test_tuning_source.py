@@ -28,26 +28,30 @@ class Cluster:
 
     def finish(self, job):
         self.jobs.append(job)
-        rows = [self._invocation.row_start(point, job.repeat, job.lane) for point in job.points]
+        rows = [self._invocation.base_row(point, job.repeat, job.gpu_group) for point in job.points]
         for row in rows:
-            row |= {"status": "ok", "median_s": 9 + abs(row["x"] - BEST_X[job.lane]) + abs(row["y"] - 9)}
+            row |= {"status": "ok", "median_s": 9 + abs(row["x"] - BEST_X[job.gpu_group]) + abs(row["y"] - 9)}
         self.source.tell(job, rows)
 
-    def run(self, lanes, between=lambda worker, job: None):
+    def run(self, gpu_groups, between=lambda worker, job: None):
         """A worker for each lane listed. Returns how many were busy in each round."""
         busy = []
-        for lane in lanes:
-            self.source.open_lane(lane)
+        for gpu_group in gpu_groups:
+            self.source.add_gpu_group(gpu_group)
         while self.source.waiting():
-            answers = {worker: self.source.ask(worker, lane) for worker, lane in enumerate(lanes)}
+            answers = {
+                worker: self.source.ask(worker, gpu_group) for worker, gpu_group in enumerate(gpu_groups)
+            }
             jobs = {worker: job for worker, job in answers.items() if isinstance(job, Job)}
             assert jobs
-            assert all(self.source.waiting()[job.lane] for job in jobs.values())
+            assert all(self.source.waiting()[job.gpu_group] for job in jobs.values())
             for worker, job in reversed(jobs.items()):
                 between(worker, job)
                 self.finish(job)
             busy.append(len(jobs))
-        assert {self.source.ask(worker, lane) for worker, lane in enumerate(lanes)} == {NoJob.DONE}
+        assert {self.source.ask(worker, gpu_group) for worker, gpu_group in enumerate(gpu_groups)} == {
+            NoJob.DONE
+        }
         assert self.source.total == sum(len(job.points) for job in self.jobs)
         return busy
 
@@ -57,7 +61,7 @@ def test_every_worker_is_busy_until_the_last_play_off(tmp_path, problems):
     cluster = Cluster(tmp_path, problems, "tune.budget=64")
     busy = cluster.run([None] * 8)
     assert set(busy[:-2]) == {8}
-    searched = [job.points[0] for job in cluster.jobs if not job.reference]
+    searched = [job.points[0] for job in cluster.jobs if not job.baseline]
     assert len({point.id for point in searched}) == len(searched)
     assert set(Counter(point.axes["n"] for point in searched).values()) == {64}
 
@@ -65,7 +69,7 @@ def test_every_worker_is_busy_until_the_last_play_off(tmp_path, problems):
 def test_each_model_of_card_gets_its_own_winner(tmp_path):
     cluster = Cluster(tmp_path, "tune.budget=60")
     cluster.run(["old card", "new card", "new card"])
-    assert {tuner.lane: tuner.winner for tuner in cluster.source.rows} == {
+    assert {tuner.gpu_group: tuner.winner for tuner in cluster.source.rows} == {
         "old card": (5, 9),
         "new card": (25, 9),
     }
@@ -78,7 +82,7 @@ def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_pa
     def disturb(worker, job):
         foreseen[len(disturbed.jobs) + 1] = disturbed.source.upcoming(worker, None, 14)
         if len(disturbed.jobs) % 7 == 0:
-            disturbed.source.forget(worker)
+            disturbed.source.remove_worker(worker)
 
     plain.run([None])
     disturbed.run([None], disturb)

@@ -125,7 +125,7 @@ def test_jax_falls_back_to_the_trace(traced):
 
 def test_the_trace_leaves_out_gaps_and_counts_overlapping_kernels_once(traced):
     work_s = 10 * WORK_S  # far longer than a slow host takes between two launches
-    spin, cuda = traced.spinner(work_s), traced.device.xp.cuda
+    spin, cuda = traced.spin_kernel(work_s), traced.device.xp.cuda
     other = cuda.Stream(non_blocking=True)
 
     def overlapping():
@@ -153,9 +153,9 @@ def test_the_trace_counts_copies_and_nothing_is_left_to_the_wall(traced):
 
 
 def test_a_traced_point_leaves_less_than_a_mebibyte(traced):
-    case, held = sweep.Case(traced.spinner(0)), []
+    case, held = sweep.Case(traced.spin_kernel(0)), []
     for _ in range(21):
         assert traced.measure(case, "trace", QUICK)["timer"] == "trace"
         traced.backend.release_memory()
-        held.append(traced.backend.foreign_bytes())
+        held.append(traced.backend.untracked_bytes())
     assert held[-1] - held[0] < 20 * 2**20

@@ -8,7 +8,7 @@ import pytest
 
 import sweep
 from harness import stop_rule
-from sweep.api.dtypes import dtype_named
+from sweep.api.dtypes import dtype_from_name
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.worker.failure import describe_failure
 
@@ -115,7 +115,7 @@ def test_narrow_floats_and_tensors_as_arguments(card):
     torch = pytest.importorskip("torch")
     for name in ("half", "bfloat16"):
         y = torch.zeros(1, dtype=getattr(torch, name), device="cuda")
-        card.device.kernel(SOURCE, "put<T>", defines={"T": dtype_named(name)})((1,), (1,), (y, 1.5))
+        card.device.kernel(SOURCE, "put<T>", defines={"T": dtype_from_name(name)})((1,), (1,), (y, 1.5))
         assert y.item() == 1.5
 
 

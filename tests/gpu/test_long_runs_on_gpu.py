@@ -2,7 +2,7 @@ import importlib.util
 
 import pytest
 
-from commands import BRIEF, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, rows_of, run_sweep, write_task
 
 pytestmark = pytest.mark.gpu
 
@@ -41,7 +41,9 @@ def test_points_that_fit_alone_are_all_measured(tmp_path, library):
     if not importlib.util.find_spec(library):
         pytest.skip(f"needs {library}")
     write_task(tmp_path / "growing.py", GROWING)
-    run_sweep("-m", "task=growing.py", f"library={library}", "tile=0,1,2", *BRIEF, "out=run", cwd=tmp_path)
+    run_sweep(
+        "-m", "task=growing.py", f"library={library}", "tile=0,1,2", *QUICK_STOP, "out=run", cwd=tmp_path
+    )
     rows = rows_of(tmp_path / "run")
     assert [row["status"] for row in rows] == ["ok"] * 3
     if library != "jax":  # its arrays may count as a leak, which replaces the process before a point fails
@@ -50,7 +52,7 @@ def test_points_that_fit_alone_are_all_measured(tmp_path, library):
 
 def test_an_inline_grid_resumes_past_an_illegal_address(tmp_path):
     write_task(tmp_path / "illegal.py", ILLEGAL)
-    arguments = ("-m", "task=illegal.py", "fault=0,1", "cluster.address=inline", *BRIEF, "out=run")
+    arguments = ("-m", "task=illegal.py", "fault=0,1", "cluster.address=inline", *QUICK_STOP, "out=run")
     assert "broke this process" in run_sweep(*arguments, cwd=tmp_path, status=1).stderr
     assert "broke this process" not in run_sweep(*arguments, cwd=tmp_path, status=1).stderr
     assert [row["status"] for row in rows_of(tmp_path / "run")] == ["ok", "error"]

@@ -2,7 +2,7 @@ import pytest
 
 import matmul
 from harness import stop_rule
-from sweep.api.dtypes import dtype_named
+from sweep.api.dtypes import dtype_from_name
 from sweep.measure.check.outputs import WrongOutputError
 
 pytestmark = pytest.mark.gpu
@@ -15,7 +15,7 @@ SMALL = {"block_m": 64, "block_n": 64, "block_k": 32, "warps": 4}
 def check(card, shape, dtype, impl, **axes):
     for name in matmul.LIBRARIES[impl]:
         pytest.importorskip(name)
-    case = matmul.matmul(card.device, shape, dtype_named(dtype), impl, **axes)
+    case = matmul.matmul(card.device, shape, dtype_from_name(dtype), impl, **axes)
     row = card.measure(case, "wall", ONCE)
     assert row["verified"]
 

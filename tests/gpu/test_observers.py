@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sweep
-from commands import BRIEF, environment, rows_of, run_sweep
+from commands import QUICK_STOP, environment, rows_of, run_sweep
 from harness import stop_rule
 from sweep.device import driver
 from sweep.device.monitoring.occupancy import KernelLaunch
@@ -50,7 +50,7 @@ def heavy(card, kept):
 def test_the_main_kernels_facts(card, timer):
     if timer == "trace":
         pytest.importorskip("cupti")
-    kernel, y, brief = heavy(card, 64), card.device.xp.zeros(10**6, "f4"), card.spinner(0)
+    kernel, y, brief = heavy(card, 64), card.device.xp.zeros(10**6, "f4"), card.spin_kernel(0)
 
     def run():
         y.fill(0)
@@ -111,7 +111,7 @@ def test_a_large_free_does_not_slow_the_next_point(card):
 
 
 def test_blocking_launches_are_timed_by_the_wall_and_named(tmp_path):
-    inline = ("cluster.address=inline", "out=run", *BRIEF)
+    inline = ("cluster.address=inline", "out=run", *QUICK_STOP)
     run_sweep(*inline, cwd=tmp_path, env=environment(CUDA_LAUNCH_BLOCKING="1"))
     (row,) = rows_of(tmp_path / "run")
     assert (row["timer"], row["peak_fraction"] < 1) == ("wall", True)
@@ -140,21 +140,21 @@ def with_scratch(card, *launches):
 
 @pytest.mark.parametrize("timer", ["hot", "cold"])
 def test_a_run_with_stream_ordered_memory_is_timed_and_described(card, timer):
-    row = card.measure(sweep.Case(with_scratch(card, card.spinner(200e-6))), timer, QUICK)
+    row = card.measure(sweep.Case(with_scratch(card, card.spin_kernel(200e-6))), timer, QUICK)
     assert (row["timer"], row["kernel_count"], row["kernel_name"]) == (timer, 1, "spin"), row["message"]
     assert row["median_s"] == pytest.approx(200e-6, rel=0.15)
 
 
 def test_kernels_that_cannot_be_timed_one_by_one_have_no_main_one(card):
     kernel, y = heavy(card, 4), card.device.xp.zeros(1000, "f4")
-    run = with_scratch(card, card.spinner(20e-6), lambda: kernel((1,), (32,), (y, np.int32(1))))
+    run = with_scratch(card, card.spin_kernel(20e-6), lambda: kernel((1,), (32,), (y, np.int32(1))))
     row = card.measure(sweep.Case(run), "hot", QUICK)
     assert (row["timer"], row["kernel_count"], row.get("kernel_name")) == ("hot", 2, None)
 
 
 def test_the_memory_of_allocation_nodes_is_given_back(card):
     reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
-    card.measure(sweep.Case(with_scratch(card, card.spinner(20e-6))), "hot", QUICK)
+    card.measure(sweep.Case(with_scratch(card, card.spin_kernel(20e-6))), "hot", QUICK)
     gc.collect()
     card.backend.synchronize()
     card.backend.release_memory()
@@ -162,7 +162,7 @@ def test_the_memory_of_allocation_nodes_is_given_back(card):
 
 
 def test_a_run_that_keeps_stream_ordered_memory_gets_a_fallback(card):
-    runtime, spin = card.device.xp.cuda.runtime, card.spinner(200e-6)
+    runtime, spin = card.device.xp.cuda.runtime, card.spin_kernel(200e-6)
 
     def run():
         runtime.mallocAsync(256, card.backend.stream.ptr)
@@ -191,7 +191,7 @@ def test_what_a_driver_lacks_is_null(card, monkeypatch, missing, count, has_name
         return real(name, *arguments)
 
     monkeypatch.setattr(driver, "call", call)
-    kernel, y, spin = heavy(card, 4), card.device.xp.zeros(1000, "f4"), card.spinner(20e-6)
+    kernel, y, spin = heavy(card, 4), card.device.xp.zeros(1000, "f4"), card.spin_kernel(20e-6)
     row = card.measure(sweep.Case(lambda: (spin(), kernel((1,), (32,), (y, np.int32(1))))), "hot", QUICK)
     assert (row["timer"], row.get("kernel_count")) == ("hot", count)
     assert (bool(row.get("kernel_name")), bool(row.get("registers"))) == (has_name, has_registers)
@@ -199,6 +199,6 @@ def test_what_a_driver_lacks_is_null(card, monkeypatch, missing, count, has_name
 
 def test_the_mean_of_the_power_samples_is_nvmls_own_mean(card):
     monitor = card.backend.monitor
-    card.spinner(2.5)()
+    card.spin_kernel(2.5)()
     card.backend.synchronize()
     assert monitor.sampled_power_w() == pytest.approx(monitor.power_w(), rel=0.1)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from commands import BRIEF, environment, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, environment, rows_of, run_sweep, write_task
 
 pytestmark = pytest.mark.gpu
 
@@ -38,7 +38,7 @@ SCRIPT = """
 def test_a_header_beyond_the_tasks_source_is_noticed_and_the_caches_are_not(tmp_path):
     def said(*more):
         done = run_sweep(
-            "-m", "task=mine.py", "by=kernel,library", "out=run", *BRIEF, *more, cwd=tmp_path / "work"
+            "-m", "task=mine.py", "by=kernel,library", "out=run", *QUICK_STOP, *more, cwd=tmp_path / "work"
         )
         return done.stderr
 
@@ -61,7 +61,7 @@ def test_a_header_beyond_the_tasks_source_is_noticed_and_the_caches_are_not(tmp_
 
 def test_a_scripts_triton_kernel_runs_through_ray_and_resumes(tmp_path):
     pytest.importorskip("triton")
-    command = [sys.executable, write_task(tmp_path / "script.py", SCRIPT), *BRIEF]
+    command = [sys.executable, write_task(tmp_path / "script.py", SCRIPT), *QUICK_STOP]
     first, second = (
         subprocess.check_output(command, cwd=tmp_path, env=environment(), text=True) for _ in range(2)
     )

@@ -59,7 +59,7 @@ def test_roundtrip(card, program, impl):
 def test_every_roundtrip_sends_its_arguments_and_holds_their_sums_when_it_returns(card, way):
     arguments, rng = np.empty(10, np.float32), np.random.default_rng(0)
     run, results = way(card.device, "add_many", arguments, 5)
-    outlast_the_polls = card.spinner(0.05)
+    outlast_the_polls = card.spin_kernel(0.05)
     for call in range(2000):
         arguments[:] = rng.integers(1000, size=10)
         if call == 1000:

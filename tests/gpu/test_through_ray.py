@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 import doc_examples
-from commands import BRIEF, environment, rows_of, run_sweep, write_task
+from commands import QUICK_STOP, environment, rows_of, run_sweep, write_task
 
 pytestmark = pytest.mark.gpu
 
@@ -97,7 +97,7 @@ def test_a_search_goes_on_from_a_default_that_breaks_the_context(tmp_path):
 def test_suites_that_wait_for_the_card_fall_back(tmp_path):
     """The tuned writer keeps events from run to run, which a failed capture spoils."""
     grid = ["task=writer,roundtrip", "impl=tuned,plain,separate", "total=16MiB", "buffer=0,1MiB"]
-    run_sweep("-m", *grid, "timer=hot,cold", *BRIEF, "out=run", cwd=tmp_path)
+    run_sweep("-m", *grid, "timer=hot,cold", *QUICK_STOP, "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
     timer = "trace" if importlib.util.find_spec("cupti") else "wall"
     assert [(row["status"], row["verified"], row["timer"]) for row in rows] == [("ok", True, timer)] * 12
@@ -109,7 +109,7 @@ def test_suites_that_wait_for_the_card_fall_back(tmp_path):
 def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
     write_task(tmp_path / "memory.py", MEMORY)
     tasks = "task=memory.py,reduction,transform,writer,latency,roundtrip"
-    run_sweep("-m", tasks, "n=1e7,1e13", "total=16MiB", "repeats=30", *BRIEF, "out=run", cwd=tmp_path)
+    run_sweep("-m", tasks, "n=1e7,1e13", "total=16MiB", "repeats=30", *QUICK_STOP, "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
     probes = [row for row in rows if row["task"] == "memory"]
     early, late = probes[3:13], probes[-10:]  # what a probe sees depends on its place in its round
@@ -122,7 +122,7 @@ def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
 
 def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_card(tmp_path):
     write_task(tmp_path / "leaky.py", LEAKY)
-    run_sweep("-m", "task=leaky.py", "percent=2", "copy=0,1,2,3", *BRIEF, "out=run", cwd=tmp_path)
+    run_sweep("-m", "task=leaky.py", "percent=2", "copy=0,1,2,3", *QUICK_STOP, "out=run", cwd=tmp_path)
     assert sorted(Counter(row["pid"] for row in rows_of(tmp_path / "run")).values()) == [1, 3]
 
 

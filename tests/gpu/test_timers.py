@@ -32,7 +32,7 @@ def measure(card, timer, run, **case):
 
 
 def test_a_plain_kernel(card, timer):
-    row = measure(card, timer, card.spinner(WORK_S))
+    row = measure(card, timer, card.spin_kernel(WORK_S))
     assert (row["timer"], row["message"]) == (timer, None)
     assert WORK_S <= row["median_s"] < 1.1 * WORK_S
     assert row["sm_clock_mhz"] > 0
@@ -41,7 +41,7 @@ def test_a_plain_kernel(card, timer):
 
 @pytest.mark.parametrize("how", ["stream", "device", "copy"])
 def test_a_run_that_synchronises_is_timed_by_the_wall(card, timer, how):
-    xp, spin = card.device.xp, card.spinner(WORK_S)
+    xp, spin = card.device.xp, card.spin_kernel(WORK_S)
     waits = {"stream": xp.cuda.get_current_stream().synchronize, "device": xp.cuda.Device().synchronize}
     wait = waits.get(how, xp.ones(1).get)
     row = measure(card, timer, lambda: (spin(), wait()))
@@ -56,7 +56,7 @@ def test_a_run_that_synchronises_is_timed_by_the_wall(card, timer, how):
 def test_work_on_another_stream_is_never_missed(card, kind, ours_too, work_s):
     streams = card.device.xp.cuda.Stream
     other = streams.null if kind == "null" else streams(non_blocking=kind != "blocking")
-    spin, brief = card.spinner(work_s), card.spinner(0)
+    spin, brief = card.spin_kernel(work_s), card.spin_kernel(0)
 
     def run():
         if ours_too:
@@ -74,7 +74,7 @@ def test_work_on_another_stream_is_never_missed(card, kind, ours_too, work_s):
 
 
 def test_a_copy_on_another_stream_is_not_missed(card, timer):
-    xp, brief = card.device.xp, card.spinner(0)
+    xp, brief = card.device.xp, card.spin_kernel(0)
     other, source = xp.cuda.Stream(non_blocking=True), xp.cuda.alloc_pinned_memory(2**24)
     target = xp.empty(2**24, np.uint8)
     row = measure(card, timer, lambda: (brief(), target.data.copy_from_host_async(source.ptr, 2**24, other)))
@@ -82,7 +82,7 @@ def test_a_copy_on_another_stream_is_not_missed(card, timer):
 
 
 def test_a_stream_that_is_joined_is_timed_on_the_device(card, timer):
-    cuda, spin = card.device.xp.cuda, card.spinner(WORK_S)
+    cuda, spin = card.device.xp.cuda, card.spin_kernel(WORK_S)
     ours, other = cuda.get_current_stream(), cuda.Stream(non_blocking=True)
 
     def run():
@@ -103,7 +103,7 @@ def test_a_run_that_launches_nothing(card, timer):
 
 
 def test_a_slow_host_is_not_taken_for_another_stream(card, timer):
-    spin = card.spinner(WORK_S)
+    spin = card.spin_kernel(WORK_S)
     row = measure(card, timer, lambda: (time.sleep(0.02), spin()))
     assert (row["timer"], "launch_bound" in row["warnings"]) == (timer, True)
     assert WORK_S <= row["median_s"] < 1.1 * WORK_S
@@ -128,7 +128,7 @@ def test_a_library_call(card, timer):
 
 
 def test_a_reset_precedes_every_run_and_is_not_timed(card, timer):
-    x, spin, slow = card.device.xp.zeros(10), card.spinner(WORK_S), card.spinner(5 * WORK_S)
+    x, spin, slow = card.device.xp.zeros(10), card.spin_kernel(WORK_S), card.spin_kernel(5 * WORK_S)
     row = measure(
         card, timer, lambda: (spin(), x.__iadd__(1)), reset=lambda: (slow(), x.fill(0)), output=x, expected=1
     )
@@ -137,7 +137,7 @@ def test_a_reset_precedes_every_run_and_is_not_timed(card, timer):
 
 
 def test_more_launches_than_a_stream_can_queue(card, timer):
-    spin = card.spinner(5e-6)
+    spin = card.spin_kernel(5e-6)
     row = measure(card, timer, lambda: [spin() for _ in range(2000)])
     assert row["timer"] == timer
     assert 0.01 <= row["median_s"] < 0.02
@@ -147,7 +147,7 @@ def test_more_launches_than_a_stream_can_queue(card, timer):
 def test_a_kernel_that_writes_nothing_is_wrong(card, n):
     right = card.device.xp.arange(n)
     with pytest.raises(WrongOutputError):
-        measure(card, "hot", card.spinner(0), output=right, expected=np.arange(n))
+        measure(card, "hot", card.spin_kernel(0), output=right, expected=np.arange(n))
 
 
 def test_data_in_the_cache_is_flagged_and_cold_is_slower(card):
@@ -155,12 +155,12 @@ def test_data_in_the_cache_is_flagged_and_cold_is_slower(card):
     hot, cold = (measure(card, timer, x.sum, bytes_processed=x.nbytes) for timer in ("hot", "cold"))
     assert ("cache_resident" in hot["warnings"], "cache_resident" in cold["warnings"]) == (True, False)
     assert cold["median_s"] > hot["median_s"]
-    assert "launch_bound" in measure(card, "hot", card.spinner(0))["warnings"]
+    assert "launch_bound" in measure(card, "hot", card.spin_kernel(0))["warnings"]
 
 
 def test_the_clock_probe_agrees_with_nvml(card):
-    row = measure(card, "hot", card.spinner(WORK_S))
-    assert card.backend.stopwatch.clock_hz() == pytest.approx(row["sm_clock_mhz"] * 1e6, rel=0.05)
+    row = measure(card, "hot", card.spin_kernel(WORK_S))
+    assert card.backend.event_timer.clock_hz() == pytest.approx(row["sm_clock_mhz"] * 1e6, rel=0.05)
 
 
 def test_a_uuid_cut_short_is_read_from_the_driver(card):
@@ -171,14 +171,14 @@ def test_a_uuid_cut_short_is_read_from_the_driver(card):
 
 @pytest.mark.parametrize("past", ["cold points", "a graph that never ran", "resets of L2"])
 def test_the_gap_between_kernels_does_not_depend_on_earlier_points(card, past):
-    spin, stopwatch = card.spinner(0), card.backend.stopwatch
+    spin, event_timer = card.spin_kernel(0), card.backend.event_timer
     # Another process on the card puts its scheduler back as it was at the start.
     subprocess.run([sys.executable, "-c", "import cupy; cupy.cuda.Memory(1)"], check=True)
     at_first = card.measure(sweep.Case(spin))["median_s"]
     if past == "cold points":
         card.measure(sweep.Case(spin), "cold")
     elif past == "a graph that never ran":
-        stopwatch.record(spin, 200, stopwatch.graph_memory()).upload()
+        event_timer.capture(spin, 200, event_timer.graph_memory()).upload()
     else:
         for _ in range(10):
             driver.call("cuCtxResetPersistingL2Cache")

@@ -9,8 +9,8 @@ import pytest
 
 import sweep
 from harness import stop_rule
-from sweep.api.dtypes import dtype_named
-from sweep.measure.check.case_checks import Inspection
+from sweep.api.dtypes import dtype_from_name
+from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.check.outputs import WrongOutputError
 
 FEW = stop_rule("count", samples=3, warmups=0, batch=1)
@@ -77,7 +77,7 @@ def test_one_telling_element_is_enough_and_the_worst_error_is_kept(bench, n):
 
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("dtype", "?bBhHiIlLefdFD")
-def test_every_type_is_compared_and_spoiled(bench, n, dtype):
+def test_every_type_is_compared_and_poisoned(bench, n, dtype):
     right = (np.arange(n) % 7 - 1).astype(dtype)
     assert measure(bench, writes(right, right))["max_error"] == 0
     wrong = right.copy()
@@ -104,7 +104,7 @@ def test_long_integers_are_exact(bench, n):
 @pytest.mark.parametrize("n", SIZES)
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3", "float8_e5m2"])
 def test_narrow_floats_pass_when_rounded_and_fail_when_off(bench, n, name):
-    exact, dtype = np.linspace(-3, 3, n), dtype_named(name)
+    exact, dtype = np.linspace(-3, 3, n), dtype_from_name(name)
     row = measure(bench, writes(exact.astype(dtype), exact))
     assert (row["verified"], doubts(row)) == (True, set())
     assert row["max_error"] == np.abs(exact.astype(dtype).astype(float) - exact).max()
@@ -128,7 +128,7 @@ class Copying:
 
 @pytest.mark.parametrize("is_returned", [False, True])
 @pytest.mark.parametrize("output", [Copying(False), Copying(True), np.broadcast_to(2.0, 3)])
-def test_what_cannot_be_spoiled_is_not_verified(cpu, output, is_returned):
+def test_what_cannot_be_poisoned_is_not_verified(cpu, output, is_returned):
     row = cpu.measure(
         sweep.Case(lambda: output, output=None if is_returned else output, expected=2), rule=FEW
     )
@@ -225,17 +225,17 @@ def test_planting_an_element_keeps_the_entry_and_blames_nobody(bench, n):
     key, made = next(KEYS), []
 
     def set_up(planted):
-        inspection = Inspection(bench.backend, bench.device._cache, "ends")
-        with inspection.setting_up():
+        checks = CaseChecks(bench.backend, bench.device._cache, "ends")
+        with checks.setting_up():
             x = bench.device.cached(key, lambda: made.append(1) or bench.device.xp.zeros(n))
             x[-1:].fill(planted)
-        inspection.watch(sweep.Case(lambda: None))
-        inspection.check_surroundings("before timing")
-        return inspection
+        checks.watch(sweep.Case(lambda: None))
+        checks.check_side_effects("before timing")
+        return checks
 
-    for inspection in [set_up(1), set_up(2)]:
-        inspection.check_surroundings("after timing")
-        inspection.describe(row := {"warnings": []})
+    for checks in [set_up(1), set_up(2)]:
+        checks.check_side_effects("after timing")
+        checks.add_columns(row := {"warnings": []})
         assert not doubts(row)
     assert made == [1]
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import sweep
-from harness import Card, stop_rule
+from harness import Harness, stop_rule
 from sweep.device.backend import Backend
 from sweep.device.monitoring.occupancy import KernelLaunch
 from sweep.device.timing.tracer import CuptiError, Tracer
-from sweep.measure.observers.kernels import Kernels
-from sweep.measure.timer_choice import Fallback, SpoiledCaseError, choose_timer
+from sweep.measure.observers.kernels import KernelObserver
+from sweep.measure.timer_choice import FailedCaptureError, Fallback, choose_timer
 from sweep.measure.timers import WallTimer
 
 UNCAPTURABLE = Fallback("trace", "run synchronises")
@@ -25,14 +25,14 @@ def fail(*_):
 
 @pytest.fixture
 def cpu():
-    made = Card("cpu")
+    made = Harness("cpu")
     yield made
     made.backend.close()
 
 
-@pytest.mark.parametrize("step", ["before", "spoils_reading", "after"])
+@pytest.mark.parametrize("step", ["before", "invalidates_sample", "after"])
 def test_an_observer_that_raises_costs_only_its_columns(cpu, monkeypatch, step):
-    monkeypatch.setattr(Kernels, step, fail)
+    monkeypatch.setattr(KernelObserver, step, fail)
     row = cpu.measure(sweep.Case(lambda: np.arange(1, 9), expected=np.arange(1, 9)), rule=stop_rule("count"))
     assert (row["status"], row["verified"], row["median_s"] > 0) == ("ok", True, True)
     assert "the kernel facts could not be read (OSError: not supported)" in row["message"]
@@ -40,7 +40,9 @@ def test_an_observer_that_raises_costs_only_its_columns(cpu, monkeypatch, step):
 
 def test_a_run_that_breaks_under_an_observer_still_fails(cpu, monkeypatch):
     steps = [int]
-    monkeypatch.setattr(Kernels, "after", lambda self, timer, row: (steps.append(fail), timer.read(1)))
+    monkeypatch.setattr(
+        KernelObserver, "after", lambda self, timer, row: (steps.append(fail), timer.time_batch(1))
+    )
     with pytest.raises(OSError, match="not supported"):
         cpu.measure(sweep.Case(lambda: steps[-1]()), rule=stop_rule("count"))
 
@@ -60,7 +62,7 @@ def launch(name, registers, seconds):
     ],
 )
 def test_the_main_kernel_is_never_guessed(launches, registers):
-    kernels = Kernels()
+    kernels = KernelObserver()
     kernels.before(SimpleNamespace(kernels=lambda: launches))
     assert (kernels.main and kernels.main.registers) == registers
 
@@ -88,7 +90,7 @@ def cupti(monkeypatch):
 
 def choose(asked, known):
     backend = Backend()
-    backend.kind, backend.tracer, backend.stopwatch = "cuda", Tracer(), object()
+    backend.kind, backend.tracer, backend.event_timer = "cuda", Tracer(), object()
     return choose_timer(asked, WallTimer(sweep.Case(int), backend, time.perf_counter), 1e-3, known)
 
 
@@ -108,10 +110,10 @@ def test_an_unusable_cupti_leads_to_wall_unless_trace_was_asked_for(cupti, broke
 
 def test_a_cupti_that_fails_during_sampling_has_the_point_timed_again_by_wall(cupti):
     timer, _ = choose("hot", UNCAPTURABLE)
-    assert (timer.name, timer.read(1).seconds) == ("trace", 2e-6)
+    assert (timer.name, timer.time_batch(1).seconds) == ("trace", 2e-6)
     cupti.activity_enable = fail
-    with pytest.raises(SpoiledCaseError) as raised:
-        timer.read(1)
+    with pytest.raises(FailedCaptureError) as raised:
+        timer.time_batch(1)
     assert choose("hot", raised.value.fallback)[0].name == "wall"
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness import stop_rule
-from sweep.measure.sampling import LARGEST_BATCH, RETAKE_FOR_S, Reading, Sampler
+from sweep.measure.sampling import MAX_BATCH, RETAKE_FOR_S, Sampler, Timing
 from sweep.measure.statistics import has_drift, is_lumpy, relative_width
 
 
@@ -22,7 +22,7 @@ class Bench:
 
     def read(self, batch):
         seconds = self._duration(self.now) * self._random.lognormvariate(0, self._noise)
-        reading = Reading(seconds, batch * (seconds + self._untimed_s), self._throttled(self.now))
+        reading = Timing(seconds, batch * (seconds + self._untimed_s), self._throttled(self.now))
         self.now += reading.spent_s + 1e-5
         self.batches.append(batch)
         return reading
@@ -89,7 +89,7 @@ def test_zero_readings_end_with_a_bounded_batch():
     assert (samples.stop_reason, set(samples.seconds), max(samples.batches)) == (
         "precise",
         {0.0},
-        LARGEST_BATCH,
+        MAX_BATCH,
     )
 
 
@@ -156,7 +156,7 @@ def test_a_cost_that_comes_now_and_then_is_sampled_until_it_shows():
     def read(batch):
         spent_s = sum(100e-6 if next(runs) % 200 else 40e-3 for _ in range(batch))
         bench.now += spent_s
-        return Reading(spent_s / batch, spent_s)
+        return Timing(spent_s / batch, spent_s)
 
     bench = Bench(None)
     bench.read = read
@@ -173,7 +173,7 @@ def test_the_sustained_rule_gives_the_rate_over_a_second_wherever_the_clock_dips
     sampler.warm_up()
     while not sampler.stop_reason:
         sampler.sample()
-    assert statistics.median(rule.condensed(sampler.log).samples) == pytest.approx(1 / 875, rel=0.015)
+    assert statistics.median(rule.aggregate(sampler.log).samples) == pytest.approx(1 / 875, rel=0.015)
     assert bench.now < 1.5
 
 

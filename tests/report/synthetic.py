@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
-from sweep.model.columns import BY_KEY, keyed
+from sweep.model.columns import COLUMNS_BY_KEY, with_column_keys
 from sweep.results import schema
 from sweep.results.files import write_arrow
 
@@ -31,7 +31,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "task.py", line 3, in ru
 
 def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **values):
     """Keywords that are not columns of format 1 are axes; later columns go in `ours`. Only ok rows have times."""
-    axes = {name: value for name, value in values.items() if name not in BY_KEY}
+    axes = {name: value for name, value in values.items() if name not in COLUMNS_BY_KEY}
     made = {
         "task": "demo",
         "repeat": 0,
@@ -61,7 +61,7 @@ def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **valu
                 made[f"{work}_per_second"] = values[f"{work}_processed"] / time_s
         if "bytes_per_second" in made and values.get("device") != "cpu":
             made["peak_fraction"] = made["bytes_per_second"] / PEAK
-    made |= values | keyed(ours or {})
+    made |= values | with_column_keys(ours or {})
     if made.get("sweep.flops") and made.get("median_s"):
         made["sweep.flops_per_second"] = made["sweep.flops"] / time_s
     identity = repr((made["task"], axes, made["timer_requested"], made.get("settings_variant")))
@@ -99,7 +99,7 @@ def table(rows, defaults=None, **notes):
             seen.setdefault(name, set()).update([kinds[type(value)]] if value is not None else [])
     plain = [{name: value for name, value in made.items() if name != "axes"} for made in rows]
     built = schema.rows_to_table(plain, {name: schema.common_kind(found) for name, found in seen.items()})
-    return schema.annotate(built, defaults=defaults or {}, **notes)
+    return schema.with_metadata(built, defaults=defaults or {}, **notes)
 
 
 def write_run(folder, rows, defaults=None, command="python -m sweep -m n=1,2"):
@@ -107,7 +107,7 @@ def write_run(folder, rows, defaults=None, command="python -m sweep -m n=1,2"):
     write_arrow(table(rows), folder / "parts" / "000000001.arrow")
     plan = pa.table({"point_id": list(dict.fromkeys(made["point_id"] for made in rows))})
     write_arrow(
-        schema.annotate(plan, defaults=defaults or {}, commands={"": [command]}), folder / "plan.arrow"
+        schema.with_metadata(plan, defaults=defaults or {}, commands={"": [command]}), folder / "plan.arrow"
     )
     return folder
 

@@ -5,12 +5,12 @@ import shlex
 import pytest
 
 import sweep
-from commands import BRIEF, ROOT, environment, run_sweep, write_task
+from commands import QUICK_STOP, ROOT, environment, run_sweep, write_task
 from sweep.analysis.rows import Rows
 from sweep.cli.result_commands import main
 from sweep.report.html.row_command import PROFILER, row_commands
 
-INLINE = ["cluster.address=inline", "device=cpu", *BRIEF]
+INLINE = ["cluster.address=inline", "device=cpu", *QUICK_STOP]
 TASK = """
     @sweep.task
     def first(device):

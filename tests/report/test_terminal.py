@@ -180,7 +180,7 @@ def test_an_ok_rows_message_is_shown_once_for_its_like(printed):
     ],
 )
 def test_the_cause_is_found_in_messages_of_either_format(message):
-    assert units.reason(message) == "ValueError: bad launch"
+    assert units.failure_reason(message) == "ValueError: bad launch"
 
 
 def test_each_model_of_card_has_its_own_mean_speed_up(printed):

@@ -1,10 +1,10 @@
 """Real runs that take milliseconds, and which rows each one measured."""
 
 import sweep
-from commands import BRIEF
+from commands import QUICK_STOP
 from sweep.results.schema import without_time_zones
 
-INLINE = ("device=cpu", "cluster.address=inline", *BRIEF)
+INLINE = ("device=cpu", "cluster.address=inline", *QUICK_STOP)
 
 
 def run(*overrides, task=None, out="run"):

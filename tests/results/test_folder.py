@@ -84,7 +84,7 @@ def earlier_run(tmp_path, monkeypatch):
     with closing(PartWriter(tmp_path / "run" / "parts", {"i": "int"})) as parts:
         for point, status in zip(first.plan.points, statuses, strict=True):
             parts.add(
-                first.row_start(point, 0, None)
+                first.base_row(point, 0, None)
                 | {"status": status, "median_s": 1.0 if status == "ok" else None}
             )
     return tmp_path

@@ -73,7 +73,7 @@ def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(namesake
     assert sweep.load(name).select(stored.column_names).equals(stored)
     resumed = run(f"task=namesakes.py:{name}", *grid, out=name)
     assert resumed.select(stored.column_names).equals(stored)
-    assert schema.unreached(resumed) == 0
+    assert schema.unmeasured_rows(resumed) == 0
     fresh = run(f"task=namesakes.py:{name}", *grid, out="fresh")
     assert fresh.select(namesakes).equals(stored.select(namesakes).slice(len(stored) - len(fresh)))
     assert fresh["sweep.libraries"][0].as_py() == [f"numpy {np.__version__}"]
@@ -126,8 +126,8 @@ def test_what_a_release_wrote_can_be_written_again(namesakes):
 
 def test_columns_of_a_later_sweep_are_kept_and_are_no_metrics(namesakes):
     table = run("task=namesakes.py:metrics", out="later")
-    added = [*schema.note(table, "added", []), "watts"]
-    later = schema.annotate(table.append_column("watts", [[7.0]]), added=added)
+    added = [*schema.read_metadata(table, "added", []), "watts"]
+    later = schema.with_metadata(table.append_column("watts", [[7.0]]), added=added)
     write_arrow(later.append_column("sweep.tune", [["ours"]]), Path("later/parts/000000002.arrow"))
     for loaded in (sweep.load("later"), run("task=namesakes.py:metrics", out="later")):
         assert columns(loaded, "watts", "sweep.tune", "tune") == [(7.0, "ours", 2)]

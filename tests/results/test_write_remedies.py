@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sweep.errors import SweepError
-from sweep.results.files import replacing
+from sweep.results.files import atomic_write
 from sweep.results.folder import RunFolder
 
 REMEDIES = {
@@ -20,7 +20,7 @@ REMEDIES = {
 
 
 def write_file(folder):
-    with replacing(folder / "report.html"):
+    with atomic_write(folder / "report.html"):
         pass
 
 

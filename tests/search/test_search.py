@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from sweep.search import search as searching
-from sweep.search.features import Geometry
+from sweep.search.features import FeatureSpace
 from sweep.search.search import Search
-from sweep.search.surrogate import MOST_KNOWN, NOISE, Surrogate
+from sweep.search.surrogate import MAX_KNOWN, NOISE, Surrogate
 from sweep.space.space import Space
 
 MIXED = {
@@ -74,7 +74,7 @@ def test_a_small_space_is_tried_whole_and_once(size):
 
 def test_a_long_search_outlasts_its_sample_and_its_model(monkeypatch):
     monkeypatch.setattr(searching, "POOL", 100)
-    size = MOST_KNOWN + 116
+    size = MAX_KNOWN + 116
     assert len(searched(Space({"a": range(size // 2), "b": "xy"}), lambda a, b: a, 1000)) == size
 
 
@@ -104,12 +104,14 @@ def test_the_settings_borrowed_from_another_problem_are_not_neighbours():
     assert all(np.not_equal(one, other).sum() > 1 for one, other in itertools.combinations(borrowed, 2))
 
 
-def test_rounder_numbers_promise_more():
+def test_rounder_numbers_prior_mean_more():
     values = (-96, 0, 0.3, 96, 112, 128, 1001, 10**12 + 1)
-    places = Geometry([values]).place([(index,) for index in range(len(values))])
-    promise = dict(zip(values, places.promise, strict=True))
-    assert promise[128] == promise[0] == promise[0.3] == 0
-    assert 0 > promise[96] == promise[-96] > promise[112] > promise[1001] == promise[10**12 + 1]
+    places = FeatureSpace([values]).encode([(index,) for index in range(len(values))])
+    prior_mean = dict(zip(values, places.prior_mean, strict=True))
+    assert prior_mean[128] == prior_mean[0] == prior_mean[0.3] == 0
+    assert (
+        0 > prior_mean[96] == prior_mean[-96] > prior_mean[112] > prior_mean[1001] == prior_mean[10**12 + 1]
+    )
 
 
 def test_it_finds_a_best_setting_that_is_not_round():
@@ -120,18 +122,18 @@ def test_it_finds_a_best_setting_that_is_not_round():
 
 def test_the_surrogate_agrees_with_the_textbook_formulas():
     space, rng = Space(MIXED), random.Random(0)
-    geometry = Geometry(list(space.candidates.values()))
-    pool = geometry.place(space.sample(60, rng))
-    surrogate = Surrogate(geometry, pool[range(40)], room=60)
+    features = FeatureSpace(list(space.candidates.values()))
+    pool = features.encode(space.sample(60, rng))
+    surrogate = Surrogate(features, pool[range(40)], room=60)
     for place in range(15):
-        surrogate.include(place)
-    surrogate.widen(pool[range(40, 60)])
+        surrogate.add_known(place)
+    surrogate.extend_pool(pool[range(40, 60)])
     known = [*range(15), 50]
-    surrogate.include(50)
+    surrogate.add_known(50)
     values = np.array([rng.gauss(0, 1) for _ in known])
-    likeness = np.array([geometry.likeness(pool[[place]], pool) for place in known], float)
-    solved = np.linalg.solve(likeness[:, known] + NOISE * np.eye(len(known)), likeness)
-    prior = pool.promise - pool.promise.mean()
+    covariance = np.array([features.covariance(pool[[place]], pool) for place in known], float)
+    solved = np.linalg.solve(covariance[:, known] + NOISE * np.eye(len(known)), covariance)
+    prior = pool.prior_mean - pool.prior_mean.mean()
     assert surrogate.mean(values) == pytest.approx(prior + (values - prior[known]) @ solved, abs=1e-4)
-    assert surrogate.variance == pytest.approx(1 - (likeness * solved).sum(axis=0), abs=1e-4)
-    assert surrogate.weights(values) @ likeness == pytest.approx(values @ solved, abs=1e-4)
+    assert surrogate.variance == pytest.approx(1 - (covariance * solved).sum(axis=0), abs=1e-4)
+    assert surrogate.weights(values) @ covariance == pytest.approx(values @ solved, abs=1e-4)

@@ -121,4 +121,4 @@ def test_a_default_that_a_constraint_cannot_judge_is_left_out():
 def test_an_empty_space_names_what_empties_it():
     of = space(THOUSANDS, "a < b", "c + d > 2000", "a * c > 5")
     assert of.is_empty()
-    assert of.unmet() == "where=c + d > 2000"
+    assert of.unmet_constraints() == "where=c + d > 2000"

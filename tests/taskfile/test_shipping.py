@@ -8,7 +8,7 @@ import pytest
 from commands import write_task
 from sweep.taskfile.loading import bundle
 from sweep.taskfile.loading.lookup import find_task
-from sweep.worker.worker_task import TaskCopy
+from sweep.worker.worker_task import WorkerTask
 
 TASK = """
     sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "lib"))
@@ -69,27 +69,27 @@ def test_a_copy_works_without_the_originals_and_is_repaired(project, tmp_path, m
     sent = find_task("bench/mine.py").bundle
     monkeypatch.chdir(tmp_path)
     shutil.rmtree(project)
-    assert read_by(TaskCopy(sent, tmp_path, beside_driver=False)) == READ
+    assert read_by(WorkerTask(sent, tmp_path, on_driver_host=False)) == READ
     next(tmp_path.rglob("late.py")).unlink()
     next(tmp_path.rglob("sum_op.cu")).write_text("// tampered")
-    assert read_by(TaskCopy(sent, tmp_path, beside_driver=False)) == READ
+    assert read_by(WorkerTask(sent, tmp_path, on_driver_host=False)) == READ
 
 
 def test_an_edit_during_a_run_does_not_reach_its_points(project, tmp_path):
-    copy = TaskCopy(find_task("bench/mine.py").bundle, tmp_path, beside_driver=True)
+    copy = WorkerTask(find_task("bench/mine.py").bundle, tmp_path, on_driver_host=True)
     assert read_by(copy) == READ
     (project / "bench/kernels/sum_op.cu").write_text("// edited")
     assert read_by(copy) == READ
 
 
 def test_data_beyond_the_limit_stays_behind(project, monkeypatch):
-    monkeypatch.setattr(bundle, "MOST_DATA_BYTES", 4)
+    monkeypatch.setattr(bundle, "MAX_DATA_BYTES", 4)
     files = find_task("bench/mine.py").bundle["files"]
     assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE}
 
 
-@pytest.mark.parametrize("beside_driver", [True, False])
-def test_a_linked_task_finds_what_lies_beside_its_target(tmp_path, monkeypatch, beside_driver):
+@pytest.mark.parametrize("on_driver_host", [True, False])
+def test_a_linked_task_finds_what_lies_beside_its_target(tmp_path, monkeypatch, on_driver_host):
     body = """
         from neighbour import WORD
 
@@ -103,6 +103,6 @@ def test_a_linked_task_finds_what_lies_beside_its_target(tmp_path, monkeypatch, 
     (tmp_path / "link.py").symlink_to(target)
     monkeypatch.chdir(tmp_path)
     sent = find_task("link.py").bundle
-    if not beside_driver:
+    if not on_driver_host:
         shutil.rmtree(target.parent)
-    assert read_by(TaskCopy(sent, tmp_path / "node", beside_driver)) == ["near", "// k"]
+    assert read_by(WorkerTask(sent, tmp_path / "node", on_driver_host)) == ["near", "// k"]

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from commands import BRIEF, ROOT, rows_of, run_sweep
+from commands import QUICK_STOP, ROOT, rows_of, run_sweep
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL)
 FILES = {text.split()[1]: text for language, text in BLOCKS if language != "sh"}
@@ -20,7 +20,7 @@ def run_example(name, folder, *more):
             pytest.skip(f"needs {library}")
     for file, text in FILES.items():
         (folder / file).write_text(text)
-    return run_sweep(*COMMANDS[name], *BRIEF, "cluster.address=inline", "out=run", *more, cwd=folder)
+    return run_sweep(*COMMANDS[name], *QUICK_STOP, "cluster.address=inline", "out=run", *more, cwd=folder)
 
 
 @pytest.mark.gpu

@@ -13,9 +13,9 @@ import roundtrip
 import transform
 from nvrtc import compile_cubin, disassemble
 from reduction_shape import choose_shape
-from sweep.api.dtypes import DTYPES, dtype_named
+from sweep.api.dtypes import DTYPES, dtype_from_name
 from sweep.device.backend import Properties
-from sweep.measure.cycles import harness
+from sweep.measure.cycles import with_timing_kernel
 from sweep.paths import PACKAGE
 
 THREADS_PER_SM = {"sm_75": 1024, "sm_80": 2048, "sm_89": 1536, "sm_90": 2048, "sm_100": 2048, "sm_120": 1536}
@@ -75,7 +75,7 @@ def test_launch_bounds_for_a_larger_sm_are_noticed(monkeypatch):
     ],
 )
 def test_matmul(dtype, tile, patch, arch):
-    defines = matmul.cuda_defines(dtype_named(dtype), tile, patch)
+    defines = matmul.cuda_defines(dtype_from_name(dtype), tile, patch)
     assert b"matmul" in compile_cubin(matmul.SOURCE, defines, [STRICT], arch)
 
 
@@ -109,7 +109,7 @@ def test_roundtrip():
 def test_a_functions_work_lies_between_the_clock_reads(fn, work, tmp_path):
     dtype = DTYPES["int" if fn.startswith("is") else "double"]
     defines = {"SWEEP_FUNCTION": f"latency_{fn}", "SWEEP_IN": dtype, "SWEEP_OUT": dtype}
-    code = instructions(compile_cubin(harness(latency.SOURCE), defines), tmp_path)
+    code = instructions(compile_cubin(with_timing_kernel(latency.SOURCE), defines), tmp_path)
     reads = [index for index, line in enumerate(code) if "SR_CLOCK" in line]
     assert [code[index].split()[0] for index in reads] == ["CS2R"] * 4
     empty, timed = (
@@ -125,4 +125,4 @@ def test_the_kernels_in_the_docs():
     assert b"axpy" in compile_cubin(doc_examples.FILES["axpy.cu"], {"T": np.dtype("float32"), "UNROLL": 4})
     source = doc_examples.FILES["horner.py"].split('"""')[1]
     defines = {"DEGREE": 8, "SWEEP_FUNCTION": "horner", "SWEEP_IN": "float", "SWEEP_OUT": "float"}
-    assert b"sweep_time_function" in compile_cubin(harness(source), defines)
+    assert b"sweep_time_function" in compile_cubin(with_timing_kernel(source), defines)

@@ -8,7 +8,7 @@ import sweep
 from harness import stop_rule
 from matmul_data import operands_and_product
 from planning import plan
-from sweep.api.dtypes import dtype_named
+from sweep.api.dtypes import dtype_from_name
 from sweep.measure.check.outputs import WrongOutputError
 
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
@@ -18,12 +18,12 @@ DTYPES = ["half", "bfloat16", "float", "double"]
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_numpy_on_the_whole_matrices_agrees_with_the_reference(cpu, dtype):
     for m, n, k in [(1, 1, 1), (3, 5, 7), (300, 515, 129), (2, 3, 300_000)]:
-        row = cpu.measure(matmul.matmul(cpu.device, (m, n, k), dtype_named(dtype)), rule=ONCE)
+        row = cpu.measure(matmul.matmul(cpu.device, (m, n, k), dtype_from_name(dtype)), rule=ONCE)
         assert row["verified"]
 
 
 def test_the_work_that_is_counted(cpu):
-    case = matmul.matmul(cpu.device, (2, 3, 5), dtype_named("half"))
+    case = matmul.matmul(cpu.device, (2, 3, 5), dtype_from_name("half"))
     assert (case.flops, case.bytes_processed) == (60, 2 * (10 + 15 + 6))
 
 
@@ -56,7 +56,7 @@ def misplace_the_tiles(a, b, c):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("fault", [lose_a_tile, lose_a_step, lose_a_step_in_one_tile, misplace_the_tiles])
 def test_a_faulty_product_is_wrong(cpu, dtype, fault):
-    case = matmul.matmul(cpu.device, (512, 8, 4096), dtype_named(dtype))
+    case = matmul.matmul(cpu.device, (512, 8, 4096), dtype_from_name(dtype))
     a, b = (operand.astype(np.float32) for operand in case.inputs)
     case.run = lambda: fault(a, b, case.output)
     with pytest.raises(WrongOutputError):

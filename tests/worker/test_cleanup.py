@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from commands import BRIEF, environment, rows_of, run_inline, run_sweep, write_task
-from sweep.worker.cleanup import JobImports, Leftovers
+from commands import QUICK_STOP, environment, rows_of, run_inline, run_sweep, write_task
+from sweep.worker.cleanup import JobImports, ProcessCleanup
 
 SETTINGS = """
     import gc
@@ -78,7 +78,7 @@ TORCH = """
 
 def test_settings_are_restored_and_those_of_the_tasks_module_stay(tmp_path):
     rows = run_inline(
-        write_task(tmp_path / "settings.py", SETTINGS), "change=true,false", "copy=0,1,2", *BRIEF
+        write_task(tmp_path / "settings.py", SETTINGS), "change=true,false", "copy=0,1,2", *QUICK_STOP
     )
     assert [(row["seen"], row["standing"]) for row in rows] == [(0, True)] * 6
     assert not any("leftover" in row["warnings"] for row in rows)
@@ -90,7 +90,7 @@ def test_what_one_tasks_module_sets_does_not_reach_another_task(tmp_path):
     second = write_task(
         tmp_path / "second.py", SETTINGS.replace('os.environ["SWEEP_TEST_STANDING"] = "1"', "")
     )
-    rows = run_inline(f"{first},{second}", *BRIEF, folder=tmp_path)
+    rows = run_inline(f"{first},{second}", *QUICK_STOP, folder=tmp_path)
     assert [row["standing"] for row in rows] == [True, False]
 
 
@@ -98,7 +98,7 @@ def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_pat
     write_task(tmp_path / "lasting.py", LASTING)
     (tmp_path / "sets_a_flag.py").write_text("import numpy\nnumpy.seterr(all='raise')")
     grid = ("task=lasting.py", "leave=thread,orphan,helper,words,nothing", "device=cpu", "out=run")
-    done = run_sweep("-m", *grid, "repeats=1", *BRIEF, cwd=tmp_path)
+    done = run_sweep("-m", *grid, "repeats=1", *QUICK_STOP, cwd=tmp_path)
     rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
     for row, following in zip(rows, rows[1:], strict=False):  # noqa: RUF007
         assert (row["pid"] == following["pid"]) == (row["leave"] in ("words", "nothing")), row["leave"]
@@ -118,7 +118,7 @@ def test_inline_warns_of_what_it_cannot_undo(tmp_path):
         "cluster.address=inline",
         "out=run",
     )
-    run_sweep("-m", *grid, *BRIEF, cwd=tmp_path)
+    run_sweep("-m", *grid, *QUICK_STOP, cwd=tmp_path)
     rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
     assert ["leftover" in row["warnings"] for row in rows] == [False, True, True]
     assert "the module sets_a_flag" in rows[-1]["message"]
@@ -135,7 +135,7 @@ def test_what_a_library_sets_as_it_is_imported_holds_for_every_point(tmp_path, w
     variables = environment()
     variables["PYTHONPATH"] += f":{library}"
     grid = ("task=first.py,second.py", "copy=0,1", "device=cpu", "cluster.address=inline", "out=run")
-    run_sweep("-m", *grid, *BRIEF, cwd=tmp_path, env=variables)
+    run_sweep("-m", *grid, *QUICK_STOP, cwd=tmp_path, env=variables)
     assert [(row["over"], row["message"]) for row in rows_of(tmp_path / "run")] == [("raise", None)] * 4
 
 
@@ -144,7 +144,7 @@ def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):
         pytest.skip("needs PyTorch")
     write_task(tmp_path / "flags.py", TORCH)
     grid = ("task=flags.py", "how=none,old,new,others,compile", "copy=0,1,2", "device=cpu", "out=run")
-    run_sweep("-m", *grid, "cluster.address=inline", *BRIEF, cwd=tmp_path)
+    run_sweep("-m", *grid, "cluster.address=inline", *QUICK_STOP, cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
     assert [(row["seen"], row["message"]) for row in rows] == [(False, None)] * 15
     assert [row["compiles"] for row in rows[-3:]] == [1] * 3
@@ -153,14 +153,14 @@ def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):
 def test_a_slow_leak_adds_up_while_helpers_come_and_go(cpu, monkeypatch):
     backend, percents = cpu.backend, [1]
     monkeypatch.setattr(
-        backend, "foreign_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
+        backend, "untracked_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
     )
-    with closing(JobImports(backend.settings)) as imports:
-        leftovers, found = Leftovers(backend, imports), []
+    with closing(JobImports(backend.process_options)) as imports:
+        leftovers, found = ProcessCleanup(backend, imports), []
         for by_helpers in (20, 0, -20):
-            with leftovers.excusing_memory():
+            with leftovers.ignoring_memory_changes():
                 percents.append(by_helpers)
             percents.append(2)
-            found.append(leftovers.clear())
+            found.append(leftovers.clean_up())
     assert found[:2] == [None, None]
     assert found[2].endswith("of the card's memory")

@@ -9,9 +9,9 @@ from commands import environment
 # Closing the descriptors is what a dying process does before its work has left the card.
 HOLDER = """
 import os, sys
-from sweep.worker.gpu_lock import holding_gpu
+from sweep.worker.gpu_lock import lock_gpu
 print("asking", flush=True)
-(held := holding_gpu(sys.argv[1])).__enter__()
+(held := lock_gpu(sys.argv[1])).__enter__()
 print("holding", flush=True)
 sys.stdin.readline()
 os.closerange(3, 100)

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from commands import BRIEF, run_inline, write_task
+from commands import QUICK_STOP, run_inline, write_task
 from sweep.worker.failure import is_out_of_memory
 
 
@@ -48,5 +48,5 @@ def test_other_errors_are_not(text):
 
 def test_inline_says_when_other_points_may_hold_the_memory(tmp_path):
     task = write_task(tmp_path / "t.py", "@sweep.task\ndef t(device, i: int = 0):\n    raise MemoryError")
-    rows = run_inline(task, "i=0,1", *BRIEF)
+    rows = run_inline(task, "i=0,1", *QUICK_STOP)
     assert sorted("drop cluster.address=inline" in row["message"] for row in rows) == [False, True]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from commands import BRIEF, run_inline, write_task
+from commands import QUICK_STOP, run_inline, write_task
 
 TASK = """
     import random, weakref
@@ -45,7 +45,7 @@ def task(tmp_path):
 
 
 def test_a_pair_alternates_and_gives_the_ratio(task):
-    (row,) = run_inline(task, "baseline.impl=slow", *BRIEF)
+    (row,) = run_inline(task, "baseline.impl=slow", *QUICK_STOP)
     assert (row["baseline"], row["verified"], row["warnings"]) == ("impl=slow", True, [])
     assert 1.98 < row["speedup_low"] < row["speedup"] < row["speedup_high"] < 2.02
     assert row["baseline_s"] == pytest.approx(200e-6, rel=0.01)
@@ -53,19 +53,19 @@ def test_a_pair_alternates_and_gives_the_ratio(task):
 
 
 def test_the_baseline_itself_has_a_speed_up_of_exactly_one(task):
-    (row,) = run_inline(task, "baseline.impl=mine", *BRIEF)
+    (row,) = run_inline(task, "baseline.impl=mine", *QUICK_STOP)
     assert (row["speedup"], row["speedup_low"]) == (1, None)
 
 
 def test_the_interval_covers_identical_pairs_whose_placements_differ(task):
-    rows = run_inline(task, "copy=range(1,21)", "baseline.copy=0", *BRIEF)
+    rows = run_inline(task, "copy=range(1,21)", "baseline.copy=0", *QUICK_STOP)
     assert sum(row["speedup_low"] <= 1 <= row["speedup_high"] for row in rows) >= 17
     assert max(row["speedup_high"] / row["speedup_low"] for row in rows) < 1.015
 
 
 def test_yesterdays_file_is_a_baseline(task, tmp_path):
     old = write_task(tmp_path / "old" / "known.py", TASK.replace("SCALE = 1", "SCALE = 3"))
-    (row,) = run_inline(task, f"baseline.task={old}", *BRIEF)
+    (row,) = run_inline(task, f"baseline.task={old}", *QUICK_STOP)
     assert (row["task"], row["speedup"]) == ("known", pytest.approx(3, rel=0.01))
 
 
@@ -73,7 +73,7 @@ def test_yesterdays_file_is_a_baseline(task, tmp_path):
     ("point", "baseline", "speedup"), [("flagged", "mine", 4), ("mine", "flagged", 0.25)]
 )
 def test_each_side_has_its_own_settings(task, point, baseline, speedup):
-    (row,) = run_inline(task, f"impl={point}", f"baseline.impl={baseline}", *BRIEF)
+    (row,) = run_inline(task, f"impl={point}", f"baseline.impl={baseline}", *QUICK_STOP)
     assert row["speedup"] == pytest.approx(speedup, rel=0.01)
 
 
@@ -81,18 +81,18 @@ def test_each_side_has_its_own_settings(task, point, baseline, speedup):
     ("baseline", "said"), [("wrong", "ended as wrong"), ("absent", "ended as skipped: not installed")]
 )
 def test_a_baseline_without_a_time_leaves_the_point_measured(task, baseline, said):
-    (row,) = run_inline(task, f"baseline.impl={baseline}", *BRIEF)
+    (row,) = run_inline(task, f"baseline.impl={baseline}", *QUICK_STOP)
     assert (row["status"], row["speedup"], row["warnings"]) == ("ok", None, ["unpaired"])
     assert said in row["message"]
 
 
 def test_a_wrong_point_is_wrong_beside_a_right_baseline(task):
-    (row,) = run_inline(task, "impl=wrong", "baseline.impl=mine", *BRIEF)
+    (row,) = run_inline(task, "impl=wrong", "baseline.impl=mine", *QUICK_STOP)
     assert (row["status"], row["speedup"]) == ("wrong", None)
 
 
 def test_a_pair_that_does_not_fit_is_timed_apart(task):
-    (row,) = run_inline(task, "impl=slow", "baseline.impl=huge", *BRIEF)
+    (row,) = run_inline(task, "impl=slow", "baseline.impl=huge", *QUICK_STOP)
     assert (row["status"], row["warnings"]) == ("ok", ["unpaired"])
     assert "do not fit in memory together" in row["message"]
     assert row["speedup_low"] < 0.495 < 0.505 < row["speedup_high"]
@@ -142,7 +142,7 @@ def test_a_pair_shows_the_lumps_of_either_side(tmp_path, point, baseline, code):
 )
 def test_sides_that_cannot_be_timed_together_are_timed_apart(tmp_path, more, said):
     (row,) = run_inline(
-        write_task(tmp_path / "history.py", HISTORY), *more, "us=100", "baseline.us=400", *BRIEF
+        write_task(tmp_path / "history.py", HISTORY), *more, "us=100", "baseline.us=400", *QUICK_STOP
     )
     assert (row["speedup"], "unpaired" in row["warnings"]) == (pytest.approx(4), True)
     assert said in row["message"]

@@ -14,7 +14,7 @@ from sweep.model.job import Job
 from sweep.worker import compile_limits, precompiler
 from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.core_lock import compiling, timing_on_host
-from sweep.worker.precompiler import CompileAhead
+from sweep.worker.precompiler import Precompiler
 
 TASK = """
     @sweep.task
@@ -39,19 +39,19 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def ahead(tmp_path, cache):
+def compiler_pool(tmp_path, cache):
     planned = plan(["-m", f"task={write_task(tmp_path / 'compiling.py', TASK)}", "i=range(0,8)"])
-    made = CompileAhead(
+    made = Precompiler(
         ("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True), CompileLimits()
     )
     made.points = Job(tuple(planned.points), 0, None).request()["points"]
     yield made
-    made.dismiss()
+    made.stop_compilers()
 
 
-def run_jobs(ahead, cache, seconds, compiles=True, count=3):
+def run_jobs(compiler_pool, cache, seconds, compiles=True, count=3):
     for job in range(count):
-        with ahead.watching([SimpleNamespace(longest_set_up_s=seconds)]):
+        with compiler_pool.timing_compiles([SimpleNamespace(longest_set_up_s=seconds)]):
             if compiles:
                 os.utime(cache, ns=(job, job))
 
@@ -60,40 +60,44 @@ def not_here(point):
     raise AssertionError("only a worker's first point is rehearsed in it")
 
 
-def test_only_compiles_that_add_up_to_seconds_call_for_helpers(ahead, cache):
-    run_jobs(ahead, cache, 10, compiles=False)
-    run_jobs(ahead, cache, 2)
-    assert not ahead.wanted
-    run_jobs(ahead, cache, 1.0)
-    assert ahead.wanted
+def test_only_compiles_that_add_up_to_seconds_call_for_compilers(compiler_pool, cache):
+    run_jobs(compiler_pool, cache, 10, compiles=False)
+    run_jobs(compiler_pool, cache, 2)
+    assert not compiler_pool.lookahead_count
+    run_jobs(compiler_pool, cache, 1.0)
+    assert compiler_pool.lookahead_count
 
 
-def test_helpers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(ahead, cache):
-    run_jobs(ahead, cache, 3)
+def test_compilers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(compiler_pool, cache):
+    run_jobs(compiler_pool, cache, 3)
     with timing_on_host():
-        ahead.rehearse(ahead.points, 10, not_here)
-    assert not ahead.helpers
-    ahead.rehearse(ahead.points, 10, not_here)
+        compiler_pool.precompile(compiler_pool.points, 10, not_here)
+    assert not compiler_pool.compilers
+    compiler_pool.precompile(compiler_pool.points, 10, not_here)
     assert sorted(path.stem for path in cache.glob("*.cubin")) == list("034567")
-    run_jobs(ahead, cache, 3, count=7)
-    assert not ahead.wanted  # even if the points compile all the same
-    run_jobs(ahead, cache, 0, compiles=False, count=1)
-    assert ahead.wanted
-    pids = [helper.pid for helper in ahead.helpers.values()]
+    run_jobs(compiler_pool, cache, 3, count=7)
+    assert not compiler_pool.lookahead_count  # even if the points compile all the same
+    run_jobs(compiler_pool, cache, 0, compiles=False, count=1)
+    assert compiler_pool.lookahead_count
+    pids = [compiler.pid for compiler in compiler_pool.compilers.values()]
     assert len(pids) == 2
-    assert ahead.dismiss()
+    assert compiler_pool.stop_compilers()
     assert not any(map(psutil.pid_exists, pids))
 
 
-def test_a_first_point_is_set_up_in_the_worker_while_the_helpers_start(ahead, cache):
-    ahead.rehearse(ahead.points, 10, lambda point: (cache / f"here {point['axes']['i']}.cubin").touch())
+def test_a_first_point_is_set_up_in_the_worker_while_the_compilers_start(compiler_pool, cache):
+    compiler_pool.precompile(
+        compiler_pool.points, 10, lambda point: (cache / f"here {point['axes']['i']}.cubin").touch()
+    )
     assert sorted(path.stem for path in cache.glob("*.cubin")) == [*"34567", "here 0"]
 
 
-def test_a_quick_first_point_that_compiles_nothing_does_not_wait_for_helpers(ahead, cache, monkeypatch):
+def test_a_quick_first_point_that_compiles_nothing_does_not_wait_for_compilers(
+    compiler_pool, cache, monkeypatch
+):
     monkeypatch.setattr(precompiler, "WORTH_WAITING_AFTER_S", 60)
-    ahead.rehearse(ahead.points, 10, lambda point: None)
-    assert (ahead.helpers, ahead.wanted, list(cache.iterdir())) == ({}, 0, [])
+    compiler_pool.precompile(compiler_pool.points, 10, lambda point: None)
+    assert (compiler_pool.compilers, compiler_pool.lookahead_count, list(cache.iterdir())) == ({}, 0, [])
 
 
 def test_workers_compile_together_and_the_wall_timer_waits_for_them(cache):

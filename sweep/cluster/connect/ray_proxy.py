@@ -20,11 +20,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from sweep.cluster import remote
 from sweep.cluster.connect import ray_internals
-from sweep.cluster.connect.proxy_connection import RelayError
+from sweep.cluster.connect.proxy_connection import RayProxyError
 from sweep.errors import SweepError
 
 
-class Relay:
+class RayProxy:
     """Each actor or task has a key, which the driver chooses, and at most one call in flight."""
 
     start_embedded = staticmethod(ray_internals.start_embedded)
@@ -50,7 +50,7 @@ class Relay:
     def accelerator_types(self) -> list[str]:
         return [name for constant, name in vars(accelerators).items() if constant.startswith("NVIDIA_")]
 
-    def share(self, arguments: bytes) -> None:
+    def put_shared(self, arguments: bytes) -> None:
         """Send once what many calls will be given: from a laptop the way to the cluster may be slow."""
         self._shared = ray.put(arguments)
 
@@ -73,7 +73,7 @@ class Relay:
         if key in self._actors:
             ray.kill(self._actors.pop(key))
 
-    def answers(self, limit_s: float) -> dict[int, bytes | str]:
+    def poll_results(self, limit_s: float) -> dict[int, bytes | str]:
         """Wait for a call to end, and give all that have: each one's answer, or Ray's error as text."""
         keys = {call: key for key, call in self._calls.items()}
         ready, others = ray.wait(list(keys), timeout=limit_s)
@@ -94,21 +94,21 @@ def _answer(call: Any) -> bytes | str:
         return f"{type(error).__name__}: {error}"
 
 
-def serve(line: Connection) -> None:
+def serve(pipe: Connection) -> None:
     """Make the calls that arrive, until the line closes or one of them fails."""
-    relay = Relay()
-    with line, ray_internals.without_auto_connect():
+    proxy = RayProxy()
+    with pipe, ray_internals.without_auto_connect():
         try:
             while True:
-                method, arguments, wants_reply = line.recv()
-                reply = getattr(relay, method)(*arguments)
+                method, arguments, wants_reply = pipe.recv()
+                reply = getattr(proxy, method)(*arguments)
                 if wants_reply:
-                    line.send(reply)
+                    pipe.send(reply)
         except Exception as error:
             is_ours = isinstance(error, SweepError)
             with suppress(OSError):
-                line.send(error if is_ours else RelayError(f"{type(error).__name__}: {error}"))
-        relay.kill_all()
+                pipe.send(error if is_ours else RayProxyError(f"{type(error).__name__}: {error}"))
+        proxy.kill_all()
 
 
 def main(descriptor: int) -> None:

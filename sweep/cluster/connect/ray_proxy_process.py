@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-_MARK = "SWEEP_RELAY"
+_MARK = "SWEEP_PROXY"
 _USABLE_TEMP_DIR = r"[\w/.-]{1,20}"  # Ray's socket paths add about 85 bytes, and end at 107
 _PROGRAM = """
 import importlib.util, sys
@@ -18,7 +18,7 @@ sys.path[:] = {path!a}
 # The package without its __init__, whose NumPy the relay does not need.
 sys.modules["sweep"] = importlib.util.module_from_spec(importlib.util.find_spec("sweep"))
 from sweep.cluster.connect.ray_proxy import main
-main({line})
+main({pipe})
 """
 _SETTINGS = {
     "SPT_NOENV": "1",  # otherwise Ray's process titles overwrite the environment, and the mark in it
@@ -26,17 +26,17 @@ _SETTINGS = {
 }
 
 
-class RelayProcess:
+class RayProxyProcess:
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.parting_s = 0.0  # the time that it gets to take leave of its cluster
+        self.shutdown_grace_s = 0.0  # the time that it gets to take leave of its cluster
         parent = tempfile.gettempdir()
         parent = parent if re.fullmatch(_USABLE_TEMP_DIR, parent, re.ASCII) else "/tmp"
         mark = uuid.uuid4().hex
         self.folder = Path(tempfile.mkdtemp(prefix="sweep", dir=parent))
-        self._janitor = _start_janitor(f"{_MARK}={mark}", self.folder)
-        self.line, far_end = multiprocessing.connection.Pipe()
-        with far_end, (self.folder / "relay.log").open("w") as log:
-            program = _PROGRAM.format(path=list(map(str, sys.path)), line=far_end.fileno())
+        self._watchdog = _start_watchdog(f"{_MARK}={mark}", self.folder)
+        self.pipe, far_end = multiprocessing.connection.Pipe()
+        with far_end, (self.folder / "proxy.log").open("w") as log:
+            program = _PROGRAM.format(path=list(map(str, sys.path)), pipe=far_end.fileno())
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", program, sys.argv[0]],
                 env={**environment, **_SETTINGS, _MARK: mark},
@@ -49,22 +49,22 @@ class RelayProcess:
 
     @property
     def output(self) -> str:
-        return (self.folder / "relay.log").read_text(errors="replace")
+        return (self.folder / "proxy.log").read_text(errors="replace")
 
     def close(self) -> None:
-        if self.line.closed:
+        if self.pipe.closed:
             return
-        self.line.close()
+        self.pipe.close()
         try:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(self.parting_s)
+                self._process.wait(self.shutdown_grace_s)
         finally:
             self._process.kill()
-            self._janitor.communicate(b"\n")
+            self._watchdog.communicate(b"\n")
             self._process.wait()
 
 
-def _start_janitor(mark: str, folder: Path) -> subprocess.Popen[bytes]:
+def _start_watchdog(mark: str, folder: Path) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), mark, folder],
         stdin=subprocess.PIPE,

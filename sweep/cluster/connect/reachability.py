@@ -33,7 +33,7 @@ def last_error(output: str) -> str | None:
     return one_line(errors[-1])[:300] if errors else None
 
 
-def explain(address: str, failure: str, printed: str) -> str:
+def explain_join_failure(address: str, failure: str, printed: str) -> str:
     """The cause and the remedy of a failure to join, given also what Ray printed meanwhile."""
     output = f"{printed}\n{failure}"
     if len(versions := re.findall(r"Ray: (\d+\.\d+\S*)\s+Python: (\S+)", output)) >= 2:

@@ -15,7 +15,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache").expanduser().absolute() / "sweep"
 
 
-def built(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+def cached_build(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     """The folder that `fill` wrote for this JSON-like key, now or earlier. It appears whole or not at all."""
     entry = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     if entry.is_dir():

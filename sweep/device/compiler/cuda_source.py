@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from sweep.api.dtypes import dtype_name
-from sweep.device.compiler.build_cache import built
+from sweep.device.compiler.build_cache import cached_build
 from sweep.device.compiler.headers import INCLUDE_LINE, Headers, included_files, read_source
 from sweep.model.hashing import short_hash
 
-__all__ = ["included_files", "prepare", "read_source"]
+__all__ = ["included_files", "prepare_source", "read_source"]
 
 _C_TYPES = {
     "half": "__half",
@@ -32,7 +32,7 @@ _TYPE_HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_
 _MEANT_FOR_LIBRARIES = re.compile(r"_|NDEBUG$|(CUDA|CCCL|CUB|THRUST|LIBCUDACXX|CUTLASS|CUTE)_")
 
 
-def prepare(
+def prepare_source(
     source: str | Path, defines: Mapping[str, object], options: Sequence[str]
 ) -> tuple[str, tuple[str, ...]]:
     """The text and options to compile. Together they differ whenever the result could."""
@@ -87,7 +87,7 @@ class _Copies:
                 (folder / place).parent.mkdir(parents=True, exist_ok=True)
                 (folder / place).write_text(content, encoding="utf-8")
 
-        folder = built("headers", self._files, fill)
+        folder = cached_build("headers", self._files, fill)
         return [f"-I{folder / place}" for place in ("", *map(self._place, self._headers.folders))]
 
     def _place(self, path: Path) -> str:

@@ -15,7 +15,7 @@ _FILE_NAME = re.compile(r"""(?<=["<])[^"<>\n]+(?=[">])|[\w./-]+\.\w+""")
 _FOLDER_OPTION = re.compile(r"^(-I|--include-path|-isystem|--system-include)[=\n]?(.+)$", re.MULTILINE)
 _HEADER_SUFFIXES = (".cu", ".cuh", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".def")
 _LIBRARIES = ("cub/", "thrust/", "cuda/", "cutlass/", "cute/")
-MOST_FOLDERS_SEARCHED = 200
+MAX_FOLDERS_SEARCHED = 200
 
 
 def read_source(path: Path) -> str:
@@ -129,7 +129,7 @@ def _is_system_folder(folder: Path) -> bool:
 
 def _headers_under(folders: list[Path]) -> Iterator[Path]:
     for top in folders:
-        for folder, inner, names in itertools.islice(os.walk(top), MOST_FOLDERS_SEARCHED):
+        for folder, inner, names in itertools.islice(os.walk(top), MAX_FOLDERS_SEARCHED):
             inner[:] = sorted(
                 name
                 for name in inner

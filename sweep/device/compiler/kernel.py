@@ -41,7 +41,7 @@ class CheckedLaunch:
 
     def __init__(self, name: str, function: Any, parameters: list[signature.Parameter] | None) -> None:
         self.function = function
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         self._name = name
         self._parameters = parameters
         self._plans: dict[tuple[type, ...], list[tuple[int, signature.Conversion]]] = {}
@@ -80,7 +80,7 @@ class CheckedLaunch:
             raise TypeError(
                 f"{self._name} takes {len(self._parameters)} arguments, and was given {len(args)}"
             )
-        self.doubts += filter(None, map(signature.doubt, self._parameters, args))
+        self.warnings += filter(None, map(signature.type_warning, self._parameters, args))
         conversions = enumerate(map(signature.conversion, self._parameters, args))
         return [(place, convert) for place, convert in conversions if convert]
 
@@ -110,8 +110,8 @@ def check_launches(wanted: bool) -> None:
         )
 
 
-def doubts_about_arguments() -> list[str]:
-    return [doubt for kernel in _alive for doubt in kernel.checked.doubts]
+def argument_warnings() -> list[str]:
+    return [warning for kernel in _alive for warning in kernel.checked.warnings]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from sweep.device.compiler.build_cache import built
+from sweep.device.compiler.build_cache import cached_build
 
 # Builds of one source with other macros are loaded side by side, and must share no symbol or static.
 _SHARED = ("-shared", "-Xcompiler=-fPIC,-fno-gnu-unique", "-Xlinker=-Bsymbolic")
@@ -20,7 +20,7 @@ class CompileError(Exception):
 
 
 def build_library(text: str, options: Sequence[str], compute_capability: tuple[int, int]) -> Path:
-    """The library for what `prepare` gave. It needs no GPU, and is built only if no process has before."""
+    """The library for what `prepare_source` gave. It needs no GPU, and is built only if no process has before."""
     defaults = {
         r"-arch|--gpu-architecture|-gencode|--generate-code": "-arch=sm_{}{}".format(*compute_capability),
         r"--?std": "-std=c++17",
@@ -34,7 +34,7 @@ def build_library(text: str, options: Sequence[str], compute_capability: tuple[i
         _output_of(nvcc, str(folder / "library.cu"), "-o", str(folder / "library.so"), *arguments)
 
     key = [text, arguments, _version(nvcc), [os.environ.get(name) for name in _READ_BY_NVCC]]
-    return built("library", key, fill) / "library.so"
+    return cached_build("library", key, fill) / "library.so"
 
 
 def find_nvcc() -> str:

@@ -16,7 +16,7 @@ import cupy
 
 from sweep.device import cupy_internals
 from sweep.device.compiler import signature
-from sweep.device.compiler.build_cache import built
+from sweep.device.compiler.build_cache import cached_build
 
 
 class Binary(NamedTuple):
@@ -32,7 +32,7 @@ class Compiled(NamedTuple):
 
 
 def compile_kernel(text: str, name: str, options: tuple[str, ...]) -> Compiled:
-    """Compile what `prepare` gave, unless some process has. It opens no context on the card."""
+    """Compile what `prepare_source` gave, unless some process has. It opens no context on the card."""
     instances = (name,) if "<" in name or "::" in name else ()
     # Kernels of one source get one binary, whichever is asked for, and so share its __device__ variables.
     names = list(instances) or signature.kernel_names(text)
@@ -73,7 +73,9 @@ def _probed(text: str, names: list[str], options: tuple[str, ...], instances: tu
         (folder / "code").write_bytes(binary.code)
         (folder / "about.json").write_text(json.dumps([binary.symbols, binary.log]))
 
-    folder = built("kernel", [signature.with_probe(text, names), options, instances, _compiler()], fill)
+    folder = cached_build(
+        "kernel", [signature.with_probe(text, names), options, instances, _compiler()], fill
+    )
     return Binary((folder / "code").read_bytes(), *json.loads((folder / "about.json").read_text()))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.api.dtypes import dtype_named
+from sweep.api.dtypes import dtype_from_name
 
 PROBE_FILE = "sweep's probe"
 _PROBE = Path(__file__).with_suffix(".cu").read_text()
@@ -97,7 +97,7 @@ def conversion(parameter: Parameter, value: Any) -> Conversion | None:
     return None
 
 
-def doubt(parameter: Parameter, value: Any) -> str | None:
+def type_warning(parameter: Parameter, value: Any) -> str | None:
     """Why an array may not be what a pointer expects. It is no error, as kernels do reinterpret memory."""
     given = getattr(value, "dtype", None)
     if (
@@ -144,7 +144,7 @@ def _from_integer(parameter: Parameter, value: Any) -> Conversion | None:
 
 
 def _dtype(letter: str) -> np.dtype[Any]:
-    return dtype_named("bfloat16") if letter == "E" else np.dtype(letter)
+    return dtype_from_name("bfloat16") if letter == "E" else np.dtype(letter)
 
 
 def _refusal(parameter: Parameter, value: Any, remedy: str) -> TypeError:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sweep.device.process_options import ProcessSetting
+from sweep.device.process_options import ProcessOption
 
 # Each use routes allocations to memory that stays reserved, for a graph, for as long as this function lives.
 GraphMemory = Callable[[], AbstractContextManager[object]]
@@ -16,13 +16,13 @@ class Framework:
         self.module = module
         self.stream = stream
 
-    def settings(self) -> dict[str, ProcessSetting]:
+    def process_options(self) -> dict[str, ProcessOption]:
         return {}
 
     def graph_memory(self) -> GraphMemory:
         return nullcontext
 
-    def waiter(self, returned: Any) -> Callable[[Any], object] | None:
+    def wait_function(self, returned: Any) -> Callable[[Any], object] | None:
         """A function that waits for what a run returns, if the framework computes that on its own streams."""
         return None
 
@@ -33,7 +33,7 @@ class Framework:
     def release_memory(self) -> None:
         """Give back what no array holds."""
 
-    def forget_compiled(self) -> None:
+    def reset_compiler(self) -> None:
         """Drop compiled code that would shape the next case."""
 
     def close(self) -> None:

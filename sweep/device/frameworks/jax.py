@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from sweep.device.frameworks.base import Framework
-from sweep.device.process_options import ProcessSetting
+from sweep.device.process_options import ProcessOption
 
 # Left alone, JAX takes three quarters of the card at its first array.
 ENVIRONMENT_DEFAULTS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class Jax(Framework):
-    def settings(self) -> dict[str, ProcessSetting]:
+    def process_options(self) -> dict[str, ProcessOption]:
         config = self.module.config
         names = list(config.values)  # its parts add more as they are imported
 
@@ -25,9 +25,9 @@ class Jax(Framework):
                 if value != wanted[name]:
                     config.update(name, wanted[name])
 
-        return {"jax.config": ProcessSetting(read, write)}
+        return {"jax.config": ProcessOption(read, write)}
 
-    def waiter(self, returned: Any) -> Callable[[Any], object] | None:
+    def wait_function(self, returned: Any) -> Callable[[Any], object] | None:
         jax = self.module
         is_ours = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(returned))
         return jax.block_until_ready if is_ours else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from sweep.device.frameworks import torch_internals
 from sweep.device.frameworks.base import Framework, GraphMemory
-from sweep.device.process_options import ProcessSetting, attribute
+from sweep.device.process_options import ProcessOption, attribute_option
 
 # Under torch.backends. The older flags come first, since setting them sets the newer ones too.
 _BACKEND_FLAGS = {
@@ -35,43 +35,43 @@ class PyTorch(Framework):
             self._earlier_stream = module.cuda.current_stream()
             module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
 
-    def settings(self) -> dict[str, ProcessSetting]:
+    def process_options(self) -> dict[str, ProcessOption]:
         torch, backends = self.module, self.module.backends
-        deterministic = ProcessSetting(
+        deterministic = ProcessOption(
             lambda: (
                 torch.are_deterministic_algorithms_enabled(),
                 torch.is_deterministic_algorithms_warn_only_enabled(),
             ),
             lambda modes: torch.use_deterministic_algorithms(modes[0], warn_only=modes[1]),
         )
-        settings = {
-            "fp32_precision": attribute(backends, "fp32_precision"),
-            "float32_matmul_precision": ProcessSetting(
+        options = {
+            "fp32_precision": attribute_option(backends, "fp32_precision"),
+            "float32_matmul_precision": ProcessOption(
                 torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
             ),
-            "default_dtype": ProcessSetting(torch.get_default_dtype, torch.set_default_dtype),
-            "default_device": ProcessSetting(self._default_device, torch.set_default_device),
-            "grad_enabled": ProcessSetting(torch.is_grad_enabled, torch.set_grad_enabled),
-            "anomaly_enabled": ProcessSetting(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
-            "num_threads": ProcessSetting(torch.get_num_threads, torch.set_num_threads),
-            "flush_denormal": ProcessSetting(lambda: not _SUBNORMAL * 2, torch.set_flush_denormal),
+            "default_dtype": ProcessOption(torch.get_default_dtype, torch.set_default_dtype),
+            "default_device": ProcessOption(self._default_device, torch.set_default_device),
+            "grad_enabled": ProcessOption(torch.is_grad_enabled, torch.set_grad_enabled),
+            "anomaly_enabled": ProcessOption(torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+            "num_threads": ProcessOption(torch.get_num_threads, torch.set_num_threads),
+            "flush_denormal": ProcessOption(lambda: not _SUBNORMAL * 2, torch.set_flush_denormal),
             "deterministic_algorithms": deterministic,
-            "inference_mode": ProcessSetting(
+            "inference_mode": ProcessOption(
                 torch.is_inference_mode_enabled, lambda on: None
             ),  # only its own exit ends it
-            "blas_library": ProcessSetting(
+            "blas_library": ProcessOption(
                 backends.cuda.preferred_blas_library, backends.cuda.preferred_blas_library
             ),
-            "linalg_library": ProcessSetting(
+            "linalg_library": ProcessOption(
                 backends.cuda.preferred_linalg_library, backends.cuda.preferred_linalg_library
             ),
         }
         for kind in ("cpu", "cuda"):
-            settings[f"autocast on {kind}"] = ProcessSetting(
+            options[f"autocast on {kind}"] = ProcessOption(
                 partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
             )
         for kernel in _ATTENTION_KERNELS:
-            settings[f"{kernel}_sdp"] = ProcessSetting(
+            options[f"{kernel}_sdp"] = ProcessOption(
                 getattr(backends.cuda, f"{kernel}_sdp_enabled"),
                 getattr(backends.cuda, f"enable_{kernel}_sdp"),
             )
@@ -79,10 +79,10 @@ class PyTorch(Framework):
             owner = backends
             for step in path.split("."):
                 owner = getattr(owner, step, None)
-            settings |= {f"backends.{path}.{name}": attribute(owner, name) for name in names}
+            options |= {f"backends.{path}.{name}": attribute_option(owner, name) for name in names}
         if self._on_card:
-            settings["current_stream"] = ProcessSetting(torch.cuda.current_stream, torch.cuda.set_stream)
-        return {f"torch {name}": setting for name, setting in settings.items()}
+            options["current_stream"] = ProcessOption(torch.cuda.current_stream, torch.cuda.set_stream)
+        return {f"torch {name}": option for name, option in options.items()}
 
     def _default_device(self) -> Any:
         """None for the CPU, since naming it installs a hook that slows every call."""
@@ -95,7 +95,7 @@ class PyTorch(Framework):
     def live_bytes(self) -> int:
         return int(self.module.cuda.memory_reserved()) if self._on_card else 0
 
-    def forget_compiled(self) -> None:
+    def reset_compiler(self) -> None:
         # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.
         if torch_internals.is_compiler_loaded():
             self.module.compiler.reset()
@@ -112,5 +112,5 @@ class PyTorch(Framework):
 class TorchConfig(Framework):
     """The settings of torch.compile, whose modules PyTorch imports late."""
 
-    def settings(self) -> dict[str, ProcessSetting]:
-        return {self.module.__name__: ProcessSetting(self.module.get_config_copy, self.module.load_config)}
+    def process_options(self) -> dict[str, ProcessOption]:
+        return {self.module.__name__: ProcessOption(self.module.get_config_copy, self.module.load_config)}

@@ -12,7 +12,7 @@ from sweep.device.frameworks.pytorch import PyTorch, TorchConfig
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
 from sweep.device.frameworks.torch_internals import COMPILE_CONFIG_MODULES
 from sweep.device.import_hook import ImportHook
-from sweep.device.process_options import ProcessSettings
+from sweep.device.process_options import ProcessOptions
 
 _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
@@ -22,11 +22,11 @@ _BY_MODULE: dict[str, type[Framework]] = {
 }
 
 
-class Frameworks:
+class LoadedFrameworks:
     """It hooks into imports, since a task may import, set a flag and launch, all before it returns to us."""
 
-    def __init__(self, settings: ProcessSettings, stream: Any) -> None:
-        self._settings = settings
+    def __init__(self, options: ProcessOptions, stream: Any) -> None:
+        self._options = options
         self._stream = stream
         self._loaded: list[Framework] = []
         for name in _BY_MODULE:
@@ -43,7 +43,7 @@ class Frameworks:
     def _take_up(self, module: ModuleType) -> None:
         framework = _BY_MODULE[module.__name__](module, self._stream)
         self._loaded.append(framework)
-        self._settings.add(framework.settings())
+        self._options.add(framework.process_options())
 
     def graph_memory(self) -> GraphMemory:
         memories = [framework.graph_memory() for framework in self._loaded]
@@ -57,8 +57,8 @@ class Frameworks:
 
         return use_all
 
-    def waiter(self, returned: Any) -> Callable[[Any], object] | None:
-        return next(filter(None, (framework.waiter(returned) for framework in self._loaded)), None)
+    def wait_function(self, returned: Any) -> Callable[[Any], object] | None:
+        return next(filter(None, (framework.wait_function(returned) for framework in self._loaded)), None)
 
     def live_bytes(self) -> int:
         return sum(framework.live_bytes() for framework in self._loaded)
@@ -67,9 +67,9 @@ class Frameworks:
         for framework in self._loaded:
             framework.release_memory()
 
-    def forget_compiled(self) -> None:
+    def reset_compiler(self) -> None:
         for framework in self._loaded:
-            framework.forget_compiled()
+            framework.reset_compiler()
 
     def close(self) -> None:
         self._hook.close()

@@ -63,7 +63,7 @@ extern "C" __global__ void compare(Operand output, Operand reference, long long 
 }
 
 // The output has had all its bits set. Clears the elements for which that is the right answer.
-extern "C" __global__ void finish_spoiling(Operand output, Operand reference, long long count, double rtol,
+extern "C" __global__ void finish_poisoning(Operand output, Operand reference, long long count, double rtol,
                                            double atol) {
   EACH(i, count) {
     if (error(load(output, i), load(reference, i), rtol, atol) >= 0)

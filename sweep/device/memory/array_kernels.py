@@ -8,14 +8,14 @@ import cupy
 import numpy as np
 
 from sweep.device.compiler.kernel import load_function
-from sweep.device.memory.arrays import View
+from sweep.device.memory.arrays import ArrayView
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
-_THREADS, _MOST_BLOCKS = 256, 2048
+_THREADS, _MAX_BLOCKS = 256, 2048
 _OPERAND = np.dtype([("data", "u8"), ("table", "u8"), ("letter", "i4"), ("size", "i4"), ("step", "i8")])
 
 
-def compare(output: View, expected: View, rtol: float, atol: float) -> tuple[int, int, float, int]:
+def compare(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> tuple[int, int, float, int]:
     """The count of elements that differ, the first of those, the largest error of the rest, and the evidence."""
     report = cupy.zeros(4, np.uint64)
     _launch_on_pair("compare", output, expected, rtol, atol, report)
@@ -23,12 +23,12 @@ def compare(output: View, expected: View, rtol: float, atol: float) -> tuple[int
     return int(words[0]), output.data.size - int(words[1]), float(words.view(np.float64)[2]), int(words[3])
 
 
-def spoil(output: View, expected: View, rtol: float, atol: float) -> None:
+def poison(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> None:
     dense = (
         output.data if output.data.flags.c_contiguous else cupy.empty(output.data.shape, output.data.dtype)
     )
     dense.data.memset_async(0xFF, dense.nbytes)
-    _launch_on_pair("finish_spoiling", output._replace(data=dense), expected, rtol, atol)
+    _launch_on_pair("finish_poisoning", output._replace(data=dense), expected, rtol, atol)
     if dense is not output.data:
         output.data[...] = dense
 
@@ -41,7 +41,9 @@ def fingerprint(array: Any) -> Any:
     return sums.get()
 
 
-def _launch_on_pair(name: str, output: View, expected: View, rtol: float, atol: float, *more: Any) -> None:
+def _launch_on_pair(
+    name: str, output: ArrayView, expected: ArrayView, rtol: float, atol: float, *more: Any
+) -> None:
     held, operands = [], []
     for view in (output, expected.on_device(cupy)):
         data, size = cupy.ascontiguousarray(view.data), view.dtype.itemsize
@@ -57,7 +59,7 @@ def _launch_on_pair(name: str, output: View, expected: View, rtol: float, atol: 
 
 def _launch(name: str, count: int, *arguments: Any) -> None:
     _, function = load_function(_SOURCE, name, ("--ftz=false",))
-    function((min(count // _THREADS + 1, _MOST_BLOCKS),), (_THREADS,), arguments)
+    function((min(count // _THREADS + 1, _MAX_BLOCKS),), (_THREADS,), arguments)
 
 
 @functools.cache

@@ -12,11 +12,11 @@ import numpy as np
 class Access(Enum):
     WRITABLE = auto()
     WRAPPED = auto()  # converted by the object's own code, which may have made a copy
-    FROZEN = auto()  # must not or cannot be written
-    NUMBERS = auto()  # a scalar or a list, copied
+    READ_ONLY = auto()  # must not or cannot be written
+    PYTHON_VALUE = auto()  # a scalar or a list, copied
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """`data` is NumPy's or CuPy's. On the device, it holds the types that NumPy lacks as unsigned integers."""
 
     data: Any
@@ -35,15 +35,17 @@ class View(NamedTuple):
     def on_host(self) -> Any:
         return self.data.get().view(self.dtype) if self.is_on_device else self.data
 
-    def on_device(self, xp: Any) -> "View":
+    def on_device(self, xp: Any) -> "ArrayView":
         if self.is_on_device:
             return self
         data = self.data
         if data.dtype.char in "gG" or not data.dtype.isnative:
             data = data.astype({"g": "d", "G": "D"}.get(data.dtype.char, data.dtype.char))
-        return View(xp.asarray(data.view(storage(data.dtype))), data.dtype, Access.FROZEN, self.source)
+        return ArrayView(
+            xp.asarray(data.view(storage_dtype(data.dtype))), data.dtype, Access.READ_ONLY, self.source
+        )
 
-    def overlaps(self, other: "View") -> bool:
+    def overlaps(self, other: "ArrayView") -> bool:
         if self.is_on_device != other.is_on_device or not (self.data.size and other.data.size):
             return False
         return bool(np.shares_memory(self._outline(), other._outline()))
@@ -63,7 +65,7 @@ def is_narrow_float(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__module__.startswith("ml_dtypes") and "float" in dtype.type.__name__
 
 
-def storage(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def storage_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}") if is_narrow_float(dtype) else dtype
 
 
@@ -80,10 +82,13 @@ def is_jax_array(value: object) -> bool:
     return _is_instance(value, "jax", "Array")
 
 
-def view_of(value: Any, xp: Any) -> View:
+def view_of(value: Any, xp: Any) -> ArrayView:
     if isinstance(value, np.ndarray):
-        return View(
-            np.asarray(value), value.dtype, Access.WRITABLE if value.flags.writeable else Access.FROZEN, value
+        return ArrayView(
+            np.asarray(value),
+            value.dtype,
+            Access.WRITABLE if value.flags.writeable else Access.READ_ONLY,
+            value,
         )
     if isinstance(value, xp.ndarray):
         return _of_cupy(value, Access.WRITABLE, value, xp)
@@ -93,53 +98,56 @@ def view_of(value: Any, xp: Any) -> View:
         return _of_jax(value, xp)
     if xp is not np and (interface := getattr(value, "__cuda_array_interface__", None)):
         return _of_cupy(
-            xp.asarray(value), Access.FROZEN if interface["data"][1] else Access.WRAPPED, value, xp
+            xp.asarray(value), Access.READ_ONLY if interface["data"][1] else Access.WRAPPED, value, xp
         )
     array = np.asarray(value)
     is_numbers = isinstance(value, int | float | complex | np.generic | list | tuple | range)
-    return View(array, array.dtype, Access.NUMBERS if is_numbers else Access.WRAPPED, value)
+    return ArrayView(array, array.dtype, Access.PYTHON_VALUE if is_numbers else Access.WRAPPED, value)
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _of_cupy(array: Any, access: Access, source: Any, xp: Any) -> View:
+def _of_cupy(array: Any, access: Access, source: Any, xp: Any) -> ArrayView:
     if not is_narrow_float(array.dtype):
-        return View(array, array.dtype, access, source)
-    return View(
-        xp.ndarray(array.shape, storage(array.dtype), array.data, array.strides), array.dtype, access, source
+        return ArrayView(array, array.dtype, access, source)
+    return ArrayView(
+        xp.ndarray(array.shape, storage_dtype(array.dtype), array.data, array.strides),
+        array.dtype,
+        access,
+        source,
     )
 
 
-def _of_tensor(source: Any, xp: Any) -> View:
+def _of_tensor(source: Any, xp: Any) -> ArrayView:
     torch, tensor, access = sys.modules["torch"], source.detach(), Access.WRITABLE
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or (tensor.is_cuda and xp is np):
-        tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.FROZEN
+        tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.READ_ONLY
     dtype = _dtype_named(str(tensor.dtype).removeprefix("torch."))
     if not tensor.is_cuda or not tensor.numel() or not tensor.data_ptr():
         bits = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")) if is_narrow_float(dtype) else tensor
-        return View(bits.cpu().numpy().view(dtype), dtype, access, source)
+        return ArrayView(bits.cpu().numpy().view(dtype), dtype, access, source)
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     extent = dtype.itemsize + sum(
         (size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True)
     )
     memory = xp.cuda.UnownedMemory(tensor.data_ptr(), extent, tensor, tensor.device.index)
-    return View(
-        xp.ndarray(tuple(tensor.shape), storage(dtype), xp.cuda.MemoryPointer(memory, 0), strides),
+    return ArrayView(
+        xp.ndarray(tuple(tensor.shape), storage_dtype(dtype), xp.cuda.MemoryPointer(memory, 0), strides),
         dtype,
         access,
         source,
     )
 
 
-def _of_jax(source: Any, xp: Any) -> View:
+def _of_jax(source: Any, xp: Any) -> ArrayView:
     is_on_card = xp is not np and {device.platform for device in source.devices()} == {"gpu"}
     if not is_on_card or not math.prod(source.shape):
         array = np.asarray(source)
-        return View(array, array.dtype, Access.FROZEN, source)
-    bits = source.view(storage(source.dtype)) if is_narrow_float(source.dtype) else source
-    return View(xp.asarray(bits.block_until_ready()), source.dtype, Access.FROZEN, source)
+        return ArrayView(array, array.dtype, Access.READ_ONLY, source)
+    bits = source.view(storage_dtype(source.dtype)) if is_narrow_float(source.dtype) else source
+    return ArrayView(xp.asarray(bits.block_until_ready()), source.dtype, Access.READ_ONLY, source)
 
 
 def _dtype_named(name: str) -> np.dtype[Any]:

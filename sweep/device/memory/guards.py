@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-REACH = 4096  # a multiple of every alignment that CuPy promises
+GUARD_BYTES = 4096  # a multiple of every alignment that CuPy promises
 _PAGE, _STARTS_A_PAGE_FROM = 2 * 2**20, 16 * 2**20
 # Neighbours differ, or a copy that overruns both its arrays would hide. As floats these are small, so that
 # adding to one changes it.
@@ -27,24 +27,24 @@ class _Guarded:
     """One allocation. It lives as long as the arrays in it."""
 
     def __init__(self, allocate: Any, size: int) -> None:
-        front = _PAGE if size >= _STARTS_A_PAGE_FROM else REACH
-        self.start, self.size, self._mark = allocate(front + size + REACH) + front, size, next(_MARKS)
+        front = _PAGE if size >= _STARTS_A_PAGE_FROM else GUARD_BYTES
+        self.start, self.size, self._mark = allocate(front + size + GUARD_BYTES) + front, size, next(_MARKS)
         # NaN, or -1, in place of what an earlier point left here, which may be the right answer.
         self.start.memset_async(0xFF, size)
         self.mark()
 
     def mark(self) -> None:
-        for guard in (self.start - REACH, self.start + self.size):
-            guard.memset_async(self._mark, REACH)
+        for guard in (self.start - GUARD_BYTES, self.start + self.size):
+            guard.memset_async(self._mark, GUARD_BYTES)
         cupy.cuda.get_current_stream().synchronize()  # the task may go on to use another stream
 
     def overrun(self) -> Overrun | None:
-        found = np.empty(REACH, np.uint8)
+        found = np.empty(GUARD_BYTES, np.uint8)
         for side, guard, outwards in (
             ("past the end", self.start + self.size, 1),
-            ("before the start", self.start - REACH, -1),
+            ("before the start", self.start - GUARD_BYTES, -1),
         ):
-            guard.copy_to_host(found.ctypes.data, REACH)
+            guard.copy_to_host(found.ctypes.data, GUARD_BYTES)
             if (changed := np.flatnonzero(found[::outwards] != self._mark)).size:
                 _broken.add(self)
                 return Overrun(self.start.ptr, self.size, side, int(changed[-1]) + 1)
@@ -63,7 +63,7 @@ class Guards:
         self._is_placing = False
 
     @contextmanager
-    def placing(self) -> Iterator[None]:
+    def guarding(self) -> Iterator[None]:
         """Guard what is allocated meanwhile, unless the task has an allocator of its own."""
         while _broken:
             _broken.pop().mark()
@@ -78,7 +78,7 @@ class Guards:
             if cupy.cuda.get_allocator() is allocate:
                 cupy.cuda.set_allocator(earlier)
 
-    def adopt(self, arrays: Iterable[Any]) -> None:
+    def watch(self, arrays: Iterable[Any]) -> None:
         """Watch these arrays too, if they got guards in another point."""
         for array in arrays:
             if guarded := _by_address.get(array.data.mem.ptr):

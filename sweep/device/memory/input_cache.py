@@ -6,11 +6,11 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-MOST_ENTRIES = 256  # for values whose size cannot be read
+MAX_ENTRIES = 256  # for values whose size cannot be read
 
 
 @dataclass(eq=False)
-class Entry:
+class CacheEntry:
     key: Hashable
     value: Any
     size: int
@@ -19,9 +19,9 @@ class Entry:
 
 class InputCache:
     def __init__(self, limit_bytes: int) -> None:
-        self.on_made: Callable[[Entry], None] | None = None
+        self.on_insert: Callable[[CacheEntry], None] | None = None
         self._limit_bytes = limit_bytes
-        self._entries: dict[Hashable, Entry] = {}  # least recently used first
+        self._entries: dict[Hashable, CacheEntry] = {}  # least recently used first
         self._used: dict[Hashable, None] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -29,23 +29,23 @@ class InputCache:
             self._entries[key] = self._entries.pop(key)
         else:
             made = make()
-            self._entries[key] = Entry(key, made, _size(made))
-            while len(self._entries) > MOST_ENTRIES or (
+            self._entries[key] = CacheEntry(key, made, _size(made))
+            while len(self._entries) > MAX_ENTRIES or (
                 len(self._entries) > 1 and self.size > self._limit_bytes
             ):
                 self.drop(next(iter(self._entries.values())))
-            if self.on_made:
-                self.on_made(self._entries[key])
+            if self.on_insert:
+                self.on_insert(self._entries[key])
         self._used[key] = None
         value: T = self._entries[key].value
         return value
 
-    def take_used(self) -> list[Entry]:
+    def take_used(self) -> list[CacheEntry]:
         """The entries that were asked for since the last call, and are still held."""
         used, self._used = self._used, {}
         return [self._entries[key] for key in used]
 
-    def drop(self, entry: Entry) -> None:
+    def drop(self, entry: CacheEntry) -> None:
         if self._entries.get(entry.key) is entry:
             del self._entries[entry.key]
             self._used.pop(entry.key, None)

@@ -17,7 +17,7 @@ from sweep.errors import one_line
 
 OLDEST_CARD_FOR_CUDA_13 = 75  # as in scripts/environment
 OLDEST_CUPY, TOO_NEW_CUPY = "14", "14.4"  # as in the extras of pyproject.toml
-OPTIONAL = {
+OPTIONAL_PACKAGES = {
     "cuda-bindings": "timer=hot and timer=cold",
     "ml_dtypes": "bfloat16 and float8",
     "nvcc": "device.library",
@@ -51,17 +51,17 @@ def cupy_command(cuda_major: int | None, with_libraries: bool = True) -> str:
 
 
 def optional_command(name: str, found: dict[str, Any]) -> str | None:
-    """The command that adds one of OPTIONAL to a machine, for the CUDA that it uses. None if pip has none."""
+    """The command that adds one of OPTIONAL_PACKAGES to a machine, for the CUDA that it uses. None if pip has none."""
     if name not in _REQUIREMENTS:
         return None if name == "nvcc" else f"pip install {name}"
-    major = min(filter(None, (found["fitting_cuda_major"], _major(found["nvrtc"]), 13)))
+    major = min(filter(None, (found["supported_cuda_major"], _major(found["nvrtc"]), 13)))
     wanted = [_REQUIREMENTS[name].get(major)]
     if name == "cupti-python" and found["torch_cuda"]:  # or pip would replace the CUPTI that PyTorch pins
         wanted.append("torch>=2.8,<2.10" if major == 12 else f"torch=={found['torch']}")
     return "pip install " + " ".join(f'"{one}"' for one in wanted) if major >= 12 else None
 
 
-def fitting_cuda_major() -> int | None:
+def supported_cuda_major() -> int | None:
     """The newest CUDA that this machine's driver can run and that can compile for each of its cards."""
     driver, oldest = nvml.driver_cuda_major(), _oldest_card()
     return min(driver, 12) if driver and oldest and oldest < OLDEST_CARD_FOR_CUDA_13 else driver
@@ -80,12 +80,15 @@ def _oldest_card() -> int | None:
     return None
 
 
-def take_inventory(with_ray: bool = True) -> dict[str, Any]:
+def collect_inventory(with_ray: bool = True) -> dict[str, Any]:
     """Find this machine's cards and versions. It creates no CUDA context, so it disturbs no measurement."""
     found: dict[str, Any] = {"host": socket.gethostname(), "python": platform.python_version()}
     found |= {"gpus": nvml.gpu_names(), "driver": nvml.driver_version()}
-    found |= {"cuda_major": nvml.driver_cuda_major(), "fitting_cuda_major": fitting_cuda_major()}
-    found |= {name: _version(name) for name in OPTIONAL} | {"nvcc": _nvcc(), "torch_cuda": _torch_cuda()}
+    found |= {"cuda_major": nvml.driver_cuda_major(), "supported_cuda_major": supported_cuda_major()}
+    found |= {name: _version(name) for name in OPTIONAL_PACKAGES} | {
+        "nvcc": _nvcc(),
+        "torch_cuda": _torch_cuda(),
+    }
     if with_ray:
         found["ray"] = _version("ray")
     for name in ("numpy", "cupy"):
@@ -127,9 +130,9 @@ def _version(distribution: str) -> str | None:
     return None
 
 
-def problems(found: dict[str, Any]) -> list[str]:
+def find_problems(found: dict[str, Any]) -> list[str]:
     """What keeps the machine from running points on its cards, each with its remedy."""
-    fitting, faults = found["fitting_cuda_major"], _cupy_problems(found)
+    fitting, faults = found["supported_cuda_major"], _cupy_problems(found)
     if fitting and _major(found["cuda-bindings"]) > found["cuda_major"]:
         remedy = optional_command("cuda-bindings", found)
         faults.append(f"cuda-bindings {found['cuda-bindings']} needs a newer driver; {remedy or 'update it'}")
@@ -140,7 +143,7 @@ def problems(found: dict[str, Any]) -> list[str]:
 
 
 def _cupy_problems(found: dict[str, Any]) -> list[str]:
-    fitting = found["fitting_cuda_major"]
+    fitting = found["supported_cuda_major"]
     # A PyTorch for the same CUDA has brought NVIDIA's libraries, in the versions that it pins.
     has_libraries = bool(fitting) and _major(found["torch_cuda"]) == fitting
     remedy = f"install CuPy there: {cupy_command(fitting, with_libraries=not has_libraries)}"

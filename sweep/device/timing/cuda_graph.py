@@ -12,7 +12,7 @@ from sweep.device.frameworks.base import GraphMemory
 from sweep.device.monitoring.occupancy import KernelLaunch, Launches
 
 
-class Recording:
+class CudaGraph:
     """`count` calls of a function as a CUDA graph."""
 
     def __init__(self, stream: Any, memory: GraphMemory, run: Callable[[], Any], count: int) -> None:
@@ -90,7 +90,9 @@ class Recording:
         roots = driver.call("cuGraphGetRootNodes", graph, len(nodes))
         first = driver.call("cuGraphAddEventRecordNode", graph, None, 0, start.ptr)
         for root in roots[0][: roots[1]]:
-            driver.call("cuGraphAddDependencies", graph, [first], [root], *driver.null_since_cuda_13(), 1)
+            driver.call(
+                "cuGraphAddDependencies", graph, [first], [root], *driver.cuda_13_extra_arguments(), 1
+            )
         runnable = driver.call("cuGraphInstantiate", graph, 0)
         try:
             driver.call("cuGraphLaunch", runnable, self._stream.ptr)

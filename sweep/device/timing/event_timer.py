@@ -14,9 +14,9 @@ from cupy.cuda import runtime
 from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
-from sweep.device.frameworks.registry import Frameworks
-from sweep.device.timing.cuda_graph import Recording
-from sweep.device.timing.launch_gap import GapProbe
+from sweep.device.frameworks.registry import LoadedFrameworks
+from sweep.device.timing.cuda_graph import CudaGraph
+from sweep.device.timing.launch_gap import LaunchGapProbe
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
@@ -25,14 +25,14 @@ _CLOCK_SPAN_NS = 10_000
 _SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
-class Stopwatch:
-    def __init__(self, stream: Any, card_threads: int, l2_bytes: int, frameworks: Frameworks) -> None:
+class EventTimer:
+    def __init__(self, stream: Any, card_threads: int, l2_bytes: int, frameworks: LoadedFrameworks) -> None:
         self._stream = stream
         self._card_threads = card_threads
         self._l2_bytes = l2_bytes
         self._frameworks = frameworks
         module = cupy.RawModule(code=_SOURCE)
-        self._gate = module.get_function("gate")
+        self._block_kernel = module.get_function("gate")
         self._read_clock = module.get_function("read_clock")
         self._evicting = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
         memory = cupy.cuda.alloc_pinned_memory(4 * 8)
@@ -45,12 +45,12 @@ class Stopwatch:
         # A kernel's first launch loads it, which waits for the card and so must not happen behind the gate.
         self.time_queued(lambda: None, 0.01)
         self.clock_hz()
-        self.obstacle = self._find_obstacle()
-        self.gap_probe = None
-        if not self.obstacle:
+        self.unavailable_reason = self._find_obstacle()
+        self.launch_gap_probe = None
+        if not self.unavailable_reason:
             launch_empty = partial(module.get_function("empty"), (1,), (1,), (), stream=stream)
             launch_empty()
-            self.gap_probe = GapProbe(self, launch_empty)
+            self.launch_gap_probe = LaunchGapProbe(self, launch_empty)
 
     def _find_obstacle(self) -> str | None:
         """Say why events behind the gate cannot time anything in this process, if they cannot."""
@@ -68,7 +68,7 @@ class Stopwatch:
 
     def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
         """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""
-        with self._held(limit_s):
+        with self._block_stream(limit_s):
             self._start.record(self._stream)
             enqueue()
             self._end.record(self._stream)
@@ -86,9 +86,9 @@ class Stopwatch:
 
         return use
 
-    def record(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> Recording:
+    def capture(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> CudaGraph:
         """Capture `count` runs. Raises whatever CUDA or `run` raises when that cannot be done."""
-        return Recording(self._stream, memory, run, count)
+        return CudaGraph(self._stream, memory, run, count)
 
     def time_uncaptured(
         self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
@@ -100,7 +100,7 @@ class Stopwatch:
         """
         blocks = self._card_threads // _FILLING_THREADS
         runtime.deviceSynchronize()
-        with self._held(limit_s, blocks, _FILLING_THREADS), memory():
+        with self._block_stream(limit_s, blocks, _FILLING_THREADS), memory():
             runtime.streamBeginCapture(self._stream.ptr, runtime.streamCaptureModeRelaxed)
             try:
                 for _ in range(count):
@@ -118,7 +118,7 @@ class Stopwatch:
 
         Not by cuCtxResetPersistingL2Cache: eight calls of that lengthen the gap between launches.
         """
-        if self.obstacle:
+        if self.unavailable_reason:
             return
         grid = (self._card_threads // _FILLING_THREADS,)
         arguments = (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16))
@@ -142,10 +142,10 @@ class Stopwatch:
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._l2_bytes), 0)
 
     @contextmanager
-    def _held(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:
+    def _block_stream(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:
         self._ticket += 1
         arguments = (self._signals_address, self._relay, np.int64(self._ticket), np.int64(limit_s * 1e9))
-        self._gate((blocks,), (threads,), arguments, stream=self._stream)
+        self._block_kernel((blocks,), (threads,), arguments, stream=self._stream)
         try:
             yield
         finally:

@@ -16,7 +16,7 @@ SLOW_ABOVE = 1.06
 LONGEST_S_PER_GIB = 0.004
 
 
-class ScrubProbe:
+class FreeSlowdownProbe:
     def __init__(self, stream: Any, l2_bytes: int, memory_bytes: int) -> None:
         self._stream = stream
         self._half = max(l2_bytes, 2**24)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sweep.device import driver
 
 if TYPE_CHECKING:
-    from sweep.device.timing.event_timer import Stopwatch
+    from sweep.device.timing.event_timer import EventTimer
 
 KERNELS = 50
 SLOW_ABOVE = 1.1
@@ -19,19 +19,19 @@ SAME_CLOCK_ABOVE = 0.97
 LIMIT_S = 0.05
 
 
-class GapProbe:
-    def __init__(self, stopwatch: "Stopwatch", launch_empty: Callable[[], object]) -> None:
-        self._stopwatch = stopwatch
-        self._chain = stopwatch.record(launch_empty, KERNELS, nullcontext)
+class LaunchGapProbe:
+    def __init__(self, event_timer: "EventTimer", launch_empty: Callable[[], object]) -> None:
+        self._event_timer = event_timer
+        self._chain = event_timer.capture(launch_empty, KERNELS, nullcontext)
         self._quickest_s = self._best_of_five()
-        self._clock_hz = stopwatch.clock_hz()
+        self._clock_hz = event_timer.clock_hz()
 
     def restore(self) -> None:
         for _ in range(4):  # noise only adds time
             if (seconds := self._read()) <= SLOW_ABOVE * self._quickest_s:
                 self._quickest_s = min(self._quickest_s, seconds)
                 return
-        clock_hz = self._stopwatch.clock_hz()
+        clock_hz = self._event_timer.clock_hz()
         self._clock_hz = max(self._clock_hz, clock_hz)
         if clock_hz > SAME_CLOCK_ABOVE * self._clock_hz:
             _visit_another_context()
@@ -41,10 +41,10 @@ class GapProbe:
         return min(self._read() for _ in range(5))
 
     def _read(self) -> float:
-        return self._stopwatch.time_queued(self._chain.replay, LIMIT_S)
+        return self._event_timer.time_queued(self._chain.replay, LIMIT_S)
 
 
 def _visit_another_context() -> None:
     """Make a context and destroy it, which takes a few tenths of a second."""
     with suppress(RuntimeError):  # there may be no room for it
-        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.null_since_cuda_13(), 0, 0))
+        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.cuda_13_extra_arguments(), 0, 0))

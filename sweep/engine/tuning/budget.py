@@ -10,25 +10,25 @@ from sweep.config.settings import TuneSettings
 from sweep.errors import UsageError
 from sweep.model.columns import Row
 from sweep.space.problem import Problem
-from sweep.space.product import MOST_POINTS
+from sweep.space.product import MAX_POINTS
 
 LONGEST_PAUSE_S = 20.0  # between two rows of one run, as for compiling; a longer one lay between runs
 
 
-def most_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float:
+def max_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float:
     """How many settings the budget and the space allow. Under a time budget, infinity until all are tried."""
     if tune.seconds is not None:
         is_exhausted = tried and len(problem.space.sample(tried + 1, random.Random(0))) <= tried
         return tried if is_exhausted else math.inf
-    count = len(problem.space.sample(int(min(tune.count or math.inf, MOST_POINTS + 1)), random.Random(0)))
-    if count > MOST_POINTS:
+    count = len(problem.space.sample(int(min(tune.count or math.inf, MAX_POINTS + 1)), random.Random(0)))
+    if count > MAX_POINTS:
         raise UsageError(
-            f"tune.budget covers more than {MOST_POINTS:,} settings of {problem}; give a smaller count, or a time"
+            f"tune.budget covers more than {MAX_POINTS:,} settings of {problem}; give a smaller count, or a time"
         )
     return count
 
 
-class Clock:
+class BudgetClock:
     """The wall time that a problem has had, from its first job on."""
 
     def __init__(self, stored: Sequence[Row]) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 from sweep.analysis.rows import ENERGY, TIME, as_number, column_key
 from sweep.errors import UsageError
-from sweep.model.columns import BY_KEY, Row
+from sweep.model.columns import COLUMNS_BY_KEY, Row
 from sweep.model.point import Setting
 from sweep.model.status import Status
 from sweep.model.units import as_text
 from sweep.space.space import Space
 
-MOST_ROWS_WITHOUT_A_VALUE = 3
+MAX_ROWS_WITHOUT_A_VALUE = 3
 
 
 class Objective:
@@ -23,7 +23,7 @@ class Objective:
         self.word = word or TIME
         self._key: str | None = None if word else TIME
         self._rows_without = 0
-        if self.word in BY_KEY:  # no metric can have this name, so a bad choice is refused at once
+        if self.word in COLUMNS_BY_KEY:  # no metric can have this name, so a bad choice is refused at once
             column_key(self.word, ())
 
     @property
@@ -50,12 +50,12 @@ class Objective:
     def check(self, row: Row) -> None:
         """Stop a search whose first rows give it nothing to minimise."""
         self._rows_without += row["status"] == Status.OK and self.cost(row) == math.inf
-        if self._key is None and self._rows_without >= MOST_ROWS_WITHOUT_A_VALUE:
+        if self._key is None and self._rows_without >= MAX_ROWS_WITHOUT_A_VALUE:
             remedy = "set energy.time=1s" if self._key_in(row) == ENERGY else "choose another column"
             raise UsageError(f"tune.by={self.word} holds no number in the first rows; {remedy}")
 
     def _key_in(self, row: Row) -> str:
-        return column_key(self.word, [name for name in row if name not in BY_KEY])
+        return column_key(self.word, [name for name in row if name not in COLUMNS_BY_KEY])
 
 
 class SettingReader:

@@ -16,7 +16,7 @@ def sizes_of(stored: object) -> tuple[float, ...] | None:
     return None
 
 
-def squared_gap(one: tuple[float, ...], other: tuple[float, ...]) -> float:
+def squared_distance(one: tuple[float, ...], other: tuple[float, ...]) -> float:
     return sum(_gap(a, b) ** 2 for a, b in zip(one, other, strict=True))
 
 

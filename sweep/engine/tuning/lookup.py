@@ -14,13 +14,13 @@ import numpy as np
 
 from sweep.api.dtypes import dtype_name
 from sweep.device.monitoring import nvml
-from sweep.engine.tuning.distance import sizes_of, squared_gap
+from sweep.engine.tuning.distance import sizes_of, squared_distance
 from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_float
 from sweep.model.placement import Placement
 from sweep.model.units import as_text
 
-BEST = "best.json"
+BEST_FILE = "best.json"
 _SHAPE_TYPES = (tuple, list, np.ndarray)
 _NO_PART_OF_A_PROBLEM = ("pinned_to", "settings_variant", "timer_requested")
 
@@ -75,7 +75,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
 
 def _read_winners(path: Path) -> list[Winner]:
     """From a file that `best --json` wrote, or from a run."""
-    file = path / BEST if path.is_dir() else path
+    file = path / BEST_FILE if path.is_dir() else path
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
         return _winners_of_rows(path)
     try:
@@ -83,10 +83,12 @@ def _read_winners(path: Path) -> list[Winner]:
         return [{**one, "group": dict(one["group"]), "best": dict(one["best"])} for one in winners]
     except OSError as error:
         raise UsageError(
-            f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST}"
+            f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST_FILE}"
         ) from error
     except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{file} is not a file of winners; name a run's folder or its {BEST}") from error
+        raise UsageError(
+            f"{file} is not a file of winners; name a run's folder or its {BEST_FILE}"
+        ) from error
 
 
 def _winners_of_rows(path: Path) -> list[Winner]:
@@ -134,7 +136,7 @@ def _distance(value: Any, stored: Any) -> float:
     # A shape of one extent is stored as a number's text, which only a shape may be near to.
     tuned = _sizes(stored) if isinstance(value, _SHAPE_TYPES) else sizes_of(stored)
     wanted = _sizes(value)
-    return squared_gap(tuned, wanted) if tuned and wanted and len(tuned) == len(wanted) else math.inf
+    return squared_distance(tuned, wanted) if tuned and wanted and len(tuned) == len(wanted) else math.inf
 
 
 def _word(value: Any) -> str:

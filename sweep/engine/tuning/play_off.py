@@ -11,10 +11,10 @@ from sweep.analysis.rows import as_number
 from sweep.engine.tuning.costs import Objective
 from sweep.model.columns import Row
 from sweep.model.hashing import short_hash
-from sweep.model.job import Job, Lane
+from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Baseline, Point, Setting
 from sweep.model.status import Status
-from sweep.results.tuned_problems import AGAINST_BASELINE, PLAY_OFF, is_play_off, is_rematch
+from sweep.results.tuned_problems import AGAINST_BASELINE, PLAY_OFF, is_play_off, is_retimed
 from sweep.space.problem import Problem
 
 FINALISTS = 5  # and the default
@@ -23,7 +23,7 @@ TIMES_A_SEARCH_ROW = 15  # about how much longer a point takes in a pair or a pl
 
 
 def is_after_search(row: Row) -> bool:
-    return is_rematch(row["settings_variant"])
+    return is_retimed(row["settings_variant"])
 
 
 def without_earlier_play_offs(rows: Sequence[Row], variant: str) -> list[Row]:
@@ -41,44 +41,46 @@ class PlayOff:
     Whenever a finalist falls, the line-up changes and is played anew: only times of one play-off compare.
     """
 
-    def __init__(self, problem: Problem, lane: Lane, objective: Objective, variant: str) -> None:
+    def __init__(self, problem: Problem, gpu_group: GpuGroup, objective: Objective, variant: str) -> None:
         self._variant = variant
-        self._problem, self._lane, self._objective = problem, lane, objective
+        self._problem, self._gpu_group, self._objective = problem, gpu_group, objective
         self._rows: dict[tuple[Setting, str, int], Row] = {}  # by setting, settings hash and repeat
-        self.fallen: set[Setting] = set()
+        self.failed: set[Setting] = set()
 
-    def hear(self, setting: Setting, row: Row) -> None:
+    def record(self, setting: Setting, row: Row) -> None:
         self._rows[setting, row["settings_hash"], row["repeat"]] = row
         is_finalist = row["settings_variant"] == self._variant
         if row["status"] != Status.OK or (is_finalist and self._objective.cost(row) == math.inf):
-            self.fallen.add(setting)
+            self.failed.add(setting)
 
-    def line_up(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
+    def finalists(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
         """The best of the search's `ranked` settings that have not failed since, and the default."""
-        best = list(itertools.islice((one for one in ranked if one not in self.fallen), FINALISTS))
-        return [*best, default] if default and default not in self.fallen and default not in best else best
+        best = list(itertools.islice((one for one in ranked if one not in self.failed), FINALISTS))
+        return [*best, default] if default and default not in self.failed and default not in best else best
 
-    def jobs_left(self, line_up: list[Setting], elapsed_s: Mapping[Setting, float]) -> Iterator[Job]:
+    def jobs_left(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> Iterator[Job]:
         """In order; the first one's rows may change the rest. `elapsed_s` is what each took in the search."""
-        if not line_up:
+        if not finalists:
             return
-        points, repeats = self._points(line_up, elapsed_s), range(self._problem.method.repeats)
-        reference = self._reference(line_up)
+        points, repeats = self._points(finalists, elapsed_s), range(self._problem.method.repeats)
+        baseline = self._baseline(finalists)
         for repeat in repeats:
             if any(self._row(setting, point, repeat) is None for setting, point in points.items()):
-                yield Job(tuple(points.values()), repeat, self._lane, points[reference], None, CHECKED_RUNS)
-        winner = self.winner(line_up) or line_up[0]
+                yield Job(
+                    tuple(points.values()), repeat, self._gpu_group, points[baseline], None, CHECKED_RUNS
+                )
+        winner = self.winner(finalists) or finalists[0]
         paired = self._paired(winner)
         for repeat in repeats:
             if paired.baseline and self._row(winner, paired, repeat) is None:
-                yield Job((paired,), repeat, self._lane, paired.baseline.point)
+                yield Job((paired,), repeat, self._gpu_group, paired.baseline.point)
 
-    def winner(self, line_up: list[Setting]) -> Setting | None:
+    def winner(self, finalists: list[Setting]) -> Setting | None:
         """None until this line-up has played."""
         repeats = range(self._problem.method.repeats)
         played = {
             setting: [row for repeat in repeats if (row := self._row(setting, point, repeat))]
-            for setting, point in self._points(line_up, {}).items()
+            for setting, point in self._points(finalists, {}).items()
         }
         if not played or not all(played.values()):
             return None
@@ -96,26 +98,28 @@ class PlayOff:
     def _row(self, setting: Setting, point: Point, repeat: int) -> Row | None:
         return self._rows.get((setting, point.settings_hash, repeat))
 
-    def _reference(self, line_up: list[Setting]) -> Setting:
-        return next((setting for setting in line_up if setting == self._problem.space.default), line_up[0])
+    def _baseline(self, finalists: list[Setting]) -> Setting:
+        return next(
+            (setting for setting in finalists if setting == self._problem.space.default), finalists[0]
+        )
 
-    def _points(self, line_up: list[Setting], elapsed_s: Mapping[Setting, float]) -> dict[Setting, Point]:
-        if not line_up:
+    def _points(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> dict[Setting, Point]:
+        if not finalists:
             return {}
-        problem, reference = self._problem, self._reference(line_up)
+        problem, baseline = self._problem, self._baseline(finalists)
         # No checked run takes longer than the whole of a search's row, which holds one.
-        checks_s = CHECKED_RUNS * max(elapsed_s.get(setting, 0) for setting in line_up)
+        checks_s = CHECKED_RUNS * max(elapsed_s.get(setting, 0) for setting in finalists)
         method = dataclasses.replace(problem.method, timeout=problem.method.timeout + checks_s)
         # The line-up is in the rows' settings hash, which tells this play-off from earlier ones.
-        ids = sorted(problem.point(setting).id for setting in line_up)
+        ids = sorted(problem.point(setting).id for setting in finalists)
         rivals = short_hash(ids if self._variant == PLAY_OFF else [self._variant, *ids])
-        label = "default" if reference == problem.space.default else "search leader"
-        against = Baseline(problem.point(reference), label, rivals)
+        label = "default" if baseline == problem.space.default else "search leader"
+        against = Baseline(problem.point(baseline), label, rivals)
         return {
             setting: dataclasses.replace(
                 problem.point(setting), method=method, variant=self._variant, baseline=against
             )
-            for setting in line_up
+            for setting in finalists
         }
 
     def _paired(self, winner: Setting) -> Point:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 from sweep.results.plan_file import PlanFile
 from sweep.results.tuned_problems import PLAY_OFF, TunedProblem, as_labels, play_off_over
 from sweep.space.problem import Problem
@@ -15,8 +15,8 @@ class ProblemRecords:
         self._records = list(self._stored)
         self._earlier = list(self._stored)
 
-    def describe(self, problem: Problem, lane: Lane) -> TunedProblem:
-        conditions = {"timer_requested": problem.timer, "device": self._device, "pinned_to": lane}
+    def describe(self, problem: Problem, gpu_group: GpuGroup) -> TunedProblem:
+        conditions = {"timer_requested": problem.timer, "device": self._device, "pinned_to": gpu_group}
         over = tuple(problem.space.candidates)
         fixed = as_labels({**problem.axes, **conditions})
         return TunedProblem(problem.task, over, self._by, self._play_off_variant(problem, over), fixed)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.engine.tuning.costs import Objective, SettingReader
-from sweep.engine.tuning.distance import sizes_of, squared_gap
+from sweep.engine.tuning.distance import sizes_of, squared_distance
 from sweep.engine.tuning.play_off import is_after_search
 from sweep.errors import UsageError
 from sweep.model.columns import Row
-from sweep.model.job import Lane
+from sweep.model.job import GpuGroup
 from sweep.model.point import Setting
 from sweep.model.status import Status
 from sweep.model.units import as_text
@@ -19,28 +19,28 @@ from sweep.results.schema import axis_names, with_keys
 from sweep.search.scores import Costs, best_first
 from sweep.space.problem import Problem
 
-MOST_RELATED = 2
+MAX_RELATED = 2
 # Another dtype, card or task counts as much as a size that is 20 times larger.
 OTHER_VALUE = math.log(20) ** 2
 
 
 @dataclass(frozen=True)
-class Experience:
+class ProblemRows:
     """The rows of one problem on one card."""
 
     labels: Mapping[str, Any]  # the task, the card and the axes that are not tuned
     rows: Sequence[Row]
 
 
-def labels_of(problem: Problem, lane: Lane) -> dict[str, Any]:
-    return {"task": problem.task, "gpu_name": lane, **problem.axes}
+def labels_of(problem: Problem, gpu_group: GpuGroup) -> dict[str, Any]:
+    return {"task": problem.task, "gpu_name": gpu_group, **problem.axes}
 
 
 def nearest_costs(
-    problem: Problem, lane: Lane, known: Iterable[Experience], objective: Objective
+    problem: Problem, gpu_group: GpuGroup, known: Iterable[ProblemRows], objective: Objective
 ) -> list[Costs]:
     """From the few problems most like this one, the costs of the settings that this one has too."""
-    labels, reader = labels_of(problem, lane), SettingReader(problem.space)
+    labels, reader = labels_of(problem, gpu_group), SettingReader(problem.space)
     found: list[Costs] = []
     for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
         costs: dict[Setting, float] = {}
@@ -49,7 +49,7 @@ def nearest_costs(
                 costs[setting] = max(costs.get(setting, -math.inf), objective.cost(row))
         if best_first(costs):
             found.append(costs)
-        if len(found) == MOST_RELATED:
+        if len(found) == MAX_RELATED:
             break
     return found
 
@@ -58,13 +58,13 @@ def _distance(labels: Mapping[str, Any], others: Mapping[str, Any]) -> float:
     def gap(value: Any, other: Any) -> float:
         one, two = sizes_of(value), sizes_of(other)
         if one and two and len(one) == len(two):
-            return squared_gap(one, two)
+            return squared_distance(one, two)
         return OTHER_VALUE * (as_text(value) != as_text(other))
 
     return sum(gap(value, others.get(name)) for name, value in labels.items())
 
 
-def read_experience(run: str, problems: Sequence[Problem], objective: Objective) -> list[Experience]:
+def read_problem_rows(run: str, problems: Sequence[Problem], objective: Objective) -> list[ProblemRows]:
     """Split an earlier run into its problems. It may be a plain grid, and of another task or card."""
     try:
         table = with_keys(load_runs([run]))
@@ -80,7 +80,7 @@ def read_experience(run: str, problems: Sequence[Problem], objective: Objective)
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in table.drop_columns("samples_s").to_pylist():
         groups.setdefault(tuple(row[name] for name in names), []).append(row)
-    known = [Experience(dict(zip(names, values, strict=True)), rows) for values, rows in groups.items()]
+    known = [ProblemRows(dict(zip(names, values, strict=True)), rows) for values, rows in groups.items()]
     if not any(nearest_costs(problem, None, known, objective) for problem in problems):
         raise UsageError(
             f"tune.start_from: {run} has no ok row with {objective.word} for a setting of "

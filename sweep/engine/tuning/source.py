@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from sweep.config.plan import Plan
 from sweep.engine.tuning.costs import Objective
 from sweep.engine.tuning.problem_records import ProblemRecords
-from sweep.engine.tuning.related import Experience, labels_of, nearest_costs, read_experience
+from sweep.engine.tuning.related import ProblemRows, labels_of, nearest_costs, read_problem_rows
 from sweep.engine.tuning.tuner import Tuner
 from sweep.model import units
 from sweep.model.columns import Row
-from sweep.model.job import Job, Lane, NoJob
+from sweep.model.job import GpuGroup, Job, NoJob
 from sweep.model.point import Point
 from sweep.search.scores import Costs
 from sweep.space.problem import Problem
@@ -24,11 +24,11 @@ class TuningSource:
         self._problems, self._tune = plan.problems, plan.settings.tune
         self._objective = Objective(self._tune.by)
         self._stored = list(stored)
-        self._earlier: list[Experience] = []
+        self._earlier: list[ProblemRows] = []
         if self._tune.start_from:
-            self._earlier = read_experience(self._tune.start_from, self._problems, self._objective)
+            self._earlier = read_problem_rows(self._tune.start_from, self._problems, self._objective)
         self.rows: dict[Tuner, list[Row]] = {}  # stored ones too
-        self._unfinished: dict[Lane, list[Tuner]] = {}
+        self._unfinished: dict[GpuGroup, list[Tuner]] = {}
         self._tuner_of: dict[Hashable, Tuner] = {}  # for each worker
         self._givers: dict[Job, Tuner] = {}
         self._told = 0
@@ -38,39 +38,40 @@ class TuningSource:
     def total(self) -> int:
         return self._told + sum(tuner.rows_left for tuners in self._unfinished.values() for tuner in tuners)
 
-    def open_lane(self, lane: Lane) -> None:
-        if lane in self._unfinished:
+    def add_gpu_group(self, gpu_group: GpuGroup) -> None:
+        if gpu_group in self._unfinished:
             return
-        self._unfinished[lane] = []
-        for problem, rows in self._stored_by_problem(lane).items():
-            record = self._records.describe(problem, lane)
+        self._unfinished[gpu_group] = []
+        for problem, rows in self._stored_by_problem(gpu_group).items():
+            record = self._records.describe(problem, gpu_group)
             self._records.start(record, any(row["settings_variant"] == record.play_off for row in rows))
-            tuner = Tuner(problem, lane, self._tune, self._objective, record, rows, self._related)
+            tuner = Tuner(problem, gpu_group, self._tune, self._objective, record, rows, self._related)
             self.rows[tuner] = rows
             if not tuner.is_finished:
-                self._unfinished[lane].append(tuner)
+                self._unfinished[gpu_group].append(tuner)
             elif tuner.winner:
                 self._records.finish(record)
         self._records.save()
 
-    def waiting(self) -> dict[Lane, int]:
+    def waiting(self) -> dict[GpuGroup, int]:
         counts = {
-            lane: sum(tuner.jobs_waiting for tuner in tuners) for lane, tuners in self._unfinished.items()
+            gpu_group: sum(tuner.jobs_waiting for tuner in tuners)
+            for gpu_group, tuners in self._unfinished.items()
         }
-        return {lane: count for lane, count in counts.items() if count}
+        return {gpu_group: count for gpu_group, count in counts.items() if count}
 
-    def ask(self, worker: Hashable, lane: Lane) -> Job | NoJob:
+    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
         own = self._tuner_of.get(worker)
-        for tuner in sorted(self._unfinished[lane], key=lambda tuner: (tuner is not own, tuner.workers)):
+        for tuner in sorted(self._unfinished[gpu_group], key=lambda tuner: (tuner is not own, tuner.workers)):
             if job := tuner.ask(worker):
                 self._tuner_of[worker], self._givers[job] = tuner, tuner
                 return job
-            tuner.forget(worker)
-        for tuner in [tuner for tuner in self._unfinished[lane] if tuner.is_finished]:
+            tuner.remove_worker(worker)
+        for tuner in [tuner for tuner in self._unfinished[gpu_group] if tuner.is_finished]:
             self._finish(tuner)
-        return NoJob.WAIT if self._unfinished[lane] else NoJob.DONE
+        return NoJob.WAIT if self._unfinished[gpu_group] else NoJob.DONE
 
-    def upcoming(self, worker: Hashable, lane: Lane, count: int) -> list[Point]:
+    def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
         return self._tuner_of[worker].upcoming(worker)[:count] if count and worker in self._tuner_of else []
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
@@ -82,24 +83,24 @@ class TuningSource:
         if tuner.is_finished:
             self._finish(tuner)
 
-    def forget(self, worker: Hashable) -> None:
+    def remove_worker(self, worker: Hashable) -> None:
         if tuner := self._tuner_of.pop(worker, None):
-            tuner.forget(worker)
+            tuner.remove_worker(worker)
 
     def _finish(self, tuner: Tuner) -> None:
-        self._unfinished[tuner.lane].remove(tuner)
+        self._unfinished[tuner.gpu_group].remove(tuner)
         if tuner.winner:
             self._records.finish(tuner.record)
             self._records.save()
 
-    def _stored_by_problem(self, lane: Lane) -> dict[Problem, list[Row]]:
+    def _stored_by_problem(self, gpu_group: GpuGroup) -> dict[Problem, list[Row]]:
         found: dict[Problem, list[Row]] = {}
         grouped: dict[tuple[str, ...], dict[tuple[str, ...], list[Row]]] = {}  # for each choice of fixed axes
         for problem in self._problems:
             labels = {
                 "task": problem.task,
                 "timer_requested": problem.timer,
-                "pinned_to": lane,
+                "pinned_to": gpu_group,
                 **problem.axes,
             }
             names = tuple(labels)
@@ -110,13 +111,13 @@ class TuningSource:
             found[problem] = list(grouped[names][tuple(map(units.as_text, labels.values()))])
         return found
 
-    def _related(self, problem: Problem, lane: Lane) -> list[Costs]:
+    def _related(self, problem: Problem, gpu_group: GpuGroup) -> list[Costs]:
         others = [
-            Experience(labels_of(tuner.problem, tuner.lane), rows)
+            ProblemRows(labels_of(tuner.problem, tuner.gpu_group), rows)
             for tuner, rows in self.rows.items()
             if tuner.is_finished
         ]
-        return nearest_costs(problem, lane, [*others, *self._earlier], self._objective)
+        return nearest_costs(problem, gpu_group, [*others, *self._earlier], self._objective)
 
     def _best_so_far(self, tuner: Tuner) -> str:
         if tuner.best is None:

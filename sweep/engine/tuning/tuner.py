@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 
 from sweep.config.settings import TuneSettings
-from sweep.engine.tuning.budget import Clock, most_settings
+from sweep.engine.tuning.budget import BudgetClock, max_settings
 from sweep.engine.tuning.costs import Objective, SettingReader
 from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, without_earlier_play_offs
 from sweep.model.columns import Row
-from sweep.model.job import Job, Lane
+from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point, Setting
 from sweep.results.tuned_problems import TunedProblem
 from sweep.search.scores import Costs
-from sweep.search.search import LARGEST_BATCH, OPENING, Search, batch_size
+from sweep.search.search import INITIAL_SETTINGS, MAX_BATCH, Search, batch_size
 from sweep.space.problem import Problem
 
 CLEARLY_SLOW = 1.2  # times the best so far
@@ -29,21 +29,21 @@ class Tuner:
     def __init__(
         self,
         problem: Problem,
-        lane: Lane,
+        gpu_group: GpuGroup,
         tune: TuneSettings,
         objective: Objective,
         record: TunedProblem,
         stored: Sequence[Row],
-        related: Callable[[Problem, Lane], Sequence[Costs]],
+        related: Callable[[Problem, GpuGroup], Sequence[Costs]],
     ) -> None:
         """`stored` are this problem's rows from earlier runs. `related` is asked when the search begins."""
-        self.problem, self.lane, self.record = problem, lane, record
+        self.problem, self.gpu_group, self.record = problem, gpu_group, record
         self._tune, self._objective, self._related = tune, objective, related
         self._reader = SettingReader(problem.space)
         self._start_from(stored)
-        if not self._line_up():  # whatever failed them all may be mended
+        if not self._finalists():  # whatever failed them all may be mended
             self._start_from(())
-        self._most = most_settings(problem, tune, len(self.costs))
+        self._most = max_settings(problem, tune, len(self.costs))
         self._search: Search | None = None
         self._held: dict[Hashable, deque[Setting]] = {}  # suggested, and kept for each worker
         self._running = 0
@@ -57,15 +57,15 @@ class Tuner:
         self._elapsed_s: dict[Setting, float] = {}
         self._time_s: dict[Setting, float] = {}
         self._ranked: list[Setting] = []  # those with a cost, the best first
-        self._play_off = PlayOff(self.problem, self.lane, self._objective, self.record.play_off)
-        self._clock = Clock(stored)
+        self._play_off = PlayOff(self.problem, self.gpu_group, self._objective, self.record.play_off)
+        self._clock = BudgetClock(stored)
         for row in without_earlier_play_offs(stored, self.record.play_off):
             setting = self._reader.setting(row)
             if setting and self.problem.space.is_valid(setting):
                 point = self._point(setting)
                 is_comparable = is_after_search(row) or row["settings_hash"] == point.settings_hash
                 if row["point_id"] == point.id and is_comparable:
-                    self._hear(setting, row)
+                    self._record(setting, row)
 
     # ---- Where it stands
 
@@ -79,12 +79,12 @@ class Tuner:
 
     @property
     def winner(self) -> Setting | None:
-        return self._play_off.winner(self._line_up()) if self.is_finished else None
+        return self._play_off.winner(self._finalists()) if self.is_finished else None
 
     @property
-    def lessons(self) -> Costs:
+    def costs_with_failures(self) -> Costs:
         """The costs, with the settings that fell later as failures."""
-        return self.costs | dict.fromkeys(self._play_off.fallen, math.inf)
+        return self.costs | dict.fromkeys(self._play_off.failed, math.inf)
 
     @property
     def jobs_waiting(self) -> int:
@@ -103,7 +103,11 @@ class Tuner:
     def _settings_left(self) -> int:
         most, tried = self._most, len(self.costs)
         if self._tune.seconds is not None:
-            pace = tried / self._clock.spent_s if tried > OPENING else GUESSED_SETTINGS / self._tune.seconds
+            pace = (
+                tried / self._clock.spent_s
+                if tried > INITIAL_SETTINGS
+                else GUESSED_SETTINGS / self._tune.seconds
+            )
             most = min(most, tried + max(pace * self._search_s_left(), self._running))
         return max(int(most) - tried, 0)
 
@@ -111,14 +115,14 @@ class Tuner:
         """Less the room for the play-off."""
         if self._tune.seconds is None or not self.costs:
             return self._tune.seconds or math.inf
-        took_s = [self._elapsed_s[setting] for setting in self._line_up()]
+        took_s = [self._elapsed_s[setting] for setting in self._finalists()]
         room_s = self._play_off.expected_s(statistics.median_low(took_s or [0]))
         return self._tune.seconds - self._clock.spent_s - min(room_s, self._tune.seconds / 2)
 
-    def _line_up(self) -> list[Setting]:
+    def _finalists(self) -> list[Setting]:
         default = self.problem.space.default
         has_cost = default is not None and self.costs.get(default, math.inf) < math.inf
-        return self._play_off.line_up(self._ranked, default if has_cost else None)
+        return self._play_off.finalists(self._ranked, default if has_cost else None)
 
     # ---- Giving out jobs
 
@@ -131,7 +135,12 @@ class Tuner:
             may_drop = self._objective.is_time and self.best and self.costs[self.best] > 0
             slow_above_s = CLEARLY_SLOW * self.costs[self.best] if self.best and may_drop else math.inf
             return Job(
-                (self._point(setting),), 0, self.lane, None, slow_above_s, ahead_at_first=LARGEST_BATCH
+                (self._point(setting),),
+                0,
+                self.gpu_group,
+                None,
+                slow_above_s,
+                first_precompile_count=MAX_BATCH,
             )
         self._move_on()
         if self._last_jobs and not self._running:
@@ -142,7 +151,7 @@ class Tuner:
     def upcoming(self, worker: Hashable) -> list[Point]:
         return [self._point(setting) for setting in self._held.get(worker, ())]
 
-    def forget(self, worker: Hashable) -> None:
+    def remove_worker(self, worker: Hashable) -> None:
         """What was kept for the worker goes to the next one that asks."""
         if left := self._held.pop(worker, None):
             self._held.setdefault(None, deque()).extend(left)
@@ -158,7 +167,7 @@ class Tuner:
             return None
         own = self._held[worker] = self._held.get(worker) or self._held.pop(None, deque())
         # Sharing out the opening is better than lengthening it, as the model has nothing to go by yet.
-        if not own and (len(self.costs) >= OPENING or not any(self._held.values())):
+        if not own and (len(self.costs) >= INITIAL_SETTINGS or not any(self._held.values())):
             own += self._suggest()
         if own:
             return own.popleft()
@@ -169,19 +178,21 @@ class Tuner:
         """A batch, which a worker can compile in parallel. Its size depends on no timing, but for a time budget."""
         given = len(self.costs) + self._running + sum(map(len, self._held.values()))
         self._batch_s, self._batch_began_s = self._clock.spent_s - self._batch_began_s, self._clock.spent_s
-        if given > OPENING and self._search_s_left() < self._batch_s / 2:  # it would end during the compiling
+        if (
+            given > INITIAL_SETTINGS and self._search_s_left() < self._batch_s / 2
+        ):  # it would end during the compiling
             self._most = given
         if given >= self._most:
             return []
         if self._search is None:
             self._search = Search(
-                self.problem.space, self.problem.method.seed, self._related(self.problem, self.lane)
+                self.problem.space, self.problem.method.seed, self._related(self.problem, self.gpu_group)
             )
-            for setting, cost in self.lessons.items():
+            for setting, cost in self.costs_with_failures.items():
                 self._search.tell(setting, cost)
         size = batch_size(len(self.costs), self.workers)
         if is_exhaustive := self._tune.count is None and self._tune.seconds is None:
-            size = EXHAUSTIVE_BATCH if self.costs else LARGEST_BATCH
+            size = EXHAUSTIVE_BATCH if self.costs else MAX_BATCH
         wanted = int(min(size, self._most - given))
         use_model = not is_exhaustive or given < MODELLED_SETTINGS
         batch = list(filter(None, (self._search.ask(use_model) for _ in range(wanted))))
@@ -196,17 +207,17 @@ class Tuner:
         for row in rows:
             setting = self._reader.setting(row)
             assert setting
-            self._hear(setting, row)
+            self._record(setting, row)
             self._objective.check(row)
             if self._search:
                 self._search.tell(setting, self.costs[setting])
         self._move_on()
 
-    def _hear(self, setting: Setting, row: Row) -> None:
+    def _record(self, setting: Setting, row: Row) -> None:
         if is_after_search(row):
-            self._play_off.hear(setting, row)
-            if self.best in self._play_off.fallen:
-                self.best = next(iter(self._line_up()), None)
+            self._play_off.record(setting, row)
+            if self.best in self._play_off.failed:
+                self.best = next(iter(self._finalists()), None)
             return
         if self.costs.get(setting, math.inf) < math.inf:  # a plain grid stored several repeats
             self._ranked.remove(setting)
@@ -215,7 +226,7 @@ class Tuner:
         self._time_s[setting] = row.get("median_s") or 0
         if cost < math.inf:
             bisect.insort(self._ranked, setting, key=lambda one: (self.costs[one], self._time_s[one]))
-        if cost < (self.costs[self.best] if self.best else math.inf) and setting not in self._play_off.fallen:
+        if cost < (self.costs[self.best] if self.best else math.inf) and setting not in self._play_off.failed:
             self.best = setting
 
     def _move_on(self) -> None:
@@ -224,4 +235,4 @@ class Tuner:
         if not self._running and (is_spent or self._last_jobs is not None):
             self._search = None
             self._held.clear()
-            self._last_jobs = list(self._play_off.jobs_left(self._line_up(), self._elapsed_s))
+            self._last_jobs = list(self._play_off.jobs_left(self._finalists(), self._elapsed_s))

@@ -7,7 +7,7 @@ from sweep.analysis.best import Ranking, find_best
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.engine.run import Run
-from sweep.engine.tuning.lookup import BEST
+from sweep.engine.tuning.lookup import BEST_FILE
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.source import TuningSource
 from sweep.engine.tuning.tuner import Tuner
@@ -26,11 +26,11 @@ class TuningRun:
     def tuners(self) -> list[Tuner]:
         return list(self._source.rows)
 
-    def complete(self) -> None:
+    def execute(self) -> None:
         """Search what the folder lacks, and store the new winners. Every other entry of best.json stays."""
         if self._invocation.out:
-            require_replaceable(self._invocation.out / BEST)
-        self.run.complete()
+            require_replaceable(self._invocation.out / BEST_FILE)
+        self.run.execute()
         self.rankings = find_best(self._of_todays_source(self.run.table))
         solved = {tuner.record for tuner in self.tuners if tuner.winner}
         new: list[Ranking] = []
@@ -38,7 +38,7 @@ class TuningRun:
         for ranking in self.rankings:
             if ranking.winner and ranking.winner.is_finalist:
                 (new if solved.intersection(ranking.winner.problems) else earlier).append(ranking)
-        self.stored_winners = update_winners(self.run.path / BEST, new, earlier)
+        self.stored_winners = update_winners(self.run.path / BEST_FILE, new, earlier)
 
     def _make_source(self, invocation: Invocation, stored: StoredRows) -> TuningSource:
         records = ProblemRecords(self.run.path, invocation.kind, invocation.plan.settings.tune.by)

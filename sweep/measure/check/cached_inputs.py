@@ -4,31 +4,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sweep.device.backend import Backend
-from sweep.device.memory.arrays import View
-from sweep.device.memory.input_cache import Entry, InputCache
+from sweep.device.memory.arrays import ArrayView
+from sweep.device.memory.input_cache import CacheEntry, InputCache
 from sweep.measure.check.fingerprints import Fingerprint, views_in
 
 
-class SharedData:
+class CachedInputCheck:
     """The cache's entries that one case uses. An entry carries its fingerprint, since cases share it."""
 
     def __init__(self, backend: Backend, cache: InputCache) -> None:
-        self.changed: list[Entry] = []  # by `run`
+        self.changed: list[CacheEntry] = []  # by `run`
         self._backend = backend
         self._cache = cache
-        self._entries: list[Entry] = []
+        self._entries: list[CacheEntry] = []
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        def note(entry: Entry) -> None:
+        def note(entry: CacheEntry) -> None:
             entry.fingerprint = self._fingerprint(entry)
 
         self._cache.take_used()
-        self._cache.on_made = note
+        self._cache.on_insert = note
         try:
             yield
         finally:
-            self._cache.on_made = None
+            self._cache.on_insert = None
 
     def watch(self) -> None:
         """A set-up may plant a few elements for good. More than that may be the work of a warm-up run."""
@@ -52,10 +52,10 @@ class SharedData:
             if is_first:
                 entry.fingerprint = now
 
-    def views(self, of_changed_too: bool) -> list[View]:
-        entries = [entry for entry in self._entries if of_changed_too or entry not in self.changed]
+    def views(self, include_changed: bool) -> list[ArrayView]:
+        entries = [entry for entry in self._entries if include_changed or entry not in self.changed]
         return [view for entry in entries for view in views_in(entry.value, self._backend.xp)]
 
-    def _fingerprint(self, entry: Entry) -> Fingerprint:
+    def _fingerprint(self, entry: CacheEntry) -> Fingerprint:
         # Beside a GPU's work, reading gigabytes on the host would cost more than the point.
         return Fingerprint(entry.value, self._backend.xp, is_thorough=self._backend.kind == "cpu")

@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, Any
 from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
-from sweep.measure.check.cached_inputs import SharedData
+from sweep.measure.check.cached_inputs import CachedInputCheck
 from sweep.measure.check.fingerprints import Fingerprint, views_in
-from sweep.measure.check.outputs import Checker, WrongOutputError
+from sweep.measure.check.outputs import OutputChecker, WrongOutputError
 from sweep.model.columns import Row
 from sweep.model.warnings import warn
 
 if TYPE_CHECKING:
     from sweep.device.memory.guards import Guards
 
-MOST_RUNS_ON_SPOILED_MEMORY = 3
+MAX_RUNS_ON_POISONED_MEMORY = 3
 
 
-class Inspection:
+class CaseChecks:
     """Its checks raise WrongOutputError. `when` completes their message, as in "before timing"."""
 
     def __init__(self, backend: Backend, cache: InputCache, verify: str) -> None:
         self._backend = backend
         self._is_on = verify != "off"
-        self._shared = SharedData(backend, cache)
-        self._checker: Checker | None = None
+        self._shared = CachedInputCheck(backend, cache)
+        self._checker: OutputChecker | None = None
         self._guards: Guards | None = None
         self._inputs: Fingerprint | None = None
         self._is_first = True
@@ -56,20 +56,20 @@ class Inspection:
         self._backend.synchronize()
         self._shared.watch()
         if case.expected is not None:
-            self._checker = Checker(case, self._backend)
+            self._checker = OutputChecker(case, self._backend)
             self._checker.inputs = views_in(case.inputs, xp)
         if self._guards:
-            views = [*views_in((case.inputs, case.output), xp), *self._shared.views(of_changed_too=True)]
-            self._guards.adopt(view.data for view in views if view.is_on_device)
+            views = [*views_in((case.inputs, case.output), xp), *self._shared.views(include_changed=True)]
+            self._guards.watch(view.data for view in views if view.is_on_device)
 
     @property
     def checks_output(self) -> bool:
         return self._checker is not None
 
-    def spoil(self, returned: Any) -> None:
+    def poison(self, returned: Any) -> None:
         """Overwrite the output, given what the last run returned, so that only real work can pass."""
         if self._checker:
-            self._checker.spoil(returned)
+            self._checker.poison(returned)
 
     def check_output(self, returned: Any, when: str) -> None:
         if not self._checker:
@@ -82,7 +82,7 @@ class Inspection:
         if self._is_first:
             self._first_returned = returned
 
-    def check_surroundings(self, when: str) -> None:
+    def check_side_effects(self, when: str) -> None:
         """Check what `run` must leave alone. Called after the first run and after the last."""
         if self._is_on:
             self._backend.synchronize()
@@ -91,20 +91,20 @@ class Inspection:
             self._check_inputs(when)
         if self._is_first and self._checker:
             if self._case.output is None:  # then it may be a view of cached data, which is no output
-                self._checker.inputs += self._shared.views(of_changed_too=False)
-            self._run_on_spoiled_memory(self._checker, when)
+                self._checker.inputs += self._shared.views(include_changed=False)
+            self._run_on_poisoned_memory(self._checker, when)
         self._is_first = False
         _check_launches(False)
 
-    def describe(self, row: Row) -> None:
+    def add_columns(self, row: Row) -> None:
         """Add the check's columns and warnings to an `ok` row."""
         checker = self._checker
-        row["verified"] = bool(checker and not checker.blind_spot)
+        row["verified"] = bool(checker and not checker.unverified_reason)
         if checker:
             row["max_error"] = checker.max_error
-            if checker.blind_spot:
-                warn(row, "weak_check", f"not verified: {checker.blind_spot}")
-            elif weakness := checker.weakness():
+            if checker.unverified_reason:
+                warn(row, "weak_check", f"not verified: {checker.unverified_reason}")
+            elif weakness := checker.weak_check_reason():
                 warn(row, "weak_check", weakness)
         if changed := self._shared.changed:
             keys = ", ".join(
@@ -112,14 +112,14 @@ class Inspection:
             )
             warn(row, "cache_changed", f"run changed what device.cached holds for {keys}")
 
-    def _run_on_spoiled_memory(self, checker: Checker, when: str) -> None:
+    def _run_on_poisoned_memory(self, checker: OutputChecker, when: str) -> None:
         """A new array may lie where a right answer was freed. Run until one lies where a spoiled one was."""
         returned, self._first_returned = self._first_returned, None
         filled: set[int] = set()
-        for _ in range(MOST_RUNS_ON_SPOILED_MEMORY):
-            if not checker.saw_old_memory(filled):
+        for _ in range(MAX_RUNS_ON_POISONED_MEMORY):
+            if not checker.saw_unpoisoned_memory(filled):
                 break
-            checker.spoil(returned)
+            checker.poison(returned)
             returned = None
             self._reset()
             earlier = self._guards.addresses() if self._guards else set()
@@ -134,13 +134,13 @@ class Inspection:
     def _check_guards(self, when: str) -> None:
         if not self._guards or not (overrun := self._guards.overrun()):
             return
-        from sweep.device.memory.guards import REACH
+        from sweep.device.memory.guards import GUARD_BYTES
 
         named = {"an input": self._case.inputs, "the output": self._case.output}
         places = {
             view.address: name for name, nest in named.items() for view in views_in(nest, self._backend.xp)
         }
-        distance = f"{overrun.distance:,} bytes{' or more' if overrun.distance == REACH else ''}"
+        distance = f"{overrun.distance:,} bytes{' or more' if overrun.distance == GUARD_BYTES else ''}"
         raise WrongOutputError(
             f"write out of bounds {when}: as far as {distance} {overrun.side} of "
             f"{places.get(overrun.address, 'an array')}, which has {overrun.size:,} bytes"
@@ -166,11 +166,11 @@ class Inspection:
         self._backend.synchronize()
 
     def _guarding(self) -> AbstractContextManager[None]:
-        return self._guards.placing() if self._guards else nullcontext()
+        return self._guards.guarding() if self._guards else nullcontext()
 
     def _doubts(self) -> list[str]:
         kernels = sys.modules.get("sweep.device.compiler.kernel")
-        return list(kernels.doubts_about_arguments()) if kernels else []
+        return list(kernels.argument_warnings()) if kernels else []
 
 
 def _check_launches(wanted: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.device.memory.arrays import View, is_narrow_float, storage
+from sweep.device.memory.arrays import ArrayView, is_narrow_float, storage_dtype
 
 DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
 BFLOAT16_RTOL = 1.6e-2  # two steps, as for half
@@ -20,7 +20,7 @@ class Evidence(IntEnum):
     NOT_FINITE = 0
     ZERO = 1
     NEAR_ZERO = 2  # within the tolerance of it
-    TELLING = 3
+    SIGNIFICANT = 3
 
 
 class Difference(NamedTuple):
@@ -32,7 +32,7 @@ class Difference(NamedTuple):
 class Comparison:
     """`expected` has the output's shape, or none."""
 
-    def __init__(self, output: View, expected: View, rtol: float | None, atol: float) -> None:
+    def __init__(self, output: ArrayView, expected: ArrayView, rtol: float | None, atol: float) -> None:
         self.output, self.expected = output, expected
         self.rtol, self.atol = _tolerances(output.dtype, rtol, atol)
         self.is_on_card = output.is_on_device and output.data.size > HOST_LIMIT
@@ -66,7 +66,7 @@ class Comparison:
         for expected in self._chunks(self.expected):
             sizes = np.abs(expected[np.isfinite(expected)].astype(_wide(expected)))
             if (sizes > self.atol + self.rtol * sizes).any():
-                return Evidence.TELLING
+                return Evidence.SIGNIFICANT
             if sizes.size:
                 best = max(best, Evidence.NEAR_ZERO if sizes.any() else Evidence.ZERO)
         return best
@@ -80,33 +80,33 @@ class Comparison:
         )
         return got, expected
 
-    def spoil(self) -> None:
+    def poison(self) -> None:
         """Overwrite the output with values that cannot pass."""
         output = self.output
         if self.is_on_card:
             from sweep.device.memory import array_kernels
 
-            array_kernels.spoil(output, self.expected, self.rtol, self.atol)
+            array_kernels.poison(output, self.expected, self.rtol, self.atol)
             return
-        spoiled = np.empty(output.data.shape, output.dtype) if output.is_on_device else output.data
+        poisoned = np.empty(output.data.shape, output.dtype) if output.is_on_device else output.data
         expected = _widened(self.expected.on_host())
         if output.dtype.kind in "biu":
             with np.errstate(invalid="ignore"):
-                np.invert(expected.real.astype(output.dtype, copy=False), out=spoiled)
+                np.invert(expected.real.astype(output.dtype, copy=False), out=poisoned)
         else:
-            spoiled.fill(np.nan)
+            poisoned.fill(np.nan)
             if (is_nan := expected != expected).any():
-                spoiled[np.broadcast_to(is_nan, spoiled.shape)] = 0
+                poisoned[np.broadcast_to(is_nan, poisoned.shape)] = 0
         if not output.is_on_device:
             return
         if output.data.flags.c_contiguous:
-            output.data.set(spoiled.view(storage(output.dtype)))
+            output.data.set(poisoned.view(storage_dtype(output.dtype)))
         else:
-            dense = type(output.data)(spoiled.shape, output.data.dtype)
-            dense.set(spoiled.view(storage(output.dtype)))
+            dense = type(output.data)(poisoned.shape, output.data.dtype)
+            dense.set(poisoned.view(storage_dtype(output.dtype)))
             output.data[...] = dense
 
-    def _chunks(self, view: View) -> Iterator[Any]:
+    def _chunks(self, view: ArrayView) -> Iterator[Any]:
         flat = view.on_host().reshape(-1)
         for start in range(0, self.output.data.size, CHUNK):
             yield _widened(flat[start : start + CHUNK] if flat.size > 1 else flat)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.device.memory.arrays import View, is_array, is_jax_array, view_of
-from sweep.measure.check.nested import contents
+from sweep.device.memory.arrays import ArrayView, is_array, is_jax_array, view_of
+from sweep.measure.check.nested import find_leaves
 
 SUMS = 509  # a prime, so that the rows of a matrix do not line up with them
 FETCHED_BYTES = 1 << 16  # up to here, a copy to the host costs no more than a kernel
@@ -27,7 +27,7 @@ class Fingerprint:
 
     def __init__(self, value: Any, xp: Any, is_thorough: bool = True) -> None:
         self._parts: dict[tuple[Any, ...], Any] = {}
-        for path, part in contents(value, xp).items():
+        for path, part in find_leaves(value, xp).items():
             if view := _watched_view(part, xp):
                 self._parts[path] = _of_array(view, is_thorough)
             elif is_jax_array(part):
@@ -54,11 +54,11 @@ class Fingerprint:
         )
 
 
-def views_in(value: Any, xp: Any) -> list[View]:
-    return [view for part in contents(value, xp).values() if (view := _watched_view(part, xp))]
+def views_in(value: Any, xp: Any) -> list[ArrayView]:
+    return [view for part in find_leaves(value, xp).values() if (view := _watched_view(part, xp))]
 
 
-def _watched_view(part: Any, xp: Any) -> View | None:
+def _watched_view(part: Any, xp: Any) -> ArrayView | None:
     """None for what cannot change, and for a tensor that is no plain block of numbers."""
     is_buffer = isinstance(part, bytearray | memoryview) and not isinstance(memoryview(part).obj, bytes)
     if (
@@ -81,7 +81,7 @@ def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
     )
 
 
-def _of_array(view: View, is_thorough: bool) -> _ArrayPrint:
+def _of_array(view: ArrayView, is_thorough: bool) -> _ArrayPrint:
     if 0 in view.data.strides:  # broadcast, and perhaps far larger than its memory
         view = view._replace(data=view.data[tuple(slice(None if step else 1) for step in view.data.strides)])
     count = view.data.nbytes // 8

@@ -13,14 +13,14 @@ import numpy as np
 from sweep.device.api import Device
 from sweep.device.memory.arrays import is_array
 
-MOST_CONTENTS = 4096
+MAX_CONTENTS = 4096
 
 
 class MismatchError(Exception):
     """An output and its reference are not nested alike."""
 
 
-def paired(output: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+def pair_arrays(output: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
     """Each array of the output with its reference, and its place in words, such as " 1" or " 'loss'"."""
     where = f" in output{path}" if path else ""
     if isinstance(output, Mapping) or isinstance(expected, Mapping):
@@ -28,7 +28,7 @@ def paired(output: Any, expected: Any, path: str = "") -> Iterator[tuple[str, An
         if got != wanted:
             raise MismatchError(f"got {_keys(output)}{where}, expected {_keys(expected)}")
         for key in output:
-            yield from paired(output[key], expected[key], f"{path} {key!r}")
+            yield from pair_arrays(output[key], expected[key], f"{path} {key!r}")
     elif _is_several(output) or _is_several(expected):
         outputs = output if _is_several(output) else [output]
         is_one_for_each = isinstance(expected, list) and len(outputs) > 1
@@ -36,19 +36,19 @@ def paired(output: Any, expected: Any, path: str = "") -> Iterator[tuple[str, An
         if len(outputs) != len(references):
             raise MismatchError(f"got {len(outputs)} outputs{where}, expected {len(references)}")
         for index, pair in enumerate(zip(outputs, references, strict=True)):
-            yield from paired(*pair, f"{path} {index}" if len(outputs) > 1 else path)
+            yield from pair_arrays(*pair, f"{path} {index}" if len(outputs) > 1 else path)
     elif output is not None and expected is not None:
         yield path, output, expected
     elif output is not expected:
         raise MismatchError(f"got {'None' if output is None else 'a value where None is expected'}{where}")
 
 
-def contents(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
+def find_leaves(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
     """The arrays in `value`, and the numbers and text in its containers, by path. The nearest few thousand."""
     found: dict[tuple[Any, ...], Any] = {}
     pending: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), value, False)])
     seen: dict[int, Any] = {}  # which keeps each alive, so that no id is used twice
-    room = MOST_CONTENTS
+    room = MAX_CONTENTS
     while pending:
         path, value, is_private = pending.popleft()
         if value is None or isinstance(value, int | float | complex | str | np.generic):

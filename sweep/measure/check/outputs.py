@@ -8,9 +8,9 @@ import numpy as np
 
 from sweep.api.case import Case
 from sweep.device.backend import Backend
-from sweep.device.memory.arrays import Access, View, is_narrow_float, view_of
+from sweep.device.memory.arrays import Access, ArrayView, is_narrow_float, view_of
 from sweep.measure.check.comparison import HOST_LIMIT, Comparison, Difference, Evidence
-from sweep.measure.check.nested import MismatchError, paired
+from sweep.measure.check.nested import MismatchError, pair_arrays
 
 FLUSH_HINT = (
     'CuPy and device.kernel flush subnormals to zero, unlike nvcc; give the kernel options=["--ftz=false"]'
@@ -22,22 +22,24 @@ class WrongOutputError(Exception):
     """The message has the got and expected values."""
 
 
-class Checker:
-    """inputs: the arrays that must never be spoiled. blind_spot: why passing does not show that `run` worked."""
+class OutputChecker:
+    """inputs: the arrays that must never be spoiled. unverified_reason: why passing does not show that `run` worked."""
 
     def __init__(self, case: Case, backend: Backend) -> None:
-        self.inputs: list[View] = []
-        self.blind_spot: str | None = None
+        self.inputs: list[ArrayView] = []
+        self.unverified_reason: str | None = None
         self.max_error: float | None = None
         self._case = case
         self._backend = backend
-        self._moved: dict[str, View] = {}  # large references, beside their outputs
+        self._moved: dict[str, ArrayView] = {}  # large references, beside their outputs
         self._evidence: dict[str, Evidence] = {}
         self._frozen: dict[str, weakref.ref[Any]] = {}  # outputs that could not be spoiled
-        self._spoiled: set[int] | None = set()  # addresses, for as long as `saw_old_memory` needs them
+        self._poisoned: set[int] | None = (
+            set()
+        )  # addresses, for as long as `saw_unpoisoned_memory` needs them
         self._checked: set[int] = set()
 
-    def spoil(self, returned: Any) -> None:
+    def poison(self, returned: Any) -> None:
         """Overwrite the output with values that cannot pass."""
         if self._case.output is None and returned is None:
             return
@@ -45,51 +47,51 @@ class Checker:
             every = self._comparisons(returned)
         except WrongOutputError:  # `run` may be yet to fill a dict or a list; the check will tell
             return
-        if self._spoiled is not None:
-            self._spoiled.update(comparison.output.address for comparison in every.values())
+        if self._poisoned is not None:
+            self._poisoned.update(comparison.output.address for comparison in every.values())
         # An in-place kernel's output is its input, and only its reset may write that.
         chosen = self._right_after_reset(every) if self._case.reset else every
         for label, comparison in chosen.items():
-            self._spoil_one(label, comparison, returned)
+            self._poison_one(label, comparison, returned)
         if (
             self._case.reset
             and len(chosen) == len(every)
             and all(c.output.access is Access.WRITABLE for c in every.values())
             and len(self._right_after_reset(every)) == len(every)
         ):
-            self.blind_spot = "reset leaves the right answer in the output"
+            self.unverified_reason = "reset leaves the right answer in the output"
         self._backend.synchronize()
 
     def check(self, returned: Any, when: str) -> None:
         comparisons = self._comparisons(returned)
         if not comparisons:
-            self.blind_spot = "there is no output"
+            self.unverified_reason = "there is no output"
         for label, comparison in comparisons.items():
             difference, output = comparison.difference(), comparison.output
             if difference.wrong:
                 raise WrongOutputError(f"wrong {label} {when}: {self._in_words(comparison, difference)}")
             self.max_error = max(self.max_error or 0.0, difference.max_error)
             if not output.data.size:
-                self.blind_spot = f"the {label} is empty"
+                self.unverified_reason = f"the {label} is empty"
             elif label not in self._evidence:
                 self._evidence[label] = comparison.evidence()
             if label in self._frozen and self._frozen[label]() is _owner(output):
-                self.blind_spot = f"the {label} is read-only, and was there before the run"
-        if self._spoiled is not None:
+                self.unverified_reason = f"the {label} is read-only, and was there before the run"
+        if self._poisoned is not None:
             self._checked = {
                 c.output.address for c in comparisons.values() if c.output.access is Access.WRITABLE
             }
 
-    def saw_old_memory(self, filled: Collection[int] = ()) -> bool:
+    def saw_unpoisoned_memory(self, filled: Collection[int] = ()) -> bool:
         """Whether the last check read memory that was neither spoiled nor `filled`, and so may hold an old answer."""
-        return self._spoiled is not None and bool(self._checked.difference(self._spoiled, filled))
+        return self._poisoned is not None and bool(self._checked.difference(self._poisoned, filled))
 
     def stop_tracking_memory(self) -> None:
-        self._spoiled = None
+        self._poisoned = None
 
-    def weakness(self) -> str | None:
+    def weak_check_reason(self) -> str | None:
         """Why a broken kernel could pass, if one easily could."""
-        is_any_telling = Evidence.TELLING in self._evidence.values()
+        is_any_telling = Evidence.SIGNIFICANT in self._evidence.values()
         for label, evidence in self._evidence.items():
             if evidence is Evidence.NOT_FINITE:
                 return f"the reference for the {label} is all NaN or infinite"
@@ -99,25 +101,25 @@ class Checker:
                 return f"an {label} of zeros would pass, since the reference is zero"
         return None
 
-    def _spoil_one(self, label: str, comparison: Comparison, returned: Any) -> None:
+    def _poison_one(self, label: str, comparison: Comparison, returned: Any) -> None:
         output = comparison.output
-        if output.access is Access.NUMBERS:
+        if output.access is Access.PYTHON_VALUE:
             if self._case.output is not None:
-                self.blind_spot = (
+                self.unverified_reason = (
                     f"the {label} is a number or a list, which cannot be overwritten before the run"
                 )
         elif not self._case.reset and any(map(output.overlaps, self.inputs)):
-            self.blind_spot = (
+            self.unverified_reason = (
                 f"the {label} shares memory with an input, so it was not overwritten before the run"
             )
-        elif output.access is Access.FROZEN:
+        elif output.access is Access.READ_ONLY:
             self._frozen[label] = weakref.ref(_owner(output))
         else:
             if output.is_on_device or output.data.flags.writeable:
-                comparison.spoil()
+                comparison.poison()
             if output.access is Access.WRAPPED and not self._comparisons(returned)[label].difference().wrong:
                 kind = type(output.source).__name__
-                self.blind_spot = (
+                self.unverified_reason = (
                     f"the {label} is a {kind}, which gives a copy that it is no use to overwrite"
                 )
 
@@ -139,7 +141,7 @@ class Checker:
                 "the case has expected= but nothing to compare; give output=, or return it from run"
             )
         try:
-            pairs = list(paired(given, self._case.expected))
+            pairs = list(pair_arrays(given, self._case.expected))
         except MismatchError as mismatch:
             raise WrongOutputError(str(mismatch)) from None
         return {f"output{path}": self._comparison(path, output, expected) for path, output, expected in pairs}
@@ -147,9 +149,9 @@ class Checker:
     def _comparison(self, path: str, given: Any, reference: Any) -> Comparison:
         output, expected = self._view(given), self._moved.get(path) or self._view(reference)
         if output.overlaps(expected):
-            if output.access is not Access.FROZEN:
+            if output.access is not Access.READ_ONLY:
                 raise ValueError("expected is the same memory as the output; compute it apart, on the host")
-            self.blind_spot = f"the output{path} is the same memory as its reference"
+            self.unverified_reason = f"the output{path} is the same memory as its reference"
         got, wanted = output.data, expected.data
         if wanted.size == 1 and (got.size == 1 or wanted.ndim == 0):
             expected = expected._replace(data=wanted.reshape(()))
@@ -165,7 +167,7 @@ class Checker:
             expected = self._moved[path] = moved
         return Comparison(output, expected, self._case.rtol, self._case.atol)
 
-    def _view(self, value: Any) -> View:
+    def _view(self, value: Any) -> ArrayView:
         view = view_of(value, self._backend.xp)
         if view.dtype.kind not in "biufc" and not is_narrow_float(view.dtype):
             raise TypeError(
@@ -190,7 +192,7 @@ class Checker:
         return words
 
 
-def _owner(view: View) -> Any:
+def _owner(view: ArrayView) -> Any:
     """The object that holds the memory."""
     owner = view.source
     while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
@@ -198,7 +200,7 @@ def _owner(view: View) -> Any:
     return owner
 
 
-def _has_subnormals(view: View) -> bool:
+def _has_subnormals(view: ArrayView) -> bool:
     if view.dtype != np.float32:
         return False
     sizes = np.abs(view._replace(data=view.data.reshape(-1)[: 1 << 22]).on_host())

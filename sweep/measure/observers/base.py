@@ -17,7 +17,7 @@ class Observer:
     def before(self, timer: Timer) -> None:
         """Look before a case is sampled."""
 
-    def spoils_reading(self, timer: Timer) -> bool:
+    def invalidates_sample(self, timer: Timer) -> bool:
         """Look after each reading, and say whether it should be taken again."""
         return False
 
@@ -36,8 +36,10 @@ class ObserverGroup:
         for observer in self._observers:
             self._attempt(observer, observer.before, timer)
 
-    def spoils_reading(self, timer: Timer) -> bool:
-        verdicts = [self._attempt(observer, observer.spoils_reading, timer) for observer in self._observers]
+    def invalidates_sample(self, timer: Timer) -> bool:
+        verdicts = [
+            self._attempt(observer, observer.invalidates_sample, timer) for observer in self._observers
+        ]
         return any(verdicts)
 
     def after(self, timer: Timer, row: Row) -> None:
@@ -46,7 +48,7 @@ class ObserverGroup:
             self._attempt(observer, observer.after, timer, row)
         if len(self._failures) > earlier_failures:
             # It may have stopped halfway through a run. This makes the output whole, or raises if the case is at fault.
-            timer.read(1)
+            timer.time_batch(1)
         for observer, cause in self._failures.items():
             add_note(row, f"{observer.subject} could not be read ({cause})")
             if observer.failure_warning:

@@ -16,7 +16,7 @@ LOOK_EVERY_S = 0.01
 POWER_IS_A_MEAN_OVER_S = 1.0
 
 
-class Clocks(Observer):
+class ClockObserver(Observer):
     subject = "the clocks"
 
     def __init__(self, monitor: CardMonitor) -> None:
@@ -28,19 +28,19 @@ class Clocks(Observer):
     def before(self, timer: Timer) -> None:
         self._began = clock.perf_counter()
 
-    def spoils_reading(self, timer: Timer) -> bool:
-        stopwatch = timer.backend.stopwatch if timer.uses_device_clock else None
-        if not stopwatch and clock.perf_counter() - self._looked_at < LOOK_EVERY_S:
+    def invalidates_sample(self, timer: Timer) -> bool:
+        event_timer = timer.backend.event_timer if timer.uses_device_clock else None
+        if not event_timer and clock.perf_counter() - self._looked_at < LOOK_EVERY_S:
             return False
         self._looked_at = clock.perf_counter()
         reasons = self._monitor.slowdown_reasons()
         if reasons is None:
             reasons = {"a reason that NVML does not give"}
         # Between the runs that the host times, an idle card's low clock is no fault.
-        reasons -= set() if stopwatch else {IDLE}
+        reasons -= set() if event_timer else {IDLE}
         if not reasons:
             return False
-        clock_hz = (stopwatch.clock_hz() if stopwatch else self._monitor.sm_clock_hz()) or math.inf
+        clock_hz = (event_timer.clock_hz() if event_timer else self._monitor.sm_clock_hz()) or math.inf
         # NVML goes on naming the limit for a while after the clock is back.
         self.is_power_limited |= (
             POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz

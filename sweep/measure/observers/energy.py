@@ -18,7 +18,7 @@ LONGEST_TICK_S = 1.0
 POLL_S = 0.001
 
 
-class Energy(Observer):
+class EnergyObserver(Observer):
     """Runs the case after its timing. The counter moves only every 0.1 s, so runs are counted between its ticks."""
 
     subject = "the energy"
@@ -36,8 +36,8 @@ class Energy(Observer):
             warn(row, "no_energy")
 
     def _joules_for_a_run(self, timer: Timer) -> float | None:
-        batch = math.ceil(BATCH_S / max(timer.read(1).spent_s, 1e-6))
-        timer.read(batch)  # may build a graph
+        batch = math.ceil(BATCH_S / max(timer.time_batch(1).spent_s, 1e-6))
+        timer.time_batch(batch)  # may build a graph
         done = threading.Event()
         # A query takes 2 ms, for which the card would idle if this thread made it.
         watcher = threading.Thread(target=self._watch, args=(done,), name="sweep-energy")
@@ -45,7 +45,7 @@ class Energy(Observer):
         watcher.start()
         try:
             while not self._is_long_enough() and ends[-1] - ends[0] < self._seconds + 2 * LONGEST_TICK_S:
-                timer.read(batch)
+                timer.time_batch(batch)
                 ends.append(clock.perf_counter())
         finally:
             done.set()

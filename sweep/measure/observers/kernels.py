@@ -8,7 +8,7 @@ from sweep.measure.timers import Timer
 from sweep.model.columns import Row
 
 
-class Kernels(Observer):
+class KernelObserver(Observer):
     subject = "the kernel facts"
 
     def __init__(self) -> None:

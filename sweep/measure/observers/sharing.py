@@ -10,7 +10,7 @@ from sweep.model.warnings import warn
 LOOK_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 
 
-class Sharing(Observer):
+class SharingObserver(Observer):
     subject = "the other processes on the card"
     failure_warning = "sharing_unknown"
 
@@ -22,7 +22,7 @@ class Sharing(Observer):
     def before(self, timer: Timer) -> None:
         self._look()
 
-    def spoils_reading(self, timer: Timer) -> bool:
+    def invalidates_sample(self, timer: Timer) -> bool:
         if clock.perf_counter() - self._looked_at >= LOOK_EVERY_S:
             self._look()
         return False

@@ -9,8 +9,8 @@ from sweep.analysis import rows
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import intensity
 from sweep.analysis.pairs import paired
-from sweep.analysis.points import PooledPoint, combinations, dimensions, distinct, split, varies
-from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Measure, by_measure
+from sweep.analysis.points import PooledPoint, count_combinations, dimensions, distinct, split, varies
+from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.analysis.searches import trials
 from sweep.model import units
@@ -43,13 +43,13 @@ def plan_charts(
     """The charts for the points of one task on one card."""
     timed = [point for point in points if point.ok]
     if points[0].is_searched and rankings:
-        yield _search_courses(rankings)
+        yield _search_progress_charts(rankings)
         timed = [point for ranking in rankings for point in trials(ranking) if point.ok]
     else:
         pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
-        for measure, members in (({SPEEDUP: pairs} if pairs else {}) | by_measure(timed)).items():
-            for drawn, group in _groups(members, role.among(members), measure, members):
-                scope = units.settings(
+        for quantity, members in (({SPEEDUP: pairs} if pairs else {}) | by_quantity(timed)).items():
+            for drawn, group in _groups(members, role.among(members), quantity, members):
+                scope = units.format_labels(
                     drawn[0].labels, [name for name in role.varying if not varies(drawn, name)]
                 )
                 yield replace(group, title=f"{group.title} ({scope})") if scope else group
@@ -60,7 +60,7 @@ def plan_charts(
 
 
 def _groups(
-    points: list[PooledPoint], role: Roles, measure: Measure, whole: list[PooledPoint]
+    points: list[PooledPoint], role: Roles, quantity: Quantity, whole: list[PooledPoint]
 ) -> Iterator[tuple[list[PooledPoint], ChartGroup]]:
     """Charts and their points. A run may join several grids, so each kind takes the points that give it a shape."""
     values = {axis: len(distinct(points, axis)) for axis in role.varying}
@@ -71,19 +71,19 @@ def _groups(
     along += [axis for axis in knobs if not mapped and values[axis] > MAX_BARS_FOR_AN_ORDER]
     lined = _spanning(points, role, along[:1]) if along else []
     if lined:
-        yield lined, _lines(lined, measure, role.among(lined), along[0])
+        yield lined, _lines(lined, quantity, role.among(lined), along[0])
     elif mapped and "run" in role.varying:  # a heat map has no series, so it cannot set runs side by side
         best = _fastest(mapped, [name for name in role.varying if name not in pair])
-        bars = _bars(best, measure, role.among(best).without(pair))
+        bars = _bars(best, quantity, role.among(best).without(pair))
         yield mapped, replace(bars, note=f"{bars.note} {_fastest_of(pair)}")
     if mapped:
-        yield mapped, _heat_maps(mapped, measure, role.among(mapped), pair)
+        yield mapped, _heat_maps(mapped, quantity, role.among(mapped), pair)
     drawn = {*lined, *mapped}
     if not drawn:
         barred = _completed(points, whole)
-        yield barred, _bars(barred, measure, role if len(barred) == len(points) else roles(barred))
+        yield barred, _bars(barred, quantity, role if len(barred) == len(points) else roles(barred))
     elif rest := [point for point in points if point not in drawn]:
-        yield from _groups(rest, role.among(rest), measure, whole)
+        yield from _groups(rest, role.among(rest), quantity, whole)
 
 
 def _fastest(points: list[PooledPoint], names: Sequence[str]) -> list[PooledPoint]:
@@ -110,11 +110,11 @@ def _spanning(points: list[PooledPoint], role: Roles, axes: Sequence[str]) -> li
 def _panel(
     points: list[PooledPoint], facets: Sequence[str], draw: Callable[[list[PooledPoint]], Figure]
 ) -> Panel:
-    return Panel(units.settings(points[0].labels, facets), partial(draw, points))
+    return Panel(units.format_labels(points[0].labels, facets), partial(draw, points))
 
 
-def _direction(measure: Measure) -> str:
-    return "Higher is faster." if measure.is_rate else "Lower is faster."
+def _direction(quantity: Quantity) -> str:
+    return "Higher is faster." if quantity.is_rate else "Lower is faster."
 
 
 def _series(points: list[PooledPoint], role: Roles, names: Sequence[str], most: int) -> list[str]:
@@ -122,28 +122,28 @@ def _series(points: list[PooledPoint], role: Roles, names: Sequence[str], most: 
 
     def place(name: str) -> tuple[bool, bool, bool, int]:
         is_problem = name in points[0].rows.axes and name not in role.alternatives
-        return name != "run", is_problem, name in role.sizes, combinations(points, [name])
+        return name != "run", is_problem, name in role.sizes, count_combinations(points, [name])
 
     series: list[str] = []
     for name in sorted(names, key=place):
-        if len(series) < most and combinations(points, [*series, name]) <= MAX_SERIES:
+        if len(series) < most and count_combinations(points, [*series, name]) <= MAX_SERIES:
             series.append(name)
     # The first gets the colours, which are easier to tell apart than dashes.
-    return sorted(series, key=lambda name: (name != "run", -combinations(points, [name])))
+    return sorted(series, key=lambda name: (name != "run", -count_combinations(points, [name])))
 
 
-def _lines(points: list[PooledPoint], measure: Measure, role: Roles, along: str) -> ChartGroup:
+def _lines(points: list[PooledPoint], quantity: Quantity, role: Roles, along: str) -> ChartGroup:
     others = [name for name in role.varying if name != along]
     tuning = [name for name in role.tuning if name != along]
-    note = f"{_direction(measure)} Whiskers are the intervals."
-    in_bytes = measure is BANDWIDTH and is_numeric(points, along) and _bytes_follow(points, others)
-    if combinations(points, tuning) > MAX_SERIES:
+    note = f"{_direction(quantity)} Whiskers are the intervals."
+    in_bytes = quantity is BANDWIDTH and is_numeric(points, along) and _bytes_follow(points, others)
+    if count_combinations(points, tuning) > MAX_SERIES:
         others = [name for name in others if name not in tuning]
         points = _fastest(points, [*others, along])
         note += f" {_fastest_of(tuning)}"
     series = _series(points, role, others, most=2)
     facets = [name for name in others if name not in series]
-    scale = Scale.fitting(points, measure)
+    scale = Scale.fitting(points, quantity)
     styles = figures.series_styles(points, series)
     draw = partial(
         figures.lines,
@@ -155,7 +155,7 @@ def _lines(points: list[PooledPoint], measure: Measure, role: Roles, along: str)
         names=role.varying,
     )
     panels = [_panel(members, facets, draw) for members in split(points, facets)]
-    return ChartGroup(f"{measure.title} against {units.title(along)}", note, panels)
+    return ChartGroup(f"{quantity.title} against {units.title(along)}", note, panels)
 
 
 def _bytes_follow(points: list[PooledPoint], others: Sequence[str]) -> bool:
@@ -164,28 +164,35 @@ def _bytes_follow(points: list[PooledPoint], others: Sequence[str]) -> bool:
     return all(len({point.first("bytes_processed") for point in line}) == len(line) for line in lines)
 
 
-def _heat_maps(points: list[PooledPoint], measure: Measure, role: Roles, axes: list[str]) -> ChartGroup:
+def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes: list[str]) -> ChartGroup:
     facets = [name for name in role.varying if name not in axes]
     problems = split(points, [name for name in facets if name != "run"])
     problems.sort(key=lambda group: size_key(group[0], role.sizes), reverse=True)
     is_ranked = all(axis in role.tuning for axis in axes)
     draw = partial(
-        figures.heat_map, measure=measure, across=axes[0], up=axes[1], names=role.varying, is_ranked=is_ranked
+        figures.heat_map,
+        quantity=quantity,
+        across=axes[0],
+        up=axes[1],
+        names=role.varying,
+        is_ranked=is_ranked,
     )
     return ChartGroup(
-        f"{measure.title} by {' and '.join(map(units.title, axes))}",
+        f"{quantity.title} by {' and '.join(map(units.title, axes))}",
         f"Darker is faster, on each panel's own scale{'; the fastest is outlined' * is_ranked}. "
         "A blank cell has no time.",
         [_panel(members, facets, draw) for problem in problems for members in split(problem, facets)],
     )
 
 
-def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGroup:
+def _bars(points: list[PooledPoint], quantity: Quantity, role: Roles) -> ChartGroup:
     series = _series(points, role, role.varying[::-1], most=1) if len(role.varying) > 1 else []
     categories = [name for name in role.varying if name not in series]
     groups = split(points, categories)
-    per_panel = math.ceil(len(groups) / math.ceil(len(groups) * combinations(points, series) / MAX_BARS))
-    scale = Scale.fitting(points, measure)
+    per_panel = math.ceil(
+        len(groups) / math.ceil(len(groups) * count_combinations(points, series) / MAX_BARS)
+    )
+    scale = Scale.fitting(points, quantity)
     styles = figures.series_styles(points, series)
     draw = partial(
         figures.bars, scale=scale, categories=categories, series=series, styles=styles, names=role.varying
@@ -195,15 +202,15 @@ def _bars(points: list[PooledPoint], measure: Measure, role: Roles) -> ChartGrou
         for start in range(0, len(groups), per_panel)
     ]
     by = f" by {', '.join(map(units.title, role.varying))}" if role.varying else ""
-    return ChartGroup(f"{measure.title}{by}", f"{_direction(measure)} Whiskers are the intervals.", panels)
+    return ChartGroup(f"{quantity.title}{by}", f"{_direction(quantity)} Whiskers are the intervals.", panels)
 
 
-def _search_courses(rankings: Sequence[Ranking]) -> ChartGroup:
+def _search_progress_charts(rankings: Sequence[Ranking]) -> ChartGroup:
     return ChartGroup(
         "The best against settings tried",
         "Lower is better. These are the search's own figures; the winner's come from the play-off, if there was one.",
         [
-            Panel(units.settings(r.ranked[0].labels, r.group), partial(scatters.search_course, r))
+            Panel(units.format_labels(r.ranked[0].labels, r.group), partial(scatters.search_progress, r))
             for r in rankings
         ],
     )

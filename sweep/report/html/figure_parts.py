@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.analysis.points import Item, PooledPoint
-from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Measure, bandwidth_share
+from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Quantity, bandwidth_share
 from sweep.model import units
 
 Figure = dict[str, Any]
@@ -18,14 +18,14 @@ SYMBOLS = tuple(
     f"{shape}-open"
     for shape in ("circle", "diamond", "square", "triangle-up", "triangle-down", "x", "cross", "star")
 )
-GUIDE = "#7b8494"
+REFERENCE_COLOUR = "#7b8494"
 
 
 @dataclass(frozen=True)
 class Scale:
     """The unit, the extent and the line of reference that the panels of one group share."""
 
-    measure: Measure
+    quantity: Quantity
     divisor: float
     unit: str
     bottom: float
@@ -34,31 +34,31 @@ class Scale:
     reference_label: str
 
     @classmethod
-    def fitting(cls, points: Sequence[PooledPoint], measure: Measure) -> "Scale":
-        highest = max(map(measure.of, points))
-        divisor, unit = units.unit_for(highest, measure.units)
-        lows, highs = zip(*map(measure.interval, points), strict=True)
+    def fitting(cls, points: Sequence[PooledPoint], quantity: Quantity) -> "Scale":
+        highest = max(map(quantity.of, points))
+        divisor, unit = units.unit_for(highest, quantity.units)
+        lows, highs = zip(*map(quantity.interval, points), strict=True)
         # Room for the whiskers, but one wild interval must not flatten the chart.
         reach = max(highest, min(max(highs), 1.5 * highest))
-        if measure is SPEEDUP:
+        if quantity is SPEEDUP:
             bottom, top = min(1, *lows), max(1, reach)
             margin = (top - bottom) / 12 or 0.01
-            return cls(measure, divisor, unit, bottom - margin, top + margin, 1, "baseline")
-        limited = (point for point in points if measure is BANDWIDTH and point.first("peak_fraction"))
+            return cls(quantity, divisor, unit, bottom - margin, top + margin, 1, "baseline")
+        limited = (point for point in points if quantity is BANDWIDTH and point.first("peak_fraction"))
         peak = next((point.first("peak_bytes_per_second") for point in limited), None)
         label = f"peak {units.quantity(peak, units.BYTE_RATES)}"
         top = (max(reach, peak or 0) or divisor) / divisor
-        return cls(measure, divisor, unit, 0, top, peak and peak / divisor, label)
+        return cls(quantity, divisor, unit, 0, top, peak and peak / divisor, label)
 
     @property
     def title(self) -> str:
-        return f"{self.measure.name} ({self.unit})" if self.unit else self.measure.name
+        return f"{self.quantity.name} ({self.unit})" if self.unit else self.quantity.name
 
     def values(self, points: Sequence[PooledPoint]) -> list[float]:
-        return [_rounded(self.measure.of(point) / self.divisor) for point in points]
+        return [_rounded(self.quantity.of(point) / self.divisor) for point in points]
 
     def whiskers(self, points: Sequence[PooledPoint]) -> dict[str, Any]:
-        spans = [(self.measure.of(point), *self.measure.interval(point)) for point in points]
+        spans = [(self.quantity.of(point), *self.quantity.interval(point)) for point in points]
         return {
             "array": [_rounded(max(high - value, 0) / self.divisor) for value, _, high in spans],
             "arrayminus": [_rounded(max(value - low, 0) / self.divisor) for value, low, _ in spans],
@@ -75,43 +75,43 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def inert(text: str, limit: int = 60) -> str:
+def escape_label(text: str, limit: int = 60) -> str:
     """Text as a label, in which Plotly would otherwise read tags and entities."""
-    return html.escape(units.clip(text, limit), quote=False)
+    return html.escape(units.shorten(text, limit), quote=False)
 
 
-def hover(point: PooledPoint, measure: Measure, names: Sequence[str]) -> str:
-    lines = [units.settings(point.labels, names)]
+def hover(point: PooledPoint, quantity: Quantity, names: Sequence[str]) -> str:
+    lines = [units.format_labels(point.labels, names)]
     if point.ok:
-        facts = [f"{units.seconds(point.time_s)} {units.spread(point.time_s, *point.interval())}"]
-        if measure is not TIME:
-            facts.append(units.quantity(measure.of(point), measure.units))
+        facts = [f"{units.seconds(point.time_s)} {units.relative_error(point.time_s, *point.interval())}"]
+        if quantity is not TIME:
+            facts.append(units.quantity(quantity.of(point), quantity.units))
         if (share := bandwidth_share(point)) is not None:
-            facts.append(f"{units.share(share)} of peak")
+            facts.append(f"{units.percent(share)} of peak")
         lines += [", ".join(facts), ", ".join([f"timer {point.labels.get('timer')}", *point.warnings])]
     else:
-        lines.append(f"{point.status}: {units.reason(point.first('message'))}")
-    return "<br>".join(inert(line, 120) for line in lines if line)
+        lines.append(f"{point.status}: {units.failure_reason(point.first('message'))}")
+    return "<br>".join(escape_label(line, 120) for line in lines if line)
 
 
-def guide(label: str, x: list[float], y: list[float], text_at: int, position: str) -> dict[str, Any]:
+def reference_line(label: str, x: list[float], y: list[float], text_at: int, position: str) -> dict[str, Any]:
     """A labelled line. It is a trace, since a shape's place on a log axis differs between versions of Plotly."""
     return {
         "type": "scatter",
         "mode": "lines+text",
         "x": x,
         "y": y,
-        "text": [inert(label) if end == text_at else "" for end in (0, 1)],
+        "text": [escape_label(label) if end == text_at else "" for end in (0, 1)],
         "textposition": position,
         "textfont": {"size": 11},
-        "line": {"color": GUIDE, "width": 1, "dash": "dash"},
+        "line": {"color": REFERENCE_COLOUR, "width": 1, "dash": "dash"},
         "cliponaxis": False,
         "hoverinfo": "skip",
         "showlegend": False,
     }
 
 
-def thinned(items: list[Item], limit: int) -> list[Item]:
+def downsample(items: list[Item], limit: int) -> list[Item]:
     """At most `limit` items, evenly spaced, with the first and the last."""
     if len(items) <= limit:
         return items

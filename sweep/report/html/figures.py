@@ -7,10 +7,19 @@ from itertools import combinations
 from typing import Any
 
 from sweep.analysis.points import PooledPoint, distinct, group_by, split
-from sweep.analysis.quantities import SPEEDUP, Measure
+from sweep.analysis.quantities import SPEEDUP, Quantity
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
-from sweep.report.html.figure_parts import COLOURS, SYMBOLS, Figure, Scale, guide, hover, inert, thinned
+from sweep.report.html.figure_parts import (
+    COLOURS,
+    SYMBOLS,
+    Figure,
+    Scale,
+    downsample,
+    escape_label,
+    hover,
+    reference_line,
+)
 
 # A series' place among the colours and among the dashes, by its values of the series axes.
 Styles = Mapping[tuple[Any, ...], tuple[int, int]]
@@ -61,14 +70,14 @@ def lines(
     traces: list[dict[str, Any]] = []
     left_out = 0
     for members in split(points, series):
-        line = thinned(sorted(members, key=place), MAX_LINE_POINTS)
+        line = downsample(sorted(members, key=place), MAX_LINE_POINTS)
         left_out += len(members) - len(line)
         hue, dash = styles[line[0].key(series)]
         traces.append(
             {
                 "type": "scatter",
                 "mode": "lines+markers",
-                "name": inert(units.settings(line[0].labels, series)),
+                "name": escape_label(units.format_labels(line[0].labels, series)),
                 "showlegend": bool(series),
                 "x": [place(point) for point in line],
                 "y": scale.values(line),
@@ -76,11 +85,11 @@ def lines(
                 "line": {"color": COLOURS[hue], "dash": _DASHES[dash], "width": 2},
                 "marker": {"size": 8 if len(line) < 50 else 5, "symbol": SYMBOLS[len(traces)]},
                 "hoverinfo": "text",
-                "hovertext": [hover(point, scale.measure, names) for point in line],
+                "hovertext": [hover(point, scale.quantity, names) for point in line],
             }
         )
     values = scale.values(points)
-    is_log = not scale.measure.is_rate and 0 < 20 * min(values) < max(values)
+    is_log = not scale.quantity.is_rate and 0 < 20 * min(values) < max(values)
     if is_log:
         _widen_hidden_lines(traces, lambda y: math.log(y) / math.log(max(values) / min(values)))
     else:
@@ -89,10 +98,10 @@ def lines(
     l2 = points[0].first("l2_bytes") if in_bytes else None
     if scale.reference:
         ends = [min(places[0], l2 or math.inf), max(places[-1], l2 or -math.inf)]
-        traces.append(guide(scale.reference_label, ends, [scale.reference] * 2, 0, "top right"))
+        traces.append(reference_line(scale.reference_label, ends, [scale.reference] * 2, 0, "top right"))
     if l2:
         label = f" L2 {units.size(l2)}"
-        traces.append(guide(label, [l2, l2], [0, scale.top * 1.1], 0, "top right"))
+        traces.append(reference_line(label, [l2, l2], [0, scale.top * 1.1], 0, "top right"))
     y_axis = scale.axis(headroom=1.1)
     if is_log:
         y_axis = {"title": y_axis["title"], "type": "log", "exponentformat": "power"}
@@ -120,25 +129,25 @@ def _size_axis(places: list[float], along: str, in_bytes: bool) -> dict[str, Any
         "exponentformat": "SI",
         "minexponent": 2,
     }
-    name = inert(units.title(along))
+    name = escape_label(units.title(along))
     if in_bytes:
         return axis | {"title": {"text": f"bytes processed, as {name} grows"}, "ticksuffix": "B"}
     if len(places) <= 8:
-        axis |= {"tickvals": places, "ticktext": [units.setting(place) for place in places]}
+        axis |= {"tickvals": places, "ticktext": [units.format_value(place) for place in places]}
     return axis | {"title": {"text": name}}
 
 
 def heat_map(
     points: list[PooledPoint],
     *,
-    measure: Measure,
+    quantity: Quantity,
     across: str,
     up: str,
     names: Sequence[str],
     is_ranked: bool,
 ) -> Figure:
     """A grid of equal cells, whatever the axes' values. With `is_ranked` the fastest is outlined."""
-    scale = Scale.fitting(points, measure)
+    scale = Scale.fitting(points, quantity)
     columns, rows = sorted(distinct(points, across)), sorted(distinct(points, up))
     cells = {point.key([across, up]): point for point in points}
     grid = [[cells.get((column, row)) for column in columns] for row in rows]
@@ -147,13 +156,13 @@ def heat_map(
         "type": "heatmap",
         "z": values,
         "colorscale": _HEAT,
-        "reversescale": not measure.is_rate,
+        "reversescale": not quantity.is_rate,
         "colorbar": {"title": {"text": scale.unit}, "thickness": 10, "outlinewidth": 0, "tickformat": ",~g"},
         "xgap": 2,
         "ygap": 2,
         "hoverongaps": False,
         "hoverinfo": "text",
-        "hovertext": [[hover(point, measure, names) if point else "" for point in line] for line in grid],
+        "hovertext": [[hover(point, quantity, names) if point else "" for point in line] for line in grid],
     }
     if len(columns) * len(rows) <= MAX_LABELLED_CELLS:
         trace["text"] = [["" if value is None else units.number(value) for value in line] for line in values]
@@ -162,8 +171,8 @@ def heat_map(
     x, y = columns.index(fastest.labels[across]), rows.index(fastest.labels[up])
     outline = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     layout = {
-        "xaxis": _positions([[units.setting(value)] for value in columns], across),
-        "yaxis": _positions([[units.setting(value)] for value in rows], up),
+        "xaxis": _positions([[units.format_value(value)] for value in columns], across),
+        "yaxis": _positions([[units.format_value(value)] for value in rows], up),
         "shapes": [outline | {"line": {"color": COLOURS[5], "width": 3}}] * is_ranked,
         "height": max(300, 14 * len(rows)),
     }
@@ -173,9 +182,9 @@ def heat_map(
 def _positions(labels: Sequence[Sequence[str]], name: str = "") -> dict[str, Any]:
     """An axis with a label, of one or more lines, at each of 0, 1, 2 and so on."""
     return {
-        "title": {"text": inert(units.title(name))},
+        "title": {"text": escape_label(units.title(name))},
         "tickvals": list(range(len(labels))),
-        "ticktext": ["<br>".join(map(inert, label)) for label in labels],
+        "ticktext": ["<br>".join(map(escape_label, label)) for label in labels],
         "showgrid": False,
         "zeroline": False,
     }
@@ -193,12 +202,12 @@ def bars(
     groups = group_by(points, lambda point: point.key(categories))
     position = {key: index for index, key in enumerate(groups)}
     # A bar from zero would hide a speed-up of half a percent, so that gets a dot.
-    look = _DOT if scale.measure is SPEEDUP else _BAR
+    look = _DOT if scale.quantity is SPEEDUP else _BAR
     traces = [
         {
             **look,
             "orientation": "h",
-            "name": inert(units.settings(members[0].labels, series)),
+            "name": escape_label(units.format_labels(members[0].labels, series)),
             "showlegend": bool(series),
             "y": [position[point.key(categories)] for point in members],
             "x": scale.values(members),
@@ -206,18 +215,20 @@ def bars(
             "marker": {"color": COLOURS[styles[members[0].key(series)][0]]},
             "text": [f" {units.number(value)} " for value in scale.values(members)],
             "hoverinfo": "text",
-            "hovertext": [hover(point, scale.measure, names) for point in members],
+            "hovertext": [hover(point, scale.quantity, names) for point in members],
         }
         for members in split(points, series)
     ]
     # Long labels would leave a narrow window no room for the bars.
     labels = [
-        textwrap.wrap(units.clip(units.settings(first.labels, categories), 80), 26, break_on_hyphens=False)
+        textwrap.wrap(
+            units.shorten(units.format_labels(first.labels, categories), 80), 26, break_on_hyphens=False
+        )
         for first, *_ in groups.values()
     ]
     band = max((26 if look is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
     extent = [len(groups) - 0.5, -0.5]
     if scale.reference:
-        traces.append(guide(scale.reference_label, [scale.reference] * 2, extent, 1, "top left"))
+        traces.append(reference_line(scale.reference_label, [scale.reference] * 2, extent, 1, "top left"))
     layout = {"xaxis": scale.axis(headroom=1.05), "yaxis": _positions(labels) | {"range": extent}}
     return {"data": traces, "layout": layout | {"height": 120 + len(groups) * band, "scattermode": "group"}}

@@ -10,7 +10,7 @@ import jinja2
 import pyarrow as pa
 
 from sweep.analysis import causes
-from sweep.analysis.best import Tuning, rank, split_by_tuning
+from sweep.analysis.best import TuningGroup, rank, split_by_tuning
 from sweep.analysis.points import by_task, distinct, group_by, pool
 from sweep.analysis.roles import roles, shapes_in_order
 from sweep.analysis.rows import Rows
@@ -20,8 +20,8 @@ from sweep.report import describe
 from sweep.report.html import setup
 from sweep.report.html.charts import ChartGroup, plan_charts
 from sweep.report.html.row_table import row_table, script_json
-from sweep.report.html.summary import Summary, card_standings, summarise
-from sweep.results.files import replacing
+from sweep.report.html.summary import Summary, gpu_ranking, summarise
+from sweep.results.files import atomic_write
 
 MAX_SECTIONS = 40
 MAX_PANELS = 24
@@ -48,12 +48,16 @@ def write_page(table: pa.Table, path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"clip": units.clip, "count": units.count, "culprits": describe.culprits}
+    templates.filters |= {
+        "clip": units.shorten,
+        "count": units.count,
+        "affected_points": describe.affected_points,
+    }
     assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "charts.js", "table.js")}
     page = templates.get_template("page.html.j2").render(_content(table), assets=assets)
     # Plotly's megabytes go in as bytes: passing them through the template would double a small page's time.
     start, opening, end = page.encode(errors="replace").partition(b'<script id="plotly">')
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.writelines([start, opening, _plotly(), end])
 
 
@@ -75,7 +79,7 @@ def _content(table: pa.Table) -> dict[str, Any]:
     omissions = []
     for section in sections:
         if left_out := _draw_charts(section, figures, MAX_FIGURE_BYTES // len(sections)):
-            heading = units.clip(section.summary.heading, 100)
+            heading = units.shorten(section.summary.heading, 100)
             omissions.append(f"{units.count(left_out, 'chart')} of {heading} are not drawn.")
     if len(groups) > len(sections):
         omissions.append(
@@ -84,14 +88,14 @@ def _content(table: pa.Table) -> dict[str, Any]:
     data = row_table(rows)
     tasks = by_task(points)
     return {
-        "title": units.clip(", ".join(map(units.setting, tasks)), 120) or "No results",
+        "title": units.shorten(", ".join(map(units.format_value, tasks)), 120) or "No results",
         "cards": distinct(points, "device"),
         "statuses": Counter(point.status for point in points).most_common(),
         "unverified": sum(point.ok and not point.verified for point in points),
         "sections": sections,
-        "standings": [listing for task in tasks.values() if (listing := card_standings(task))],
+        "gpu_rankings": [listing for task in tasks.values() if (listing := gpu_ranking(task))],
         "failures": causes.failures(points),
-        "remarks": causes.remarks(points),
+        "remarks": causes.warning_messages(points),
         "max_causes": MAX_CAUSES,
         "warnings": describe.warnings(points),
         "notices": list(describe.mixed_sources(points)),
@@ -103,11 +107,11 @@ def _content(table: pa.Table) -> dict[str, Any]:
     }
 
 
-def _section(tuning: Tuning) -> Section:
+def _section(tuning: TuningGroup) -> Section:
     points = shapes_in_order(tuning.points)
     role = roles(points, tuning.over)
     rankings = rank(points, role.tuning, tuning.by) if role.tuning else []
-    rankings = [ranking for ranking in rankings if ranking.winner and ranking.contested]
+    rankings = [ranking for ranking in rankings if ranking.winner and ranking.varied_axes]
     return Section(summarise(points, role, rankings), list(plan_charts(points, role, rankings)))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from sweep.analysis.rows import Rows
-from sweep.model.units import as_text, shell_word
+from sweep.model.units import as_text, shell_quote
 from sweep.results import schema
 
 # The checked run of each point is marked with this NVTX range.
@@ -47,4 +47,4 @@ def _override(key: str, value: object) -> str:
         # Backslashes are doubled only where they would escape something: an interpolation, a quote or the end.
         text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
         text = '"' + re.sub(r'(\\*)("|\Z)', lambda end: 2 * end[1] + (end[2] and '\\"'), text) + '"'
-    return shell_word(f"{key}={text}")
+    return shell_quote(f"{key}={text}")

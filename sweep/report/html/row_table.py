@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from sweep.analysis.points import ASKED
+from sweep.analysis.points import REQUEST_COLUMNS
 from sweep.analysis.rows import ENERGY, MAX_ERROR, RATES, SPEEDUP, TIME, Rows
 from sweep.model import units
-from sweep.model.columns import BY_KEY
-from sweep.model.identity import ORIGINS
+from sweep.model.columns import COLUMNS_BY_KEY
+from sweep.model.identity import ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES
-from sweep.report.describe import own_title
-from sweep.report.html.figure_parts import thinned
+from sweep.report.describe import unique_title
+from sweep.report.html.figure_parts import downsample
 from sweep.report.html.row_command import row_commands
 
 MAX_ROWS = 20_000
@@ -26,7 +26,12 @@ MAX_CELL = 200
 # Text, or text and the number that it sorts by.
 Cell = str | tuple[str, float]
 
-_SHOWN_IF_VARYING = ("gpu_name", "repeat", *(key for key in (*ASKED, *ORIGINS) if key != "device"), "host")
+_SHOWN_IF_VARYING = (
+    "gpu_name",
+    "repeat",
+    *(key for key in (*REQUEST_COLUMNS, *ORIGIN_COLUMNS) if key != "device"),
+    "host",
+)
 _KERNEL = ("sweep.registers", "sweep.local_bytes", "sweep.shared_bytes", "sweep.occupancy")
 # Every other column shows when its row is selected. These are too long, or are shown in another form.
 _LEFT_OUT = ("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id")
@@ -64,8 +69,8 @@ def row_table(rows: Rows) -> RowTable:
     encoded: dict[int, str] = {}
     spent = 0
     for index in wanted:
-        kept = thinned(samples[index].as_py() or [], sample_limit)
-        detail = [units.clip(rows["message"][index] or "", MAX_MESSAGE), command(index)]
+        kept = downsample(samples[index].as_py() or [], sample_limit)
+        detail = [units.shorten(rows["message"][index] or "", MAX_MESSAGE), command(index)]
         cells = [cell(index) for cell in varying]
         times = [float(f"{time:.6g}") for time in kept]
         text = script_json([cells, rows["status"][index], *detail, rows.sample_counts[index], times])
@@ -106,7 +111,7 @@ def _sample_limit(counts: Sequence[int]) -> int:
 
 def _cell(value: Any, text: str) -> Cell:
     sortable = type(value) in (int, float) and math.isfinite(value)
-    return (text, float(f"{value:.12g}")) if sortable else units.clip(text, MAX_CELL)
+    return (text, float(f"{value:.12g}")) if sortable else units.shorten(text, MAX_CELL)
 
 
 def _columns(rows: Rows) -> Iterator[_Column]:
@@ -114,7 +119,7 @@ def _columns(rows: Rows) -> Iterator[_Column]:
 
     def interval(index: int) -> Cell:
         centre, low, high = (rows[name][index] for name in (TIME, "ci_low_s", "ci_high_s"))
-        text = units.spread(centre, low, high) if rows.sample_counts[index] > 1 else ""
+        text = units.relative_error(centre, low, high) if rows.sample_counts[index] > 1 else ""
         return text and _cell(max(centre - low, high - centre) / centre, text)
 
     def speedup_interval(index: int) -> Cell:
@@ -136,11 +141,11 @@ def _columns(rows: Rows) -> Iterator[_Column]:
         ),
     ]
     intervals = {SPEEDUP: ("95% interval", speedup_interval), TIME: ("interval", interval)}
-    for key in dict.fromkeys([*shown, *BY_KEY]):
+    for key in dict.fromkeys([*shown, *COLUMNS_BY_KEY]):
         if key not in _LEFT_OUT and (rows.has(key) or key == "gpu_name"):
             yield _column(rows, key, key in shown)
             if key in intervals:
-                yield _Column(own_title(intervals[key][0], rows), intervals[key][1])
+                yield _Column(unique_title(intervals[key][0], rows), intervals[key][1])
 
 
 def _tells_rows_apart(rows: Rows, key: str) -> bool:
@@ -154,15 +159,15 @@ def _tells_rows_apart(rows: Rows, key: str) -> bool:
 
 def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
     values = rows.cards if key == "gpu_name" else rows[key]
-    write = units.setting if key in rows.axes else partial(units.cell, key)
+    write = units.format_value if key in rows.axes else partial(units.format_cell, key)
 
     def cell(value: Any) -> Cell:
         return "" if value is None else _cell(value, write(value))
 
-    is_list = key in BY_KEY and BY_KEY[key].kind == "texts"
+    is_list = key in COLUMNS_BY_KEY and COLUMNS_BY_KEY[key].kind == "texts"
     remembered = cell if is_list else cache(cell)
     title, names = units.title(key), []
-    if key in BY_KEY:
-        title, names = own_title(title, rows), [key, own_title(BY_KEY[key].name, rows)]
+    if key in COLUMNS_BY_KEY:
+        title, names = unique_title(title, rows), [key, unique_title(COLUMNS_BY_KEY[key].name, rows)]
     is_constant = not is_shown and values.count(values[0]) == len(values)
     return _Column(title, lambda index: remembered(values[index]), names, is_shown, is_list, is_constant)

@@ -7,20 +7,20 @@ from typing import Any
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_roofs, intensity, pareto_front
 from sweep.analysis.points import PooledPoint, split
-from sweep.analysis.quantities import ARITHMETIC, ENERGY, TIME, measure_of
+from sweep.analysis.quantities import ARITHMETIC, ENERGY, TIME, quantity_for
 from sweep.analysis.searches import score, trials
 from sweep.model import units
 from sweep.model.status import Status
 from sweep.report.html.figure_parts import (
     COLOURS,
-    GUIDE,
+    REFERENCE_COLOUR,
     SYMBOLS,
     Figure,
     Scale,
-    guide,
+    downsample,
+    escape_label,
     hover,
-    inert,
-    thinned,
+    reference_line,
 )
 
 MAX_DOTS = 1500
@@ -32,7 +32,7 @@ _RED = "#d9432f"
 def _dots(
     name: str, x: Sequence[float], y: Sequence[float], hovers: list[str], **marker: Any
 ) -> dict[str, Any]:
-    trace = {"type": "scatter", "mode": "markers", "name": inert(name), "showlegend": bool(name and x)}
+    trace = {"type": "scatter", "mode": "markers", "name": escape_label(name), "showlegend": bool(name and x)}
     return trace | {"x": x, "y": y, "marker": {"size": 7, **marker}, "hoverinfo": "text", "hovertext": hovers}
 
 
@@ -45,52 +45,52 @@ def _figure(
 
 def _axis(title: str, values: Sequence[float]) -> dict[str, Any]:
     """An axis for these values, logarithmic if they spread widely."""
-    axis = {"title": {"text": inert(title)}, "tickformat": ",~g"}
+    axis = {"title": {"text": escape_label(title)}, "tickformat": ",~g"}
     if not values or not 0 < 5 * min(values) < max(values):
         return axis
     return axis | {"type": "log", "dtick": "D2" if max(values) < 500 * min(values) else 1}
 
 
-def search_course(ranking: Ranking) -> Figure:
+def search_progress(ranking: Ranking) -> Figure:
     """Each setting's score in the order tried, with the best so far. Failures are marked along the top."""
-    measure = measure_of(ranking.by)
+    quantity = quantity_for(ranking.by)
     tried = list(enumerate(trials(ranking), 1))
     scored = [(place, point) for place, point in tried if score(ranking, point)]
-    scale = Scale.fitting([*ranking.ranked[:1], *(point for _, point in scored)], measure)
+    scale = Scale.fitting([*ranking.ranked[:1], *(point for _, point in scored)], quantity)
     records: list[tuple[int, PooledPoint]] = []
     for place, point in scored:
-        if not records or measure.of(point) < measure.of(records[-1][1]):
+        if not records or quantity.of(point) < quantity.of(records[-1][1]):
             records.append((place, point))
 
     def dots(name: str, placed: list[tuple[int, PooledPoint]], **marker: Any) -> dict[str, Any]:
         points = [point for _, point in placed]
         heights = [scale.values([point])[0] if point.ok else 1.2 * scale.top for point in points]
-        hovers = [hover(point, measure, ranking.over) for point in points]
+        hovers = [hover(point, quantity, ranking.over) for point in points]
         return _dots(name, [place for place, _ in placed], heights, hovers, **marker)
 
     wrong = [(place, point) for place, point in tried if point.status == Status.WRONG]
     broken = [(place, point) for place, point in tried if point.failed and point.status != Status.WRONG]
     best = dots("best so far", [*records, *((len(tried), point) for _, point in records[-1:])])
     traces = [
-        dots("tried", thinned(scored, MAX_DOTS), color=COLOURS[4], size=6),
+        dots("tried", downsample(scored, MAX_DOTS), color=COLOURS[4], size=6),
         best | {"mode": "lines", "line": {"shape": "hv", "color": COLOURS[0], "width": 3}},
-        dots("wrong", thinned(wrong, MAX_DOTS), color=_RED, symbol="x", size=9),
-        dots("failed", thinned(broken, MAX_DOTS), color=GUIDE, symbol="x-thin-open"),
+        dots("wrong", downsample(wrong, MAX_DOTS), color=_RED, symbol="x", size=9),
+        dots("failed", downsample(broken, MAX_DOTS), color=REFERENCE_COLOUR, symbol="x-thin-open"),
     ]
     # The play-off timed the default for longer, which at the power limit gives another figure.
     default = ranking.default and ranking.default.key(ranking.over)
     for point in [point for _, point in scored if point.key(ranking.over) == default][:1]:
-        traces.append(guide("default", [1, len(tried)], scale.values([point]) * 2, 1, "top left"))
+        traces.append(reference_line("default", [1, len(tried)], scale.values([point]) * 2, 1, "top left"))
     return _figure(traces, _axis("settings tried", []), _axis(scale.title, traces[0]["y"]), len(scored))
 
 
 def roofline(points: list[PooledPoint], *, series: Sequence[str], names: Sequence[str]) -> Figure:
     scale = Scale.fitting(points, ARITHMETIC)
     traces = []
-    for index, members in enumerate(split(thinned(points, MAX_DOTS), series)):
+    for index, members in enumerate(split(downsample(points, MAX_DOTS), series)):
         places = [intensity(point) or 0 for point in members]
         hovers = [hover(point, ARITHMETIC, names) for point in members]
-        name = units.settings(members[0].labels, series)
+        name = units.format_labels(members[0].labels, series)
         traces.append(
             _dots(name, places, scale.values(members), hovers, color=COLOURS[index], symbol=SYMBOLS[index])
         )
@@ -99,14 +99,16 @@ def roofline(points: list[PooledPoint], *, series: Sequence[str], names: Sequenc
     roofs = sorted(arithmetic_roofs(points), key=ARITHMETIC.of)
     bandwidth = (points[0].first("peak_bytes_per_second") or math.inf) / scale.divisor
     for roof, height in zip(roofs, scale.values(roofs), strict=True):
-        label = f"{units.settings(roof.labels, ['dtype'])} {units.quantity(ARITHMETIC.of(roof), ARITHMETIC.units)}"
+        label = f"{units.format_labels(roof.labels, ['dtype'])} {units.quantity(ARITHMETIC.of(roof), ARITHMETIC.units)}"
         ridge = min(height / bandwidth or left, intensity(roof) or 0)
-        traces.append(guide(f"best measured: {label.strip()}", [ridge, right], [height] * 2, 1, "top left"))
+        traces.append(
+            reference_line(f"best measured: {label.strip()}", [ridge, right], [height] * 2, 1, "top left")
+        )
         left = min(left, ridge / 2)
     if bandwidth < math.inf:
         ends = [left, max(min(right, 1.5 * scale.top / bandwidth), left * 2)]
         label = f"memory: {units.quantity(bandwidth * scale.divisor, units.BYTE_RATES)}"
-        traces.append(guide(label, ends, [end * bandwidth for end in ends], 0, "bottom right"))
+        traces.append(reference_line(label, ends, [end * bandwidth for end in ends], 0, "bottom right"))
     across, up = ([value for trace in traces for value in trace[side]] for side in "xy")
     x_axis, y_axis = _axis("operations for each byte", across), _axis(scale.title, up)
     return _figure(traces, x_axis | {"type": "log"}, y_axis | {"type": "log"}, len(points))
@@ -122,7 +124,9 @@ def time_against_energy(points: list[PooledPoint], *, names: Sequence[str]) -> F
 
     traces = [
         dots(
-            "beaten", thinned([point for point in points if point not in front], MAX_DOTS), color=COLOURS[4]
+            "beaten",
+            downsample([point for point in points if point not in front], MAX_DOTS),
+            color=COLOURS[4],
         ),
         dots("nothing beats it on both", front, color=COLOURS[5], size=10) | {"mode": "lines+markers"},
     ]

@@ -7,7 +7,7 @@ from sweep.analysis import provenance
 from sweep.analysis.points import group_by
 from sweep.analysis.rows import Rows
 from sweep.model import units
-from sweep.report.text import TextColumn, filled
+from sweep.report.text import TextColumn, non_empty
 
 _MACHINE = ("host", "gpu_uuid", *provenance.VERSIONS)
 _READINGS = ("peak_bytes_per_second", "l2_bytes", "sm_clock_mhz", "memory_clock_mhz", "temperature_c")
@@ -27,7 +27,7 @@ def hardware(rows: Rows) -> list[TextColumn]:
 
     def span(key: str, indices: list[int]) -> str:
         values = set(map(rows[key].__getitem__, indices)) - {None}
-        return units.span(key, values) if values else ""
+        return units.value_range(key, values) if values else ""
 
     columns = [
         TextColumn(units.title(key), [machine[place] or "" for machine in groups])
@@ -36,7 +36,9 @@ def hardware(rows: Rows) -> list[TextColumn]:
     columns += [
         TextColumn(units.title(key), [span(key, own) for own in groups.values()], True) for key in _READINGS
     ]
-    return filled([*columns, TextColumn("rows", [f"{len(own):,}" for own in groups.values()], numeric=True)])
+    return non_empty(
+        [*columns, TextColumn("rows", [f"{len(own):,}" for own in groups.values()], numeric=True)]
+    )
 
 
 def runs(rows: Rows) -> list[RunRecord]:
@@ -55,6 +57,6 @@ def runs(rows: Rows) -> list[RunRecord]:
             units.title(provenance.COMMIT): provenance.commits(rows, indices),
             "libraries": provenance.libraries(rows, indices),
         }
-        texts = {label: units.clip(", ".join(values), 1000) for label, values in facts.items() if values}
+        texts = {label: units.shorten(", ".join(values), 1000) for label, values in facts.items() if values}
         found.append(RunRecord(name or "unnamed run", texts, rows.commands.get(name, [])))
     return found

@@ -10,11 +10,11 @@ from sweep.analysis.pairs import MeanSpeedup, mean_speedups
 from sweep.analysis.points import PooledPoint, dimensions, distinct, group_by, varies
 from sweep.analysis.roles import Roles
 from sweep.analysis.rows import CPU, SPEEDUP, TIME
-from sweep.analysis.searches import influences, trials
+from sweep.analysis.searches import axis_importances, trials
 from sweep.model import units
 from sweep.report import describe
-from sweep.report.text import TextColumn, filled
-from sweep.report.winners import TIES, margins_legend, ranking_columns
+from sweep.report.text import TextColumn, non_empty
+from sweep.report.winners import TIES_NOTE, margins_legend, ranking_columns
 
 MAX_LINES = 40
 # Further lines are folded, so that one task cannot push the others off the screen.
@@ -40,7 +40,7 @@ class Listing:
 @dataclass(frozen=True)
 class Summary:
     heading: str
-    tally: str
+    status_counts: str
     highlights: list[Highlight]
     findings: list[str]
     listings: list[Listing]
@@ -56,8 +56,8 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
     said = list(findings.explain_rankings(rankings))
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
-        measure, members, top = quantities.headline(timed)
-        highlights += _highlights(measure, members, top, [*rankings[0].group] if is_search else role.varying)
+        quantity, members, top = quantities.headline(timed)
+        highlights += _highlights(quantity, members, top, [*rankings[0].group] if is_search else role.varying)
         if not rankings:
             leaders = [point for mean in means for point in mean.points] or [top]
             noun = "paired point" if means else "point" if len(timed) == 1 else "leading point"
@@ -69,45 +69,49 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
         if (matter := _influences(rankings)).columns:
             listings.append(matter)
     notes = list(_notes(points, role))
-    return Summary(describe.heading(points), describe.tally(points), highlights, said, listings, notes)
+    return Summary(
+        describe.heading(points), describe.status_counts(points), highlights, said, listings, notes
+    )
 
 
 def _highlights(
-    measure: quantities.Measure, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
+    quantity: quantities.Quantity, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
 ) -> Iterator[Highlight]:
     def highlight(label: str, point: PooledPoint) -> Highlight:
-        value = units.quantity(measure.of(point), measure.units)
-        return Highlight(label, value, units.settings(point.labels, names))
+        value = units.quantity(quantity.of(point), quantity.units)
+        return Highlight(label, value, units.format_labels(point.labels, names))
 
     cached = " (from L2)" * quantities.is_from_cache(top)
     if len(members) == 1:
-        yield highlight(f"{measure.name}{cached}", top)
-    elif measure.is_rate:
+        yield highlight(f"{quantity.name}{cached}", top)
+    elif quantity.is_rate:
         beyond = " beyond L2" * any(map(quantities.is_from_cache, members))
-        yield highlight(f"highest {measure.name}{cached or beyond}", top)
+        yield highlight(f"highest {quantity.name}{cached or beyond}", top)
     else:
-        yield highlight(f"lowest {measure.name}", top)
-        yield highlight(f"highest {measure.name}", max(members, key=measure.of))
-    if measure is not quantities.TIME and (measure.is_rate or len(members) == 1):
-        yield Highlight("its time", units.seconds(top.time_s), units.spread(top.time_s, *top.interval()))
+        yield highlight(f"lowest {quantity.name}", top)
+        yield highlight(f"highest {quantity.name}", max(members, key=quantity.of))
+    if quantity is not quantities.TIME and (quantity.is_rate or len(members) == 1):
+        yield Highlight(
+            "its time", units.seconds(top.time_s), units.relative_error(top.time_s, *top.interval())
+        )
     if (share := quantities.bandwidth_share(top)) is not None:
-        peak = units.cell("peak_bytes_per_second", top.first("peak_bytes_per_second"))
-        yield Highlight(f"share of peak bandwidth{cached}", units.share(share), peak and f"of {peak}")
+        peak = units.format_cell("peak_bytes_per_second", top.first("peak_bytes_per_second"))
+        yield Highlight(f"share of peak bandwidth{cached}", units.percent(share), peak and f"of {peak}")
 
 
 def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Highlight]:
     details = [
         f"geometric mean of {len(mean.points):,} pairs" * (len(mean.points) > 1),
         units.ratio_range(mean.interval) and f"95% interval {units.ratio_range(mean.interval)}",
-        describe.rival_speedups(mean),
+        describe.alternative_speedups(mean),
         f"{mean.without:,} more got none" * bool(mean.without),
     ]
-    label = f"speed-up over {units.setting(mean.baseline)}"
-    yield Highlight(label, units.cell(SPEEDUP, mean.mean), "; ".join(filter(None, details)))
+    label = f"speed-up over {units.format_value(mean.baseline)}"
+    yield Highlight(label, units.format_cell(SPEEDUP, mean.mean), "; ".join(filter(None, details)))
     if len(mean.points) > 2:
         for word, point in (("lowest", mean.points[0]), ("highest", mean.points[-1])):
-            where = units.settings(point.labels, [name for name in names if varies(mean.points, name)])
-            yield Highlight(f"{word} speed-up", units.cell(SPEEDUP, point.pooled(SPEEDUP)), where)
+            where = units.format_labels(point.labels, [name for name in names if varies(mean.points, name)])
+            yield Highlight(f"{word} speed-up", units.format_cell(SPEEDUP, point.pooled(SPEEDUP)), where)
 
 
 def _search_highlights(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
@@ -115,7 +119,7 @@ def _search_highlights(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
     failed = sum(point.failed for point in tried)
     if gains := [gain for ranking in rankings if (gain := ranking.ratio(ranking.default))]:
         detail = f"geometric mean of {len(gains):,} problems" if len(gains) > 1 else ""
-        yield Highlight("gain over the default", units.cell(SPEEDUP, geometric_mean(gains)), detail)
+        yield Highlight("gain over the default", units.format_cell(SPEEDUP, geometric_mean(gains)), detail)
     yield Highlight("settings tried", f"{len(tried):,}", f"{failed:,} failed" * bool(failed))
 
 
@@ -133,7 +137,7 @@ def _pairs(mean: MeanSpeedup) -> Listing:
     )
     if len(shown) < len(mean.points):
         note += f" For {len(mean.points) - len(shown):,} more, run: sweep compare RUN"
-    title = f"Speed-up over {units.setting(mean.baseline)}, lowest first"
+    title = f"Speed-up over {units.format_value(mean.baseline)}, lowest first"
     return Listing(title, describe.table(columns, shown[0].rows), note, OPEN_LINES)
 
 
@@ -152,20 +156,24 @@ def _best_settings(rankings: Sequence[Ranking], role: Roles) -> Listing:
         del shown[MAX_LINES:]
         scope += f", largest gain over the {'default' if shown[0].ratio(shown[0].default) else 'next'} first"
     if any(ranking.ties() for ranking in shown):
-        notes.append(TIES)
+        notes.append(TIES_NOTE)
     if len(shown) < len(rankings):
         over = ",".join(map(units.title, role.tuning))
         notes.append(f"For {len(rankings) - len(shown):,} more groups, run: sweep best RUN --over {over}")
     members = [point for ranking in shown for point in ranking.points]
-    chosen = [units.title(name) for name in role.tuning if any(name in r.contested for r in shown)]
-    shared = units.settings(members[0].labels, [name for name in role.varying if not varies(members, name)])
+    chosen = [units.title(name) for name in role.tuning if any(name in r.varied_axes for r in shown)]
+    shared = units.format_labels(
+        members[0].labels, [name for name in role.varying if not varies(members, name)]
+    )
     title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
-    columns = [c for c in ranking_columns(shown, MAX_TIES) if c.is_users or set(c.cells) != {"not run"}]
+    columns = [
+        c for c in ranking_columns(shown, MAX_TIES) if c.is_user_defined or set(c.cells) != {"not run"}
+    ]
     return Listing(title, columns, " ".join(notes), OPEN_LINES)
 
 
 def _influences(rankings: Sequence[Ranking]) -> Listing:
-    found = influences(rankings)
+    found = axis_importances(rankings)
     columns = [
         TextColumn("axis", [units.title(influence.axis) for influence in found]),
         TextColumn("spread explained", [f"{influence.explained:.0%}" for influence in found], numeric=True),
@@ -177,7 +185,7 @@ def _influences(rankings: Sequence[Ranking]) -> Listing:
         "Spread explained: the share of the variance of the logarithm, among the settings tried, that the axis "
         "accounts for alone. Another value: how much worse the best setting without the winner's value was."
     )
-    return Listing("Which axes matter", filled(columns), note)
+    return Listing("Which axes matter", non_empty(columns), note)
 
 
 def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
@@ -192,17 +200,17 @@ def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
         )
     for members in group_by(timed, lambda point: point.labels.get("timer_requested")).values():
         if len(timers := distinct(members, "timer")) > 1:
-            used = ", ".join(map(units.setting, timers))
+            used = ", ".join(map(units.format_value, timers))
             yield f"These points were timed in different ways ({used}); see the charts' tooltips."
     if len(distinct(timed, "source_hash")) > 1:
         yield "These points come from different versions of the task's source; the table names each row's."
     if any(len(point.indices) > 1 for point in timed):
-        yield describe.POOLED
+        yield describe.POOLED_NOTE
 
 
-def card_standings(points: Sequence[PooledPoint]) -> Listing | None:
+def gpu_ranking(points: Sequence[PooledPoint]) -> Listing | None:
     """For one task whose points ran on each of several cards or models: which is slow."""
-    if not (standings := findings.card_standings(points)):
+    if not (standings := findings.gpu_ranking(points)):
         return None
     hosts = [sorted({host for point in own for host in point.values("host")}) for own, _ in standings]
     ratios = [units.change(mean_s / standings[-1][1]) for _, mean_s in standings]
@@ -214,4 +222,6 @@ def card_standings(points: Sequence[PooledPoint]) -> Listing | None:
     note = (
         f"The geometric mean over the {units.count(len(standings[0][0]), 'point')} timed alike on every card."
     )
-    return Listing(f"{units.setting(points[0].task)} on each card, slowest first", filled(columns), note)
+    return Listing(
+        f"{units.format_value(points[0].task)} on each card, slowest first", non_empty(columns), note
+    )

@@ -8,7 +8,7 @@ from sweep.analysis.points import group_by
 from sweep.model import units
 from sweep.report import describe
 from sweep.report.text import Line, show, table_lines
-from sweep.report.winners import TIES, margins_legend, ranking_columns
+from sweep.report.winners import TIES_NOTE, margins_legend, ranking_columns
 
 
 def print_best(rankings: Sequence[Ranking]) -> None:
@@ -22,7 +22,7 @@ def _table_of(ranking: Ranking) -> Hashable:
 
 
 def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
-    shown = [ranking for ranking in rankings if ranking.contested or not ranking.winner]
+    shown = [ranking for ranking in rankings if ranking.varied_axes or not ranking.winner]
     if not any(ranking.winner for ranking in shown):
         shown = list(rankings)
     for members in group_by(shown, _table_of).values():
@@ -35,4 +35,7 @@ def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
     if lone := len(rankings) - len(shown):
         yield f"Not listed: {units.count(lone, 'group')} in which only one setting was run.", "dim"
     yield from ((margins_legend(by), "dim") for by in dict.fromkeys(ranking.by for ranking in shown))
-    yield TIES if any(r.ties() for r in shown) else "No setting ties with a winner within the noise.", "dim"
+    yield (
+        TIES_NOTE if any(r.ties() for r in shown) else "No setting ties with a winner within the noise.",
+        "dim",
+    )

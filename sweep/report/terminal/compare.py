@@ -10,7 +10,7 @@ from sweep.analysis.points import PooledPoint, by_task, dimensions, group_by
 from sweep.analysis.roles import shapes_in_order
 from sweep.analysis.rows import SPEEDUP
 from sweep.model import units
-from sweep.model.identity import CONDITIONS
+from sweep.model.identity import CONDITION_COLUMNS
 from sweep.report import describe
 from sweep.report.text import Line, TextColumn, markdown_table, markdown_text, show, table_lines
 
@@ -126,15 +126,15 @@ def _outcome(point: PooledPoint) -> str:
 
 def _notes(match: Match) -> Iterator[str]:
     for before, after in match.changed_conditions().values():
-        yield f"{units.setting(before)} -> {units.setting(after)}"
+        yield f"{units.format_value(before)} -> {units.format_value(after)}"
     if match.work_differs():
         yield "work differs"
     if match.verdict != "same":
         yield from dict.fromkeys([*(match.base.warnings if match.base else ()), *match.new.warnings])
     if not match.new.ok:
-        yield units.reason(match.new.first("message"))
+        yield units.failure_reason(match.new.first("message"))
     elif match.base is None and match.ratio is None:
-        yield from (units.clip(" ".join(text.split()), 300) for text in match.new.values("message")[:1])
+        yield from (units.shorten(" ".join(text.split()), 300) for text in match.new.values("message")[:1])
 
 
 def _unmatched(comparison: Comparison) -> list[tuple[str, list[PooledPoint]]]:
@@ -143,9 +143,9 @@ def _unmatched(comparison: Comparison) -> list[tuple[str, list[PooledPoint]]]:
 
 
 def _full_name(point: PooledPoint) -> str:
-    settings = units.settings(point.labels, [*point.rows.axes, *CONDITIONS])
-    why = f": {units.reason(point.first('message'))}" if point.failed else ""
-    return f"{units.setting(point.task)} {settings} ({_outcome(point)}{why})"
+    settings = units.format_labels(point.labels, [*point.rows.axes, *CONDITION_COLUMNS])
+    why = f": {units.failure_reason(point.first('message'))}" if point.failed else ""
+    return f"{units.format_value(point.task)} {settings} ({_outcome(point)}{why})"
 
 
 def _verdict_counts(matches: Sequence[Match]) -> str:
@@ -169,7 +169,7 @@ def _summary(comparison: Comparison) -> str:
         "Regression in"
         if is_worse
         else "Unfinished, with"
-        if comparison.unreached
+        if comparison.unmeasured_rows
         else "No regression found in"
     )
     sentences = [
@@ -179,9 +179,9 @@ def _summary(comparison: Comparison) -> str:
     ]
     if failures := comparison.new_failures:
         sentences.append(f"{units.count(len(failures), 'new point')} failed.")
-    if comparison.unreached:
+    if comparison.unmeasured_rows:
         sentences.append(
-            f"The run stopped {units.count(comparison.unreached, 'row')} short of its plan; resume it."
+            f"The run stopped {units.count(comparison.unmeasured_rows, 'row')} short of its plan; resume it."
         )
     return " ".join(sentences)
 

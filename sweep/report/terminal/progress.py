@@ -19,7 +19,7 @@ from sweep.model.status import FAILED_STATUSES
 
 EVERY_LINE_UP_TO = 200  # points; a longer run logs one now and then
 LINE_EVERY_S = 5.0
-MOST_FAILURES_SHOWN = 200
+MAX_FAILURES_SHOWN = 200
 REDRAW_EVERY_S = 0.25  # Jupyter drops a cell's output when messages come too fast
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class Progress:
         self._failed += has_failed
         self._update_bar()
         is_due = self._total <= EVERY_LINE_UP_TO or clock.monotonic() - self._logged_at >= LINE_EVERY_S
-        if has_failed and self._failed <= MOST_FAILURES_SHOWN:
+        if has_failed and self._failed <= MAX_FAILURES_SHOWN:
             log.warning("%s", self._line(point, row))
         elif is_due and not self._bar:
             log.info("%s", self._line(point, row))
@@ -68,7 +68,7 @@ class Progress:
         repeat = [f"repeat={row['repeat']}"] * (point.method.repeats > 1)
         label = " ".join([point.task, *settings, *repeat, *filter(None, [point.variant, row["pinned_to"]])])
         is_ok = row["status"] == "ok"
-        outcome = units.seconds(row["median_s"]) if is_ok else units.reason(row.get("message"))
+        outcome = units.seconds(row["median_s"]) if is_ok else units.failure_reason(row.get("message"))
         note = self._note and f"; {self._note}"
         return units.printable(f"[{self._finished}/{self._total}] {label}: {row['status']}, {outcome}{note}")
 

@@ -16,7 +16,7 @@ from sweep.report.text import Line, TextColumn, column_width, show, table_lines
 
 # A run of more points than this gets an excerpt, whose lines its tasks share.
 MAX_POINTS = 60
-EXCERPT_LINES, LEAST_EXCERPT_LINES = 30, 15
+EXCERPT_LINES, MIN_EXCERPT_LINES = 30, 15
 MAX_CAUSES = 10
 
 
@@ -26,10 +26,10 @@ def print_results(table: pa.Table) -> None:
     tasks = by_task(points)
     several_runs = len(distinct(points, "run")) > 1
     lines: list[Line] = []
-    limit = MAX_POINTS if len(points) <= MAX_POINTS else max(EXCERPT_LINES // len(tasks), LEAST_EXCERPT_LINES)
+    limit = MAX_POINTS if len(points) <= MAX_POINTS else max(EXCERPT_LINES // len(tasks), MIN_EXCERPT_LINES)
     for members in tasks.values():
         lines += _task_lines(members, limit, several_runs)
-    show([*lines, (describe.tally(points), "bold")])
+    show([*lines, (describe.status_counts(points), "bold")])
     show(_notes(points), sys.stderr)
 
 
@@ -58,7 +58,7 @@ def _task_lines(points: list[PooledPoint], limit: int, several_runs: bool) -> It
     if rule:
         yield f"Shown, {len(shown)} of {len(points):,} points: {rule}. results.arrow has them all.", "dim"
     if any(point.ok and len(point.indices) > 1 for point in shown):
-        yield describe.POOLED, "dim"
+        yield describe.POOLED_NOTE, "dim"
     yield "", ""
 
 
@@ -69,7 +69,9 @@ def _result_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
     if any(len(point.indices) > 1 for point in points):
         yield TextColumn("repeats", [str(len(point.indices)) for point in points], numeric=True)
     yield describe.value_column(points, TIME)
-    yield TextColumn("interval", [units.spread(p.time_s, *p.interval()) for p in points], numeric=True)
+    yield TextColumn(
+        "interval", [units.relative_error(p.time_s, *p.interval()) for p in points], numeric=True
+    )
     yield describe.value_column([p if "lumpy" in p.warnings else None for p in points], "mean_s")
     yield from describe.rate_columns(points)
     yield describe.value_column(points, ENERGY)
@@ -91,7 +93,7 @@ def _fitting(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
     room = shutil.get_terminal_size(fallback=(sys.maxsize, 1)).columns + 2 - used
     kept: list[TextColumn] = []
     for column in columns:
-        if column_width(column) <= room or (column.is_users and not kept):
+        if column_width(column) <= room or (column.is_user_defined and not kept):
             kept.append(column)
             room -= column_width(column)
     return kept
@@ -100,12 +102,12 @@ def _fitting(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
 def _notes(points: Sequence[PooledPoint]) -> Iterator[Line]:
     for code, amount, remedy in describe.warnings(points):
         yield f"{code} ({units.count(amount, 'point')}): {remedy}", "yellow"
-    for found in (causes.remarks(points), causes.failures(points)):
+    for found in (causes.warning_messages(points), causes.failures(points)):
         for cause in found[:MAX_CAUSES]:
             first = cause.points[0]
             word, style = ("note", "yellow") if first.ok else (cause.status, "red" if first.failed else "dim")
-            yield f"{word}: {describe.culprits(cause)}: {cause.reason}", style
+            yield f"{word}: {describe.affected_points(cause)}: {cause.reason}", style
         if rest := list(dict.fromkeys(point for cause in found[MAX_CAUSES:] for point in cause.points)):
-            yield f"The message column of results.arrow explains {describe.tally(rest)}", ""
+            yield f"The message column of results.arrow explains {describe.status_counts(rest)}", ""
     for notice in describe.mixed_sources(points):
         yield notice, "yellow"

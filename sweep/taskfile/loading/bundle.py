@@ -10,18 +10,18 @@ from typing import TypedDict
 
 from sweep.api.task import Task
 from sweep.model.hashing import short_hash
-from sweep.taskfile.loading.discovery import is_code, used_files
+from sweep.taskfile.loading.discovery import discover_files, is_code
 
-MOST_DATA_BYTES = 64 * 2**20
-MOST_BYTES_SENT = 2000 * 2**20  # a message to a cluster ends at 2 GiB
+MAX_DATA_BYTES = 64 * 2**20
+MAX_BYTES_SENT = 2000 * 2**20  # a message to a cluster ends at 2 GiB
 
 
-class Function(TypedDict):
+class PickledFunction(TypedDict):
     """A task that was defined in a notebook or a script."""
 
     task: bytes | Task  # pickled, unless it cannot be
-    unsendable: str | None  # why not
-    mentions: str  # its modules and strings, as Python
+    pickle_error: str | None  # why not
+    references: str  # its modules and strings, as Python
 
 
 class Bundle(TypedDict):
@@ -29,7 +29,7 @@ class Bundle(TypedDict):
 
     entry: str  # for a function, its script, which does not travel, or where one would lie
     entry_target: str | None  # where `entry` leads, if it is a symbolic link
-    function: Function | None
+    function: PickledFunction | None
     attribute: str  # the task's name in the module
     import_roots: list[str]
     cwd: str
@@ -41,12 +41,12 @@ def make_bundle(
     attribute: str,
     modules: Sequence[Path],
     import_roots: Sequence[Path],
-    function: Function | None = None,
+    function: PickledFunction | None = None,
 ) -> Bundle:
     files, data_bytes = {}, 0
-    for path in used_files(modules, import_roots, {entry: function["mentions"]} if function else {}):
+    for path in discover_files(modules, import_roots, {entry: function["references"]} if function else {}):
         size = 0 if is_code(path) else path.stat().st_size
-        if data_bytes + size <= MOST_DATA_BYTES and os.access(path, os.R_OK):
+        if data_bytes + size <= MAX_DATA_BYTES and os.access(path, os.R_OK):
             files[str(path)] = path.read_bytes()
             data_bytes += size
     return Bundle(
@@ -89,7 +89,7 @@ def helper_names(bundle: Bundle) -> set[str]:
     }
 
 
-def is_intact_here(bundle: Bundle) -> bool:
+def matches_local_files(bundle: Bundle) -> bool:
     try:
         return all(path.read_bytes() == content for path, content in code_files(bundle).items())
     except OSError:
@@ -100,14 +100,14 @@ def unpack(bundle: Bundle, scratch: Path) -> Path:
     """Write the files out. Returns the folder that stands for the root of the driver's file system."""
     contents = {path: hashlib.sha256(content).hexdigest() for path, content in bundle["files"].items()}
     root = scratch / f"task-{short_hash([contents, bundle['cwd'], bundle['entry_target']])}"
-    mirrored(root, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
+    mirror_path(root, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
     if target := bundle["entry_target"]:
-        (link := mirrored(root, bundle["entry"])).parent.mkdir(parents=True, exist_ok=True)
+        (link := mirror_path(root, bundle["entry"])).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            link.symlink_to(mirrored(root, target))
+            link.symlink_to(mirror_path(root, target))
     # File by file, since other workers do the same at once and cleaners of old files remove some.
     for path, content in bundle["files"].items():
-        copy = mirrored(root, target if target and path == bundle["entry"] else path)
+        copy = mirror_path(root, target if target and path == bundle["entry"] else path)
         if not copy.exists() or (is_code(copy) and copy.read_bytes() != content):
             copy.parent.mkdir(parents=True, exist_ok=True)
             unfinished = copy.with_name(f".{uuid.uuid4().hex}.unfinished")
@@ -116,5 +116,5 @@ def unpack(bundle: Bundle, scratch: Path) -> Path:
     return root
 
 
-def mirrored(root: Path, path: str) -> Path:
+def mirror_path(root: Path, path: str) -> Path:
     return root / path.lstrip("/")

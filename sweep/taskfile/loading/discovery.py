@@ -10,14 +10,14 @@ from pathlib import Path
 from sweep.device.compiler.cuda_source import included_files, read_source
 
 CUDA_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".inl", ".ptx", ".cubin", ".fatbin")
-MOST_FOLDERS_SEARCHED = 200
+MAX_FOLDERS_SEARCHED = 200
 
 
 def is_code(path: Path) -> bool:
     return path.suffix.lower() in (".py", ".so", *CUDA_SUFFIXES)
 
 
-def used_files(
+def discover_files(
     modules: Iterable[Path], import_roots: Sequence[Path], unsaved: Mapping[Path, str]
 ) -> list[Path]:
     """Find `modules` and all that they lead to. Strings are tried as paths from a module's folder and the roots.
@@ -101,6 +101,6 @@ def _ending_with(ending: str, folder: Path) -> Iterator[Path]:
         return os.path.isdir(path) and not path.name.startswith((".", "__")) and not is_ours
 
     folders = [folder]
-    for place in itertools.islice(folders, MOST_FOLDERS_SEARCHED):
+    for place in itertools.islice(folders, MAX_FOLDERS_SEARCHED):
         yield from filter(os.path.isfile, place.glob(f"*{glob.escape(ending)}"))
         folders += [path for path in place.glob("*") if os.access(path, os.X_OK) and is_worth_a_look(path)]

@@ -11,11 +11,11 @@ from sweep.api.task import task as make_task
 from sweep.errors import UsageError, one_line
 from sweep.model.hashing import short_hash
 from sweep.taskfile.loading import pickling
-from sweep.taskfile.loading.bundle import Function, make_bundle, source_hash
-from sweep.taskfile.loading.function_hash import Definition
+from sweep.taskfile.loading.bundle import PickledFunction, make_bundle, source_hash
+from sweep.taskfile.loading.function_hash import FunctionHash
 from sweep.taskfile.loading.lookup import FoundTask
 from sweep.taskfile.loading.module_state import module_state
-from sweep.taskfile.tracking.libraries import is_in_library, locate
+from sweep.taskfile.tracking.libraries import find_module_path, is_in_library
 
 
 def task_from_function(function: TaskFunction) -> FoundTask:
@@ -28,19 +28,21 @@ def task_from_function(function: TaskFunction) -> FoundTask:
     home = sys.modules.get(task.function.__module__)
     script = inspect.unwrap(task.function).__globals__.get("__file__")
     entry = Path(os.path.abspath(script if script and os.path.isfile(script) else "notebook.py"))
-    with pickling.by_value(home):
-        definition = Definition(task, task.function.__module__)
+    with pickling.pickle_by_value(home):
+        definition = FunctionHash(task, task.function.__module__)
         if state := module_state(definition.modules, task.function.__module__):
-            definition = Definition((task, state), task.function.__module__)
+            definition = FunctionHash((task, state), task.function.__module__)
         try:
-            sent = Function(
-                task=pickling.dump(task, state, definition.code_files), unsendable=None, mentions=""
+            sent = PickledFunction(
+                task=pickling.dump(task, state, definition.code_files), pickle_error=None, references=""
             )
         except Exception as error:
-            sent = Function(task=task, unsendable=f"{type(error).__name__}: {one_line(error)}", mentions="")
+            sent = PickledFunction(
+                task=task, pickle_error=f"{type(error).__name__}: {one_line(error)}", references=""
+            )
     modules = [name for name in definition.modules if all(map(str.isidentifier, str(name).split(".")))]
     roots = list(dict.fromkeys([entry.parent, Path.cwd(), *_added_folders(modules)]))
-    sent["mentions"] = _as_source(
+    sent["references"] = _as_source(
         modules, [_from_roots(text, roots) for text in definition.texts if text != script]
     )
     bundle = make_bundle(entry, task.name, [], roots, sent)
@@ -55,7 +57,7 @@ def _added_folders(modules: list[str]) -> list[Path]:
     tops = dict.fromkeys(
         name.partition(".")[0] for name in modules if not name.startswith(("sweep", "__main__"))
     )
-    places = [place for top in tops if (place := locate(top, [])) and not is_in_library(place)]
+    places = [place for top in tops if (place := find_module_path(top, [])) and not is_in_library(place)]
     return [
         place.parent for place in places if str(place.parent) in sys.path and place.parent not in inherited
     ]

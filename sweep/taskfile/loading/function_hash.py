@@ -11,16 +11,16 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from sweep.taskfile.loading.pickling import remade
+from sweep.taskfile.loading.pickling import reduce_wrapper
 from sweep.taskfile.tracking.libraries import is_in_library
 
-MOST_TEXTS, LONGEST_PATH = 10_000, 1000
+MAX_TEXTS, LONGEST_PATH = 10_000, 1000
 _THIS_PROCESS = uuid.uuid4().hex
 # They say where a class was defined, or what has been asked of it since.
 _INCIDENTAL = ("__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl")
 
 
-class Definition:
+class FunctionHash:
     """Follows the function through its closure and the globals that it names.
 
     A pickle's own hash would not do: it changes with a cell's number, the order of a set and the process.
@@ -115,7 +115,7 @@ class Definition:
             if (
                 isinstance(value, str | Path)
                 and len(str(value)) < LONGEST_PATH
-                and len(self.texts) < MOST_TEXTS
+                and len(self.texts) < MAX_TEXTS
             ):
                 self.texts[str(value)] = None
 
@@ -133,7 +133,7 @@ def _closure(function: object) -> list[object]:
 def _reduced(value: Any) -> object:
     """Take a value apart as pickle would. One that cannot be is the same only while it lives."""
     try:
-        parts = remade(value) or copyreg.dispatch_table.get(
+        parts = reduce_wrapper(value) or copyreg.dispatch_table.get(
             type(value), lambda value: value.__reduce_ex__(4)
         )(value)
     except Exception:

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from sweep.device.frameworks.registry import Frameworks
+from sweep.device.frameworks.registry import LoadedFrameworks
 from sweep.device.import_hook import ImportHook
-from sweep.device.process_options import ProcessSettings
+from sweep.device.process_options import ProcessOptions
 from sweep.paths import PACKAGE, TASKS
 from sweep.taskfile.tracking.libraries import is_in_library
 
@@ -24,9 +24,9 @@ def is_library(file: str) -> bool:
 class LibraryImports(ImportHook):
     """Makes what a library sets as it is imported part of the base, as it will not be imported again."""
 
-    def __init__(self, settings: ProcessSettings) -> None:
+    def __init__(self, options: ProcessOptions) -> None:
         super().__init__(self.importing)
-        self.settings = settings
+        self.options = options
         self.is_in_a_library = False
 
     @contextmanager
@@ -34,23 +34,23 @@ class LibraryImports(ImportHook):
         if self.is_in_a_library or not is_library(module.__file__ or ""):
             yield
             return
-        before = self.settings.changes()
+        before = self.options.changes()
         self.is_in_a_library = True
         try:
             yield
         finally:
             self.is_in_a_library = False
-        self.settings.keep_changes_since(before)
+        self.options.keep_changes_since(before)
 
 
 @contextmanager
-def preserving_settings() -> Iterator[None]:
+def preserving_options() -> Iterator[None]:
     """Surround the driver's import of a task. A worker imports it again, and keeps its settings for it alone."""
-    settings = ProcessSettings()
-    with closing(Frameworks(settings, None)), closing(LibraryImports(settings)):
+    options = ProcessOptions()
+    with closing(LoadedFrameworks(options, None)), closing(LibraryImports(options)):
         try:
             yield
         finally:
-            changed = settings.changed_variables().items()
-            settings.keep_variables(item for item in changed if item[0].startswith(_READ_AT_THE_START))
-            settings.apply({})
+            changed = options.changed_variables().items()
+            options.keep_variables(item for item in changed if item[0].startswith(_READ_AT_THE_START))
+            options.apply({})

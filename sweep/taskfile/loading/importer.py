@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from sweep.model.hashing import short_hash
-from sweep.taskfile.tracking.hooks import watching
-from sweep.taskfile.tracking.libraries import module_place
-from sweep.taskfile.tracking.usage import Usage
+from sweep.taskfile.tracking.hooks import track_usage
+from sweep.taskfile.tracking.libraries import module_path
+from sweep.taskfile.tracking.usage import UsageTracker
 
 
 def _modules_after(name: str) -> list[str]:
@@ -39,12 +39,12 @@ class TaskModule:
         self._module.__file__ = str(path)
         self._own = {self._name: self._module}
         self._fresh = fresh
-        self.usage = Usage(path.parent, self._roots)
-        with self.active(), watching(self.usage):
+        self.usage = UsageTracker(path.parent, self._roots)
+        with self.active(), track_usage(self.usage):
             if fill:
                 fill(vars(self._module))
             else:  # compiled afresh: a cached .pyc misses an edit made within a second of the last
-                self.usage.modules.executed(path)
+                self.usage.modules.record_executed(path)
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(self._module))
 
     @property
@@ -74,7 +74,7 @@ class TaskModule:
                 yield
             finally:
                 self._adopt(outer_path, _modules_after(self._name))
-                self.usage.settle()
+                self.usage.flush()
         finally:
             for name in self._own:
                 sys.modules.pop(name, None)
@@ -88,8 +88,8 @@ class TaskModule:
         self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
         self._own |= {name: sys.modules[name] for name in new_modules if self._is_own(name)}
         for name in new_modules:
-            if "." not in name and (place := module_place(sys.modules[name])):
-                self.usage.modules.appeared(name, place)
+            if "." not in name and (place := module_path(sys.modules[name])):
+                self.usage.modules.record_loaded(name, place)
 
     def _is_own(self, name: str) -> bool:
         top = name.partition(".")[0]

@@ -12,7 +12,7 @@ from sweep.api.task import Task
 from sweep.errors import UsageError, one_line, suggest
 from sweep.paths import TASKS
 from sweep.taskfile.loading.bundle import Bundle, make_bundle, source_hash
-from sweep.taskfile.loading.import_options import preserving_settings
+from sweep.taskfile.loading.import_options import preserving_options
 from sweep.taskfile.loading.importer import TaskModule
 
 BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul")
@@ -54,7 +54,7 @@ def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
 
 def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
     try:
-        with redirect_stdout(sys.stderr), preserving_settings():
+        with redirect_stdout(sys.stderr), preserving_options():
             module = TaskModule(path, import_roots)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sweep.errors import UsageError
-from sweep.taskfile.tracking.fingerprints import of_file
+from sweep.taskfile.tracking.fingerprints import file_fingerprint
 from sweep.taskfile.tracking.libraries import is_in_library
 
 # By file: the module's spec, which a reload replaces, and a hash.
@@ -57,7 +57,7 @@ def _class_variables(members: Mapping[str, object]) -> dict[str, object]:
 
 
 def _require_as_loaded(name: str, file: str, spec: object) -> None:
-    now = of_file(Path(file))
+    now = file_fingerprint(Path(file))
     if file not in _first_seen or _first_seen[file][0] is not spec:
         _first_seen[file] = spec, now
     if _first_seen[file][1] != now:

@@ -21,7 +21,7 @@ from sweep.api.task import Task
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
-def remade(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | None:
+def reduce_wrapper(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | None:
     """Say how to make a wrapper again from its function, for those that pickle cannot take as they are."""
     wrapper: Any = value
     if isinstance(value, _CACHED_FUNCTION) and not _is_importable(wrapper):
@@ -36,15 +36,15 @@ def remade(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | 
 def _is_importable(function: Any) -> bool:
     import cloudpickle
 
-    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-    return function.__module__ not in by_value and "<locals>" not in function.__qualname__
+    pickle_by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ not in pickle_by_value and "<locals>" not in function.__qualname__
 
 
 def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
     return functools.lru_cache(**parameters)(function)
 
 
-def by_value(module: ModuleType | None) -> ExitStack:
+def pickle_by_value(module: ModuleType | None) -> ExitStack:
     """Have what `module` defines pickled whole, like what `__main__` does, until the result is closed."""
     import cloudpickle
 
@@ -65,7 +65,7 @@ def dump(task: Task, module_state: Mapping[str, Mapping[str, object]], code_file
                 raise pickle.PicklingError(f"the loaded library {value._name}")
             if isinstance(value, CodeType):  # cloudpickle would drop its file's name
                 return marshal.loads, (marshal.dumps(value),)
-            return remade(value) or super().reducer_override(value)
+            return reduce_wrapper(value) or super().reducer_override(value)
 
         def persistent_id(self, value: object) -> str | None:
             return str(value) if isinstance(value, Path) and value.is_absolute() else None

@@ -13,7 +13,7 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def module_place(module: object) -> Path | None:
+def module_path(module: object) -> Path | None:
     """Find a loaded module's file, or its folder for a package. None for a built-in or a namespace."""
     file = getattr(module, "__dict__", {}).get("__file__")  # not getattr, which sets lazy modules off
     return _place(file) if isinstance(file, str) else None
@@ -24,7 +24,7 @@ def _place(file: str) -> Path:
     return path.parent if path.name.startswith("__init__.") else path
 
 
-def locate(name: str, import_roots: Sequence[str]) -> Path | None:
+def find_module_path(name: str, import_roots: Sequence[str]) -> Path | None:
     """Find where a fresh process would import `name` from, without importing anything."""
     top, *inner = name.split(".")
     finders = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sweep.device.compiler.build_cache import cache_folder
 from sweep.taskfile.tracking import fingerprints
-from sweep.taskfile.tracking.fingerprints import Kind, Thing
+from sweep.taskfile.tracking.fingerprints import Dependency, DependencyKind
 from sweep.taskfile.tracking.libraries import is_in_library
 from sweep.taskfile.tracking.used_files import UsedFiles
 from sweep.taskfile.tracking.used_modules import UsedModules
@@ -20,17 +20,17 @@ _SWEEP = Path(__file__).parents[2]
 _SET_BY_RAY = re.compile(r"RAY_.*|CUDA_VISIBLE_DEVICES|PYTHONPATH")
 
 
-class Usage:
+class UsageTracker:
     def __init__(self, task_folder: Path, import_roots: Sequence[str]) -> None:
         self._task_folder = task_folder
         self._ours = (_SWEEP, cache_folder())
-        self.is_users = functools.lru_cache(maxsize=4096)(self._is_users)
-        self.files = UsedFiles(self.is_users)
+        self.is_user_file = functools.lru_cache(maxsize=4096)(self._is_user_file)
+        self.files = UsedFiles(self.is_user_file)
         self.modules = UsedModules(import_roots)
-        self._variables: dict[Thing, str] = {}
+        self._variables: dict[Dependency, str] = {}
         self._environment = dict(os.environ)  # before the task can change it
 
-    def _is_users(self, file: str) -> bool:
+    def _is_user_file(self, file: str) -> bool:
         """Whether a file, of code or data, is neither a library's nor ours."""
         if file.startswith("<"):
             return not file.startswith("<frozen")
@@ -38,19 +38,19 @@ class Usage:
         is_ours = any(map(path.is_relative_to, self._ours))
         return path.parent == self._task_folder or not (is_ours or is_in_library(path))
 
-    def looked_up(self, variable: str) -> None:
+    def record_variable(self, variable: str) -> None:
         if not _SET_BY_RAY.fullmatch(variable):
-            self._variables[Thing(Kind.VARIABLE, variable)] = fingerprints.of_variable(
-                variable, self._environment
+            self._variables[Dependency(DependencyKind.VARIABLE, variable)] = (
+                fingerprints.variable_fingerprint(variable, self._environment)
             )
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Draw the conclusions from a stretch of the task's code, while its modules are still in sight."""
-        if self.modules.has_news():
-            for file in self.modules.count(self.files.so_far() | self._variables):
-                (self.files.loaded if file.suffix == ".so" else self.files.read)(str(file))
+        if self.modules.has_pending():
+            for file in self.modules.resolve_pending(self.files.dependencies() | self._variables):
+                (self.files.record_library if file.suffix == ".so" else self.files.record_read)(str(file))
         self.files.end()
 
-    def take(self) -> dict[Thing, str]:
+    def take(self) -> dict[Dependency, str]:
         """Give the record for the points since the last call. Files go by their absolute paths."""
-        return self.modules.things | self._variables | self.files.take()
+        return self.modules.dependencies | self._variables | self.files.take()

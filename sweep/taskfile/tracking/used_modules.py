@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sweep.taskfile.tracking import fingerprints
-from sweep.taskfile.tracking.fingerprints import Kind, Thing
-from sweep.taskfile.tracking.libraries import installed_version, is_in_library, locate, module_place
+from sweep.taskfile.tracking.fingerprints import Dependency, DependencyKind
+from sweep.taskfile.tracking.libraries import find_module_path, installed_version, is_in_library, module_path
 
 _IMPORTS = re.compile(r"\bfrom\s+(\w+)[\w.]*\s+import\b|(?:^|[:;])[ \t]*import\s+([\w., ]+)", re.MULTILINE)
 _QUOTED_NAMES = re.compile(r"""["'](\w+)[\w.]*["']""")
@@ -18,20 +18,22 @@ _BEHIND = {"torch": ("triton",), "jax": ("jaxlib",)}
 
 # A process keeps a module, and what that read as it was imported, whatever becomes of the files.
 # By name: its spec, which a reload replaces, and those things.
-_loaded: dict[str, tuple[object, dict[Thing, str]]] = {}
+_loaded: dict[str, tuple[object, dict[Dependency, str]]] = {}
 
 
-def forget_changed_modules() -> None:
+def unload_changed_modules() -> None:
     """Let this process import the user's modules anew once one has changed. All go, as they may hold each other."""
     held = {
-        name: things
-        for name, (spec, things) in _loaded.items()
-        if (place := module_place(sys.modules.get(name)))
+        name: dependencies
+        for name, (spec, dependencies) in _loaded.items()
+        if (place := module_path(sys.modules.get(name)))
         and vars(sys.modules[name]).get("__spec__") is spec
         and not is_in_library(place)
     }
-    used = [(thing, state) for things in held.values() for thing, state in things.items()]
-    _, now = fingerprints.take_here([(*thing, ()) for thing, _ in used])
+    used = [
+        (dependency, state) for dependencies in held.values() for dependency, state in dependencies.items()
+    ]
+    _, now = fingerprints.current_fingerprints([(*dependency, ()) for dependency, _ in used])
     if now != [state for _, state in used]:
         for name in held:
             for inner in _modules_in(name):
@@ -41,7 +43,7 @@ def forget_changed_modules() -> None:
 class UsedModules:
     def __init__(self, import_roots: Sequence[str]) -> None:
         """`import_roots` may grow meanwhile."""
-        self.things: dict[Thing, str] = {}
+        self.dependencies: dict[Dependency, str] = {}
         self.versions: dict[str, str] = {}
         self._import_roots = import_roots
         self._wanted = set(_ALWAYS)  # top-level names, which count once they are loaded
@@ -49,31 +51,31 @@ class UsedModules:
         self._executed: dict[Path, None] = {}
         self._packages: list[Path] = []
 
-    def want(self, name: str) -> None:
+    def record_import(self, name: str) -> None:
         if (top := name.partition(".")[0]) not in self._counted:
             self._wanted.add(top)
 
-    def want_imports_of(self, source: str) -> None:
+    def record_imports_in(self, source: str) -> None:
         for origin, names in _IMPORTS.findall(source):
             for name in (origin or names).split(","):
-                self.want(name.strip().partition(" ")[0])
+                self.record_import(name.strip().partition(" ")[0])
         if "import_module" in source or "__import__" in source:  # which leave no trace of a loaded module
             for name in (*_QUOTED_NAMES.findall(source), *_loaded):
-                self.want(name)
+                self.record_import(name)
 
-    def appeared(self, name: str, place: Path) -> None:
+    def record_loaded(self, name: str, place: Path) -> None:
         """Hear of a module that was loaded by whatever means. What libraries load for themselves does not count."""
-        if not is_in_library(place) and locate(name, self._import_roots) == place:
-            self.want(name)
+        if not is_in_library(place) and find_module_path(name, self._import_roots) == place:
+            self.record_import(name)
 
-    def executed(self, file: Path) -> None:
+    def record_executed(self, file: Path) -> None:
         """Hear of a file of the user's that was run, which need not have become a module."""
         self._executed[file] = None
 
-    def has_news(self) -> bool:
+    def has_pending(self) -> bool:
         return bool(self._executed) or any(top in sys.modules for top in self._wanted)
 
-    def count(self, read_meanwhile: Mapping[Thing, str]) -> list[Path]:
+    def resolve_pending(self, read_meanwhile: Mapping[Dependency, str]) -> list[Path]:
         """Count the wanted modules that are loaded. Returns the files of those that only a path can find."""
         files = []
         for file in self._executed:
@@ -87,11 +89,11 @@ class UsedModules:
         self._executed.clear()
         return files
 
-    def _count(self, name: str, place: Path, read_meanwhile: Mapping[Thing, str]) -> list[Path]:
+    def _count(self, name: str, place: Path, read_meanwhile: Mapping[Dependency, str]) -> list[Path]:
         module, files = sys.modules[name], []
         if is_library := is_in_library(place):
             for behind in _BEHIND.get(name, ()):
-                self.want(behind)
+                self.record_import(behind)
         else:
             files = [
                 Path(file)
@@ -101,14 +103,14 @@ class UsedModules:
             for file in files:
                 self._want_imports_in(file)
         is_beside_task = str(place.parents[name.count(".")]) in self._import_roots and not is_library
-        if is_beside_task or locate(name, self._import_roots) != place:
+        if is_beside_task or find_module_path(name, self._import_roots) != place:
             return files
         spec = vars(module).get("__spec__")
         if name not in _loaded or _loaded[name][0] is not spec:
             was_just_run = any(file.is_relative_to(place) for file in self._executed)
-            own = {Thing(Kind.MODULE, name): fingerprints.of_module(name, place)}
+            own = {Dependency(DependencyKind.MODULE, name): fingerprints.module_fingerprint(name, place)}
             _loaded[name] = spec, own | dict(read_meanwhile if was_just_run else {})
-        self.things |= _loaded[name][1]
+        self.dependencies |= _loaded[name][1]
         self._packages.append(place)
         if isinstance(version := installed_version(name, place) or vars(module).get("__version__"), str):
             self.versions[name] = version
@@ -117,7 +119,7 @@ class UsedModules:
     def _want_imports_in(self, file: Path) -> None:
         if file.suffix == ".py":
             with suppress(OSError):
-                self.want_imports_of(file.read_text("utf-8", "replace"))
+                self.record_imports_in(file.read_text("utf-8", "replace"))
 
 
 def _modules_in(package: str) -> list[str]:
@@ -132,7 +134,7 @@ def _modules_in(package: str) -> list[str]:
 def _packages(tops: Sequence[str]) -> Iterator[tuple[str, Path]]:
     """Give each module's place. A namespace, such as `cuda`, stands for what is loaded from it."""
     for top in tops:
-        if place := module_place(sys.modules[top]):
+        if place := module_path(sys.modules[top]):
             yield top, place
         else:
             yield from _packages([name for name in _modules_in(top) if name.rpartition(".")[0] == top])

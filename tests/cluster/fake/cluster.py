@@ -19,7 +19,7 @@ from unittest import mock
 import sweep
 from cluster.fake.clock import FakeClock
 from cluster.fake.hardware import FakeGpu, FakeNode
-from cluster.fake.proxy_connection import FakeLink
+from cluster.fake.proxy_connection import FakeProxyConnection
 from sweep.cluster.connect import connection
 
 ON_FAKE_CLUSTER = ("cluster.address=127.0.0.1:1", "device=cuda")
@@ -65,7 +65,9 @@ class FakeCluster:
         with (
             self.clock.installed(),
             mock.patch.object(connection, "is_connected", return_value=True),  # so that no Ray starts early
-            mock.patch.object(connection, "_open_link", side_effect=lambda *_: closing(FakeLink(self))),
+            mock.patch.object(
+                connection, "_open_connection", side_effect=lambda *_: closing(FakeProxyConnection(self))
+            ),
         ):
             yield
 

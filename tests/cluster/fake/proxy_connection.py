@@ -49,7 +49,7 @@ class _Call:
     node: object
 
 
-class FakeLink:
+class FakeProxyConnection:
     """A link to a `FakeCluster`. The real worker measures every job, on the CPU and in simulated time."""
 
     scratch = None
@@ -59,16 +59,16 @@ class FakeLink:
         self._clock = cluster.clock
         self._requests = {}
         self._pids = {}
-        self._pending = set()  # the keys whose `hello` awaits a GPU
+        self._pending = set()  # the keys whose `handshake` awaits a GPU
         self._calls = {}
         self._shared = None
         self._worker = None
         self._opened = ExitStack()
 
-    def tell(self, method, *arguments):
-        self.ask(method, *arguments)
+    def send(self, method, *arguments):
+        self.call(method, *arguments)
 
-    def ask(self, method, *arguments, limit_s=None):
+    def call(self, method, *arguments, limit_s=None):
         self._cluster.update()
         return getattr(self, f"_{method}")(*arguments)
 
@@ -88,7 +88,7 @@ class FakeLink:
     def _accelerator_types(self):
         return ["A100", "H100"]
 
-    def _share(self, arguments):
+    def _put_shared(self, arguments):
         self._shared = arguments
 
     def _start_actor(self, key, options):
@@ -97,7 +97,7 @@ class FakeLink:
         self._pids[key] = next(_pids)
 
     def _call_actor(self, key, method, arguments):
-        if method == "hello":
+        if method == "handshake":
             self._pending.add(key)
         else:
             getattr(self, f"_{method}")(key, *pickle.loads(arguments or self._shared))
@@ -118,10 +118,10 @@ class FakeLink:
         if request := self._requests.pop(key, None):
             self._cluster.release(request)
 
-    def _answers(self, limit_s):
+    def _poll_results(self, limit_s):
         for key in [key for key in self._pending if self._requests[key].gpu]:
             self._pending.remove(key)
-            self._hello(key)
+            self._handshake(key)
         now_s = self._clock.seconds
         for key, call in self._calls.items():
             is_killed = key in self._requests and self._requests[key].is_killed
@@ -139,7 +139,7 @@ class FakeLink:
 
     # ---- An actor
 
-    def _hello(self, key):
+    def _handshake(self, key):
         node, gpu = self._requests[key].node, self._requests[key].gpu
         hello = {"node": node.host, "host": node.host, "gpu": str(node.gpus.index(gpu)), "log": ""}
         self._reply(key, hello | {"pid": self._pids[key]}, ACTOR_START_S)
@@ -151,7 +151,7 @@ class FakeLink:
             return
         if not self._worker:  # the actors share one, since a worker takes over its whole process
             folder = Path(self._opened.enter_context(TemporaryDirectory(prefix="sweep-")))
-            worker = Worker("cpu", bundles, folder, beside_driver=True, is_inline=True)
+            worker = Worker("cpu", bundles, folder, on_driver_host=True, is_inline=True)
             self._worker = self._opened.enter_context(closing(worker))
             worker.open()
         identity = {"device": kind, "gpu_name": gpu.model, "gpu_uuid": gpu.uuid, "host": node.host}
@@ -167,8 +167,8 @@ class FakeLink:
         with self._clock.in_parallel(), mock.patch.object(Device, "fake", device, create=True):
             answer = self._worker.measure(request)
             ends_s = math.inf if "hang" in device.faults else self._clock.seconds
-        answer["poisoned"] = "poison" in device.faults
-        answer["leftover"] = "a thread" if "leak" in device.faults else None
+        answer["context_broken"] = "poison" in device.faults
+        answer["leak"] = "a thread" if "leak" in device.faults else None
         self._cluster.starts.append(
             Start(request["points"][0]["axes"], device.pid, device.gpu, began_s, ends_s)
         )

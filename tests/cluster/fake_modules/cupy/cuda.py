@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 class Runtime:
     cudaDevAttrMemoryClockRate = cudaDevAttrClockRate = 0
-    is_poisoned = False  # a task sets it, as an illegal address would
+    is_context_broken = False  # a task sets it, as an illegal address would
 
     def card(self):
-        return os.environ["STAND_IN_CARDS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
+        return os.environ["FAKE_GPUS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
 
     def getDeviceProperties(self, index):
         sizes = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "l2CacheSize", "memoryBusWidth")
@@ -30,7 +30,7 @@ class Runtime:
         return 2**30, 2**30
 
     def deviceSynchronize(self):
-        if self.is_poisoned:
+        if self.is_context_broken:
             raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
 
 
