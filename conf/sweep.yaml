@@ -17,7 +17,7 @@ dry_run: false
 cluster:
   address: null      # local, inline, auto, HOST:PORT or ray://HOST:PORT; null is RAY_ADDRESS, else local
   workers: null      # null is every GPU, or 1 on the CPU
-  gpu_model: null    # words of the card's name
+  gpu_model: null    # words of the GPU's name
   each: null         # model or gpu: measure every point once on each
   isolation: worker  # or point
   wait: 600          # seconds to wait while no GPU can be had

@@ -40,7 +40,7 @@ def no_terminal_width(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def card():
+def gpu():
     from harness import Harness
 
     return Harness()

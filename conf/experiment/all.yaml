@@ -1,5 +1,5 @@
 # @package _global_
-# Every suite, to characterise a card.
+# Every suite, to characterise a GPU.
 grids:
   - task: reduction
     dtype: [double, float, uint]

@@ -24,15 +24,15 @@ Run = Callable[[], Any]
 
 
 def main() -> int:
-    card, targets = Harness(), Targets()
+    gpu, targets = Harness(), Targets()
     import torch
     from torch.utils import benchmark
     from triton.testing import do_bench, do_bench_cudagraph
 
     def ours(timer: str) -> Callable[[Run], float]:
         def seconds(run: Run) -> float:
-            row = card.measure(sweep.Case(run), timer)
-            card.backend.release_memory()
+            row = gpu.measure(sweep.Case(run), timer)
+            gpu.backend.release_memory()
             if row["timer"] != timer:
                 sys.exit(row["message"])
             return float(row["median_s"])
@@ -47,17 +47,17 @@ def main() -> int:
             benchmark.Timer("run()", globals={"run": run}).blocked_autorange().median
         ),
     }
-    in_cupy, in_torch = card.device.kernel(KERNEL, "spin"), torch.cuda._compile_kernel(KERNEL, "spin")
-    library = card.device.library(KERNEL + HOST)
+    in_cupy, in_torch = gpu.device.kernel(KERNEL, "spin"), torch.cuda._compile_kernel(KERNEL, "spin")
+    library = gpu.device.library(KERNEL + HOST)
 
     def launchers(ns: int) -> dict[str, Run]:
         return {
             "CuPy": lambda: in_cupy((1,), (1,), (np.int32(ns),)),
             "PyTorch": lambda: in_torch((1, 1, 1), (1, 1, 1), [ns]),
-            "ctypes": lambda: library.launch(ctypes.c_int(ns), card.device.stream),
+            "ctypes": lambda: library.launch(ctypes.c_int(ns), gpu.device.stream),
         }
 
-    print(card.device.properties.name)
+    print(gpu.device.properties.name)
     print(f"{'us over the truth at':<24}" + "".join(f"{us:>8}" for us in SPINS_US) + f"{'s for each':>12}")
     over = {}
     for name, timer in timers.items():

@@ -1,4 +1,4 @@
-"""The states of the card that the harness guards against, and what `trace` leaves. Needs PyTorch and CUPTI."""
+"""The states of the GPU that the harness guards against, and what `trace` leaves. Needs PyTorch and CUPTI."""
 
 import subprocess
 import sys
@@ -38,10 +38,10 @@ def back_to_back(run: Callable[[], object], count: int) -> tuple[np.ndarray, np.
     return ended, np.diff(ended, prepend=0)
 
 
-def after_a_free(card: Harness, targets: Targets) -> None:
+def after_a_free(gpu: Harness, targets: Targets) -> None:
     x, y = cupy.ones((2, 2**27), np.float32)
     for share in (0.1, 0.5):
-        size = int(share * card.device.properties.memory_bytes)
+        size = int(share * gpu.device.properties.memory_bytes)
         memory = cupy.cuda.Memory(size)
         time.sleep(1)
         del memory
@@ -53,8 +53,8 @@ def after_a_free(card: Harness, targets: Targets) -> None:
         targets.show(f"slow spell after a free of {size >> 30} GiB, ms a GiB", per_gib, note=note)
 
 
-def after_an_idle_graph(card: Harness, targets: Targets) -> None:
-    spin, event_timer, launches = card.spin_kernel(0), card.backend.event_timer, 200
+def after_an_idle_graph(gpu: Harness, targets: Targets) -> None:
+    spin, event_timer, launches = gpu.spin_kernel(0), gpu.backend.event_timer, 200
     assert event_timer
     spin()
     chain = event_timer.capture(spin, launches, event_timer.graph_memory())
@@ -62,24 +62,24 @@ def after_an_idle_graph(card: Harness, targets: Targets) -> None:
     def launch_us() -> float:
         return min(event_timer.time_queued(chain.replay, LIMIT_S) for _ in range(20)) / launches * 1e6
 
-    # Another process on the card puts its scheduler back as it was at the start.
+    # Another process on the GPU puts its scheduler back as it was at the start.
     subprocess.run([sys.executable, "-c", "import cupy; cupy.cuda.Memory(1)"], check=True)
     before = launch_us()
     event_timer.capture(spin, launches, event_timer.graph_memory()).upload()
     targets.show("added to a launch by a graph that never ran, us", launch_us() - before)
-    card.backend.reset_gpu_state()
+    gpu.backend.reset_gpu_state()
     targets.show("the same once the harness has undone it, us", launch_us() - before, at_most=0.08)
 
 
-def evict_last(card: Harness, targets: Targets) -> None:
+def evict_last(gpu: Harness, targets: Targets) -> None:
     out, cuda = cupy.zeros(1, np.float32), driver.bindings()
     limit = cuda.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE
     largest = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
 
     def cold_s(x: cupy.ndarray, policy: str) -> float:
-        kernel = card.device.kernel(READ, "read", defines={"POLICY": f'"{policy}"'})
+        kernel = gpu.device.kernel(READ, "read", defines={"POLICY": f'"{policy}"'})
         case = sweep.Case(lambda: kernel((1056,), (256,), (x, out, np.int32(x.size // 4))))
-        return float(np.median([card.measure(case, "cold")["median_s"] for _ in range(3)]))
+        return float(np.median([gpu.measure(case, "cold")["median_s"] for _ in range(3)]))
 
     usual = driver.call("cuCtxGetLimit", limit)
     for set_aside in (usual, driver.call("cuDeviceGetAttribute", largest, 0)):
@@ -91,11 +91,11 @@ def evict_last(card: Harness, targets: Targets) -> None:
     driver.call("cuCtxSetLimit", limit, usual)
 
 
-def power_limit(card: Harness, targets: Targets) -> None:
+def power_limit(gpu: Harness, targets: Targets) -> None:
     import torch
 
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.half)
-    card.measure(sweep.Case(lambda: a @ b), rule=stop_rule("count", samples=3))
+    gpu.measure(sweep.Case(lambda: a @ b), rule=stop_rule("count", samples=3))
     for _ in range(3):
         time.sleep(2)
         ended, lasted = back_to_back(lambda: a @ b, 1500)
@@ -104,19 +104,19 @@ def power_limit(card: Harness, targets: Targets) -> None:
         targets.show("a matmul's sustained time over its first", slowing[-750:].mean(), note=note)
 
 
-def left_by_the_trace(card: Harness, targets: Targets) -> None:
-    case, held = sweep.Case(card.spin_kernel(0)), []
+def left_by_the_trace(gpu: Harness, targets: Targets) -> None:
+    case, held = sweep.Case(gpu.spin_kernel(0)), []
     for _ in range(41):
-        card.measure(case, "trace", stop_rule("count", samples=3))
-        card.backend.release_memory()
-        held.append(card.backend.untracked_bytes())
-    targets.show("card memory left by a traced point, MiB", (held[-1] - held[0]) / 40 / 2**20, at_most=1)
+        gpu.measure(case, "trace", stop_rule("count", samples=3))
+        gpu.backend.release_memory()
+        held.append(gpu.backend.untracked_bytes())
+    targets.show("GPU memory left by a traced point, MiB", (held[-1] - held[0]) / 40 / 2**20, at_most=1)
 
 
 def main() -> int:
-    card, targets = Harness(), Targets()
+    gpu, targets = Harness(), Targets()
     for section in (after_a_free, after_an_idle_graph, power_limit, evict_last, left_by_the_trace):
-        section(card, targets)
+        section(gpu, targets)
     return targets.exit_status()
 
 

@@ -19,12 +19,12 @@ from transform import transform
 
 
 def main() -> None:
-    card = Harness()
-    card.device.xp.cuda.set_allocator(None)  # the pool's padding would hide an overrun
+    gpu = Harness()
+    gpu.device.xp.cuda.set_allocator(None)  # the pool's padding would hide an overrun
     once = stop_rule("count", samples=1, warmups=0, batch=1)
 
     def launch(task: Task, **axes: Any) -> None:
-        card.measure(task(card.device, **axes), "wall", once)
+        gpu.measure(task(gpu.device, **axes), "wall", once)
 
     for op in get_args(reduction.Op):
         for dtype in ("float64",) if op == "pi" else ("float64", "uint32"):

@@ -26,17 +26,17 @@ def main() -> int:
             at_most=2,
             note=note,
         )
-    card = Harness()
-    print(card.device.properties.name)
-    spin = card.spin_kernel(10e-6)
+    gpu = Harness()
+    print(gpu.device.properties.name)
+    spin = gpu.spin_kernel(10e-6)
 
     def spin_several(count: int) -> None:
         for _ in range(count):
             spin()
 
-    assert card.backend.event_timer
+    assert gpu.backend.event_timer
     for count in (1, 20):
-        replay = GraphReplay(partial(spin_several, count), card.backend.event_timer, time.perf_counter, 1e-3)
+        replay = GraphReplay(partial(spin_several, count), gpu.backend.event_timer, time.perf_counter, 1e-3)
         began = time.perf_counter()
         launches = replay.kernels() or ()
         targets.show(

@@ -1,6 +1,6 @@
 """Whether a point's time depends on what ran before it: a mixed grid in three orders, and in fresh processes.
 
-Needs PyTorch, and a card with more than 60 GiB.
+Needs PyTorch, and a GPU with more than 60 GiB.
 """
 
 import argparse

@@ -11,7 +11,7 @@ import peers_suites
 from harness import Harness
 from targets import Targets
 
-ON_THE_CARD = {
+ON_THE_GPU = {
     "large": peers_reduction.large,
     "ops": peers_reduction.other_ops,
     "sizes": peers_reduction.sizes,
@@ -23,20 +23,20 @@ ON_THE_CARD = {
 
 
 def main() -> int:
-    everything = ["commands", *ON_THE_CARD]
+    everything = ["commands", *ON_THE_GPU]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--keep", type=Path, help="a new folder for the commands' runs")
     flags = parser.parse_args()
     targets = Targets()
-    if "commands" in flags.only:  # first, while this process is not yet on the card
+    if "commands" in flags.only:  # first, while this process is not yet on the GPU
         with tempfile.TemporaryDirectory() as folder:
             peers_commands.commands((flags.keep or Path(folder)).absolute(), targets)
-    card = Harness()
-    print(card.backend.identity())
-    for name, section in ON_THE_CARD.items():
+    gpu = Harness()
+    print(gpu.backend.identity())
+    for name, section in ON_THE_GPU.items():
         if name in flags.only:
-            section(card, targets)
+            section(gpu, targets)
     return targets.exit_status()
 
 

@@ -29,7 +29,7 @@ N = 177_777_777
 DTYPES = {name: dtypes.DTYPES[name] for name in ("double", "uint", "ulong")}
 THREADS = 512
 TEAMS = (132, 208, 300, 400, 1000, 3000, 5000, 10_400, 30_000, 100_000)
-FILLING_TEAMS_PER_SM = 1.5  # with fewer the card is not full, and the time is shown but has no target
+FILLING_TEAMS_PER_SM = 1.5  # with fewer the GPU is not full, and the time is shown but has no target
 LAUNCHES = """
 extern "C" __global__ void empty(float* out, float never) {}
 extern "C" __global__ void arithmetic(float* out, float never) {
@@ -47,15 +47,15 @@ def suite_sizes() -> list[int]:
     return list(yaml.safe_load((ROOT / "conf/experiment/xteam_full.yaml").read_text())["grids"][0]["n"])
 
 
-def peers(card: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.Case]:
+def peers(gpu: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.Case]:
     import torch
 
-    xp = card.device.xp
+    xp = gpu.device.xp
     torch.cuda.set_stream(torch.cuda.ExternalStream(xp.cuda.get_current_stream().ptr))
-    library = reduction.reduction(card.device, op=op, dtype=dtype, n=n, impl="cupy")
+    library = reduction.reduction(gpu.device, op=op, dtype=dtype, n=n, impl="cupy")
     # PyTorch reduces only signed integers. The bits of a sum are the same, and the data stays below the sign.
     signed = np.dtype(dtype.str.replace("u", "i"))
-    x, y = (torch.from_dlpack(array.view(signed)) for array in reduction.inputs(card.device, op, dtype, n))
+    x, y = (torch.from_dlpack(array.view(signed)) for array in reduction.inputs(gpu.device, op, dtype, n))
     calls = {"sum": lambda: x.sum(dtype=x.dtype), "max": x.amax, "dot": lambda: (x * y).sum(dtype=x.dtype)}
     in_torch = dataclasses.replace(library, run=calls[op], expected=library.expected.view(signed))
     if op == "dot" and dtype.kind == "f":
@@ -64,23 +64,23 @@ def peers(card: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, swe
 
 
 def against_peers(
-    card: Harness, op: str, dtype: np.dtype[Any], n: int, *teams: int
+    gpu: Harness, op: str, dtype: np.dtype[Any], n: int, *teams: int
 ) -> tuple[list[float], str, float]:
     """Our seconds for each count of teams, then the fastest peer and its seconds."""
-    theirs = peers(card, op, dtype, n)
+    theirs = peers(gpu, op, dtype, n)
     ours = {
-        str(count): reduction.reduction(card.device, op=op, dtype=dtype, n=n, teams=count) for count in teams
+        str(count): reduction.reduction(gpu.device, op=op, dtype=dtype, n=n, teams=count) for count in teams
     }
-    seconds = card.interleaved(ours | theirs, rounds=3 if n == N else 2)
+    seconds = gpu.interleaved(ours | theirs, rounds=3 if n == N else 2)
     best = min(theirs, key=lambda name: seconds[name])
     return [seconds[name] for name in ours], best, seconds[best]
 
 
-def large(card: Harness, targets: Targets) -> None:
-    peak = card.device.properties.peak_bytes_per_second
+def large(gpu: Harness, targets: Targets) -> None:
+    peak = gpu.device.properties.peak_bytes_per_second
     for name, dtype in DTYPES.items():
         for op in ("sum", "max", "dot"):
-            (fixed, chosen), peer, theirs = against_peers(card, op, dtype, N, 208, 0)
+            (fixed, chosen), peer, theirs = against_peers(gpu, op, dtype, N, 208, 0)
             size = N * dtype.itemsize * (2 if op == "dot" else 1)
             note = f"{size / fixed / 1e9:.0f} GB/s, {peer} {size / theirs / 1e9:.0f}"
             targets.show(f"{op} {name}, 208 teams, over the peer", theirs / fixed, at_least=0.98, note=note)
@@ -93,13 +93,13 @@ def large(card: Harness, targets: Targets) -> None:
             targets.show(f"{op} {name}, teams=0, % of peak", 100 * size / chosen / peak, at_least=92)
 
 
-def other_ops(card: Harness, targets: Targets) -> None:
+def other_ops(gpu: Harness, targets: Targets) -> None:
     for name, dtype in DTYPES.items():
         for teams in (208, 0):
             seconds: dict[str, float] = {}
             for ops in (("sum", "indirect", "kernel_part", "mult"), ("combined", "combined_separate")):
-                cases = {op: reduction.reduction(card.device, op=op, dtype=dtype, teams=teams) for op in ops}
-                seconds |= card.interleaved(cases, rounds=2)
+                cases = {op: reduction.reduction(gpu.device, op=op, dtype=dtype, teams=teams) for op in ops}
+                seconds |= gpu.interleaved(cases, rounds=2)
             ratios = {
                 op: seconds[op] / seconds["sum"] for op in ("combined", "indirect", "mult", "kernel_part")
             }
@@ -115,10 +115,10 @@ def other_ops(card: Harness, targets: Targets) -> None:
             targets.show(f"{name}, teams={teams}: combined_separate's over sum's", separate, at_least=least)
 
 
-def sizes(card: Harness, targets: Targets) -> None:
+def sizes(gpu: Harness, targets: Targets) -> None:
     for name, dtype in DTYPES.items():
         for n in suite_sizes():
-            (ours,), peer, theirs = against_peers(card, "sum", dtype, n, 0)
+            (ours,), peer, theirs = against_peers(gpu, "sum", dtype, n, 0)
             note = f"{ours * 1e6:.2f} us, {peer} {theirs * 1e6:.2f}"
             targets.show(
                 f"sum of {n} {name}, over the peer",
@@ -128,14 +128,14 @@ def sizes(card: Harness, targets: Targets) -> None:
             )
 
 
-def any_teams(card: Harness, targets: Targets, quick: bool = False) -> None:
+def any_teams(gpu: Harness, targets: Targets, quick: bool = False) -> None:
     """Each count of teams over the sum of a bare launch of that grid and the time with `teams=0`."""
     problems = team_problems(quick)
-    precompile(card, problems)
+    precompile(gpu, problems)
     rule = stop_rule("count", samples=3, warmups=1, batch=10)
 
     def microseconds(case: sweep.Case) -> float:
-        row = card.measure(case, "hot", rule)
+        row = gpu.measure(case, "hot", rule)
         if row["timer"] != "hot" or (case.expected is not None and not row["verified"]):
             raise RuntimeError(f"a case was not verified under hot: {row['message']}")
         return float(row["median_s"] * 1e6)
@@ -143,13 +143,13 @@ def any_teams(card: Harness, targets: Targets, quick: bool = False) -> None:
     print(f"{'us with teams =':<36}", *(f"{teams:>7}" for teams in (0, *TEAMS)))
     bare = {}
     for name in ("empty", "arithmetic"):
-        bare[name] = np.array([microseconds(bare_launch(card, name, teams)) for teams in TEAMS])
+        bare[name] = np.array([microseconds(bare_launch(gpu, name, teams)) for teams in TEAMS])
         print(f"{name + ' launch':<44}", *(f"{time:7.2f}" for time in bare[name]))
-    fills = np.array(TEAMS) >= FILLING_TEAMS_PER_SM * card.device.properties.sm_count
+    fills = np.array(TEAMS) >= FILLING_TEAMS_PER_SM * gpu.device.properties.sm_count
     ratios: dict[str, dict[str, float]] = {}
     for op, dtype, n in problems:
         chosen, *given = (
-            microseconds(reduction.reduction(card.device, op, dtypes.DTYPES[dtype], n, teams, THREADS))
+            microseconds(reduction.reduction(gpu.device, op, dtypes.DTYPES[dtype], n, teams, THREADS))
             for teams in (0, *TEAMS)
         )
         over = given / (bare["arithmetic" if op == "kernel_part" else "empty"] + chosen)
@@ -175,18 +175,18 @@ def team_problems(quick: bool) -> list[Problem]:
     return [*arrays, ("pi", "double", N if quick else 5_000_000_000)]
 
 
-def bare_launch(card: Harness, name: str, teams: int) -> sweep.Case:
-    kernel = card.device.kernel(LAUNCHES, name)
-    arguments = (card.device.xp.empty(1, np.float32), np.float32(-1))
+def bare_launch(gpu: Harness, name: str, teams: int) -> sweep.Case:
+    kernel = gpu.device.kernel(LAUNCHES, name)
+    arguments = (gpu.device.xp.empty(1, np.float32), np.float32(-1))
     return sweep.Case(lambda: kernel((teams,), (THREADS,), arguments))
 
 
-def precompile(card: Harness, problems: Sequence[Problem]) -> None:
+def precompile(gpu: Harness, problems: Sequence[Problem]) -> None:
     """Fill CuPy's disk cache from several processes, which have ended before anything is timed."""
     kernels = {}
     for (op, name, n), teams in itertools.product(problems, (0, TEAMS[0])):
         dtype, arrays = dtypes.DTYPES[name], reduction.array_count(op)
-        shape = choose_shape(card.device.properties, n, dtype.itemsize, arrays, teams, THREADS)
+        shape = choose_shape(gpu.device.properties, n, dtype.itemsize, arrays, teams, THREADS)
         defines = reduction.kernel_defines(op, "tuned", dtype, shape)
         kernels[str(defines)] = defines
     count = min(len(os.sched_getaffinity(0)), 14)
@@ -203,9 +203,9 @@ def _compile(kernels: Sequence[dict[str, object]]) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=any_teams.__doc__)
     parser.add_argument("--quick", action="store_true", help="four ops, two types and six sizes")
-    quick, card, targets = parser.parse_args().quick, Harness(), Targets()
-    print(card.backend.identity())
-    any_teams(card, targets, quick)
+    quick, gpu, targets = parser.parse_args().quick, Harness(), Targets()
+    print(gpu.backend.identity())
+    any_teams(gpu, targets, quick)
     return targets.exit_status()
 
 

@@ -15,15 +15,15 @@ from transform import transform
 from writer import writer
 
 
-def transforms(card: Harness, targets: Targets) -> None:
+def transforms(gpu: Harness, targets: Targets) -> None:
     for name in ("long", "int", "short", "int8", "double", "float", "half"):
-        _transform(card, targets, name)
+        _transform(gpu, targets, name)
 
 
-def _transform(card: Harness, targets: Targets, name: str) -> None:
+def _transform(gpu: Harness, targets: Targets, name: str) -> None:
     dtype = DTYPES[name]
-    default = transform(card.device, dtype=dtype)
-    source, copy = default.expected, card.device.xp.empty_like(default.expected)
+    default = transform(gpu.device, dtype=dtype)
+    source, copy = default.expected, gpu.device.xp.empty_like(default.expected)
 
     def copy_in(piece: int) -> sweep.Case:
         def run() -> None:
@@ -37,11 +37,11 @@ def _transform(card: Harness, targets: Targets, name: str) -> None:
     shapes = [(threads, size // dtype.itemsize) for threads in (128, 256, 512, 1024) for size in (16, 32)]
 
     def shaped(shape: tuple[int, int]) -> sweep.Case:
-        return transform(card.device, dtype=dtype, threads=shape[0], items_per_thread=shape[1])
+        return transform(gpu.device, dtype=dtype, threads=shape[0], items_per_thread=shape[1])
 
     quick = stop_rule("count", samples=3)
-    best = min(shapes, key=lambda shape: card.measure(shaped(shape), rule=quick)["median_s"])
-    seconds = card.interleaved({**copies, "default": default, "best": shaped(best)})
+    best = min(shapes, key=lambda shape: gpu.measure(shaped(shape), rule=quick)["median_s"])
+    seconds = gpu.interleaved({**copies, "default": default, "best": shaped(best)})
     seconds["copy"] = min(seconds[kind] for kind in copies)
     note = ", ".join(
         f"{kind} {2 * source.nbytes / seconds[kind] / 1e9:.0f} GB/s" for kind in ("default", "copy")
@@ -60,7 +60,7 @@ def _transform(card: Harness, targets: Targets, name: str) -> None:
     )
 
 
-def writers(card: Harness, targets: Targets) -> None:
+def writers(gpu: Harness, targets: Targets) -> None:
     small = 8 * 2**20  # unbuffered, the full size takes seconds a pass at the same cost for each write
     source = memoryview(np.random.default_rng(0).bytes(128 * 2**20))
 
@@ -71,10 +71,10 @@ def writers(card: Harness, targets: Targets) -> None:
         for offset in range(0, small, 256):
             do_nothing(source[offset : offset + 256])
 
-    cases = {str(size): writer(card.device, total=small, chunk=256, buffer=size) for size in (0, 2**20)}
-    seconds = card.interleaved(cases, "wall", rounds=1)
+    cases = {str(size): writer(gpu.device, total=small, chunk=256, buffer=size) for size in (0, 2**20)}
+    seconds = gpu.interleaved(cases, "wall", rounds=1)
     unbuffered, buffered = (seconds[name] / (small / 256) * 1e9 for name in cases)
-    empty = card.measure(sweep.Case(calls_alone), "wall")["median_s"] / (small / 256) * 1e9
+    empty = gpu.measure(sweep.Case(calls_alone), "wall")["median_s"] / (small / 256) * 1e9
     note = f"{unbuffered:.0f} ns, {buffered:.0f} ns a write; slicing and an empty call {empty:.0f} ns"
     targets.show("writer, 256 bytes, buffered over unbuffered", unbuffered / buffered, at_least=10, note=note)
 
@@ -87,9 +87,9 @@ def writers(card: Harness, targets: Targets) -> None:
 
         return sweep.Case(run, output=np.asarray(target), expected=np.asarray(source[-size:]))
 
-    cases = {impl: writer(card.device, impl=impl) for impl in ("tuned", "plain")}
+    cases = {impl: writer(gpu.device, impl=impl) for impl in ("tuned", "plain")}
     cases |= {"host copy": host_copy(len(source)), "staging alone": host_copy(small)}
-    seconds = card.interleaved(cases, "wall", rounds=11, rule=stop_rule("count", samples=3, warmups=1))
+    seconds = gpu.interleaved(cases, "wall", rounds=11, rule=stop_rule("count", samples=3, warmups=1))
     note = ", ".join(f"{name} {len(source) / value / 1e9:.2f} GB/s" for name, value in seconds.items())
     over = {name: value / seconds["tuned"] for name, value in seconds.items()}
     targets.show("writer, 64 KiB, tuned over a host copy", over["host copy"], at_least=0.9, note=note)
@@ -97,12 +97,12 @@ def writers(card: Harness, targets: Targets) -> None:
     targets.show("writer, 64 KiB, tuned over plain", over["plain"])
 
 
-def roundtrips(card: Harness, targets: Targets) -> None:
+def roundtrips(gpu: Harness, targets: Targets) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for program, over_cupy in (("add_two", 2.5), ("add_many", 15)):
-        tuned = roundtrip(card.device, program=program)
-        seconds = card.interleaved(
-            {"tuned": tuned, **_ordinary_roundtrips(card, program, tuned.expected)}, "wall", rounds=3
+        tuned = roundtrip(gpu.device, program=program)
+        seconds = gpu.interleaved(
+            {"tuned": tuned, **_ordinary_roundtrips(gpu, program, tuned.expected)}, "wall", rounds=3
         )
         for peer, least in (("JAX", 20), ("CuPy", over_cupy)):
             note = f"{seconds['tuned'] * 1e6:.1f} us, {peer} {seconds[peer] * 1e6:.0f}"
@@ -114,7 +114,7 @@ def roundtrips(card: Harness, targets: Targets) -> None:
             )
 
 
-def _ordinary_roundtrips(card: Harness, program: str, expected: Any) -> dict[str, sweep.Case]:
+def _ordinary_roundtrips(gpu: Harness, program: str, expected: Any) -> dict[str, sweep.Case]:
     import jax
 
     scalars = [np.float32(value) for value in ([42] if program == "add_two" else range(1, 11))]
@@ -125,6 +125,6 @@ def _ordinary_roundtrips(card: Harness, program: str, expected: Any) -> dict[str
     compiled = jax.jit(add).lower(*scalars).compile()
     calls = {
         "JAX": lambda: np.array([np.asarray(value) for value in compiled(*map(jax.device_put, scalars))]),
-        "CuPy": lambda: np.array([value.get() for value in add(*map(card.device.xp.asarray, scalars))]),
+        "CuPy": lambda: np.array([value.get() for value in add(*map(gpu.device.xp.asarray, scalars))]),
     }
     return {name: sweep.Case(call, expected=expected) for name, call in calls.items()}

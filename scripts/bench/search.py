@@ -1,6 +1,6 @@
 """Replay the search on spaces that were measured in full, and print the share of the best speed that it finds.
 
-FOLDER holds a KERNEL-CARD.parquet for each space: a row for each valid setting, a column for each parameter,
+FOLDER holds a KERNEL-GPU.parquet for each space: a row for each valid setting, a column for each parameter,
 `time_ms` (null where it failed) and perhaps `compile_ms`.
 """
 
@@ -120,8 +120,8 @@ def main() -> int:
                     earlier.tell(setting, table.get(setting, math.inf))
             searched.append(replay(space, seed, 50, related=[earlier.costs])[-1])
     if whole:
-        targets.show("after 50, given another card's table", float(np.mean(whole)), at_least=0.97)
-        targets.show("after 50, given another card's search of 100", float(np.mean(searched)))
+        targets.show("after 50, given another GPU's table", float(np.mean(whole)), at_least=0.97)
+        targets.show("after 50, given another GPU's search of 100", float(np.mean(searched)))
 
     largest = max(spaces, key=lambda space: len(space.times))
     for after in (0, 1000):

@@ -23,12 +23,12 @@ SUMS = (1024, 10**6, 23_445_657, 177_777_777)
 Runs = dict[str, Callable[[], Any]]
 
 
-def eight_cases(card: Harness) -> Runs:
-    runs = {f"spin {us} us": card.spin_kernel(us * 1e-6) for us in SPINS_US}
-    runs |= {f"sum of {n}": card.device.xp.random.random(n).sum for n in SUMS}
+def eight_cases(gpu: Harness) -> Runs:
+    runs = {f"spin {us} us": gpu.spin_kernel(us * 1e-6) for us in SPINS_US}
+    runs |= {f"sum of {n}": gpu.device.xp.random.random(n).sum for n in SUMS}
     for run in runs.values():
         run()
-    card.backend.synchronize()
+    gpu.backend.synchronize()
     return runs
 
 
@@ -36,8 +36,8 @@ def serve_as_nvbench(results: str) -> None:
     """In a process of its own, which nvbench takes over."""
     import cuda.bench as bench
 
-    card = Harness()
-    runs, stream = eight_cases(card), card.device.xp.cuda.get_current_stream()
+    gpu = Harness()
+    runs, stream = eight_cases(gpu), gpu.device.xp.cuda.get_current_stream()
 
     def case(state: Any) -> None:
         run = runs[state.get_string("case")]
@@ -67,22 +67,22 @@ def nvbench() -> tuple[dict[str, dict[str, float]], float]:
 
 
 def accuracy_and_speed(
-    card: Harness, runs: Runs, theirs: tuple[dict[str, dict[str, float]], float], targets: Targets
+    gpu: Harness, runs: Runs, theirs: tuple[dict[str, dict[str, float]], float], targets: Targets
 ) -> None:
     import torch
     from cupyx.profiler import benchmark
     from triton.testing import do_bench
 
     nv, nv_seconds = theirs
-    assert card.backend.event_timer  # compiled now, as start-up is left out on both sides
+    assert gpu.backend.event_timer  # compiled now, as start-up is left out on both sides
     began = time.perf_counter()
     ours = {
-        (name, timer): card.measure(sweep.Case(run), timer)
+        (name, timer): gpu.measure(sweep.Case(run), timer)
         for name, run in runs.items()
         for timer in ("hot", "cold")
     }
     our_seconds = time.perf_counter() - began
-    torch.cuda.set_stream(torch.cuda.ExternalStream(card.device.xp.cuda.get_current_stream().ptr))
+    torch.cuda.set_stream(torch.cuda.ExternalStream(gpu.device.xp.cuda.get_current_stream().ptr))
     print(
         f"{'us':<18}"
         + "".join(f"{title:>11}" for title in ("hot", "cold", "nv cold", "nv batch", "do_bench", "cupyx"))
@@ -109,11 +109,11 @@ def accuracy_and_speed(
     targets.show("nvbench's wall time over ours", nv_seconds / our_seconds, at_least=20, note=note)
 
 
-def repeatability(card: Harness, runs: Runs, targets: Targets) -> None:
+def repeatability(gpu: Harness, runs: Runs, targets: Targets) -> None:
     for name in ("spin 100 us", *(f"sum of {n}" for n in SUMS)):
         case = sweep.Case(runs[name])
-        long = card.measure(case, rule=stop_rule("time", min_time=2.0))["median_s"]
-        worst = max(abs(card.measure(case)["median_s"] / long - 1) for _ in range(12))
+        long = gpu.measure(case, rule=stop_rule("time", min_time=2.0))["median_s"]
+        worst = max(abs(gpu.measure(case)["median_s"] / long - 1) for _ in range(12))
         limit = 1.0 if long >= 40e-6 else float("inf")
         targets.show(
             f"{name}: worst of twelve from a 2 s one, %",
@@ -124,22 +124,22 @@ def repeatability(card: Harness, runs: Runs, targets: Targets) -> None:
 
 
 def serve_as_load() -> None:
-    card = Harness()
-    spin = card.spin_kernel(1e-3)
+    gpu = Harness()
+    spin = gpu.spin_kernel(1e-3)
     print("loading", flush=True)
     while True:
         spin()
-        card.backend.synchronize()
+        gpu.backend.synchronize()
 
 
-def sharing(card: Harness, runs: Runs, targets: Targets) -> None:
+def sharing(gpu: Harness, runs: Runs, targets: Targets) -> None:
     def flagged() -> int:
         rule = stop_rule(max_time=0.3)
         return sum(
-            "shared_gpu" in card.measure(sweep.Case(run), rule=rule)["warnings"] for run in runs.values()
+            "shared_gpu" in gpu.measure(sweep.Case(run), rule=rule)["warnings"] for run in runs.values()
         )
 
-    targets.show("points flagged on an idle card", flagged(), at_most=0)
+    targets.show("points flagged on an idle GPU", flagged(), at_most=0)
     with subprocess.Popen([sys.executable, __file__, "--as-load"], stdout=subprocess.PIPE) as load:
         try:
             assert load.stdout
@@ -157,13 +157,13 @@ def main() -> int:
     if flags.as_nvbench or flags.as_load:
         serve_as_nvbench(flags.as_nvbench) if flags.as_nvbench else serve_as_load()
         return 0
-    theirs = nvbench()  # first, while the card has no other process
-    card, targets = Harness(), Targets()
-    print(card.backend.identity())
-    runs = eight_cases(card)
-    accuracy_and_speed(card, runs, theirs, targets)
-    repeatability(card, runs, targets)
-    sharing(card, runs, targets)
+    theirs = nvbench()  # first, while the GPU has no other process
+    gpu, targets = Harness(), Targets()
+    print(gpu.backend.identity())
+    runs = eight_cases(gpu)
+    accuracy_and_speed(gpu, runs, theirs, targets)
+    repeatability(gpu, runs, targets)
+    sharing(gpu, runs, targets)
     return targets.exit_status()
 
 

@@ -13,7 +13,7 @@ from sweep.analysis.matching import match
 from sweep.analysis.pairs import paired
 from sweep.analysis.points import REQUEST_COLUMNS, WORK_COLUMNS, PooledPoint, by_task, pool
 from sweep.analysis.provenance import COMMIT, VERSIONS, Difference, differences
-from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_CARD, Rows
+from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS, RowKey
@@ -55,13 +55,13 @@ class Match:
         return self.base.time_s if self.base else self.new.pooled("sweep.baseline_s")
 
     def changed_conditions(self) -> dict[str, tuple[Any, Any]]:
-        """The card and the timer, where they are known and are not the same on both sides."""
+        """The GPU and the timer, where they are known and are not the same on both sides."""
         base = self.base or self.new
         sides = {name: (base.labels.get(name), self.new.labels.get(name)) for name in ("device", "timer")}
         return {
             name: values
             for name, values in sides.items()
-            if values[0] != values[1] and None not in values and UNKNOWN_CARD not in values
+            if values[0] != values[1] and None not in values and UNKNOWN_GPU not in values
         }
 
     def work_differs(self) -> bool:
@@ -188,7 +188,7 @@ def _verdict(ratio: float, interval: tuple[float, float], threshold: float) -> s
 
 
 def _mismatches(matches: Sequence[Match]) -> Iterator[str]:
-    wording = {"device": ("cards", "on the same model"), "timer": ("timers", "with the same timer")}
+    wording = {"device": ("GPUs", "on the same model"), "timer": ("timers", "with the same timer")}
     counts = Counter(change for one in matches for change in one.changed_conditions().items())
     for (name, (before, after)), amount in counts.items():
         what, remedy = wording[name]

@@ -115,19 +115,19 @@ def at_largest_size(rankings: Sequence[Ranking], sizes: Sequence[str]) -> tuple[
 
 
 def gpu_ranking(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], float]]:
-    """For one task that ran on each of several cards, slowest first: a card's points and their mean time.
+    """For one task that ran on each of several GPUs, slowest first: a GPU's points and their mean time.
 
-    Only points that were timed alike on every card count.
+    Only points that were timed alike on every GPU count.
     """
     pinned = [point for point in points if point.time_s and "pinned_to" in point.labels]
-    cards = distinct(pinned, "pinned_to")
-    if len(cards) < 2:
+    gpus = distinct(pinned, "pinned_to")
+    if len(gpus) < 2:
         return []
     names = [
         name
         for name in (*points[0].rows.axes, *REQUEST_COLUMNS, *ORIGIN_COLUMNS)
         if name not in ("pinned_to", "device")
     ]
-    common = (point for group in split(pinned, names) if len(group) == len(cards) for point in group)
+    common = (point for group in split(pinned, names) if len(group) == len(gpus) for point in group)
     means = [(own, geometric_mean(p.time_s or 0 for p in own)) for own in split(common, ["pinned_to"])]
     return sorted(means, key=lambda standing: -standing[1])

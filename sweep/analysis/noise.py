@@ -23,7 +23,7 @@ SHORT_KERNEL_NOISE_S = 0.08e-6
 SHORT_KERNEL_NOISE_LIMIT = 0.08
 # A lone sample says nothing about its own precision.
 LONE_SAMPLE_NOISE = 0.1
-# The repeats of one run share a process and a card's state, so this part of the variance never averages out.
+# The repeats of one run share a process and a GPU's state, so this part of the variance never averages out.
 SHARED_BY_REPEATS = 0.1
 
 _NORMAL = NormalDist()

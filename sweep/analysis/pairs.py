@@ -48,7 +48,7 @@ def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
 
 
 def mean_speedups(points: Iterable[PooledPoint]) -> list[MeanSpeedup]:
-    """One for each baseline and model of card on which a point has a speed-up."""
+    """One for each baseline and GPU model on which a point has a speed-up."""
     groups = split(paired(points), [BASELINE, "device"])
     return [_mean(members) for members in groups if any(map(_speedup, members))]
 

@@ -1,4 +1,4 @@
-"""From rows to points: repeats pooled, and never across cards, timers or sources."""
+"""From rows to points: repeats pooled, and never across GPUs, timers or sources."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sweep.analysis import noise
-from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_CARD, Rows
+from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES, Status
 from sweep.results.tuned_problems import TunedProblem, is_play_off, is_retimed
@@ -22,7 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(slots=True, eq=False)
 class PooledPoint:
-    """One setting of a task on one card. It is `ok`, and has a time, only if no repeat failed."""
+    """One setting of a task on one GPU. It is `ok`, and has a time, only if no repeat failed."""
 
     task: str
     labels: dict[str, Any]  # the task, axes, conditions and origins that are not null
@@ -44,7 +44,7 @@ class PooledPoint:
         return tuple([self.rows[column][self.indices[0]] for column in WORK_COLUMNS])
 
     @property
-    def card(self) -> str:
+    def gpu(self) -> str:
         return str(self.labels["device"])
 
     @property
@@ -132,7 +132,7 @@ class PooledPoint:
             for i in self.indices
         ]
         is_limited = "power_limited" in self.warnings
-        floor = noise.noise_floor(self.time_s, self.labels.get("timer"), self.card == CPU, is_limited)
+        floor = noise.noise_floor(self.time_s, self.labels.get("timer"), self.gpu == CPU, is_limited)
         return noise.uncertainty(medians, errors, floor)
 
     def speedup_uncertainty(self) -> noise.Uncertainty | None:
@@ -207,7 +207,7 @@ def dimensions(points: Sequence[PooledPoint]) -> list[str]:
 
 
 def fixed_labels(points: Sequence[PooledPoint]) -> list[str]:
-    """The axes and conditions, but for the card, on which all these points agree."""
+    """The axes and conditions, but for the GPU, on which all these points agree."""
     names = (name for name in (*points[0].rows.axes, *CONDITION_COLUMNS) if name != "device")
     return [name for name in names if name in points[0].labels and not varies(points, name)]
 
@@ -221,7 +221,7 @@ def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
             repeats[identity].append(index)
         else:
             repeats[identity] = [index]
-    names += ["device", "source_hash", "timer"]  # a point's `device` is its card's name
+    names += ["device", "source_hash", "timer"]  # a point's `device` is its GPU's name
     points = []
     for identity, indices in repeats.items():
         for origin, alike in _split_repeats(rows, indices).items():
@@ -231,16 +231,16 @@ def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
 
 
 def _split_repeats(rows: Rows, indices: list[int]) -> dict[tuple[Any, ...], list[int]]:
-    """Group rows by card, source and timer. A row without a time joins every group that it may belong to."""
-    cards, status, sources, timers = rows.cards, rows["status"], rows["source_hash"], rows["timer"]
+    """Group rows by GPU, source and timer. A row without a time joins every group that it may belong to."""
+    gpus, status, sources, timers = rows.gpus, rows["status"], rows["source_hash"], rows["timer"]
     if len(indices) == 1 and status[only := indices[0]] == Status.OK:  # by far the commonest case
-        return {(cards[only], sources[only], timers[only]): indices}
+        return {(gpus[only], sources[only], timers[only]): indices}
     timed = (index for index in indices if status[index] == Status.OK)
-    groups: dict[tuple[Any, ...], list[int]] = group_by(timed, lambda i: (cards[i], sources[i], timers[i]))
+    groups: dict[tuple[Any, ...], list[int]] = group_by(timed, lambda i: (gpus[i], sources[i], timers[i]))
     for index in (index for index in indices if status[index] != Status.OK):
-        card, source = cards[index], sources[index]
-        homes = [key for key in groups if card in (key[0], UNKNOWN_CARD) and source in (key[1], None)]
-        for key in homes or [(card, source, None)]:
+        gpu, source = gpus[index], sources[index]
+        homes = [key for key in groups if gpu in (key[0], UNKNOWN_GPU) and source in (key[1], None)]
+        for key in homes or [(gpu, source, None)]:
             groups.setdefault(key, []).append(index)
     return groups
 

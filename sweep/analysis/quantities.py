@@ -10,7 +10,7 @@ from sweep.model.columns import COLUMNS_BY_KEY
 
 # The rate of a few scalars says nothing that their time does not.
 _MIN_WORK_FOR_A_RATE = 1024
-# With fewer operations for each byte than this, a card waits for its memory.
+# With fewer operations for each byte than this, a GPU waits for its memory.
 _MIN_ARITHMETIC_INTENSITY = 4
 _BUSY_MEMORY = 0.6
 

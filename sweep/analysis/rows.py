@@ -18,7 +18,7 @@ from sweep.results import schema
 from sweep.results.current import shared_values
 
 CPU = "CPU"
-UNKNOWN_CARD = "unknown GPU"
+UNKNOWN_GPU = "unknown GPU"
 
 TIME = "median_s"
 BASELINE = "sweep.baseline"
@@ -91,8 +91,8 @@ class Rows(dict[str, list[Any]]):
         return [end - start for of_chunk in offsets for start, end in pairwise(of_chunk)]
 
     @cached_property
-    def cards(self) -> list[str]:
-        """Each row's card. One that crashed may lack a name, and takes the only one that it can have had."""
+    def gpus(self) -> list[str]:
+        """Each row's GPU. One that crashed may lack a name, and takes the only one that it can have had."""
         places = list(zip(self["run"], self["device"], self["pinned_to"], strict=True))
         seen = defaultdict(set)
         for place, name in zip(places, self["gpu_name"], strict=True):
@@ -100,7 +100,7 @@ class Rows(dict[str, list[Any]]):
                 seen[place].add(name)
         only = {place: names.pop() for place, names in seen.items() if len(names) == 1}
         return [
-            CPU if place[1] == "cpu" else name or only.get(place, UNKNOWN_CARD)
+            CPU if place[1] == "cpu" else name or only.get(place, UNKNOWN_GPU)
             for place, name in zip(places, self["gpu_name"], strict=True)
         ]
 

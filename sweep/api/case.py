@@ -23,7 +23,7 @@ class Case:
     reset: restores the input of an in-place kernel, before every run.
     fetch: brings the result to the host, given what `run` returned. Only `timer=wall` calls and times it.
     bytes_processed, items_processed, flops: the work of one run, for the rates.
-    device_memory: False when those bytes are not traffic to the card's memory, whose peak then is no limit.
+    device_memory: False when those bytes are not traffic to the GPU's memory, whose peak then is no limit.
     measure: replaces the timers. Given a count, it does that many runs and returns the seconds for one.
     metrics: extra columns, as numbers or text by name; or a function that gives them after the timing.
     """

@@ -70,7 +70,7 @@ def _budget(tune: TuneSettings) -> str:
 
 
 def _jobs(invocation: Invocation) -> Iterator[tuple[Point, int, GpuGroup, bool]]:
-    """Say of each job whether it is done: under `each`, on every model or card that the run has met."""
+    """Say of each job whether it is done: under `each`, on every model or GPU that the run has met."""
     stored, gpu_groups = None, [invocation.placement.default_gpu_group]
     if invocation.out and invocation.out.is_dir():
         from sweep.engine.resume import StoredRows

@@ -16,7 +16,7 @@ from sweep.taskfile.loading.from_function import task_from_function
 from sweep.taskfile.loading.lookup import FoundTask
 from sweep.taskfile.tracking.used_modules import unload_changed_modules
 
-# A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the card too.
+# A run takes the whole process: Hydra's plugins, `sys.path`, and inline the working folder and the GPU too.
 _ONE_AT_A_TIME = threading.RLock()
 
 

@@ -19,8 +19,8 @@ _keys = itertools.count()
 
 class ActorState(Enum):
     PENDING = auto()  # Ray has not placed it yet
-    PREPARING = auto()  # it unpacks our code and identifies its card
-    OPENING = auto()  # it may be waiting for the card's last user to leave
+    PREPARING = auto()  # it unpacks our code and identifies its GPU
+    OPENING = auto()  # it may be waiting for the GPU's last user to leave
     BUSY = auto()
     IDLE = auto()  # the source has no job for it yet
     PARKED = auto()  # it holds a GPU that we cannot use, so that Ray does not offer it again

@@ -37,7 +37,7 @@ class ActorOptions:
     def __init__(self, connection: ProxyConnection, address: str, kind: str, placement: Placement) -> None:
         self.resource = "GPU" if kind == "cuda" else "CPU"
         self._common: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if kind == "cuda" else {"num_cpus": 1}
-        # Ray's label for the wanted model. It names only a node's first card, and without its variant.
+        # Ray's label for the wanted model. It names only a node's first GPU, and without its variant.
         self.accelerator: str | None = None
         if not connection.scratch:
             self._common |= _environment_option(address)

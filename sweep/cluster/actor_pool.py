@@ -53,7 +53,7 @@ class ActorPool:
                 self.release(actor)
             return
         busy = len(self.in_state(ActorState.BUSY, ActorState.IDLE))
-        # An actor that waits for a card's last user to leave must not keep the work from other cards.
+        # An actor that waits for a GPU's last user to leave must not keep the work from other GPUs.
         needed = len(self._slow(ActorState.OPENING)) + int(min(demand, self._most_busy - busy))
         room = self.nodes.usable_capacity - busy - len(self.in_state(ActorState.PARKED))
         if not (needed or self.in_state(ActorState.PENDING)):
@@ -85,7 +85,7 @@ class ActorPool:
         self._source.remove_worker(actor)
 
     def park(self, actor: Actor, reason: UnusedReason, whole_node: bool = False) -> None:
-        """Ray can be told to avoid a node but not a card, so a card is held until its whole node is unused."""
+        """Ray can be told to avoid a node but not a GPU, so a GPU is held until its whole node is unused."""
         actor.park(reason)
         self.nodes.record_gpu(actor.node, actor.gpu)
         self._source.remove_worker(actor)

@@ -93,7 +93,7 @@ class Dispatcher:
         return answers
 
     def _demand(self) -> int:
-        """The actors that could be given something to do. Under `each`, a card not yet seen is a lane."""
+        """The actors that could be given something to do. Under `each`, a GPU not yet seen is a lane."""
         unseen = max(self._nodes.unseen_gpus, not self._has_gpu_group) if self._config.placement.each else 0
         return self._unstarted().total() + unseen
 
@@ -145,7 +145,7 @@ class Dispatcher:
 
     def _opened(self, actor: Actor) -> None:
         self._nodes.failed_starts.pop(actor.node, None)
-        if self._pool.is_full:  # another took its place while it waited for the card
+        if self._pool.is_full:  # another took its place while it waited for the GPU
             self._pool.release(actor)
         else:
             self._assign(actor)
@@ -169,7 +169,7 @@ class Dispatcher:
             actor.call(ActorState.BUSY, "measure", job.request(precompile_points), limit_s=limit_s)
         elif job is NoJob.WAIT and self._retries.longest_wait_s(actor.gpu_group) < FRESH_ACTOR_LIMIT_S:
             actor.idle()
-        elif self._retries.waiting()[actor.gpu_group]:  # for a fresh actor, which may need this card
+        elif self._retries.waiting()[actor.gpu_group]:  # for a fresh actor, which may need this GPU
             self._pool.release(actor)
         else:
             self._dismiss(actor)

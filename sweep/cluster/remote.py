@@ -59,7 +59,7 @@ def unpack_package(archive: bytes, scratch: str | None) -> Path:
 
 
 def _die_with_the_raylet() -> None:
-    """Have the kernel end this process with its raylet. Ray can leave it running, with its card locked."""
+    """Have the kernel end this process with its raylet. Ray can leave it running, with its GPU locked."""
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
@@ -93,7 +93,7 @@ class SweepActor:
         }
 
     def prepare(self, archive: bytes, kind: str, bundles: Any, scratch: str | None) -> dict[str, Any]:
-        """Unpack our code and identify the card. `scratch` is given on the driver's own machine."""
+        """Unpack our code and identify the GPU. `scratch` is given on the driver's own machine."""
         folder = unpack_package(archive, scratch)
 
         def make_worker() -> Any:

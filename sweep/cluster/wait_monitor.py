@@ -72,7 +72,7 @@ class WaitMonitor:
         if self._placement.each and gpu_groups:
             return f"a free GPU among {', '.join(map(str, gpu_groups))}"
         if self._placement.gpu_model and self._models:
-            return f"a free {self._placement.gpu_model} (cards seen: {', '.join(self._models)})"
+            return f"a free {self._placement.gpu_model} (GPUs seen: {', '.join(self._models)})"
         if not nodes.capacity:
             return f"a node with a {self._resource}, as the cluster has none"
         return f"a free {self._resource}, as others hold the cluster's {nodes.usable_capacity}"

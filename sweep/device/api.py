@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Device:
     """Made by sweep, for one point.
 
-    kind: "cuda" or "cpu". xp: CuPy or NumPy to match. seed: the sweep's, for data. properties: the card's.
+    kind: "cuda" or "cpu". xp: CuPy or NumPy to match. seed: the sweep's, for data. properties: the GPU's.
     """
 
     def __init__(self, backend: Backend, cache: InputCache, scope: Hashable, seed: int) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sweep.device.frameworks.registry import LoadedFrameworks
-from sweep.device.monitoring.nvml import CardMonitor
+from sweep.device.monitoring.nvml import GpuMonitor
 from sweep.device.process_options import ProcessOptions
 from sweep.model.columns import Row
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Properties:
-    """Of the card. On `device=cpu`, all but the name and the memory are zero."""
+    """Of the GPU. On `device=cpu`, all but the name and the memory are zero."""
 
     name: str
     memory_bytes: int
@@ -39,7 +39,7 @@ class Backend:
     event_timer: "EventTimer | None" = None
     tracer: "Tracer | None" = None
     sm_limits: "SmLimits | None" = None
-    monitor: CardMonitor | None = None
+    monitor: GpuMonitor | None = None
 
     def __init__(self) -> None:
         import psutil

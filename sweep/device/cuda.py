@@ -18,7 +18,7 @@ from sweep.device import driver
 from sweep.device.backend import Backend, Properties
 from sweep.device.cuda_options import cuda_options
 from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
-from sweep.device.monitoring.nvml import CardMonitor, driver_version
+from sweep.device.monitoring.nvml import GpuMonitor, driver_version
 from sweep.device.monitoring.occupancy import SmLimits
 from sweep.device.timing.cuda_graph import release_graph_memory
 from sweep.device.timing.event_timer import EventTimer
@@ -46,25 +46,25 @@ def _our_stream() -> Any:
 class CudaBackend(Backend):
     kind = "cuda"
     xp = cupy
-    monitor: CardMonitor
+    monitor: GpuMonitor
 
     def __init__(self) -> None:
-        self._card = card = runtime.getDeviceProperties(0)
+        self._gpu = gpu = runtime.getDeviceProperties(0)
         memory_clock_hz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, 0) * 1e3
-        # A card that shares the host's memory reports a clock and a bus that do not give its bandwidth.
-        peak = 0.0 if card.get("integrated") else 2 * memory_clock_hz * card["memoryBusWidth"] / 8
+        # A GPU that shares the host's memory reports a clock and a bus that do not give its bandwidth.
+        peak = 0.0 if gpu.get("integrated") else 2 * memory_clock_hz * gpu["memoryBusWidth"] / 8
         self.properties = Properties(
-            name=card["name"].decode(),
-            memory_bytes=card["totalGlobalMem"],
-            sm_count=card["multiProcessorCount"],
-            max_threads_per_sm=card["maxThreadsPerMultiProcessor"],
-            l2_bytes=card["l2CacheSize"],
+            name=gpu["name"].decode(),
+            memory_bytes=gpu["totalGlobalMem"],
+            sm_count=gpu["multiProcessorCount"],
+            max_threads_per_sm=gpu["maxThreadsPerMultiProcessor"],
+            l2_bytes=gpu["l2CacheSize"],
             clock_hz=runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, 0) * 1e3,
             peak_bytes_per_second=peak,
-            compute_capability=(card["major"], card["minor"]),
+            compute_capability=(gpu["major"], gpu["minor"]),
         )
-        self.uuid = card_uuid(card["uuid"])
-        self.monitor = CardMonitor(self.uuid)
+        self.uuid = gpu_uuid(gpu["uuid"])
+        self.monitor = GpuMonitor(self.uuid)
         self._stays_limited = False
 
     def identity(self) -> Row:
@@ -98,10 +98,8 @@ class CudaBackend(Backend):
 
     @cached_property
     def event_timer(self) -> EventTimer:  # type: ignore[override]
-        card = self.properties
-        return EventTimer(
-            self.stream, card.sm_count * card.max_threads_per_sm, card.l2_bytes, self.frameworks
-        )
+        gpu = self.properties
+        return EventTimer(self.stream, gpu.sm_count * gpu.max_threads_per_sm, gpu.l2_bytes, self.frameworks)
 
     @cached_property
     def tracer(self) -> Tracer | None:  # type: ignore[override]
@@ -111,14 +109,14 @@ class CudaBackend(Backend):
 
     @cached_property
     def sm_limits(self) -> SmLimits:  # type: ignore[override]
-        card = self._card
+        gpu = self._gpu
         return SmLimits(
-            threads=card["maxThreadsPerMultiProcessor"],
-            blocks=card["maxBlocksPerMultiProcessor"],
-            registers=card["regsPerMultiprocessor"],
-            shared_bytes=card["sharedMemPerMultiprocessor"],
-            reserved_shared_bytes=card["reservedSharedMemPerBlock"],
-            shared_unit=128 if card["major"] >= 8 else 256,
+            threads=gpu["maxThreadsPerMultiProcessor"],
+            blocks=gpu["maxBlocksPerMultiProcessor"],
+            registers=gpu["regsPerMultiprocessor"],
+            shared_bytes=gpu["sharedMemPerMultiprocessor"],
+            reserved_shared_bytes=gpu["reservedSharedMemPerBlock"],
+            shared_unit=128 if gpu["major"] >= 8 else 256,
         )
 
     def synchronize(self) -> None:
@@ -145,7 +143,7 @@ class CudaBackend(Backend):
         deadline = clock.perf_counter() + (FULL_COOL_DOWN_S if fully else BRIEF_COOL_DOWN_S)
         while (is_limited := self.monitor.is_power_limited()) and not self._stays_limited:
             if clock.perf_counter() > deadline:
-                self._stays_limited = fully  # a card that is held back even at rest is not waited for again
+                self._stays_limited = fully  # a GPU that is held back even at rest is not waited for again
                 return
             clock.sleep(0.005)
         self._stays_limited &= is_limited
@@ -173,7 +171,7 @@ class CudaBackend(Backend):
                 nvtx.RangePop()
 
 
-def card_uuid(from_cupy: bytes) -> str:
+def gpu_uuid(from_cupy: bytes) -> str:
     """Spell device 0's UUID as NVML does. CuPy reads its 16 bytes as a C string, so a zero cuts them short."""
     raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", 0).bytes
     return f"GPU-{uuid.UUID(bytes=raw[:16])}"

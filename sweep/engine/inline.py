@@ -45,7 +45,7 @@ class InlineExecutor:
         ):
             if not self.placement.accepts(worker.identity):
                 raise SweepError(
-                    f"inline runs on the first visible card, a {worker.identity['gpu_name']}, which is no "
+                    f"inline runs on the first visible GPU, a {worker.identity['gpu_name']}, which is no "
                     f"{self.placement.gpu_model}; choose another with CUDA_VISIBLE_DEVICES"
                 )
             gpu_group = self.placement.gpu_group(worker.identity)

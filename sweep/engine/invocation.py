@@ -42,7 +42,7 @@ class Invocation:
         self.local_gpus = nvml.visible_gpu_count() if self.is_local and settings.device != "cpu" else 0
         self.falls_back_to_cpu = settings.device == "auto" and self.is_local and not self.local_gpus
         self.kind = "cpu" if settings.device == "cpu" or self.falls_back_to_cpu else "cuda"
-        # Times from two models of card must not meet in one search.
+        # Times from two GPU models must not meet in one search.
         needs_gpu_groups = plan.problems and self.kind == "cuda"
         self.placement = Placement(
             settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_gpu_groups else None)

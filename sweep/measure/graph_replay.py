@@ -15,7 +15,7 @@ NODES_IN_A_GRAPH = 200  # more would take longer to build than to replay
 MAX_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
 STRAY_RUNS, STRAY_BUDGET_S, STRAY_TRIES = 32, 0.02, 6
 STRAY_MARGIN_S = 15e-6  # under half of what STRAY_RUNS empty kernels take
-# A host that has not spoken to the card for a while is slower to hear from it: by this share of the while.
+# A host that has not spoken to the GPU for a while is slower to hear from it: by this share of the while.
 SLUGGISHNESS, MAX_SLUGGISH_S = 0.01, 40e-6
 GATE_SLACK_S = 0.05
 

@@ -54,12 +54,12 @@ class Interleaving:
         sides: Sequence[Side],
         backend: Backend,
         move_data: Callable[[int], None],
-        card_is_warm: Callable[[], bool],
+        gpu_is_warm: Callable[[], bool],
     ) -> None:
         """`move_data`, given a placement's number, sees to it that new cases will lie elsewhere."""
         self._sides = sides
         self._backend = backend
-        self._card_is_warm = card_is_warm
+        self._gpu_is_warm = gpu_is_warm
         self._move_data = move_data
         self._samplers: dict[Side, Sampler] = {}
         self._placements: list[dict[Side, list[float]]] = []
@@ -119,7 +119,7 @@ class Interleaving:
 
     def _warm_up(self, order: Sequence[Side]) -> None:
         is_first = not self._placements
-        is_warm = not is_first or self._card_is_warm()
+        is_warm = not is_first or self._gpu_is_warm()
         if is_first:
             self._backend.cool_down(fully=True)
         self._backend.reset_gpu_state()

@@ -96,7 +96,7 @@ class Measurement:
         return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
 
     def measure_alone(
-        self, card_was_busy: bool, slow_above_s: float | None = None, checked_runs: int = 0
+        self, gpu_was_busy: bool, slow_above_s: float | None = None, checked_runs: int = 0
     ) -> Row:
         """Time the present case by the rule. With `slow_above_s` it is one of many that a search ranks."""
         may_hit_power_limit = self.may_hit_power_limit()
@@ -107,8 +107,8 @@ class Measurement:
         self._backend.reset_gpu_state()
         sampler = self.sampler(self.rule.burst() if burst else self.rule)
         limit_s = slow_above_s or math.inf
-        settled = sampler.warm_up(card_was_busy and not may_hit_power_limit, limit_s)
-        if card_was_busy:
+        settled = sampler.warm_up(gpu_was_busy and not may_hit_power_limit, limit_s)
+        if gpu_was_busy:
             sampler.keep(settled)
         may_be_sustained = slow_above_s is None and self.rule.sustained() is not self.rule
         while not (stop_reason := sampler.stop_reason or ("dropped" if sampler.is_above(limit_s) else None)):
@@ -196,15 +196,15 @@ class Measurement:
         return rates
 
     def _warn(self, row: Row, log: SampleLog) -> None:
-        case, timer, card = self.case, self.timer, self._backend.properties
+        case, timer, gpu = self.case, self.timer, self._backend.properties
         if self.fallback:
             note = f"timed by {timer.name}, not {self._asked}: {self.fallback.reason}"
             warn(row, f"{timer.name}_fallback", note)
         moved = case.bytes_processed if case.device_memory else None
         is_flushed = self._asked == "cold" and timer.name in ("cold", "trace")
-        if moved and moved <= card.l2_bytes and not is_flushed:
+        if moved and moved <= gpu.l2_bytes and not is_flushed:
             warn(row, "cache_resident")
-        if moved and self._backend.kind == "cuda" and not card.peak_bytes_per_second:
-            add_note(row, "the card does not tell its peak bandwidth, as when it shares the host's memory")
+        if moved and self._backend.kind == "cuda" and not gpu.peak_bytes_per_second:
+            add_note(row, "the GPU does not tell its peak bandwidth, as when it shares the host's memory")
         for code in timer.warnings(row["median_s"], sum(log.batches) / len(log.batches)):
             warn(row, code)

@@ -37,7 +37,7 @@ class Sampler:
         self._batch = rule.next_batch(self.log) or 1
         self._retaken_s = 0.0
 
-    def warm_up(self, card_was_busy: bool = False, slow_above_s: float = math.inf) -> list[Timing]:
+    def warm_up(self, gpu_was_busy: bool = False, slow_above_s: float = math.inf) -> list[Timing]:
         """Run until the batch is scaled and the rule is content, or the case is clearly slow.
 
         Returns the readings that showed it, as far as they were taken as samples are.
@@ -48,7 +48,7 @@ class Sampler:
         slow_in_a_row = 0
         sound: list[Timing] = []
         while slow_in_a_row < READINGS_TO_DROP and not (
-            is_scaled and self.rule.is_warm(warmup, card_was_busy)
+            is_scaled and self.rule.is_warm(warmup, gpu_was_busy)
         ):
             timing = self._read(self._batch)
             warmup.samples.append(timing.seconds)

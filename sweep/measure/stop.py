@@ -57,7 +57,7 @@ class StopRule(abc.ABC):
         return 0
 
     @abc.abstractmethod
-    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool: ...
+    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool: ...
 
     @abc.abstractmethod
     def next_batch(self, log: SampleLog) -> int: ...
@@ -96,14 +96,12 @@ class Precision(StopRule):
             self, tolerance=tolerance, min_samples=MIN_SAMPLES_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
         )
 
-    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
-        """Wait for the times to stop falling. A slow start looks as steady as the real thing, so an idle card
+    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
+        """Wait for the times to stop falling. A slow start looks as steady as the real thing, so an idle GPU
         gets `warmup_time` regardless."""
         if warmup.phase_s >= self.max_time / 2:
             return True
-        return (card_was_busy or warmup.phase_s >= self.warmup_time) and bool(
-            self.stable_sample_count(warmup)
-        )
+        return (gpu_was_busy or warmup.phase_s >= self.warmup_time) and bool(self.stable_sample_count(warmup))
 
     def stable_sample_count(self, warmup: SampleLog) -> int:
         times = warmup.samples
@@ -145,7 +143,7 @@ class Sustained(StopRule):
     min_time: float
     window_s: float
 
-    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
+    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
         return warmup.phase_s >= self.warmup_time
 
     def next_batch(self, log: SampleLog) -> int:
@@ -169,7 +167,7 @@ class Sustained(StopRule):
 class _FixedWarmups(StopRule):
     warmups: int
 
-    def is_warm(self, warmup: SampleLog, card_was_busy: bool) -> bool:
+    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
         return len(warmup.samples) >= self.warmups
 
 

@@ -72,7 +72,7 @@ def choose_timer(
 
 
 def _trace_or_wall(asked: str, wall: WallTimer, reason: str | None) -> tuple[Timer, Fallback | None]:
-    fallback = Fallback("wall", reason or "CUPTI saw no work of run's on the card")
+    fallback = Fallback("wall", reason or "CUPTI saw no work of run's on the GPU")
     if wall.backend.tracer:
         timer = TraceTimer(wall.case, wall.backend, wall.clock)
         if asked != "trace":

@@ -42,7 +42,7 @@ class Timer(abc.ABC):
         return None
 
     def back_to_back(self) -> "Timer":
-        """A timer that keeps the card busy with this case and little else."""
+        """A timer that keeps the GPU busy with this case and little else."""
         return self
 
     def _reset(self) -> None:
@@ -106,7 +106,7 @@ class SelfTimer(Timer):
 
 
 class TraceTimer(Timer):
-    """The time for which the card was busy, from CUPTI's records."""
+    """The time for which the GPU was busy, from CUPTI's records."""
 
     name = "trace"
     shortest_sample_s = 3e-3

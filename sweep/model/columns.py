@@ -97,19 +97,19 @@ _IN_ORDER = (
     Column(
         "peak_fraction",
         "float",
-        "`bytes_per_second` over the card's peak, above 1 when the L2 cache serves the data; null on "
-        "`cpu`, and where the task says that the card's memory is not the limit",
+        "`bytes_per_second` over the GPU's peak, above 1 when the L2 cache serves the data; null on "
+        "`cpu`, and where the task says that the GPU's memory is not the limit",
         unit="fraction",
         title="of peak",
     ),
     Column("device", "text", "`cuda` or `cpu`"),
-    Column("gpu_name", "text", "the card's model; null on `cpu`", title="card"),
-    Column("gpu_uuid", "text", "the card itself", title="UUID"),
-    Column("peak_bytes_per_second", "float", "the card's memory bandwidth", unit="bytes/s", title="peak"),
-    Column("l2_bytes", "int", "the card's L2 cache", unit="bytes", title="L2"),
+    Column("gpu_name", "text", "the GPU's model; null on `cpu`", title="GPU"),
+    Column("gpu_uuid", "text", "the GPU itself", title="UUID"),
+    Column("peak_bytes_per_second", "float", "the GPU's memory bandwidth", unit="bytes/s", title="peak"),
+    Column("l2_bytes", "int", "the GPU's L2 cache", unit="bytes", title="L2"),
     Column("sm_clock_mhz", "int", "SM clock after sampling", unit="MHz", title="SM clock"),
     Column("memory_clock_mhz", "int", "memory clock after sampling", unit="MHz", title="memory clock"),
-    Column("temperature_c", "int", "the card's temperature after sampling", unit="°C", title="temperature"),
+    Column("temperature_c", "int", "the GPU's temperature after sampling", unit="°C", title="temperature"),
     Column(
         "power_w",
         "float",
@@ -133,7 +133,7 @@ _IN_ORDER = (
         "text",
         "set when one grid measures a point under several stop rules, seeds or checks",
     ),
-    Column("pinned_to", "text", "a model or a card's UUID, when every point ran on each model or card"),
+    Column("pinned_to", "text", "a model or a GPU's UUID, when every point ran on each model or GPU"),
     Column("run", "text", "the run that the row came from: its folder's name, or its path when names clash"),
     Column(
         "speedup",
@@ -200,7 +200,7 @@ _IN_ORDER = (
     Column(
         "sm_fraction",
         "float",
-        "the share of the card's SMs for which its grid has a block",
+        "the share of the GPU's SMs for which its grid has a block",
         unit="fraction",
         title="of SMs",
         since=2,

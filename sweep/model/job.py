@@ -9,13 +9,13 @@ from sweep.model.columns import Row
 from sweep.model.messages import JobRequest, Outcome, PointRequest
 from sweep.model.point import Point
 
-# The model or card that a job must run on. None when any will do.
+# The model or GPU that a job must run on. None when any will do.
 GpuGroup = str | None
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """One point, or a few that are timed in alternation on one card. Each of `points` gets a row."""
+    """One point, or a few that are timed in alternation on one GPU. Each of `points` gets a row."""
 
     points: tuple[Point, ...]
     repeat: int
@@ -79,7 +79,7 @@ class Source(Protocol):
         """A few words for the progress line."""
 
     def add_gpu_group(self, gpu_group: GpuGroup) -> None:
-        """Hear that a card of this lane exists, perhaps not for the first time."""
+        """Hear that a GPU of this lane exists, perhaps not for the first time."""
 
     def waiting(self) -> dict[GpuGroup, int]:
         """The jobs not yet given out, for each lane that has or may yet get some. A guess will do."""

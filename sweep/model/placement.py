@@ -1,4 +1,4 @@
-"""Which cards may run a point: any, one model, each model, or each card."""
+"""Which GPUs may run a point: any, one model, each model, or each GPU."""
 
 import re
 from collections.abc import Iterable
@@ -23,11 +23,11 @@ class Placement:
         return " ".join(_words(self.gpu_model)) if self.gpu_model else None
 
     def accepts(self, identity: Row) -> bool:
-        """Whether the card is of the wanted model. By whole words, so that A10 is not an A100."""
+        """Whether the GPU is of the wanted model. By whole words, so that A10 is not an A100."""
         return not self.gpu_model or set(_words(self.gpu_model)) <= set(_words(identity["gpu_name"]))
 
     def matching_family(self, families: Iterable[str]) -> str | None:
-        """The broadest that every accepted card belongs to, as A100 is for `A100 80GB`."""
+        """The broadest that every accepted GPU belongs to, as A100 is for `A100 80GB`."""
         wanted = set(_words(self.gpu_model or ""))
         return min((family for family in families if set(_words(family)) <= wanted), key=len, default=None)
 

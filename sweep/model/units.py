@@ -12,7 +12,7 @@ from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
 Units = Sequence[tuple[float, str]]
 
 SECONDS: Units = ((1e-9, "ns"), (1e-6, "us"), (1e-3, "ms"), (1, "s"))
-# Bandwidths stop at GB/s, the unit that cards are specified in.
+# Bandwidths stop at GB/s, the unit that GPUs are specified in.
 BYTE_RATES: Units = ((1, "B/s"), (1e3, "kB/s"), (1e6, "MB/s"), (1e9, "GB/s"))
 ITEM_RATES: Units = ((1, "items/s"), (1e3, "k items/s"), (1e6, "M items/s"), (1e9, "G items/s"))
 FLOP_RATES: Units = ((1, "FLOP/s"), (1e6, "MFLOP/s"), (1e9, "GFLOP/s"), (1e12, "TFLOP/s"))

@@ -20,27 +20,27 @@ _TABLE = {
     ),
     "drift": (
         "the times moved while they were sampled",
-        "Let the card reach a steady temperature, or use repeats=5 to see the spread",
+        "Let the GPU reach a steady temperature, or use repeats=5 to see the spread",
     ),
     "lumpy": (
         "a few runs cost far more than the rest, which the median hides",
         "Go by the mean, which the row's message names",
     ),
     "power_limited": (
-        "the card's power limit set its clock, so this is the sustained time, and a short burst is faster",
+        "the GPU's power limit set its clock, so this is the sustained time, and a short burst is faster",
         "That is normal for tensor cores; compare such kernels with baseline.AXIS=VALUE",
     ),
     "throttled": (
-        "the card slowed its clock for a reason other than its power limit; such samples were taken again "
+        "the GPU slowed its clock for a reason other than its power limit; such samples were taken again "
         "while time allowed",
         "Check its cooling and power supply",
     ),
     "shared_gpu": (
-        "another process was on the card",
+        "another process was on the GPU",
         "Find it with nvidia-smi, end it and measure again",
     ),
     "sharing_unknown": (
-        "NVML cannot show who else uses the card, as under MPS or MIG",
+        "NVML cannot show who else uses the GPU, as under MPS or MIG",
         "Make sure that nothing else does",
     ),
     "leftover": (
@@ -60,7 +60,7 @@ _TABLE = {
         "Use a larger size or stop.batch, or a kernel that needs no reset",
     ),
     "trace_fallback": (
-        "run cannot be replayed from a graph, so its time is the card's busy time; the row's message says why",
+        "run cannot be replayed from a graph, so its time is the GPU's busy time; the row's message says why",
         "Set timer=trace, or timer=wall to include the gaps between its kernels",
     ),
     "wall_fallback": (
@@ -93,7 +93,7 @@ _TABLE = {
         "Run it as a plain point for a precise time",
     ),
     "no_energy": (
-        "the card has no energy counter that NVML can read, so energy_j is null",
+        "the GPU has no energy counter that NVML can read, so energy_j is null",
         "Drop energy.time",
     ),
 }

@@ -18,11 +18,11 @@ POOLED_NOTE = "A time is the geometric mean of its repeats' medians, and its int
 
 
 def heading(points: Sequence[PooledPoint]) -> str:
-    """The task, and the card, settings and baseline that all its points share."""
-    cards = distinct(points, "device")
-    place = f" on {units.format_value(cards[0])}" if len(cards) == 1 else ""
+    """The task, and the GPU, settings and baseline that all its points share."""
+    gpus = distinct(points, "device")
+    place = f" on {units.format_value(gpus[0])}" if len(gpus) == 1 else ""
     labels = points[0].labels
-    names = [name for name in fixed_labels(points) if name != "pinned_to" or [labels[name]] != cards]
+    names = [name for name in fixed_labels(points) if name != "pinned_to" or [labels[name]] != gpus]
     fixed = units.format_labels(labels, names)
     timers = [timer for timer in distinct(points, "timer") if timer]
     if len(timers) == 1 and timers != distinct(points, "timer_requested"):
@@ -93,7 +93,7 @@ def alternative_speedups(mean: MeanSpeedup) -> str:
 
 def speedup_sentences(points: Sequence[PooledPoint]) -> Iterator[str]:
     for mean in mean_speedups(points):
-        where = f" on {units.format_value(mean.points[0].card)}" if varies(points, "device") else ""
+        where = f" on {units.format_value(mean.points[0].gpu)}" if varies(points, "device") else ""
         interval = f" ({units.ratio_range(mean.interval)})" if mean.interval else ""
         of = f", the geometric mean of {len(mean.points):,} pairs" if len(mean.points) > 1 else ""
         parts = [f"{units.format_cell(SPEEDUP, mean.mean)}{interval}{of}", alternative_speedups(mean)]

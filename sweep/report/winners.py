@@ -110,7 +110,7 @@ def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking
 
 
 def _problem_key(entry: dict[str, Any]) -> Hashable:
-    """Name an entry's problem and card, whether or not the run was pinned to that card's model."""
+    """Name an entry's problem and GPU, whether or not the run was pinned to that GPU's model."""
     group = {
         name: value
         for name, value in entry["group"].items()

@@ -76,7 +76,7 @@ def current_rows(
 
     A point has one series of repeats for each variant: that with the source and settings last used for it.
     `grid_order` has ids and settings hashes. `outdated` rows, by stamp, go once their series has another.
-    A search may never return to a setting, so there they go once their task has a later row on that card.
+    A search may never return to a setting, so there they go once their task has a later row on that GPU.
     """
     repeats: dict[RowKey, dict[int, int]] = defaultdict(dict)
     variants: dict[tuple[tuple[str, str, str], str], str | None] = {}

@@ -30,7 +30,7 @@ class Goal:
     device: str
     lanes: (
         list[str | None] | None
-    )  # the GPU groups, under their stored name; None for every model or card that the run has met
+    )  # the GPU groups, under their stored name; None for every model or GPU that the run has met
     source_hashes: dict[str, str]  # by task
     outdated: list[str]  # the stamps of rows that used what has since changed
     is_search: bool
@@ -98,7 +98,7 @@ class PlanFile:
         write_arrow(self._table, self._path)
 
     def record_gpu_groups(self, gpu_groups: list[str | None]) -> None:
-        """Narrow the goal to the models or cards that the command did meet."""
+        """Narrow the goal to the models or GPUs that the command did meet."""
         self._goal["lanes"] = gpu_groups
         self._table = schema.with_metadata(self._table, goal=self._goal)
         write_arrow(self._table, self._path)

@@ -22,7 +22,7 @@ class TunedProblem:
     over: tuple[str, ...]
     by: str | None  # `tune.by` as it was typed
     play_off: str = PLAY_OFF  # the `settings_variant` of its finalists
-    # The other axes, and the timer, device and card. Format 2 kept one record for all of a task's problems.
+    # The other axes, and the timer, device and GPU. Format 2 kept one record for all of a task's problems.
     fixed: Labels | None = None
 
     @property

@@ -50,7 +50,7 @@ class Search:
     """Minimises a cost. Any number of settings may be asked for before their costs are told."""
 
     def __init__(self, space: Space, seed: int, related: Sequence[Costs] = ()) -> None:
-        """`related` holds what settings of this space cost on other problems or cards."""
+        """`related` holds what settings of this space cost on other problems or GPUs."""
         self._space = space
         self._rng = random.Random(seed)
         self._features = FeatureSpace(list(space.candidates.values()))

@@ -18,7 +18,7 @@ from sweep.device.process_options import ProcessOptions
 from sweep.model.numbers import format_bytes
 from sweep.taskfile.loading.import_options import LibraryImports, is_library
 
-MAX_FOREIGN_SHARE = 0.05  # of the card's memory; libraries' code and workspaces stay below it
+MAX_FOREIGN_SHARE = 0.05  # of the GPU's memory; libraries' code and workspaces stay below it
 # Children that idle until their library needs them again.
 _LIBRARIES_CHILDREN = ("compile_worker", "resource_tracker")
 # Compilers set variables with such names for themselves while they work.
@@ -84,7 +84,7 @@ class ProcessCleanup:
 
     @contextmanager
     def ignoring_memory_changes(self) -> Iterator[None]:
-        """Leave out of the count what is taken or freed on the card meanwhile. Earlier leaks still count."""
+        """Leave out of the count what is taken or freed on the GPU meanwhile. Earlier leaks still count."""
         leaked = 0
         with suppress(RuntimeError):  # the context is broken, which the job will find
             leaked = self._leaked_bytes()
@@ -104,7 +104,7 @@ class ProcessCleanup:
         found += [f"the process {child.pid}" for child in self.leaked_children()]
         held = self._leaked_bytes()
         if held > MAX_FOREIGN_SHARE * self._backend.properties.memory_bytes:
-            found.append(f"{format_bytes(held)} of the card's memory")
+            found.append(f"{format_bytes(held)} of the GPU's memory")
         return ", ".join(dict.fromkeys(found)) or None
 
     def leaked_children(self) -> list[psutil.Process]:

@@ -1,4 +1,4 @@
-"""One process on a card at a time. Ray can hand a GPU on while its last actor is still dying."""
+"""One process on a GPU at a time. Ray can hand a GPU on while its last actor is still dying."""
 
 import fcntl
 import os
@@ -15,8 +15,8 @@ LEAVING_LIMIT_S = 30.0
 
 @contextmanager
 def lock_gpu(uuid: str) -> Iterator[None]:
-    """Wait for the card, and keep it."""
-    # Not TMPDIR, which can differ between the users of one card.
+    """Wait for the GPU, and keep it."""
+    # Not TMPDIR, which can differ between the users of one GPU.
     path = Path("/tmp") / f"sweep-{uuid}.lock"
     with suppress(FileExistsError):
         created = os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY)
@@ -39,7 +39,7 @@ def _mark(process: psutil.Process) -> str:
 
 
 def _wait_for_exit(mark: str) -> None:
-    """Wait for the last user to go: a dying process drops its lock before its work has left the card."""
+    """Wait for the last user to go: a dying process drops its lock before its work has left the GPU."""
     deadline = clock.monotonic() + LEAVING_LIMIT_S
     with suppress(psutil.Error, ValueError):
         process = psutil.Process(int(mark.partition(" ")[0]))

@@ -29,13 +29,13 @@ class JobRunner:
         self,
         job: JobRequest,
         context: WorkerContext,
-        card_is_warm: Callable[[str], bool],
+        gpu_is_warm: Callable[[str], bool],
         stop_compilers: Callable[[], bool],
     ) -> None:
-        """`card_is_warm` is asked about a task. `stop_compilers` says whether there were any."""
+        """`gpu_is_warm` is asked about a task. `stop_compilers` says whether there were any."""
         self._job = job
         self._context = context
-        self._card_is_warm = card_is_warm
+        self._gpu_is_warm = gpu_is_warm
         self._stop_compilers = stop_compilers
         self._has_others_inputs = bool(context.cache)
         self.point_runs = [PointRun(request, context, place) for place, request in enumerate(job["points"])]
@@ -72,7 +72,7 @@ class JobRunner:
         job = self._job
         with point_run.activate():
             row = point_run.measurement.measure_alone(
-                self._card_is_warm(point_run.name), job["slow_above_s"], job["checked_runs"]
+                self._gpu_is_warm(point_run.name), job["slow_above_s"], job["checked_runs"]
             )
         point_run.finish(row)
 
@@ -82,7 +82,7 @@ class JobRunner:
             group,
             backend,
             lambda number: self._move_data(group, number),
-            lambda: self._card_is_warm(group[0].name),
+            lambda: self._gpu_is_warm(group[0].name),
         )
         interleaving.run()
         baseline = self._baseline if self._baseline in group else None

@@ -76,7 +76,7 @@ class Precompiler:
     def precompile(
         self, points: Sequence[PointRequest], room_for_compilers: int, here: Callable[[PointRequest], None]
     ) -> None:
-        """Have the helpers run these points. `room_for_compilers` is how many the card can take.
+        """Have the helpers run these points. `room_for_compilers` is how many the GPU can take.
 
         A worker's very first point is run `here` meanwhile, so that all load their libraries at once.
         """

@@ -28,7 +28,7 @@ from sweep.worker.precompiler import Precompiler
 
 CACHE_SHARE_OF_MEMORY, MAX_CACHE_BYTES = 0.25, 8 * 2**30
 COOLS_DOWN_IN_S, WITH_ITS_CLOCKS_IN_S = 0.1, 1.5  # the second, while they are as high as they were
-COMPILER_BYTES = 4 * 2**30  # of the card's memory, set aside for each helper that compiles ahead
+COMPILER_BYTES = 4 * 2**30  # of the GPU's memory, set aside for each helper that compiles ahead
 
 
 def make_backend(kind: str) -> Backend:
@@ -48,7 +48,7 @@ class Worker:
         on_driver_host: bool,
         is_inline: bool = False,
     ) -> None:
-        """Identify the card without opening it, so that the driver can still turn it down."""
+        """Identify the GPU without opening it, so that the driver can still turn it down."""
         self._backend = make_backend(kind)
         self.identity = {**self._backend.identity(), "host": socket.gethostname()}
         self._sources = (bundles, scratch, on_driver_host)
@@ -62,7 +62,7 @@ class Worker:
     def open(
         self, compilers: int | None = None, gpus: int = 1, on_activate: Callable[[int], None] | None = None
     ) -> None:
-        """Take the card and import the tasks.
+        """Take the GPU and import the tasks.
 
         The node's compiling processes, at most `compilers`, are shared between its `gpus`. `on_activate` is told the
         place in its job of the point about to run.
@@ -87,7 +87,7 @@ class Worker:
         gc.freeze()  # so that the collection after each point looks only at that point's objects
 
     def close(self) -> None:
-        """Leave the process as it was, and the card to others."""
+        """Leave the process as it was, and the GPU to others."""
         self._opened.close()
 
     def measure(self, job: JobRequest) -> JobResponse:
@@ -99,7 +99,7 @@ class Worker:
             self._repeat = job["repeat"]
             context.cache.clear()
             self._backend.release_memory()
-        runner = JobRunner(job, context, self._card_is_warm, self._stop_compilers)
+        runner = JobRunner(job, context, self._gpu_is_warm, self._stop_compilers)
         with ExitStack() as stack:
             stack.enter_context(self._output.capturing())
             if self._backend.kind == "cuda":
@@ -145,7 +145,7 @@ class Worker:
                     process.kill()
         return leak
 
-    def _card_is_warm(self, task: str) -> bool:
+    def _gpu_is_warm(self, task: str) -> bool:
         last_task, last_time, row = self._last_timed
         idle_s, monitor = clock.monotonic() - last_time, self._backend.monitor
         if not monitor or last_task != task or idle_s > WITH_ITS_CLOCKS_IN_S:

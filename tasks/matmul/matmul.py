@@ -114,7 +114,7 @@ def _tensors(*arrays: Any) -> list[Any]:
     import torch
 
     if not torch.cuda.is_available():
-        raise sweep.Skip("this node's PyTorch cannot use the card; install a CUDA build, or use impl=cuda")
+        raise sweep.Skip("this node's PyTorch cannot use the GPU; install a CUDA build, or use impl=cuda")
     return [
         torch.from_dlpack(array.view(np.uint8)).view(getattr(torch, array.dtype.name)) for array in arrays
     ]

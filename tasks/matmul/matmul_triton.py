@@ -95,18 +95,18 @@ def matmul_kernel(
 
 def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any], dict[str, Any]]:
     """A function that launches the kernel, and the choices that were made for it."""
-    card = torch.cuda.get_device_properties(c.device)
+    gpu = torch.cuda.get_device_properties(c.device)
     (m, n), k = c.shape, len(b)
     block_m, block_n, block_k = tiling.block_m, tiling.block_n, tiling.block_k
     blocks = ([block_m, block_k], [block_k, block_n], [block_m, block_n // 2 if tiling.subtile else block_n])
     a_bytes, b_bytes, c_bytes = (height * width * c.itemsize for height, width in blocks)
-    room = card.shared_memory_per_block_optin - BARRIER_BYTES - c_bytes
+    room = gpu.shared_memory_per_block_optin - BARRIER_BYTES - c_bytes
     stages = tiling.stages or min(max(1, room // (a_bytes + b_bytes)), MAX_STAGES)
     # The tensor memory accelerator came with Hopper, and needs every row to start at a multiple of 16 bytes.
-    tma = card.major >= 9 and all(size * c.itemsize % 16 == 0 for size in (n, k))
+    tma = gpu.major >= 9 and all(size * c.itemsize % 16 == 0 for size in (n, k))
     matrices = list(map(TensorDescriptor.from_tensor, (a, b, c), blocks)) if tma else [a, b, c]
     tiles = triton.cdiv(m, block_m) * triton.cdiv(n, block_n)
-    grid = (min(tiles, card.multi_processor_count) if tiling.persistent else tiles,)
+    grid = (min(tiles, gpu.multi_processor_count) if tiling.persistent else tiles,)
     arguments = (
         *matrices,
         m,
@@ -124,7 +124,7 @@ def launcher(tiling: Tiling, a: Any, b: Any, c: Any) -> tuple[Callable[[], Any],
     # Some tilings need more for the result than was reckoned, which only the compiler can tell.
     while not tiling.stages and stages > 1:
         compiled = matmul_kernel.warmup(*arguments, grid=grid, num_warps=tiling.warps, num_stages=stages)
-        if compiled.metadata.shared <= card.shared_memory_per_block_optin:
+        if compiled.metadata.shared <= gpu.shared_memory_per_block_optin:
             break
         stages -= 1
 

@@ -1,4 +1,4 @@
-"""How a reduction is spread over the card."""
+"""How a reduction is spread over the GPU."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ MAX_LOADS = 12  # in a single pass, where no other team needs the registers
 THREADS_PER_SM = 1536  # enough to fill the memory's queues, and few enough to leave each 40 registers
 LAYER_THREADS = 512  # on each SM: enough for data in L2, and nearly enough for the rest
 MAX_TEAMS_PER_SM = 16
-WAVES = 8  # of teams over the card: SMs differ in speed, and the faster ones then take more
+WAVES = 8  # of teams over the GPU: SMs differ in speed, and the faster ones then take more
 MIN_TILES = 2  # for each team past those waves, to be worth its part in the finish
 MIN_NARROW_TILES = 32  # the same, where a tile is one element for each thread
 
@@ -41,7 +41,7 @@ class Shape:
 
 
 def choose_shape(
-    card: Any,
+    gpu: Any,
     n: int,
     item_bytes: int,
     wide_arrays: int,
@@ -51,27 +51,27 @@ def choose_shape(
 ) -> Shape:
     """Fills in a `teams` or `threads` of 0. `wide_arrays` is how many arrays are read as vectors."""
     vectors, loose = divmod(n, VECTOR_BYTES // item_bytes)
-    if not teams and wide_arrays and (shape := _one_pass(card, vectors, loose, wide_arrays, threads)):
+    if not teams and wide_arrays and (shape := _one_pass(gpu, vectors, loose, wide_arrays, threads)):
         return shape
     size, loads = threads or DEFAULT_THREADS, LOADS // max(wide_arrays, 1)
     tiles = _ceil(vectors + loose, size * loads) if wide_arrays else _ceil(n, size)
-    per_sm = _teams_per_sm(min(THREADS_PER_SM, card.max_threads_per_sm), size)
-    layer, plenty = card.sm_count * _teams_per_sm(LAYER_THREADS, size), WAVES * card.sm_count * per_sm
+    per_sm = _teams_per_sm(min(THREADS_PER_SM, gpu.max_threads_per_sm), size)
+    layer, plenty = gpu.sm_count * _teams_per_sm(LAYER_THREADS, size), WAVES * gpu.sm_count * per_sm
     if not teams:
-        most_teams = layer if n * item_bytes * max(wide_arrays, 1) <= card.l2_bytes else plenty
+        most_teams = layer if n * item_bytes * max(wide_arrays, 1) <= gpu.l2_bytes else plenty
         teams = _ceil(tiles, _ceil(tiles, most_teams))  # as many tiles for each
         return Shape(teams, size, teams, size, loads, per_sm)
     long_shares = tiles // (MIN_TILES if wide_arrays else MIN_NARROW_TILES)
     busy = min(teams, tiles, plenty if is_arithmetic else max(plenty, long_shares))
-    # Or a last few teams would have the card to themselves for long. One layer fills the ALUs, but not the memory.
+    # Or a last few teams would have the GPU to themselves for long. One layer fills the ALUs, but not the memory.
     if (1 if is_arithmetic else 2) * layer <= busy < min(long_shares, plenty):
         busy -= busy % layer
-    # As much as the card has in hand at once with plenty of teams, so that fewer find as much in the cache.
-    section = min(busy * max(1, tiles // (WAVES * min(busy, card.sm_count * per_sm))), 2**32 - 1)
+    # As much as the GPU has in hand at once with plenty of teams, so that fewer find as much in the cache.
+    section = min(busy * max(1, tiles // (WAVES * min(busy, gpu.sm_count * per_sm))), 2**32 - 1)
     return Shape(teams, size, busy, size, loads, per_sm, section_tiles=section if tiles > 2 * section else 0)
 
 
-def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) -> Shape | None:
+def _one_pass(gpu: Any, vectors: int, loose: int, arrays: int, threads: int) -> Shape | None:
     """A shape in which no thread loops, if the array is small enough for one."""
     size, loads = threads or DEFAULT_THREADS, LOADS // arrays
     if size < WARP:
@@ -80,8 +80,8 @@ def _one_pass(card: Any, vectors: int, loose: int, arrays: int, threads: int) ->
         busy = min(vectors, WARP) if vectors <= WARP * loads else _ceil(vectors, SPREAD_LOADS)
         workers = min(size, _power_of_two(max(busy, loose)))
         return Shape(1, threads or workers, 1, workers, max(1, _ceil(vectors, workers)), one_pass=True)
-    if vectors <= 2 * card.sm_count * size * loads:
-        loads = min(loads, _ceil(vectors, card.sm_count * size))
+    if vectors <= 2 * gpu.sm_count * size * loads:
+        loads = min(loads, _ceil(vectors, gpu.sm_count * size))
         teams = _ceil(vectors, size * loads)
         return Shape(teams, size, teams, size, loads, one_pass=True)
     return None

@@ -55,7 +55,7 @@ def _mapped(
         for _ in range(MAX_POLLS):
             if NO_ANSWER not in answers:
                 return
-        stream.synchronize()  # the card is busy, or the kernel failed and this raises
+        stream.synchronize()  # the GPU is busy, or the kernel failed and this raises
 
     return run, results
 

@@ -66,8 +66,8 @@ def test_one_lucky_repeat_does_not_win():
     assert teams(ranking.ties()) == [1]
 
 
-@pytest.mark.parametrize("other", [{"gpu_name": "Card B"}, CPU, {"timer_requested": "cold"}], ids=str)
-def test_cards_and_requested_timers_are_ranked_apart(other):
+@pytest.mark.parametrize("other", [{"gpu_name": "GPU B"}, CPU, {"timer_requested": "cold"}], ids=str)
+def test_gpus_and_requested_timers_are_ranked_apart(other):
     rankings = find_best(table([row(1e-4, teams=1), row(1e-5, teams=2, **other)]), ["teams"])
     assert [teams(ranking.ranked) for ranking in rankings] == [[1], [2]]
 

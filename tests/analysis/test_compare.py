@@ -77,7 +77,7 @@ def test_false_alarms_are_rare_and_a_planted_slowdown_is_caught(repeats):
     assert long.count("slower") >= 0.95 * len(long)
 
 
-def test_a_point_that_now_fails_is_a_regression_even_in_one_repeat_on_an_unknown_card():
+def test_a_point_that_now_fails_is_a_regression_even_in_one_repeat_on_an_unknown_gpu():
     crash = row(status="crashed", repeat=1, gpu_name=None, source_hash=None)
     for new in ([crash], [row(), crash]):
         comparison = compare(table([row()]), table(new))
@@ -122,16 +122,16 @@ def test_an_axis_that_the_base_lacks_matches_at_its_default():
     assert "no axis unroll in BASE" in comparison.warnings[0]
 
 
-def test_different_cards_timers_and_work_are_matched_with_a_warning():
-    new = row(gpu_name="Card B", timer_requested="cold", bytes_processed=8)
-    cards, timers, work = compare(table([row(bytes_processed=4)]), table([new])).warnings
-    assert "Card A in BASE, Card B in NEW" in cards
+def test_different_gpus_timers_and_work_are_matched_with_a_warning():
+    new = row(gpu_name="GPU B", timer_requested="cold", bytes_processed=8)
+    gpus, timers, work = compare(table([row(bytes_processed=4)]), table([new])).warnings
+    assert "GPU A in BASE, GPU B in NEW" in gpus
     assert "hot in BASE, cold in NEW" in timers
     assert "bytes, items or flops" in work
 
 
 @pytest.mark.parametrize(
-    "other", [{"timer_requested": "cold"}, {"gpu_name": "Card B"}, {"pinned_to": "GPU-2"}], ids=str
+    "other", [{"timer_requested": "cold"}, {"gpu_name": "GPU B"}, {"pinned_to": "GPU-2"}], ids=str
 )
 def test_a_point_measured_in_two_ways_meets_its_like(other):
     rows = [row(1e-4), row(3e-4, **other)]

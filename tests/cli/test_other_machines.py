@@ -1,4 +1,4 @@
-"""The command in an ASCII locale, with a full output, and beside an old card."""
+"""The command in an ASCII locale, with a full output, and beside an old GPU."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import pytest
 from commands import QUICK_STOP, ROOT, environment, rows_of, run_sweep, write_task
 
 INLINE = ("-m", "task=named.py", "device=cpu", "cluster.address=inline", *QUICK_STOP)
-# A CUDA 13 driver with one card, whose compute capability is the variable SM.
+# A CUDA 13 driver with one GPU, whose compute capability is the variable SM.
 DRIVER = """
 #include <stdlib.h>
 #include <string.h>
@@ -19,9 +19,9 @@ int nvmlSystemGetCudaDriverVersion(int *version) { return cuDriverGetVersion(ver
 int nvmlInit_v2(void) { return 0; }
 int nvmlInitWithFlags(void) { return 0; }
 int nvmlDeviceGetCount_v2(int *count) { *count = 1; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(int index, void **card) { *card = card; return 0; }
-int nvmlDeviceGetName(void *card, char *name) { strcpy(name, "Some card"); return 0; }
-int nvmlDeviceGetCudaComputeCapability(void *card, int *major, int *minor) {
+int nvmlDeviceGetHandleByIndex_v2(int index, void **gpu) { *gpu = gpu; return 0; }
+int nvmlDeviceGetName(void *gpu, char *name) { strcpy(name, "Some GPU"); return 0; }
+int nvmlDeviceGetCudaComputeCapability(void *gpu, int *major, int *minor) {
   *major = atoi(getenv("SM")) / 10, *minor = atoi(getenv("SM")) % 10;
   return 0;
 }
@@ -71,16 +71,16 @@ def with_driver(tmp_path_factory):
     return environment(LD_LIBRARY_PATH=str(folder), PYTHONPATH=path, CUDA_VISIBLE_DEVICES="0")
 
 
-@pytest.mark.parametrize(("card", "status"), [("70", 1), ("75", 0)])
-def test_doctor_wants_cuda_12_for_a_card_that_13_cannot_compile_for(with_driver, tmp_path, card, status):
-    env = with_driver | {"SM": card}
+@pytest.mark.parametrize(("gpu", "status"), [("70", 1), ("75", 0)])
+def test_doctor_wants_cuda_12_for_a_gpu_that_13_cannot_compile_for(with_driver, tmp_path, gpu, status):
+    env = with_driver | {"SM": gpu}
     said = run_sweep("doctor", "cluster.address=inline", cwd=tmp_path, env=env, status=status).stdout
     assert ('pip install "cupy-cuda12x[ctk]>=14,<14.4"' in said) == bool(status)
     assert "optional, for timer=trace: cupti-python" in said
     assert "Ray" not in said
 
 
-def test_the_environment_gets_the_cupy_that_fits_the_card_and_drops_the_other(with_driver, tmp_path):
+def test_the_environment_gets_the_cupy_that_fits_the_gpu_and_drops_the_other(with_driver, tmp_path):
     shutil.copytree(ROOT / "scripts", tmp_path / "scripts", ignore=shutil.ignore_patterns("bench"))
     (tmp_path / "pyproject.toml").touch()
     python = tmp_path / ".venv" / "bin" / "python"
@@ -88,10 +88,10 @@ def test_the_environment_gets_the_cupy_that_fits_the_card_and_drops_the_other(wi
     python.write_text(f'#!/bin/sh\n[ "$2" = pip ] || exec "{sys.executable}" "$@"\necho "$@" >&2\n')
     python.chmod(0o755)
 
-    def calls_to_pip(card):
+    def calls_to_pip(gpu):
         script = tmp_path / "scripts" / "environment"
         return subprocess.run(
-            script, env=with_driver | {"SM": card}, capture_output=True, text=True, check=True
+            script, env=with_driver | {"SM": gpu}, capture_output=True, text=True, check=True
         ).stderr
 
     assert ".[cuda13]" in calls_to_pip("75")

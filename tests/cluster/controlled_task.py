@@ -1,4 +1,4 @@
-"""A task that tells the test where it runs, waits for leave to go on, and notices a card that is shared."""
+"""A task that tells the test where it runs, waits for leave to go on, and notices a GPU that is shared."""
 
 import json
 
@@ -14,10 +14,10 @@ TASK = """
     getenv.restype = ctypes.c_char_p
     NODE = getenv(b"SWEEP_TEST_PROCESS").decode()
 
-    def claim_the_card(device):
-        '''Held until this process has gone, so another that gets the card too early finds it taken.'''
+    def claim_the_gpu(device):
+        '''Held until this process has gone, so another that gets the GPU too early finds it taken.'''
         if device.kind == "cuda" and not hasattr(sys, "claim"):
-            sys.claim = open(SIGNALS / device.xp.cuda.runtime.card().replace("/", " "), "w")
+            sys.claim = open(SIGNALS / device.xp.cuda.runtime.gpu().replace("/", " "), "w")
             try:
                 fcntl.flock(sys.claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -25,7 +25,7 @@ TASK = """
 
     @sweep.task
     def controlled(device, i: int = 0, fault: str = "none", sleep_s: float = 0.0):
-        claim_the_card(device)
+        claim_the_gpu(device)
         with open(SIGNALS / "starts", "a") as starts:
             where = {{"pid": os.getpid(), "node": NODE}}
             print(json.dumps({{"i": i, "fault": fault, **where}}), file=starts)
@@ -77,5 +77,5 @@ class ControlledTask:
         return self.starts
 
     @property
-    def shared_a_card(self):
+    def shared_a_gpu(self):
         return (self.signals / "shared").exists()

@@ -166,9 +166,9 @@ class Cluster(Machine):
         super().__init__(bytecode)
         self.address = f"127.0.0.1:{free_port()}"
         self._serial = uuid.uuid4().hex
-        self._cards = set()
+        self._gpus = set()
 
-    def start_head(self, cards=(), with_services=False):
+    def start_head(self, gpus=(), with_services=False):
         flags = ["--head", f"--port={self.address.partition(':')[2]}", "--disable-usage-stats"]
         flags += [f"--include-dashboard={with_services}", "--dashboard-host=127.0.0.1"]
         if with_services:
@@ -176,17 +176,15 @@ class Cluster(Machine):
             flags += [f"--ray-client-server-port={client_port}", f"--dashboard-port={dashboard_port}"]
             self.client_address = f"ray://127.0.0.1:{client_port}"
             self.jobs_address = f"http://127.0.0.1:{dashboard_port}"
-        flags += ["--num-cpus=0", f"--num-gpus={len(cards)}", f"--object-store-memory={OBJECT_STORE_BYTES}"]
+        flags += ["--num-cpus=0", f"--num-gpus={len(gpus)}", f"--object-store-memory={OBJECT_STORE_BYTES}"]
         flags += [f"--{name}-port=0" for name in ("min-worker", "max-worker", "dashboard-agent-listen")]
         start = ["-m", "ray.scripts.scripts", "start", "--block", *flags]
-        self.head = self._start(start, cards, is_plain=not with_services, has_cupy=True)
+        self.head = self._start(start, gpus, is_plain=not with_services, has_cupy=True)
         self.wait_for(self.head)
 
-    def add_node(self, cards, has_cupy=True):
-        """`cards` are MODEL/NUMBER. Two nodes that name the same one share it."""
-        return self._start(
-            ["-c", JOIN, self.address, str(len(cards))], cards, is_plain=True, has_cupy=has_cupy
-        )
+    def add_node(self, gpus, has_cupy=True):
+        """`gpus` are MODEL/NUMBER. Two nodes that name the same one share it."""
+        return self._start(["-c", JOIN, self.address, str(len(gpus))], gpus, is_plain=True, has_cupy=has_cupy)
 
     def wait_for(self, *nodes):
         for node in nodes:
@@ -207,12 +205,12 @@ class Cluster(Machine):
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def uuid(self, card):
-        return f"GPU-{uuid.UUID(bytes=hashlib.sha256(f'{card}/{self._serial}'.encode()).digest()[:16])}"
+    def uuid(self, gpu):
+        return f"GPU-{uuid.UUID(bytes=hashlib.sha256(f'{gpu}/{self._serial}'.encode()).digest()[:16])}"
 
-    def _start(self, arguments, cards, is_plain, has_cupy):
+    def _start(self, arguments, gpus, is_plain, has_cupy):
         node = self.process_tree()
-        self._cards.update(cards)
+        self._gpus.update(gpus)
         path = [self.without("sweep"), str(FAKE_MODULES) if has_cupy else self.without("cupy")]
         path += [self.without("aiohttp", "grpc")] * is_plain
         environment = self.environment | node.environment | QUICK_HEALTH_CHECKS
@@ -221,7 +219,7 @@ class Cluster(Machine):
             "PYTHONUNBUFFERED": "1",
             "GRPC_ENABLE_FORK_SUPPORT": "0",  # with it, the head's server for a client can die as it starts
             "TMPDIR": str(node.folder),
-            "FAKE_GPUS": ",".join(f"{card}/{self._serial}" for card in cards),
+            "FAKE_GPUS": ",".join(f"{gpu}/{self._serial}" for gpu in gpus),
         }
         command = [sys.executable, *arguments]
         with (node.folder / "log").open("w") as log:
@@ -232,8 +230,8 @@ class Cluster(Machine):
 
     def close(self):
         super().close()
-        for card in self._cards:
-            Path(f"/tmp/sweep-{self.uuid(card)}.lock").unlink(missing_ok=True)
+        for gpu in self._gpus:
+            Path(f"/tmp/sweep-{self.uuid(gpu)}.lock").unlink(missing_ok=True)
 
 
 class StderrLog:

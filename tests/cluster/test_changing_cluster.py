@@ -86,8 +86,8 @@ def test_a_model_is_asked_for_by_its_label_and_found_on_a_node_without_one(clust
     assert [row["gpu_name"] for row in rows_of(controlled.run)] == ["NVIDIA H100 PCIe"]
 
 
-def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluster, controlled):
-    """The nodes both declare the card Beta/1, so only its lock keeps their actors apart."""
+def test_random_kills_leave_one_row_for_each_point_and_never_share_a_gpu(cluster, controlled):
+    """The nodes both declare the GPU Beta/1, so only its lock keeps their actors apart."""
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
     cluster.wait_for(*nodes)
     points, chance = 24, random.Random(5)
@@ -100,7 +100,7 @@ def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluste
             psutil.Process(victim["pid"]).kill()
     controlled.wait_for_starts(16, driver)
     (raylet,) = nodes[0].named("raylet")
-    raylet.kill()  # alone: its actors must not live on and keep their cards
+    raylet.kill()  # alone: its actors must not live on and keep their GPUs
     driver.communicate(timeout=120)
     for node in nodes:
         node.kill()
@@ -113,4 +113,4 @@ def test_random_kills_leave_one_row_for_each_point_and_never_share_a_card(cluste
     assert len(crashed) <= 2
     assert driver.returncode == int(bool(crashed))
     assert len(controlled.starts) > points
-    assert not controlled.shared_a_card
+    assert not controlled.shared_a_gpu

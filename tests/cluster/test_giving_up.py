@@ -24,7 +24,7 @@ def clock(monkeypatch):
     ("placement", "actors", "wanted"),
     [
         (Placement(None, None), [], "a free GPU, as others hold the cluster's 2"),
-        (Placement("H100", None), [], "a free H100 (cards seen: A100)"),
+        (Placement("H100", None), [], "a free H100 (GPUs seen: A100)"),
         (Placement(None, "gpu"), [], "a free GPU among GPU-1"),
         (
             Placement(None, None),

@@ -1,4 +1,4 @@
-"""Faulty points and the choice of cards, on two models and a node without CuPy."""
+"""Faulty points and the choice of GPUs, on two models and a node without CuPy."""
 
 import signal
 from collections import Counter
@@ -9,7 +9,7 @@ import pytest
 from cluster.loopback import saved_rows, wait_until
 from commands import finish, rows_of
 
-CARDS = ("Alpha 10/0", "Alpha 100/0", "Alpha 100/1")
+GPUS = ("Alpha 10/0", "Alpha 100/0", "Alpha 100/1")
 AWAIT_THREE_FREE_GPUS = """
 import ray, sys, time
 ray.init(sys.argv[1])
@@ -20,8 +20,8 @@ while ray.available_resources().get("GPU") != 3:
 
 @pytest.fixture(scope="module", autouse=True)
 def broken_node(cluster):
-    cluster.start_head(CARDS[:2])
-    nodes = cluster.add_node(CARDS[2:]), cluster.add_node(["Gamma/0"], has_cupy=False)
+    cluster.start_head(GPUS[:2])
+    nodes = cluster.add_node(GPUS[2:]), cluster.add_node(["Gamma/0"], has_cupy=False)
     cluster.wait_for(*nodes)
     return nodes[1]
 
@@ -39,7 +39,7 @@ def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
     ]
 
 
-def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster, controlled):
+def test_each_gpu_measures_on_every_gpu_and_sets_the_broken_node_aside(cluster, controlled):
     done = finish(
         cluster.measure(
             "task=controlled_task.py", "i=0,1", "cluster.each=gpu", "out=run", cwd=controlled.folder
@@ -47,7 +47,7 @@ def test_each_gpu_measures_on_every_card_and_sets_the_broken_node_aside(cluster,
     )
     rows = rows_of(controlled.run)
     assert sorted((row["gpu_uuid"], row["i"], row["status"]) for row in rows) == sorted(
-        (cluster.uuid(card), i, "ok") for card in CARDS for i in (0, 1)
+        (cluster.uuid(gpu), i, "ok") for gpu in GPUS for i in (0, 1)
     )
     assert all(row["pinned_to"] == row["gpu_uuid"] for row in rows)
     (warning,) = [line for line in done.stderr.splitlines() if "set aside" in line]
@@ -84,7 +84,7 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
         assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
         used.add(start["pid"])
     assert tries == {fault: 1 if fault == "none" else 2 for fault in rows}
-    assert not controlled.shared_a_card
+    assert not controlled.shared_a_gpu
 
 
 def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stops(cluster, controlled):

@@ -1,4 +1,4 @@
-"""Readings of cards and drivers that we do not have, through the real pynvml with some queries replaced."""
+"""Readings of GPUs and drivers that we do not have, through the real pynvml with some queries replaced."""
 
 import pynvml
 import pytest
@@ -8,13 +8,13 @@ from sweep.device.monitoring import nvml
 
 @pytest.fixture
 def monitor_with(monkeypatch):
-    """Queries that are not given raise, since NVML has not been initialised or knows no such card."""
+    """Queries that are not given raise, since NVML has not been initialised or knows no such GPU."""
 
     def make(**answers):
         monkeypatch.setattr(nvml, "_library", lambda: pynvml)
         for query, answer in {"HandleByUUID": object(), **answers}.items():
             monkeypatch.setattr(pynvml, f"nvmlDeviceGet{query}", lambda *_, answer=answer: answer)
-        return nvml.CardMonitor("GPU-0")
+        return nvml.GpuMonitor("GPU-0")
 
     return make
 
@@ -28,7 +28,7 @@ def power_samples(watts):
 
 
 @pytest.mark.parametrize(("capability", "watts"), [((7, 0), 300), ((8, 0), 300), ((8, 6), 70), ((9, 0), 70)])
-def test_power_is_a_mean_over_a_second_on_every_card(monitor_with, capability, watts):
+def test_power_is_a_mean_over_a_second_on_every_gpu(monitor_with, capability, watts):
     samples = power_samples([60] * 50 + [200, 400] * 25)
     assert (
         monitor_with(CudaComputeCapability=capability, PowerUsage=70_000, Samples=samples).power_w() == watts

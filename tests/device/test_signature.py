@@ -98,8 +98,8 @@ def test_an_array_of_another_type_is_doubted(found):
     assert signature.type_warning(found["every"][X], np.ones(2, np.float32)) is None
 
 
-CARD = {"MaxThreadsPerBlock": 1024, "MaxRegistersPerBlock": 65536, "MaxSharedMemoryPerBlockOptin": 100_000}
-CARD |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in "XYZ"}
+GPU = {"MaxThreadsPerBlock": 1024, "MaxRegistersPerBlock": 65536, "MaxSharedMemoryPerBlockOptin": 100_000}
+GPU |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in "XYZ"}
 
 
 @pytest.mark.parametrize(
@@ -115,4 +115,4 @@ CARD |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in 
 )
 def test_a_refused_launch_names_the_limit_and_the_amount(grid, block, shared, registers, said):
     kernel = {"MAX_THREADS_PER_BLOCK": 512, "SHARED_SIZE_BYTES": 16, "MAX_DYNAMIC_SHARED_SIZE_BYTES": 49_136}
-    assert said in exceeded_limit(grid, block, shared, CARD, {**kernel, "NUM_REGS": registers})
+    assert said in exceeded_limit(grid, block, shared, GPU, {**kernel, "NUM_REGS": registers})

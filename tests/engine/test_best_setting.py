@@ -13,9 +13,9 @@ from sweep.device.monitoring import nvml
 H100, A100, A10 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA A10"
 
 
-def winner(tile, card=H100, task="matmul", **group):
+def winner(tile, gpu=H100, task="matmul", **group):
     """An entry with only what the first release wrote."""
-    origin = {"task": task, "device": "cuda", "gpu_name": card, "timer": "hot"}
+    origin = {"task": task, "device": "cuda", "gpu_name": gpu, "timer": "hot"}
     return {**origin, "group": {**group, "timer_requested": "hot"}, "best": {"tile": tile}}
 
 
@@ -74,7 +74,7 @@ def test_what_is_left_out_or_misspelt_is_named(lookup):
         tile(sise=1)
 
 
-def test_a_card_is_the_named_one_or_this_machines(lookup, monkeypatch):
+def test_a_gpu_is_the_named_one_or_this_machines(lookup, monkeypatch):
     tile = lookup(winner(1, H100), winner(2, A100), winner(3, A10))
     assert [tile(gpu_name=name) for name in ("h100", A100, "A10")] == [1, 2, 3]
     for problem in ({}, {"gpu_name": "H200"}, {"gpu_name": "NVIDIA"}):
@@ -84,7 +84,7 @@ def test_a_card_is_the_named_one_or_this_machines(lookup, monkeypatch):
     assert tile() == 2
 
 
-def test_the_only_card_serves_another_with_a_warning(lookup, monkeypatch, recwarn):
+def test_the_only_gpu_serves_another_with_a_warning(lookup, monkeypatch, recwarn):
     tile = lookup(winner(1, H100))
     assert tile() == 1
     monkeypatch.setattr(nvml, "gpu_names", lambda: [A100])

@@ -1,4 +1,4 @@
-"""How the tuning source shares its jobs among workers and cards."""
+"""How the tuning source shares its jobs among workers and GPUs."""
 
 from collections import Counter
 
@@ -16,7 +16,7 @@ TASK = """
 @sweep.task(tune={"x": range(30), "y": range(30)})
 def plain(device, n: int = 1, x: int = 0, y: int = 0): ...
 """
-BEST_X = {None: 20, "old card": 5, "new card": 25}
+BEST_X = {None: 20, "old GPU": 5, "new GPU": 25}
 
 
 class Cluster:
@@ -66,12 +66,12 @@ def test_every_worker_is_busy_until_the_last_play_off(tmp_path, problems):
     assert set(Counter(point.axes["n"] for point in searched).values()) == {64}
 
 
-def test_each_model_of_card_gets_its_own_winner(tmp_path):
+def test_each_model_of_gpu_gets_its_own_winner(tmp_path):
     cluster = Cluster(tmp_path, "tune.budget=60")
-    cluster.run(["old card", "new card", "new card"])
+    cluster.run(["old GPU", "new GPU", "new GPU"])
     assert {tuner.gpu_group: tuner.winner for tuner in cluster.source.rows} == {
-        "old card": (5, 9),
-        "new card": (25, 9),
+        "old GPU": (5, 9),
+        "new GPU": (25, 9),
     }
 
 

@@ -12,43 +12,43 @@ WORK_S = 200e-6
 
 
 @pytest.fixture
-def torch(card):
+def torch(gpu):
     return pytest.importorskip("torch")
 
 
 @pytest.fixture
-def traced(card):
+def traced(gpu):
     pytest.importorskip("cupti")
-    yield card
-    card.backend.release_memory()
+    yield gpu
+    gpu.backend.release_memory()
 
 
 @pytest.mark.parametrize("timer", ["hot", "cold"])
-def test_a_pytorch_run_that_allocates(card, torch, timer):
+def test_a_pytorch_run_that_allocates(gpu, torch, timer):
     a, b = torch.ones(2, 1024, 1024, device="cuda", dtype=torch.bfloat16)
-    row = card.measure(sweep.Case(lambda: (a @ b) + 8, expected=1032.0), timer, QUICK, verify="each")
+    row = gpu.measure(sweep.Case(lambda: (a @ b) + 8, expected=1032.0), timer, QUICK, verify="each")
     assert (row["timer"], row["verified"], row["kernel_count"]) == (timer, True, 2)
 
 
-def test_a_backward_pass(card, torch):
+def test_a_backward_pass(gpu, torch):
     weights = torch.ones(512, 512, device="cuda", requires_grad=True)
     x = torch.ones(64, 512, device="cuda")
-    row = card.measure(
+    row = gpu.measure(
         sweep.Case(lambda: torch.autograd.grad((x @ weights).sum(), weights)[0], expected=64.0), rule=QUICK
     )
     assert (row["timer"], row["verified"]) == ("hot", True), row["message"]
-    assert card.measure(sweep.Case(lambda: (x @ weights).sum().backward()), rule=QUICK)["timer"] == "hot"
+    assert gpu.measure(sweep.Case(lambda: (x @ weights).sum().backward()), rule=QUICK)["timer"] == "hot"
 
 
-def test_a_graphs_memory_goes_back_to_the_card(card, torch):
+def test_a_graphs_memory_goes_back_to_the_gpu(gpu, torch):
     import gc
 
     x = torch.ones(2**26, device="cuda")
-    card.backend.release_memory()
+    gpu.backend.release_memory()
     before = torch.cuda.memory_reserved()
-    card.measure(sweep.Case(lambda: x + 1), rule=QUICK)
+    gpu.measure(sweep.Case(lambda: x + 1), rule=QUICK)
     gc.collect()
-    card.backend.release_memory()
+    gpu.backend.release_memory()
     assert torch.cuda.memory_reserved() <= before
 
 
@@ -61,18 +61,18 @@ def test_pytorch_works_on_after_a_run_that_cannot_be_captured(traced, torch, how
     assert traced.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
 
 
-def test_an_unknown_pytorch_is_captured_only_if_the_run_allocates_nothing(card, torch, monkeypatch):
+def test_an_unknown_pytorch_is_captured_only_if_the_run_allocates_nothing(gpu, torch, monkeypatch):
     monkeypatch.setattr(torch_internals, "NEWEST", (2, 0))
     x, y = torch.ones(2, 2**20, device="cuda")
-    row = card.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)
+    row = gpu.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)
     assert (row["timer"] in ("trace", "wall"), row["verified"]) == (True, True)
     assert "capturing allocations needs PyTorch" in row["message"]
-    row = card.measure(sweep.Case(lambda: torch.add(x, 1, out=y), output=y, expected=2.0), rule=QUICK)
+    row = gpu.measure(sweep.Case(lambda: torch.add(x, 1, out=y), output=y, expected=2.0), rule=QUICK)
     assert (row["timer"], row["verified"]) == ("hot", True)
-    card.backend.release_memory()
+    gpu.backend.release_memory()
 
 
-def test_record_stream_falls_back_where_the_allocator_is_unaware_of_the_capture(card, torch, monkeypatch):
+def test_record_stream_falls_back_where_the_allocator_is_unaware_of_the_capture(gpu, torch, monkeypatch):
     monkeypatch.setattr(torch_internals, "_UNAWARE_OF_CAPTURE", (2, 0))
     x, side = torch.ones(2**20, device="cuda"), torch.cuda.Stream()
 
@@ -81,22 +81,22 @@ def test_record_stream_falls_back_where_the_allocator_is_unaware_of_the_capture(
         y.record_stream(side)
         return y
 
-    row = card.measure(sweep.Case(run, expected=2.0), rule=QUICK)
+    row = gpu.measure(sweep.Case(run, expected=2.0), rule=QUICK)
     assert (row["timer"] in ("trace", "wall"), row["verified"]) == (True, True)
     assert "record_stream" in row["message"]
-    card.backend.release_memory()
-    assert card.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
+    gpu.backend.release_memory()
+    assert gpu.measure(sweep.Case(lambda: x + 1, expected=2.0), rule=QUICK)["timer"] == "hot"
 
 
-def test_a_compiled_function(card, torch):
+def test_a_compiled_function(gpu, torch):
     x = torch.ones(2**20, device="cuda")
     fused = torch.compile(lambda x: (x * 2 + 1).relu())
-    row = card.measure(sweep.Case(lambda: fused(x), expected=3.0), rule=QUICK)
+    row = gpu.measure(sweep.Case(lambda: fused(x), expected=3.0), rule=QUICK)
     assert (row["timer"], row["verified"], row["kernel_count"]) == ("hot", True, 1)
     assert row["kernel_name"].startswith("triton")
 
 
-def test_an_autotuned_triton_kernel_is_tuned_outside_the_timing(card, torch):
+def test_an_autotuned_triton_kernel_is_tuned_outside_the_timing(gpu, torch):
     import triton
     import triton.language as tl
 
@@ -110,7 +110,7 @@ def test_an_autotuned_triton_kernel_is_tuned_outside_the_timing(card, torch):
 
     x, y = torch.ones(2, 2**20, device="cuda")
     case = sweep.Case(lambda: add_one[lambda meta: (2**20 // meta["BLOCK"],)](x, y), output=y, expected=2.0)
-    row = card.measure(case, rule=QUICK)
+    row = gpu.measure(case, rule=QUICK)
     assert (row["timer"], row["verified"], row["kernel_name"]) == ("hot", True, "add_one")
     assert row["max_s"] < 20e-6
 

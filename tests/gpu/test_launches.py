@@ -1,4 +1,4 @@
-"""`device.kernel`, `device.library` and the guards around arrays, on the card."""
+"""`device.kernel`, `device.library` and the guards around arrays, on the GPU."""
 
 import ctypes
 import shutil
@@ -50,17 +50,17 @@ def scaling(value=1.0, dtype=np.float32, options=(), first=0, threads=32, n=32, 
 
 @pytest.mark.parametrize("timer", ["wall", "hot"])
 @pytest.mark.parametrize("allocates", [False, True])
-def test_a_python_float_is_converted(card, timer, allocates):
-    row = card.measure_task(scaling(allocates=allocates), timer, FEW)
+def test_a_python_float_is_converted(gpu, timer, allocates):
+    row = gpu.measure_task(scaling(allocates=allocates), timer, FEW)
     assert (row["verified"], row["timer"]) == (True, timer)
 
 
-def test_a_wrong_answer_names_its_likely_cause(card):
+def test_a_wrong_answer_names_its_likely_cause(gpu):
     with pytest.raises(WrongOutputError, match="--ftz=false"):
-        card.measure_task(scaling(1e-40))
-    assert card.measure_task(scaling(1e-40, options=["--ftz=false"]), rule=FEW)["verified"]
+        gpu.measure_task(scaling(1e-40))
+    assert gpu.measure_task(scaling(1e-40, options=["--ftz=false"]), rule=FEW)["verified"]
     with pytest.raises(WrongOutputError, match="points to float32, but the array holds float64"):
-        card.measure_task(scaling(dtype=np.float64))
+        gpu.measure_task(scaling(dtype=np.float64))
 
 
 @pytest.mark.parametrize(
@@ -71,26 +71,26 @@ def test_a_wrong_answer_names_its_likely_cause(card):
         ({"n": 31, "allocates": True}, "4 bytes past the end of an array"),
     ],
 )
-def test_a_write_outside_an_array_is_wrong(card, launch, said):
+def test_a_write_outside_an_array_is_wrong(gpu, launch, said):
     with pytest.raises(WrongOutputError, match=said):
-        card.measure_task(scaling(**launch))
+        gpu.measure_task(scaling(**launch))
 
 
-def test_guards_keep_alignment_and_hide_what_was_left_in_the_memory(card):
+def test_guards_keep_alignment_and_hide_what_was_left_in_the_memory(gpu):
     def task(device):
         small, large = device.xp.empty(3), device.xp.empty(2**27 + 1, np.uint8)
         assert (small.data.ptr % 512, large.data.ptr % 2**21) == (0, 0)
         assert np.isnan(small.get()).all()
         return sweep.Case(lambda: None)
 
-    card.backend.release_memory()
-    card.measure_task(task, "wall", FEW)
-    assert card.device.xp.cuda.get_allocator() == card.device.xp.get_default_memory_pool().malloc
+    gpu.backend.release_memory()
+    gpu.measure_task(task, "wall", FEW)
+    assert gpu.device.xp.cuda.get_allocator() == gpu.device.xp.get_default_memory_pool().malloc
 
 
-def test_it_is_a_raw_kernel_and_timed_without_the_check(card):
-    xp, launchers = card.device.xp, []
-    keep, recall = (card.device.kernel(SOURCE, name) for name in ("keep", "recall"))
+def test_it_is_a_raw_kernel_and_timed_without_the_check(gpu):
+    xp, launchers = gpu.device.xp, []
+    keep, recall = (gpu.device.kernel(SOURCE, name) for name in ("keep", "recall"))
     assert isinstance(keep, xp.RawKernel)
     assert (keep.name, keep.attributes["max_threads_per_block"]) == ("keep", 1024)
     y = xp.empty(1, np.float32)
@@ -100,22 +100,22 @@ def test_it_is_a_raw_kernel_and_timed_without_the_check(card):
         recall((1,), (1,), (y,))
         launchers.append(type(recall.kernel))
 
-    assert card.measure(sweep.Case(run, output=y, expected=3), "wall", FEW)["verified"]
+    assert gpu.measure(sweep.Case(run, output=y, expected=3), "wall", FEW)["verified"]
     assert launchers[-1] is xp.cuda.function.Function is not launchers[0]
 
 
 @pytest.mark.parametrize("options", [[], ["-rdc=true"]])
-def test_a_template_instance(card, options):
-    y = card.device.xp.zeros(1, np.int16)
-    card.device.kernel(SOURCE, "put<short>", options=options)((1,), (1,), (y, -7))
+def test_a_template_instance(gpu, options):
+    y = gpu.device.xp.zeros(1, np.int16)
+    gpu.device.kernel(SOURCE, "put<short>", options=options)((1,), (1,), (y, -7))
     assert y.get() == -7
 
 
-def test_narrow_floats_and_tensors_as_arguments(card):
+def test_narrow_floats_and_tensors_as_arguments(gpu):
     torch = pytest.importorskip("torch")
     for name in ("half", "bfloat16"):
         y = torch.zeros(1, dtype=getattr(torch, name), device="cuda")
-        card.device.kernel(SOURCE, "put<T>", defines={"T": dtype_from_name(name)})((1,), (1,), (y, 1.5))
+        gpu.device.kernel(SOURCE, "put<T>", defines={"T": dtype_from_name(name)})((1,), (1,), (y, 1.5))
         assert y.item() == 1.5
 
 
@@ -131,24 +131,24 @@ def test_narrow_floats_and_tensors_as_arguments(card):
         ("absent", 1, 0, 0, "no kernel named absent"),
     ],
 )
-def test_a_refusal_has_its_cause_on_the_first_line(card, name, threads, shared, count, said):
-    arguments = (card.device.xp.zeros(128, np.float32),) * count
+def test_a_refusal_has_its_cause_on_the_first_line(gpu, name, threads, shared, count, said):
+    arguments = (gpu.device.xp.zeros(128, np.float32),) * count
     with pytest.raises((TypeError, RuntimeError)) as failure:
-        card.device.kernel(SOURCE, name)((1,), (threads,), arguments, shared_mem=shared)
+        gpu.device.kernel(SOURCE, name)((1,), (threads,), arguments, shared_mem=shared)
     assert said in describe_failure(failure.value).splitlines()[0]
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_a_library_with_cub_is_timed_on_the_stream(card):
+def test_a_library_with_cub_is_timed_on_the_stream(gpu):
     source = """#include <cub/device/device_reduce.cuh>
     extern "C" int total(void* room, size_t bytes, const T* x, T* sum, cudaStream_t stream) {
       return cub::DeviceReduce::Sum(room, bytes, x, sum, N, stream);
     }"""
-    library = card.device.library(source, defines={"T": np.dtype("float32"), "N": 10**6})
-    arrays = [card.device.xp.ones(size, np.float32) for size in (2**18, 10**6, 1)]
+    library = gpu.device.library(source, defines={"T": np.dtype("float32"), "N": 10**6})
+    arrays = [gpu.device.xp.ones(size, np.float32) for size in (2**18, 10**6, 1)]
     room, x, total = (ctypes.c_void_p(array.data.ptr) for array in arrays)
-    arguments = (room, ctypes.c_size_t(2**20), x, total, card.device.stream)
-    row = card.measure(
+    arguments = (room, ctypes.c_size_t(2**20), x, total, gpu.device.stream)
+    row = gpu.measure(
         sweep.Case(lambda: library.total(*arguments), output=arrays[2], expected=10**6), "hot", FEW
     )
     assert (row["verified"], row["timer"]) == (True, "hot")

@@ -1,4 +1,4 @@
-"""Kernel facts, energy, and the card's past."""
+"""Kernel facts, energy, and the GPU's past."""
 
 import gc
 import subprocess
@@ -42,44 +42,44 @@ extern "C" __global__ void read(const float4* x, float* out, int n) {
 }"""
 
 
-def heavy(card, kept):
-    return card.device.xp.RawKernel(f"#define KEPT {kept}\n{HEAVY}", "heavy")
+def heavy(gpu, kept):
+    return gpu.device.xp.RawKernel(f"#define KEPT {kept}\n{HEAVY}", "heavy")
 
 
 @pytest.mark.parametrize("timer", ["hot", "cold", "trace"])
-def test_the_main_kernels_facts(card, timer):
+def test_the_main_kernels_facts(gpu, timer):
     if timer == "trace":
         pytest.importorskip("cupti")
-    kernel, y, brief = heavy(card, 64), card.device.xp.zeros(10**6, "f4"), card.spin_kernel(0)
+    kernel, y, brief = heavy(gpu, 64), gpu.device.xp.zeros(10**6, "f4"), gpu.spin_kernel(0)
 
     def run():
         y.fill(0)
         kernel((33,), (96,), (y, np.int32(2000)), shared_mem=8000)
         brief()
 
-    row = card.measure(sweep.Case(run), timer, QUICK)
-    card.backend.release_memory()
+    row = gpu.measure(sweep.Case(run), timer, QUICK)
+    gpu.backend.release_memory()
     assert (row["kernel_name"], row["registers"], row["shared_bytes"]) == ("heavy", kernel.num_regs, 12000)
-    assert row["sm_fraction"] == min(33 / card.device.properties.sm_count, 1)
+    assert row["sm_fraction"] == min(33 / gpu.device.properties.sm_count, 1)
     assert row["kernel_count"] in (2, 3)  # the fill may be a memset
     assert row["local_bytes"] == (None if timer == "trace" else kernel.local_size_bytes)
     assert kernel.local_size_bytes >= 400
 
 
-def test_the_facts_are_those_of_the_binary(card, tmp_path):
+def test_the_facts_are_those_of_the_binary(gpu, tmp_path):
     (tmp_path / "heavy.cu").write_text(HEAVY)
-    arch = "-arch=sm_{}{}".format(*card.device.properties.compute_capability)
+    arch = "-arch=sm_{}{}".format(*gpu.device.properties.compute_capability)
     subprocess.run(["nvcc", "-cubin", arch, "-DKEPT=48", "heavy.cu"], cwd=tmp_path, check=True)
     dump = subprocess.check_output(["cuobjdump", "-res-usage", "heavy.cubin"], cwd=tmp_path, text=True)
-    kernel = card.device.xp.RawModule(path=str(tmp_path / "heavy.cubin")).get_function("heavy")
-    y = card.device.xp.zeros(1000, "f4")
-    row = card.measure(sweep.Case(lambda: kernel((1,), (32,), (y, np.int32(1)))), rule=QUICK)
+    kernel = gpu.device.xp.RawModule(path=str(tmp_path / "heavy.cubin")).get_function("heavy")
+    y = gpu.device.xp.zeros(1000, "f4")
+    row = gpu.measure(sweep.Case(lambda: kernel((1,), (32,), (y, np.int32(1)))), rule=QUICK)
     assert f"REG:{row['registers']} STACK:{row['local_bytes']} " in dump
 
 
 @pytest.mark.parametrize("kept", [4, 64, 150])
-def test_occupancy_is_cudas(card, kept):
-    kernel, limits = heavy(card, kept), card.backend.sm_limits
+def test_occupancy_is_cudas(gpu, kept):
+    kernel, limits = heavy(gpu, kept), gpu.backend.sm_limits
     for threads in range(16, kernel.max_threads_per_block + 1, 16):
         for dynamic in (0, 100, 9000, 40_000):
             blocks = driver.call(
@@ -89,25 +89,25 @@ def test_occupancy_is_cudas(card, kept):
             assert limits.occupancy(launch) == blocks * -(-threads // 32) * 32 / limits.threads, launch
 
 
-def test_data_that_asks_to_stay_in_l2_is_flushed_too(card):
-    x, out = card.device.xp.ones(2**21, "f4"), card.device.xp.zeros(1, "f4")
+def test_data_that_asks_to_stay_in_l2_is_flushed_too(gpu):
+    x, out = gpu.device.xp.ones(2**21, "f4"), gpu.device.xp.zeros(1, "f4")
 
     def cold_s(policy):
-        kernel = card.device.kernel(READ, "read", defines={"POLICY": f'"{policy}"'})
-        return card.measure(sweep.Case(lambda: kernel((1056,), (256,), (x, out, np.int32(2**19)))), "cold")[
+        kernel = gpu.device.kernel(READ, "read", defines={"POLICY": f'"{policy}"'})
+        return gpu.measure(sweep.Case(lambda: kernel((1056,), (256,), (x, out, np.int32(2**19)))), "cold")[
             "median_s"
         ]
 
     assert cold_s("evict_last") == pytest.approx(cold_s("evict_normal"), rel=0.07)
 
 
-def test_a_large_free_does_not_slow_the_next_point(card):
-    xp = card.device.xp
+def test_a_large_free_does_not_slow_the_next_point(gpu):
+    xp = gpu.device.xp
     x, y = xp.ones((2, 2**26), "f4")
     case = sweep.Case(lambda: xp.copyto(y, x), bytes_processed=2 * x.nbytes)
-    before = card.measure(case)["median_s"]
-    xp.cuda.Memory(card.backend.free_bytes() // 2)
-    assert card.measure(case)["median_s"] == pytest.approx(before, rel=0.03)
+    before = gpu.measure(case)["median_s"]
+    xp.cuda.Memory(gpu.backend.free_bytes() // 2)
+    assert gpu.measure(case)["median_s"] == pytest.approx(before, rel=0.03)
 
 
 def test_blocking_launches_are_timed_by_the_wall_and_named(tmp_path):
@@ -125,8 +125,8 @@ def test_energy_is_power_times_time(tmp_path):
     assert second["energy_j"] == pytest.approx(second["power_w"] * second["median_s"], rel=0.15)
 
 
-def with_scratch(card, *launches):
-    runtime, stream = card.device.xp.cuda.runtime, card.backend.stream.ptr
+def with_scratch(gpu, *launches):
+    runtime, stream = gpu.device.xp.cuda.runtime, gpu.backend.stream.ptr
 
     def run():
         scratch = runtime.mallocAsync(2**26, stream)
@@ -139,37 +139,37 @@ def with_scratch(card, *launches):
 
 
 @pytest.mark.parametrize("timer", ["hot", "cold"])
-def test_a_run_with_stream_ordered_memory_is_timed_and_described(card, timer):
-    row = card.measure(sweep.Case(with_scratch(card, card.spin_kernel(200e-6))), timer, QUICK)
+def test_a_run_with_stream_ordered_memory_is_timed_and_described(gpu, timer):
+    row = gpu.measure(sweep.Case(with_scratch(gpu, gpu.spin_kernel(200e-6))), timer, QUICK)
     assert (row["timer"], row["kernel_count"], row["kernel_name"]) == (timer, 1, "spin"), row["message"]
     assert row["median_s"] == pytest.approx(200e-6, rel=0.15)
 
 
-def test_kernels_that_cannot_be_timed_one_by_one_have_no_main_one(card):
-    kernel, y = heavy(card, 4), card.device.xp.zeros(1000, "f4")
-    run = with_scratch(card, card.spin_kernel(20e-6), lambda: kernel((1,), (32,), (y, np.int32(1))))
-    row = card.measure(sweep.Case(run), "hot", QUICK)
+def test_kernels_that_cannot_be_timed_one_by_one_have_no_main_one(gpu):
+    kernel, y = heavy(gpu, 4), gpu.device.xp.zeros(1000, "f4")
+    run = with_scratch(gpu, gpu.spin_kernel(20e-6), lambda: kernel((1,), (32,), (y, np.int32(1))))
+    row = gpu.measure(sweep.Case(run), "hot", QUICK)
     assert (row["timer"], row["kernel_count"], row.get("kernel_name")) == ("hot", 2, None)
 
 
-def test_the_memory_of_allocation_nodes_is_given_back(card):
+def test_the_memory_of_allocation_nodes_is_given_back(gpu):
     reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
-    card.measure(sweep.Case(with_scratch(card, card.spin_kernel(20e-6))), "hot", QUICK)
+    gpu.measure(sweep.Case(with_scratch(gpu, gpu.spin_kernel(20e-6))), "hot", QUICK)
     gc.collect()
-    card.backend.synchronize()
-    card.backend.release_memory()
+    gpu.backend.synchronize()
+    gpu.backend.release_memory()
     assert int(driver.call("cuDeviceGetGraphMemAttribute", 0, reserved)) == 0
 
 
-def test_a_run_that_keeps_stream_ordered_memory_gets_a_fallback(card):
-    runtime, spin = card.device.xp.cuda.runtime, card.spin_kernel(200e-6)
+def test_a_run_that_keeps_stream_ordered_memory_gets_a_fallback(gpu):
+    runtime, spin = gpu.device.xp.cuda.runtime, gpu.spin_kernel(200e-6)
 
     def run():
-        runtime.mallocAsync(256, card.backend.stream.ptr)
+        runtime.mallocAsync(256, gpu.backend.stream.ptr)
         spin()
 
-    row = card.measure(sweep.Case(run), "hot", QUICK)
-    card.backend.release_memory()
+    row = gpu.measure(sweep.Case(run), "hot", QUICK)
+    gpu.backend.release_memory()
     assert row["timer"] in ("trace", "wall")
     assert "cudaMallocAsync" in row["message"]
 
@@ -184,21 +184,21 @@ def test_a_run_that_keeps_stream_ordered_memory_gets_a_fallback(card):
         ("nothing", 2, True, True),
     ],
 )
-def test_what_a_driver_lacks_is_null(card, monkeypatch, missing, count, has_name, has_registers):
+def test_what_a_driver_lacks_is_null(gpu, monkeypatch, missing, count, has_name, has_registers):
     def call(name, *arguments, real=driver.call):
         if name == missing:
             raise RuntimeError(f'Function "{name}" not found')
         return real(name, *arguments)
 
     monkeypatch.setattr(driver, "call", call)
-    kernel, y, spin = heavy(card, 4), card.device.xp.zeros(1000, "f4"), card.spin_kernel(20e-6)
-    row = card.measure(sweep.Case(lambda: (spin(), kernel((1,), (32,), (y, np.int32(1))))), "hot", QUICK)
+    kernel, y, spin = heavy(gpu, 4), gpu.device.xp.zeros(1000, "f4"), gpu.spin_kernel(20e-6)
+    row = gpu.measure(sweep.Case(lambda: (spin(), kernel((1,), (32,), (y, np.int32(1))))), "hot", QUICK)
     assert (row["timer"], row.get("kernel_count")) == ("hot", count)
     assert (bool(row.get("kernel_name")), bool(row.get("registers"))) == (has_name, has_registers)
 
 
-def test_the_mean_of_the_power_samples_is_nvmls_own_mean(card):
-    monitor = card.backend.monitor
-    card.spin_kernel(2.5)()
-    card.backend.synchronize()
+def test_the_mean_of_the_power_samples_is_nvmls_own_mean(gpu):
+    monitor = gpu.backend.monitor
+    gpu.spin_kernel(2.5)()
+    gpu.backend.synchronize()
     assert monitor.sampled_power_w() == pytest.approx(monitor.power_w(), rel=0.1)

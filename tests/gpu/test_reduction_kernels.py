@@ -15,99 +15,99 @@ DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
 SHAPES = [(0, 0), (0, 512), (0, 2), (0, 100), (1, 1), (3, 33), (9, 96), (7, 1000), (5000, 31), (2, 1024)]
 
 
-def check(card, **axes):
-    row = card.measure(reduction.reduction(card.device, **axes), "wall", ONCE)
+def check(gpu, **axes):
+    row = gpu.measure(reduction.reduction(gpu.device, **axes), "wall", ONCE)
     assert row["verified"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", OPS)
-def test_every_op_and_type_at_awkward_sizes(card, op, dtype):
+def test_every_op_and_type_at_awkward_sizes(gpu, op, dtype):
     for n in (1, 2, 31, 513, 8193, 5_000_011):
-        check(card, op=op, dtype=dtype, n=n)
+        check(gpu, op=op, dtype=dtype, n=n)
     for n in (31, 100_003):
-        check(card, op=op, dtype=dtype, n=n, teams=0)
+        check(gpu, op=op, dtype=dtype, n=n, teams=0)
 
 
 @pytest.mark.parametrize(("teams", "threads"), SHAPES)
 @pytest.mark.parametrize(
     ("op", "dtype"), [("sum", "uint32"), ("dot", "float64"), ("combined_separate", "int64")]
 )
-def test_awkward_shapes(card, op, dtype, teams, threads):
+def test_awkward_shapes(gpu, op, dtype, teams, threads):
     for n in (1, 2, 31, 513, 8193, 100_003, 1_000_003):
-        check(card, op=op, dtype=dtype, n=n, teams=teams, threads=threads)
+        check(gpu, op=op, dtype=dtype, n=n, teams=teams, threads=threads)
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("sum", "uint32"), ("dot", "float64"), ("combined", "int64")])
-def test_any_number_of_teams_of_which_some_are_idle(card, op, dtype):
+def test_any_number_of_teams_of_which_some_are_idle(gpu, op, dtype):
     for n in (100, 1_000_003, 4_194_304, 100_000_007):
         for teams in (131, 400, 3000, 10_400, 100_000):
-            check(card, op=op, dtype=dtype, n=n, teams=teams)
+            check(gpu, op=op, dtype=dtype, n=n, teams=teams)
 
 
 @pytest.mark.parametrize("impl", ["plain", "cupy"])
 @pytest.mark.parametrize("dtype", ["float64", "int32"])
 @pytest.mark.parametrize("op", OPS)
-def test_the_other_impls_are_right(card, op, dtype, impl):
+def test_the_other_impls_are_right(gpu, op, dtype, impl):
     for n in (1, 31, 513, 1_000_003):
-        check(card, op=op, dtype=dtype, n=n, impl=impl, teams=5, threads=100)
+        check(gpu, op=op, dtype=dtype, n=n, impl=impl, teams=5, threads=100)
 
 
 @pytest.mark.parametrize(("op", "impl"), [("sum", "tuned"), ("max", "tuned"), ("sum", "plain")])
-def test_past_two_to_the_32(card, op, impl):
-    if card.device.properties.memory_bytes < 20 * 2**30:
+def test_past_two_to_the_32(gpu, op, impl):
+    if gpu.device.properties.memory_bytes < 20 * 2**30:
         pytest.skip("needs 17 GiB of GPU memory")
-    check(card, op=op, dtype="uint32", n=2**32 + 12_345, impl=impl, teams=0)
+    check(gpu, op=op, dtype="uint32", n=2**32 + 12_345, impl=impl, teams=0)
 
 
 @pytest.mark.parametrize("n", [1, 2, 99_999, 100_000, 5_000_000_001])
-def test_pi(card, n):
-    check(card, op="pi", n=n, teams=10400)
+def test_pi(gpu, n):
+    check(gpu, op="pi", n=n, teams=10400)
 
 
 @pytest.mark.parametrize(("teams", "threads"), SHAPES)
-def test_pi_in_awkward_shapes(card, teams, threads):
+def test_pi_in_awkward_shapes(gpu, teams, threads):
     for n in (3, 4, 5, 1000, 1_000_003):
-        check(card, op="pi", n=n, teams=teams, threads=threads)
+        check(gpu, op="pi", n=n, teams=teams, threads=threads)
 
 
 @pytest.mark.parametrize("axes", [{"op": "pi"}, {"impl": "plain"}])
-def test_short_steps_with_idle_teams(card, axes):
+def test_short_steps_with_idle_teams(gpu, axes):
     for teams in (400, 100_000):
-        check(card, n=100_000_007, teams=teams, **axes)
+        check(gpu, n=100_000_007, teams=teams, **axes)
 
 
-def test_an_extreme_is_found_wherever_it_lies(card):
+def test_an_extreme_is_found_wherever_it_lies(gpu):
     n = 70_001
-    x = card.device.xp.ones(n)
-    run, _ = reduction.kernel_launcher(card.device, "max", "tuned", x, x, n, Shape(7, 96, 5, 96, 4))
+    x = gpu.device.xp.ones(n)
+    run, _ = reduction.kernel_launcher(gpu.device, "max", "tuned", x, x, n, Shape(7, 96, 5, 96, 4))
     for place in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
         x[place] = 7
         assert run().item() == 7
         x[place] = 1
 
 
-def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(card):
+def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(gpu):
     host = np.random.default_rng(0).standard_normal(3_000_001).astype(np.float32)
-    x = card.device.xp.asarray(host)
+    x = gpu.device.xp.asarray(host)
     run, _ = reduction.kernel_launcher(
-        card.device, "sum", "tuned", x, x, len(host), Shape(3000, 256, 1000, 256, 4)
+        gpu.device, "sum", "tuned", x, x, len(host), Shape(3000, 256, 1000, 256, 4)
     )
     (total,) = {run().item() for _ in range(200)}
     assert total == pytest.approx(host.sum(dtype=np.float64), abs=0.05)
 
 
-def test_the_launch_has_the_teams_and_threads_asked_for(card, monkeypatch):
+def test_the_launch_has_the_teams_and_threads_asked_for(gpu, monkeypatch):
     launches = []
-    monkeypatch.setattr(card.device, "kernel", lambda *_, **__: lambda *launch: launches.append(launch[:2]))
-    reduction.reduction(card.device, n=1000, teams=13, threads=77).run()
-    chosen = reduction.reduction(card.device, n=10**6, teams=0, threads=0)
+    monkeypatch.setattr(gpu.device, "kernel", lambda *_, **__: lambda *launch: launches.append(launch[:2]))
+    reduction.reduction(gpu.device, n=1000, teams=13, threads=77).run()
+    chosen = reduction.reduction(gpu.device, n=10**6, teams=0, threads=0)
     chosen.run()
     assert launches == [((13,), (77,)), ((chosen.metrics["teams_used"],), (chosen.metrics["threads_used"],))]
 
 
 @pytest.mark.parametrize("op", OPS)
-def test_a_kernel_that_drops_the_tail_is_wrong(card, op, tmp_path, monkeypatch):
+def test_a_kernel_that_drops_the_tail_is_wrong(gpu, op, tmp_path, monkeypatch):
     shutil.copytree(reduction.SOURCE.parent, tmp_path, dirs_exist_ok=True)
     broken = tmp_path / "reduction.cu"
     broken.write_text(
@@ -115,4 +115,4 @@ def test_a_kernel_that_drops_the_tail_is_wrong(card, op, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(reduction, "SOURCE", broken)
     with pytest.raises(WrongOutputError):
-        check(card, op=op, n=1_000_001)
+        check(gpu, op=op, n=1_000_001)

@@ -1,4 +1,4 @@
-"""On the card, compilers and frameworks read and write much that is no part of a point's record."""
+"""On the GPU, compilers and frameworks read and write much that is no part of a point's record."""
 
 import subprocess
 import sys

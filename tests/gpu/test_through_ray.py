@@ -55,7 +55,7 @@ def test_the_main_job(tmp_path):
     assert all(0.5 < row["peak_fraction"] < 1 and row["gpu_uuid"].startswith("GPU-") for row in rows)
 
 
-def test_faults_on_the_card_cost_only_their_points(tmp_path):
+def test_faults_on_the_gpu_cost_only_their_points(tmp_path):
     write_task(tmp_path / "faulty.py", FAULTY)
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/faults.yaml").write_text(
@@ -94,7 +94,7 @@ def test_a_search_goes_on_from_a_default_that_breaks_the_context(tmp_path):
     assert not {"shared_gpu", "leftover"} & {code for row in rows.values() for code in row["warnings"] or ()}
 
 
-def test_suites_that_wait_for_the_card_fall_back(tmp_path):
+def test_suites_that_wait_for_the_gpu_fall_back(tmp_path):
     """The tuned writer keeps events from run to run, which a failed capture spoils."""
     grid = ["task=writer,roundtrip", "impl=tuned,plain,separate", "total=16MiB", "buffer=0,1MiB"]
     run_sweep("-m", *grid, "timer=hot,cold", *QUICK_STOP, "out=run", cwd=tmp_path)
@@ -120,7 +120,7 @@ def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
     assert all("needs" in row["message"] and "are free" in row["message"] for row in too_large)
 
 
-def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_card(tmp_path):
+def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_gpu(tmp_path):
     write_task(tmp_path / "leaky.py", LEAKY)
     run_sweep("-m", "task=leaky.py", "percent=2", "copy=0,1,2,3", *QUICK_STOP, "out=run", cwd=tmp_path)
     assert sorted(Counter(row["pid"] for row in rows_of(tmp_path / "run")).values()) == [1, 3]

@@ -1,4 +1,4 @@
-"""Broken kernels that a plain comparison would pass, on the CPU and on the card."""
+"""Broken kernels that a plain comparison would pass, on the CPU and on the GPU."""
 
 import functools
 import itertools
@@ -14,11 +14,11 @@ from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.check.outputs import WrongOutputError
 
 FEW = stop_rule("count", samples=3, warmups=0, batch=1)
-SIZES = (100, 70_001)  # the card compares the larger itself
+SIZES = (100, 70_001)  # the GPU compares the larger itself
 KEYS = itertools.count()
 
 
-@pytest.fixture(params=["cpu", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def bench(request):
     return request.getfixturevalue(request.param)
 

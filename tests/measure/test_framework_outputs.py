@@ -8,10 +8,10 @@ from harness import stop_rule
 from sweep.measure.check.outputs import WrongOutputError
 
 FEW = stop_rule("count", samples=3, warmups=0, batch=1)
-SIDES = (8, 300)  # the card compares the larger square itself
+SIDES = (8, 300)  # the GPU compares the larger square itself
 
 
-@pytest.fixture(params=["cpu", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def bench(request):
     return request.getfixturevalue(request.param)
 
@@ -60,7 +60,7 @@ def test_a_forward_and_backward_pass(bench, torch, side):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("timer", ["wall", "hot"])
-def test_a_tensor_left_unwritten_fails_though_the_allocator_holds_right_answers(card, torch, timer):
+def test_a_tensor_left_unwritten_fails_though_the_allocator_holds_right_answers(gpu, torch, timer):
     x = torch.rand(1000, device="cuda")
     expected = (2 * x).cpu()
     freed = [2 * x for _ in range(50)]
@@ -72,7 +72,7 @@ def test_a_tensor_left_unwritten_fails_though_the_allocator_holds_right_answers(
         return y
 
     with pytest.raises(WrongOutputError, match="index 0"):
-        card.measure(sweep.Case(run, expected=expected), timer, FEW)
+        gpu.measure(sweep.Case(run, expected=expected), timer, FEW)
 
 
 def test_a_cached_model_is_watched(bench, torch):

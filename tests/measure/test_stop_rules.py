@@ -27,9 +27,9 @@ class Bench:
         self.batches.append(batch)
         return reading
 
-    def run(self, rule=None, shortest_sample_s=0.0, card_was_busy=False):
+    def run(self, rule=None, shortest_sample_s=0.0, gpu_was_busy=False):
         sampler = Sampler(self.read, rule or stop_rule(), lambda: self.now, shortest_sample_s)
-        sampler.warm_up(card_was_busy)
+        sampler.warm_up(gpu_was_busy)
         while not sampler.stop_reason:
             sampler.sample()
         return SimpleNamespace(
@@ -37,9 +37,9 @@ class Bench:
         )
 
 
-def test_a_steady_kernel_on_a_busy_card_stops_at_the_floor():
+def test_a_steady_kernel_on_a_busy_gpu_stops_at_the_floor():
     bench = Bench(lambda now: 100e-6, noise=0.001)
-    samples = bench.run(shortest_sample_s=3e-3, card_was_busy=True)
+    samples = bench.run(shortest_sample_s=3e-3, gpu_was_busy=True)
     assert (samples.stop_reason, set(samples.batches)) == ("precise", {30})
     assert len(samples.seconds) >= 10
     assert 0.04 <= 30 * sum(samples.seconds) < bench.now < 0.07
@@ -66,7 +66,7 @@ def test_a_slow_first_150_ms_does_not_bias_the_result(seconds, slowdown):
 
 
 def test_warmup_goes_on_while_the_times_still_fall():
-    samples = Bench(lambda now: 1e-2 * max(1, 4 - 6 * now)).run(card_was_busy=True)
+    samples = Bench(lambda now: 1e-2 * max(1, 4 - 6 * now)).run(gpu_was_busy=True)
     assert max(samples.seconds) == 1e-2
 
 
@@ -101,13 +101,13 @@ def test_throttled_samples_are_taken_again():
     assert set(samples.seconds) == {1e-3}
 
 
-def test_a_card_that_stays_throttled_is_measured_as_it_is():
+def test_a_gpu_that_stays_throttled_is_measured_as_it_is():
     bench = Bench(lambda now: 1e-3, throttled=lambda now: True)
     assert bench.run().stop_reason == "precise"
     assert RETAKE_FOR_S < bench.now < 1
 
 
-def test_a_card_that_heats_up_shows_drift():
+def test_a_gpu_that_heats_up_shows_drift():
     assert has_drift(Bench(lambda now: 1e-3 * (1 + now), noise=0.002).run(stop_rule("time")).seconds, 0.01)
     assert not has_drift(Bench(lambda now: 1e-3, noise=0.05).run(stop_rule("time")).seconds, 0.01)
 
@@ -186,7 +186,7 @@ def test_warmup_gives_up_on_a_clearly_slow_case(seconds, is_kept):
 
 def kept_from_warmup(bench, rule=None, **warm_up):
     sampler = Sampler(bench.read, rule or stop_rule(), lambda: bench.now, 3e-3)
-    sampler.keep(sampler.warm_up(card_was_busy=True, **warm_up))
+    sampler.keep(sampler.warm_up(gpu_was_busy=True, **warm_up))
     return sampler
 
 

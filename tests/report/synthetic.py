@@ -39,7 +39,7 @@ def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **valu
         "warnings": [],
         "timer_requested": "hot",
         "device": "cuda",
-        "gpu_name": "Card A",
+        "gpu_name": "GPU A",
         "peak_bytes_per_second": PEAK,
         "l2_bytes": L2,
         "host": "node1",

@@ -80,7 +80,7 @@ def test_rows_are_paged_sorted_and_opened(tab):
         ("warnings=launch_bound", 1),
         ("chunk=4Ki,2**8", 4),
         ("total=128MiB chunk=65_536", 2),
-        ('host=node1 card="Card A" device=cuda task=writer', 6),
+        ('host=node1 GPU="GPU A" device=cuda task=writer', 6),
         ("verified=true timer=wall", 6),
         ("node1 writer", 6),
         ("host=node2", 0),
@@ -112,7 +112,7 @@ def test_a_saved_chart_has_a_title_and_a_name(tab):
         figure.locator(".modebar-btn").first.dispatch_event("click")
     assert (
         download.value.suggested_filename
-        == "transform-on-Card-A-Bandwidth-by-threads-and-items_per_thread-dtype-int.png"
+        == "transform-on-GPU-A-Bandwidth-by-threads-and-items_per_thread-dtype-int.png"
     )
     assert tab.evaluate("saved.layout.title.text") == "Bandwidth by threads and items_per_thread, dtype=int"
 

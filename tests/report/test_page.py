@@ -130,8 +130,8 @@ def test_heat_map_cells_sit_at_their_settings(written):
     assert figure["data"][0]["z"] == [[2, 3], [20, None]]
 
 
-def test_cards_and_runs_never_share_a_series(written):
-    places = [{}, {"gpu_name": "Card B"}, CPU, {"run": "second"}]
+def test_gpus_and_runs_never_share_a_series(written):
+    places = [{}, {"gpu_name": "GPU B"}, CPU, {"run": "second"}]
     report = written([row((k + 1) * 1e-6, n=n, **place) for k, place in enumerate(places) for n in (1, 2)])
     drawn = [[trace["y"] for trace in report.series(index)] for index in range(len(report.figures))]
     assert drawn == [[[1, 1], [4, 4]], [[2, 2]], [[3, 3]]]
@@ -144,10 +144,10 @@ def test_the_headline_rate_does_not_come_from_the_cache(written):
     assert "share of peak bandwidth 50.0%" in text
 
 
-def test_the_slow_card_is_named(written):
-    cards = {"GPU-1": 1e-4, "GPU-2": 1.2e-4}
-    text = written([row(t * n, n=n, pinned_to=card) for card, t in cards.items() for n in (1, 2)]).text
-    assert "GPU-2 Card A node1 +20.0% GPU-1" in text
+def test_the_slow_gpu_is_named(written):
+    gpus = {"GPU-1": 1e-4, "GPU-2": 1.2e-4}
+    text = written([row(t * n, n=n, pinned_to=gpu) for gpu, t in gpus.items() for n in (1, 2)]).text
+    assert "GPU-2 GPU A node1 +20.0% GPU-1" in text
 
 
 def test_a_run_without_a_time_still_gets_its_reasons(written):
@@ -179,7 +179,7 @@ any_row = st.builds(
     scale=st.sampled_from([0.5, 2.0, float("inf")]),
     impl=st.sampled_from([None, "", MARKUP]),
     status=st.sampled_from(["ok", "ok", "ok", "skipped", "crashed"]),
-    gpu_name=st.sampled_from(["Card A", "Card A", None]),
+    gpu_name=st.sampled_from(["GPU A", "GPU A", None]),
     pinned_to=st.sampled_from([None, "GPU-1", "GPU-2"]),
     timer=st.sampled_from(["hot", "wall"]),
     bytes_processed=st.sampled_from([None, 0, 10**9]),
@@ -300,7 +300,7 @@ def test_the_page_names_the_commit_the_libraries_and_an_ok_rows_note(written):
 
 
 def test_the_rows_keep_a_users_names_apart_from_ours(written):
-    report = written([paired(2.0, time=1, card="x", ours={"registers": 32}, metrics={"registers": 7})])
+    report = written([paired(2.0, time=1, gpu="x", ours={"registers": 32}, metrics={"registers": 7})])
     titles = [column["title"] for column in report.rows["columns"]]
     assert len(set(titles)) == len(titles)
     cells = dict(zip(titles, report.rows["rows"][0][0], strict=False))

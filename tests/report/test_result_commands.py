@@ -22,7 +22,7 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_run(Path("base é"), [row(1e-4, n=1), row(1e-4, n=2)])
     write_run(Path("slow"), [row(1.1e-4, n=1), row(1e-4, n=2), row(n=3)])
-    write_run(Path("other"), [row(task="other", n="auto", chunk=1.5, gpu_name="Card B")])
+    write_run(Path("other"), [row(task="other", n="auto", chunk=1.5, gpu_name="GPU B")])
 
 
 def test_one_run_is_reported_in_its_folder_with_its_command(capsys):
@@ -86,12 +86,12 @@ def test_compare_exits_1_only_past_the_threshold(capsys):
 def test_markdown_keeps_text_as_text_and_carries_the_warnings(capsys):
     labels = ["a|b <i> @team _x_", "snake_case"]
     write_run(Path("a"), [row(label=label) for label in labels])
-    write_run(Path("b"), [row(2e-4, label=label, gpu_name="Card B") for label in labels])
+    write_run(Path("b"), [row(2e-4, label=label, gpu_name="GPU B") for label in labels])
     assert sweep("compare", "a", "b", "--markdown") == 1
     out = capsys.readouterr().out
     assert r"| a\|b \<i\> \@team \_x\_ | 100.0 us | 200.0 us | 2.000 |" in out
     assert "| snake_case |" in out
-    assert "> Warning: the cards differ" in out
+    assert "> Warning: the GPUs differ" in out
 
 
 def test_best_and_export_write_where_they_are_told():

@@ -23,7 +23,7 @@ def printed(capsys):
 def test_only_varying_axes_get_a_column(printed):
     lines, notes = printed([row(5e-4, n=n, dtype="int", bytes_processed=n * 10**9) for n in (1, 2)])
     assert lines[:3] == [
-        "demo on Card A: dtype=int timer=hot",
+        "demo on GPU A: dtype=int timer=hot",
         "n status verified time interval byte rate of peak",
         "1 ok yes 500.0 us ±0.02% 2,000 GB/s 41.7%",
     ]
@@ -50,10 +50,10 @@ def test_a_chosen_value_shows_only_when_it_differs_from_the_axis(printed):
     assert "cycles_mean" in printed(synthetic.latency())[0][1]
 
 
-def test_cards_runs_and_fallback_timers_are_named(printed):
-    lines, _ = printed([row(n=1), row(n=2, gpu_name="Card B", run="second", timer="wall")])
+def test_gpus_runs_and_fallback_timers_are_named(printed):
+    lines, _ = printed([row(n=1), row(n=2, gpu_name="GPU B", run="second", timer="wall")])
     assert lines[1].startswith("n device run timer used status")
-    assert lines[3].startswith("2 Card B second wall ok")
+    assert lines[3].startswith("2 GPU B second wall ok")
 
 
 def test_notes_explain_warnings_failures_and_mixed_sources_once(printed):
@@ -183,9 +183,9 @@ def test_the_cause_is_found_in_messages_of_either_format(message):
     assert units.failure_reason(message) == "ValueError: bad launch"
 
 
-def test_each_model_of_card_has_its_own_mean_speed_up(printed):
-    lines, _ = printed([synthetic.paired(2), synthetic.paired(0.5, gpu_name="Card B")])
+def test_each_model_of_gpu_has_its_own_mean_speed_up(printed):
+    lines, _ = printed([synthetic.paired(2), synthetic.paired(0.5, gpu_name="GPU B")])
     assert [line.partition(" (")[0] for line in lines[4:6]] == [
-        "Speed-up over impl=old on Card A: 2.000x",
-        "Speed-up over impl=old on Card B: 0.500x",
+        "Speed-up over impl=old on GPU A: 2.000x",
+        "Speed-up over impl=old on GPU B: 0.500x",
     ]

@@ -49,10 +49,10 @@ def test_google_benchmark_json_has_a_run_for_each_ok_row(tmp_path, caplog):
 
 
 def test_different_measurements_never_pass_for_repetitions(tmp_path):
-    rows = [row(n=1), row(n=1, gpu_name="Card B"), row(n=2), row(n=2, timer_requested="cold"), row(n=3)]
+    rows = [row(n=1), row(n=1, gpu_name="GPU B"), row(n=2), row(n=2, timer_requested="cold"), row(n=3)]
     assert [entry["name"] for entry in benchmarks(rows, tmp_path)] == [
-        "demo/n:1/gpu_name:Card A",
-        "demo/n:1/gpu_name:Card B",
+        "demo/n:1/gpu_name:GPU A",
+        "demo/n:1/gpu_name:GPU B",
         "demo/n:2/timer_requested:hot",
         "demo/n:2/timer_requested:cold",
         "demo/n:3",

@@ -11,7 +11,7 @@ STEPS = st.lists(st.binary(max_size=40) | st.integers(-1, CAPACITY + 1) | st.non
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def xp(request):
-    return np if request.param == "cpu" else request.getfixturevalue("card").device.xp
+    return np if request.param == "cpu" else request.getfixturevalue("gpu").device.xp
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

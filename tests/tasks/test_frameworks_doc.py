@@ -25,7 +25,7 @@ def run_example(name, folder, *more):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", COMMANDS)
-def test_on_the_card(name, tmp_path):
+def test_on_the_gpu(name, tmp_path):
     if name == "layer":
         pytest.importorskip("cupti")
     run_example(name, tmp_path)

@@ -19,13 +19,13 @@ from sweep.measure.cycles import with_timing_kernel
 from sweep.paths import PACKAGE
 
 THREADS_PER_SM = {"sm_75": 1024, "sm_80": 2048, "sm_89": 1536, "sm_90": 2048, "sm_100": 2048, "sm_120": 1536}
-STRICT = "--ptxas-options=--warning-as-error"  # launch bounds that a card cannot meet are only a warning
+STRICT = "--ptxas-options=--warning-as-error"  # launch bounds that a GPU cannot meet are only a warning
 
 
 def reduction_cubin(op="sum", dtype="double", impl="tuned", n=10**8, teams=208, threads=512, arch="sm_90"):
-    card = Properties("card", 0, 132, THREADS_PER_SM[arch], 50 * 2**20)
+    gpu = Properties("GPU", 0, 132, THREADS_PER_SM[arch], 50 * 2**20)
     arrays = reduction.array_count(op) * (impl == "tuned")
-    shape = choose_shape(card, n, DTYPES[dtype].itemsize, arrays, teams, threads)
+    shape = choose_shape(gpu, n, DTYPES[dtype].itemsize, arrays, teams, threads)
     defines = reduction.kernel_defines(op, impl, DTYPES[dtype], shape)
     return compile_cubin(reduction.SOURCE, defines, [*reduction.OPTIONS, STRICT], arch)
 
@@ -53,7 +53,7 @@ def test_other_generations(arch):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_89"])
-def test_launch_bounds_suit_the_cards_with_the_smallest_sms(arch):
+def test_launch_bounds_suit_the_gpus_with_the_smallest_sms(arch):
     for threads in (1, 65, 100, 1024):
         assert b"reduce" in reduction_cubin(dtype="uint", threads=threads, arch=arch)
     assert b"transform" in compile_cubin(transform.SOURCE, {"T": DTYPES["int"], "ITEMS": 4}, [STRICT], arch)

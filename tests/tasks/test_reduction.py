@@ -15,7 +15,7 @@ from sweep.device.backend import Properties
 from sweep.measure.check.outputs import WrongOutputError
 
 ONCE = stop_rule("count", samples=1, warmups=0, batch=1)
-H100 = Properties("card", 0, 132, 2048, 50 * 2**20)
+H100 = Properties("GPU", 0, 132, 2048, 50 * 2**20)
 OPS = [op for op in reduction.Op.__args__ if op != "pi"]
 DTYPES = ["float64", "float32", "uint32", "int32", "uint64", "int64"]
 
@@ -70,7 +70,7 @@ def test_bytes_are_the_size_of_the_input_arrays(cpu):
     sm_count=st.sampled_from([1, 20, 132]),
 )
 def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arrays, teams, threads, sm_count):
-    shape = choose_shape(Properties("card", 0, sm_count, 2048, 2**25), n, item_bytes, arrays, teams, threads)
+    shape = choose_shape(Properties("GPU", 0, sm_count, 2048, 2**25), n, item_bytes, arrays, teams, threads)
     assert (shape.teams, shape.threads) == (teams or shape.teams, threads or shape.threads)
     assert 1 <= shape.workers <= shape.threads <= 1024
     assert 1 <= shape.busy_teams <= shape.teams

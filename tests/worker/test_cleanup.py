@@ -163,4 +163,4 @@ def test_a_slow_leak_adds_up_while_helpers_come_and_go(cpu, monkeypatch):
             percents.append(2)
             found.append(leftovers.clean_up())
     assert found[:2] == [None, None]
-    assert found[2].endswith("of the card's memory")
+    assert found[2].endswith("of the GPU's memory")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from commands import environment
 
-# Closing the descriptors is what a dying process does before its work has left the card.
+# Closing the descriptors is what a dying process does before its work has left the GPU.
 HOLDER = """
 import os, sys
 from sweep.worker.gpu_lock import lock_gpu
@@ -19,9 +19,9 @@ sys.stdin.readline()
 """
 
 
-def test_a_card_is_handed_on_only_when_its_last_user_has_gone():
-    card = f"GPU-{uuid.uuid4()}"
-    command = [sys.executable, "-c", HOLDER, card]
+def test_a_gpu_is_handed_on_only_when_its_last_user_has_gone():
+    gpu = f"GPU-{uuid.uuid4()}"
+    command = [sys.executable, "-c", HOLDER, gpu]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "env": environment()}
     with subprocess.Popen(command, **pipes) as first:
         assert first.stdout.readline() + first.stdout.readline() == b"asking\nholding\n"
@@ -33,5 +33,5 @@ def test_a_card_is_handed_on_only_when_its_last_user_has_gone():
                 assert not select.select([second.stdout], [], [], 0.3)[0]
             finally:
                 first.kill()
-                Path(f"/tmp/sweep-{card}.lock").unlink()
+                Path(f"/tmp/sweep-{gpu}.lock").unlink()
             assert second.stdout.readline() == b"holding\n"

@@ -87,7 +87,7 @@ class CheckedLaunch:
     def _exceeded_limit(self, grid: Any, block: Any, shared_bytes: int) -> str | None:
         driver = cupy.cuda.driver
         try:
-            card = cupy.cuda.Device().attributes
+            gpu = cupy.cuda.Device().attributes
             kernel = {
                 name: driver.funcGetAttribute(getattr(driver, f"CU_FUNC_ATTRIBUTE_{name}"), self.function.ptr)
                 for name in (
@@ -99,7 +99,7 @@ class CheckedLaunch:
             }
         except RuntimeError:  # the context is lost, which is then the cause
             return None
-        return exceeded_limit(grid, block, shared_bytes, card, kernel)
+        return exceeded_limit(grid, block, shared_bytes, gpu, kernel)
 
 
 def check_launches(wanted: bool) -> None:

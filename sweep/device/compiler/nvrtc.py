@@ -32,7 +32,7 @@ class Compiled(NamedTuple):
 
 
 def compile_kernel(text: str, name: str, options: tuple[str, ...]) -> Compiled:
-    """Compile what `prepare_source` gave, unless some process has. It opens no context on the card."""
+    """Compile what `prepare_source` gave, unless some process has. It opens no context on the GPU."""
     instances = (name,) if "<" in name or "::" in name else ()
     # Kernels of one source get one binary, whichever is asked for, and so share its __device__ variables.
     names = list(instances) or signature.kernel_names(text)
@@ -81,7 +81,7 @@ def _probed(text: str, names: list[str], options: tuple[str, ...], instances: tu
 
 @functools.cache
 def _compiler() -> str:
-    """Names the compiler's build and the card's architecture, which even an empty binary records."""
+    """Names the compiler's build and the GPU's architecture, which even an empty binary records."""
     return f"{cupy.__version__} {hashlib.sha256(_compile('', (), ()).code).hexdigest()}"
 
 

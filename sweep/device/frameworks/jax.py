@@ -7,7 +7,7 @@ from typing import Any
 from sweep.device.frameworks.base import Framework
 from sweep.device.process_options import ProcessOption
 
-# Left alone, JAX takes three quarters of the card at its first array.
+# Left alone, JAX takes three quarters of the GPU at its first array.
 ENVIRONMENT_DEFAULTS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 

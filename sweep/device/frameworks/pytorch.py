@@ -30,8 +30,8 @@ _SUBNORMAL = 5e-324
 class PyTorch(Framework):
     def __init__(self, module: Any, stream: Any) -> None:
         super().__init__(module, stream)
-        self._on_card = stream is not None and module.cuda.is_available()
-        if self._on_card:
+        self._on_gpu = stream is not None and module.cuda.is_available()
+        if self._on_gpu:
             self._earlier_stream = module.cuda.current_stream()
             module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
 
@@ -80,7 +80,7 @@ class PyTorch(Framework):
             for step in path.split("."):
                 owner = getattr(owner, step, None)
             options |= {f"backends.{path}.{name}": attribute_option(owner, name) for name in names}
-        if self._on_card:
+        if self._on_gpu:
             options["current_stream"] = ProcessOption(torch.cuda.current_stream, torch.cuda.set_stream)
         return {f"torch {name}": option for name, option in options.items()}
 
@@ -90,10 +90,10 @@ class PyTorch(Framework):
         return None if device.type == "cpu" else device
 
     def graph_memory(self) -> GraphMemory:
-        return torch_internals.GraphPool(self.module).use if self._on_card else nullcontext
+        return torch_internals.GraphPool(self.module).use if self._on_gpu else nullcontext
 
     def live_bytes(self) -> int:
-        return int(self.module.cuda.memory_reserved()) if self._on_card else 0
+        return int(self.module.cuda.memory_reserved()) if self._on_gpu else 0
 
     def reset_compiler(self) -> None:
         # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.
@@ -101,11 +101,11 @@ class PyTorch(Framework):
             self.module.compiler.reset()
 
     def release_memory(self) -> None:
-        if self._on_card:
+        if self._on_gpu:
             self.module.cuda.empty_cache()
 
     def close(self) -> None:
-        if self._on_card:
+        if self._on_gpu:
             self.module.cuda.set_stream(self._earlier_stream)
 
 

@@ -1,4 +1,4 @@
-"""Comparing, spoiling and fingerprinting large arrays where they lie on the card, each in one pass."""
+"""Comparing, spoiling and fingerprinting large arrays where they lie on the GPU, each in one pass."""
 
 import functools
 from pathlib import Path

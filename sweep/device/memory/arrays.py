@@ -142,8 +142,8 @@ def _of_tensor(source: Any, xp: Any) -> ArrayView:
 
 
 def _of_jax(source: Any, xp: Any) -> ArrayView:
-    is_on_card = xp is not np and {device.platform for device in source.devices()} == {"gpu"}
-    if not is_on_card or not math.prod(source.shape):
+    is_on_gpu = xp is not np and {device.platform for device in source.devices()} == {"gpu"}
+    if not is_on_gpu or not math.prod(source.shape):
         array = np.asarray(source)
         return ArrayView(array, array.dtype, Access.READ_ONLY, source)
     bits = source.view(storage_dtype(source.dtype)) if is_narrow_float(source.dtype) else source

@@ -15,7 +15,7 @@ from sweep.device.compiler.library import find_nvcc as find_nvcc
 from sweep.device.monitoring import nvml
 from sweep.errors import one_line
 
-OLDEST_CARD_FOR_CUDA_13 = 75  # as in scripts/environment
+OLDEST_GPU_FOR_CUDA_13 = 75  # as in scripts/environment
 OLDEST_CUPY, TOO_NEW_CUPY = "14", "14.4"  # as in the extras of pyproject.toml
 OPTIONAL_PACKAGES = {
     "cuda-bindings": "timer=hot and timer=cold",
@@ -44,9 +44,7 @@ def cupy_command(cuda_major: int | None, with_libraries: bool = True) -> str:
     major, extra = min(cuda_major or 13, 13), "[ctk]" * with_libraries
     command = f'pip install "cupy-cuda{major}x{extra}>={OLDEST_CUPY},<{TOO_NEW_CUPY}"'
     return (
-        command
-        if cuda_major
-        else f"{command}, or cupy-cuda12x for a CUDA 12 driver or a card older than a T4"
+        command if cuda_major else f"{command}, or cupy-cuda12x for a CUDA 12 driver or a GPU older than a T4"
     )
 
 
@@ -62,26 +60,26 @@ def optional_command(name: str, found: dict[str, Any]) -> str | None:
 
 
 def supported_cuda_major() -> int | None:
-    """The newest CUDA that this machine's driver can run and that can compile for each of its cards."""
-    driver, oldest = nvml.driver_cuda_major(), _oldest_card()
-    return min(driver, 12) if driver and oldest and oldest < OLDEST_CARD_FOR_CUDA_13 else driver
+    """The newest CUDA that this machine's driver can run and that can compile for each of its GPUs."""
+    driver, oldest = nvml.driver_cuda_major(), _oldest_gpu()
+    return min(driver, 12) if driver and oldest and oldest < OLDEST_GPU_FOR_CUDA_13 else driver
 
 
-def _oldest_card() -> int | None:
+def _oldest_gpu() -> int | None:
     """The lowest compute capability here, as 70 for sm_70. None where NVML cannot say."""
     with suppress(Exception):
         import pynvml
 
         pynvml.nvmlInit()
-        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
         return int(
-            min(10 * major + minor for major, minor in map(pynvml.nvmlDeviceGetCudaComputeCapability, cards))
+            min(10 * major + minor for major, minor in map(pynvml.nvmlDeviceGetCudaComputeCapability, gpus))
         )
     return None
 
 
 def collect_inventory(with_ray: bool = True) -> dict[str, Any]:
-    """Find this machine's cards and versions. It creates no CUDA context, so it disturbs no measurement."""
+    """Find this machine's GPUs and versions. It creates no CUDA context, so it disturbs no measurement."""
     found: dict[str, Any] = {"host": socket.gethostname(), "python": platform.python_version()}
     found |= {"gpus": nvml.gpu_names(), "driver": nvml.driver_version()}
     found |= {"cuda_major": nvml.driver_cuda_major(), "supported_cuda_major": supported_cuda_major()}
@@ -131,7 +129,7 @@ def _version(distribution: str) -> str | None:
 
 
 def find_problems(found: dict[str, Any]) -> list[str]:
-    """What keeps the machine from running points on its cards, each with its remedy."""
+    """What keeps the machine from running points on its GPUs, each with its remedy."""
     fitting, faults = found["supported_cuda_major"], _cupy_problems(found)
     if fitting and _major(found["cuda-bindings"]) > found["cuda_major"]:
         remedy = optional_command("cuda-bindings", found)
@@ -153,7 +151,7 @@ def _cupy_problems(found: dict[str, Any]) -> list[str]:
         return [f"NVRTC does not load ({found['nvrtc_error']}); {install_advice('cupy', fitting)}"]
     ours = _major(found["nvrtc"])
     if fitting and ours > fitting:
-        fault = "the driver cannot run" if ours > found["cuda_major"] else "cannot compile for so old a card"
+        fault = "the driver cannot run" if ours > found["cuda_major"] else "cannot compile for so old a GPU"
         newer = " ".join([f"cupy-cuda{ours}x", *(f"nvidia-{name}" for name in _LIBRARIES)])
         return [f"CuPy uses CUDA {ours}, which {fault}; pip uninstall {newer}, then {remedy}"]
     oldest, release, too_new = (

@@ -1,4 +1,4 @@
-"""A card's health, from NVML. Where NVML or one of its queries is missing, the answer is None."""
+"""A GPU's health, from NVML. Where NVML or one of its queries is missing, the answer is None."""
 
 import functools
 import math
@@ -61,12 +61,12 @@ def driver_cuda_major() -> int | None:
     return version // 1000 if version else None
 
 
-def _cards() -> list[Any]:
+def _gpus() -> list[Any]:
     return [_ask("nvmlDeviceGetHandleByIndex", index) for index in range(_ask("nvmlDeviceGetCount") or 0)]
 
 
 def gpu_names() -> list[str]:
-    return [_ask("nvmlDeviceGetName", card) or "unknown" for card in _cards()]
+    return [_ask("nvmlDeviceGetName", gpu) or "unknown" for gpu in _gpus()]
 
 
 def _cuda_device_count() -> int:
@@ -81,27 +81,27 @@ def _cuda_device_count() -> int:
 
 
 def visible_gpu_count() -> int:
-    """Count the cards that this process may use. Device files count too, so that a broken driver is reported."""
+    """Count the GPUs that this process may use. Device files count too, so that a broken driver is reported."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = len(_cards()) or _cuda_device_count() or len(list(Path("/dev").glob("nvidia[0-9]*")))
+    count = len(_gpus()) or _cuda_device_count() or len(list(Path("/dev").glob("nvidia[0-9]*")))
     if listed is None or not count:
         return count
     named = [name for name in listed.split(",") if name.strip() not in ("", "-1", "NoDevFiles")]
     return len(named) if listed.startswith("MIG") else min(count, len(named))
 
 
-class CardMonitor:
+class GpuMonitor:
     def __init__(self, uuid: str) -> None:
-        self._card = _ask("nvmlDeviceGetHandleByUUID", uuid)
-        self._is_partitioned = bool((_ask("nvmlDeviceGetMigMode", self._card) or [0])[0])
-        top_mhz = _ask("nvmlDeviceGetMaxClockInfo", self._card, _constant("NVML_CLOCK_SM"))
+        self._gpu = _ask("nvmlDeviceGetHandleByUUID", uuid)
+        self._is_partitioned = bool((_ask("nvmlDeviceGetMigMode", self._gpu) or [0])[0])
+        top_mhz = _ask("nvmlDeviceGetMaxClockInfo", self._gpu, _constant("NVML_CLOCK_SM"))
         self.top_clock_hz: float = top_mhz * 1e6 if top_mhz else math.inf
         self.own_processes = 1
 
     def other_processes(self) -> int | None:
-        """Count the others on the card: by number, since in a container NVML reports the host's process ids."""
+        """Count the others on the GPU: by number, since in a container NVML reports the host's process ids."""
         compute, graphics, under_mps = (
-            [process.pid for process in _ask(f"nvmlDeviceGet{kind}RunningProcesses", self._card) or ()]
+            [process.pid for process in _ask(f"nvmlDeviceGet{kind}RunningProcesses", self._gpu) or ()]
             for kind in _PROCESS_LISTS
         )
         if self._is_partitioned or not (compute or under_mps):  # not even this process shows
@@ -112,11 +112,11 @@ class CardMonitor:
 
     def admits_other_processes(self) -> bool:
         """Whether another process can open a context. In exclusive-process mode it can only do so through MPS."""
-        is_default_mode = not _ask("nvmlDeviceGetComputeMode", self._card)
-        return is_default_mode or bool(_ask("nvmlDeviceGetMPSComputeRunningProcesses", self._card))
+        is_default_mode = not _ask("nvmlDeviceGetComputeMode", self._gpu)
+        return is_default_mode or bool(_ask("nvmlDeviceGetMPSComputeRunningProcesses", self._gpu))
 
     def _clock_mhz(self, which: str) -> int | None:
-        megahertz: int | None = _ask("nvmlDeviceGetClockInfo", self._card, _constant(f"NVML_CLOCK_{which}"))
+        megahertz: int | None = _ask("nvmlDeviceGetClockInfo", self._gpu, _constant(f"NVML_CLOCK_{which}"))
         return megahertz
 
     def sm_clock_hz(self) -> float | None:
@@ -124,9 +124,9 @@ class CardMonitor:
 
     def slowdown_reasons(self) -> set[str] | None:
         """Why the clock is held down, but for a clock that the user set. It lags the clock by up to 0.15 s."""
-        bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._card)
+        bits = _ask("nvmlDeviceGetCurrentClocksEventReasons", self._gpu)
         if bits is None:  # its name before driver 535
-            bits = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", self._card)
+            bits = _ask("nvmlDeviceGetCurrentClocksThrottleReasons", self._gpu)
         if bits is None:
             return None
         each = (1 << place for place in range(bits.bit_length()) if bits >> place & 1)
@@ -136,21 +136,21 @@ class CardMonitor:
         return POWER_LIMIT in (self.slowdown_reasons() or ())
 
     def energy_j(self) -> float | None:
-        """The card's energy counter, which moves about every 0.1 s."""
-        millijoules = _ask("nvmlDeviceGetTotalEnergyConsumption", self._card)
+        """The GPU's energy counter, which moves about every 0.1 s."""
+        millijoules = _ask("nvmlDeviceGetTotalEnergyConsumption", self._gpu)
         return None if millijoules is None else millijoules / 1000
 
     def power_w(self) -> float | None:
-        """The mean over the last second. NVML's own reading is that mean only on cards newer than the A100."""
-        capability = _ask("nvmlDeviceGetCudaComputeCapability", self._card)
+        """The mean over the last second. NVML's own reading is that mean only on GPUs newer than the A100."""
+        capability = _ask("nvmlDeviceGetCudaComputeCapability", self._gpu)
         if not capability or tuple(capability) <= _LAST_WITH_INSTANT_POWER:
             return self.sampled_power_w()
-        milliwatts = _ask("nvmlDeviceGetPowerUsage", self._card)
+        milliwatts = _ask("nvmlDeviceGetPowerUsage", self._gpu)
         return None if milliwatts is None else milliwatts / 1000
 
     def sampled_power_w(self) -> float | None:
         """The mean of the last second of the power samples that the driver keeps, if they go back that far."""
-        _, samples = _ask("nvmlDeviceGetSamples", self._card, _constant("NVML_TOTAL_POWER_SAMPLES"), 0) or (
+        _, samples = _ask("nvmlDeviceGetSamples", self._gpu, _constant("NVML_TOTAL_POWER_SAMPLES"), 0) or (
             0,
             [],
         )
@@ -171,5 +171,5 @@ class CardMonitor:
         return {
             "sm_clock_mhz": self._clock_mhz("SM"),
             "memory_clock_mhz": self._clock_mhz("MEM"),
-            "temperature_c": _ask("nvmlDeviceGetTemperature", self._card, _constant("NVML_TEMPERATURE_GPU")),
+            "temperature_c": _ask("nvmlDeviceGetTemperature", self._gpu, _constant("NVML_TEMPERATURE_GPU")),
         }

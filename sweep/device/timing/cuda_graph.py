@@ -34,7 +34,7 @@ class CudaGraph:
         self._is_uploaded = False
 
     def upload(self) -> None:
-        """Send the graph to the card, so that its first replay is like the others. Replay it afterwards."""
+        """Send the graph to the GPU, so that its first replay is like the others. Replay it afterwards."""
         if not self._is_uploaded:
             self._graph.upload(self._stream)
             self._is_uploaded = True

@@ -24,7 +24,7 @@ extern "C" __global__ void gate(volatile long long* signals, volatile long long*
     while (*relay < ticket) {
     }
   }
-  __syncthreads();  // keeps every warp resident, so that a grid of these leaves no room on the card
+  __syncthreads();  // keeps every warp resident, so that a grid of these leaves no room on the GPU
 }
 
 // Counts cycles from one tick of the global timer to a later one, so a coarse timer costs no accuracy.

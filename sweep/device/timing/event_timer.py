@@ -20,15 +20,15 @@ from sweep.device.timing.launch_gap import LaunchGapProbe
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
-_FILLING_THREADS = 512  # divides every card's threads per SM
+_FILLING_THREADS = 512  # divides every GPU's threads per SM
 _CLOCK_SPAN_NS = 10_000
 _SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
 class EventTimer:
-    def __init__(self, stream: Any, card_threads: int, l2_bytes: int, frameworks: LoadedFrameworks) -> None:
+    def __init__(self, stream: Any, gpu_threads: int, l2_bytes: int, frameworks: LoadedFrameworks) -> None:
         self._stream = stream
-        self._card_threads = card_threads
+        self._gpu_threads = gpu_threads
         self._l2_bytes = l2_bytes
         self._frameworks = frameworks
         module = cupy.RawModule(code=_SOURCE)
@@ -42,7 +42,7 @@ class EventTimer:
         self._relay = cupy.zeros(1, np.int64)
         self._ticket = 0
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
-        # A kernel's first launch loads it, which waits for the card and so must not happen behind the gate.
+        # A kernel's first launch loads it, which waits for the GPU and so must not happen behind the gate.
         self.time_queued(lambda: None, 0.01)
         self.clock_hz()
         self.unavailable_reason = self._find_obstacle()
@@ -64,7 +64,7 @@ class EventTimer:
             self.time_queued(lambda: None, 0.05)
             if self._signals[_EXPIRED] != self._ticket:
                 return None
-        return "every launch waits for the card, as under CUDA_LAUNCH_BLOCKING=1"
+        return "every launch waits for the GPU, as under CUDA_LAUNCH_BLOCKING=1"
 
     def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
         """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""
@@ -93,12 +93,12 @@ class EventTimer:
     def time_uncaptured(
         self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
     ) -> float:
-        """Host seconds until the card is idle, for the part of `count` runs that a capture lets through.
+        """Host seconds until the GPU is idle, for the part of `count` runs that a capture lets through.
 
         The gate fills every SM, so kernels on other streams pile up behind it instead of hiding in the
         time that the host takes to launch them. A `run` that waits for them gives `limit_s`.
         """
-        blocks = self._card_threads // _FILLING_THREADS
+        blocks = self._gpu_threads // _FILLING_THREADS
         runtime.deviceSynchronize()
         with self._block_stream(limit_s, blocks, _FILLING_THREADS), memory():
             runtime.streamBeginCapture(self._stream.ptr, runtime.streamCaptureModeRelaxed)
@@ -120,7 +120,7 @@ class EventTimer:
         """
         if self.unavailable_reason:
             return
-        grid = (self._card_threads // _FILLING_THREADS,)
+        grid = (self._gpu_threads // _FILLING_THREADS,)
         arguments = (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16))
         for kernel in self._evicting:
             kernel(grid, (_FILLING_THREADS,), arguments, stream=self._stream)

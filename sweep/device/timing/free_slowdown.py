@@ -1,6 +1,6 @@
 """Waiting out the slow spell after a free.
 
-For about 2.4 ms a GiB after memory is freed, whoever freed it, copies on the card are a sixth slower. No query
+For about 2.4 ms a GiB after memory is freed, whoever freed it, copies on the GPU are a sixth slower. No query
 shows that, so a small copy is timed until it is as quick as it has been.
 """
 
@@ -30,7 +30,7 @@ class FreeSlowdownProbe:
         quickest_now = math.inf
         while quickest_now > SLOW_ABOVE * self._quickest_ms:
             quickest_now = min(quickest_now, self._copy_ms())
-            if clock.perf_counter() > deadline:  # something else slows the card, and may go on doing so
+            if clock.perf_counter() > deadline:  # something else slows the GPU, and may go on doing so
                 self._quickest_ms = quickest_now
         self._quickest_ms = min(self._quickest_ms, quickest_now)
 

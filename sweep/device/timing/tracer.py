@@ -1,4 +1,4 @@
-"""What the card did and when, from CUPTI's activity records."""
+"""What the GPU did and when, from CUPTI's activity records."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -32,7 +32,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
     asked = dict(problem)
-    card = asked.pop("gpu_name", None)
+    gpu = asked.pop("gpu_name", None)
     known = dict.fromkeys(name for winner in winners for name in _problem(winner))
     for name in asked.keys() - known.keys():
         if asked[name] is not None:  # the file leaves out an axis that is null
@@ -44,7 +44,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         """Whether its task had this axis when it was tuned, and the search did not choose its value."""
         return name not in winner["best"] and (winner.get("source_hash"), name) in axes_of_source
 
-    winners = _for_card(winners, card)
+    winners = _for_gpu(winners, gpu)
     distances = [0.0] * len(winners)
     for name, value in asked.items():
         tuned = [_problem(winner).get(name) for winner in winners]
@@ -108,25 +108,25 @@ def _listed(values: Sequence[object]) -> str:
     return ", ".join(dict.fromkeys(map(as_text, values)))
 
 
-def _for_card(winners: list[Winner], asked: str | None) -> list[Winner]:
-    """Those of the card that was named, else of this machine's."""
+def _for_gpu(winners: list[Winner], asked: str | None) -> list[Winner]:
+    """Those of the GPU that was named, else of this machine's."""
     tuned = list(dict.fromkeys(winner.get("gpu_name") or "CPU" for winner in winners))
     if asked:
-        cards = [card for card in tuned if card.casefold() == asked.strip().casefold()]
-        cards = cards or [card for card in tuned if Placement(asked, None).accepts({"gpu_name": card})]
+        gpus = [gpu for gpu in tuned if gpu.casefold() == asked.strip().casefold()]
+        gpus = gpus or [gpu for gpu in tuned if Placement(asked, None).accepts({"gpu_name": gpu})]
     else:
         here = list(dict.fromkeys(nvml.gpu_names())) if tuned != ["CPU"] else []
-        cards = [card for card in tuned if [card] == here] or tuned
-        if len(cards) == 1 and here not in ([], cards):
+        gpus = [gpu for gpu in tuned if [gpu] == here] or tuned
+        if len(gpus) == 1 and here not in ([], gpus):
             warnings.warn(
-                f"the setting was tuned on {cards[0]}, and this machine has {_listed(here)}; "
-                f"tune it here, or accept it with gpu_name={cards[0]!r}",
+                f"the setting was tuned on {gpus[0]}, and this machine has {_listed(here)}; "
+                f"tune it here, or accept it with gpu_name={gpus[0]!r}",
                 stacklevel=4,
             )
-    if len(cards) != 1:
-        cause = f"gpu_name={asked!r} names {len(cards)} of the" if asked else "there are several"
-        raise UsageError(f"{cause} tuned cards; give gpu_name= one of {_listed(tuned)}")
-    return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == cards[0]]
+    if len(gpus) != 1:
+        cause = f"gpu_name={asked!r} names {len(gpus)} of the" if asked else "there are several"
+        raise UsageError(f"{cause} tuned GPUs; give gpu_name= one of {_listed(tuned)}")
+    return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == gpus[0]]
 
 
 def _distance(value: Any, stored: Any) -> float:

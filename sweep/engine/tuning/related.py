@@ -20,15 +20,15 @@ from sweep.search.scores import Costs, best_first
 from sweep.space.problem import Problem
 
 MAX_RELATED = 2
-# Another dtype, card or task counts as much as a size that is 20 times larger.
+# Another dtype, GPU or task counts as much as a size that is 20 times larger.
 OTHER_VALUE = math.log(20) ** 2
 
 
 @dataclass(frozen=True)
 class ProblemRows:
-    """The rows of one problem on one card."""
+    """The rows of one problem on one GPU."""
 
-    labels: Mapping[str, Any]  # the task, the card and the axes that are not tuned
+    labels: Mapping[str, Any]  # the task, the GPU and the axes that are not tuned
     rows: Sequence[Row]
 
 
@@ -65,7 +65,7 @@ def _distance(labels: Mapping[str, Any], others: Mapping[str, Any]) -> float:
 
 
 def read_problem_rows(run: str, problems: Sequence[Problem], objective: Objective) -> list[ProblemRows]:
-    """Split an earlier run into its problems. It may be a plain grid, and of another task or card."""
+    """Split an earlier run into its problems. It may be a plain grid, and of another task or GPU."""
     try:
         table = with_keys(load_runs([run]))
     except UsageError as error:

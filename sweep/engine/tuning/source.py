@@ -1,4 +1,4 @@
-"""The source of `sweep tune`: a tuner for each problem and model of card, with the workers shared among them."""
+"""The source of `sweep tune`: a tuner for each problem and GPU model, with the workers shared among them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The tuning of one problem on one model of card: the search within its budget, then the play-off."""
+"""The tuning of one problem on one GPU model: the search within its budget, then the play-off."""
 
 import bisect
 import dataclasses

@@ -35,11 +35,11 @@ class Comparison:
     def __init__(self, output: ArrayView, expected: ArrayView, rtol: float | None, atol: float) -> None:
         self.output, self.expected = output, expected
         self.rtol, self.atol = _tolerances(output.dtype, rtol, atol)
-        self.is_on_card = output.is_on_device and output.data.size > HOST_LIMIT
+        self.is_on_gpu = output.is_on_device and output.data.size > HOST_LIMIT
         self._evidence: Evidence | None = None
 
     def difference(self) -> Difference:
-        if self.is_on_card:
+        if self.is_on_gpu:
             from sweep.device.memory import array_kernels
 
             wrong, first, worst, evidence = array_kernels.compare(
@@ -59,7 +59,7 @@ class Comparison:
         return Difference(wrong, first, worst)
 
     def evidence(self) -> Evidence:
-        """Call it after `difference`, which finds it on the way for an array on the card."""
+        """Call it after `difference`, which finds it on the way for an array on the GPU."""
         if self._evidence is not None:
             return self._evidence
         best = Evidence.NOT_FINITE
@@ -83,7 +83,7 @@ class Comparison:
     def poison(self) -> None:
         """Overwrite the output with values that cannot pass."""
         output = self.output
-        if self.is_on_card:
+        if self.is_on_gpu:
             from sweep.device.memory import array_kernels
 
             array_kernels.poison(output, self.expected, self.rtol, self.atol)

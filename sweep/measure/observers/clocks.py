@@ -1,15 +1,15 @@
-"""The card's clocks, and whether its power limit or something else held them down."""
+"""The GPU's clocks, and whether its power limit or something else held them down."""
 
 import math
 
 from sweep.clock import clock
-from sweep.device.monitoring.nvml import IDLE, POWER_LIMIT, CardMonitor
+from sweep.device.monitoring.nvml import IDLE, POWER_LIMIT, GpuMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row
 from sweep.model.warnings import warn
 
-# Boost clocks wander above this share of the card's rated clock without anything being wrong.
+# Boost clocks wander above this share of the GPU's rated clock without anything being wrong.
 THROTTLED_BELOW = 0.75
 LIMITED_BELOW = 0.98  # of its highest clock
 LOOK_EVERY_S = 0.01
@@ -19,7 +19,7 @@ POWER_IS_A_MEAN_OVER_S = 1.0
 class ClockObserver(Observer):
     subject = "the clocks"
 
-    def __init__(self, monitor: CardMonitor) -> None:
+    def __init__(self, monitor: GpuMonitor) -> None:
         self._monitor = monitor
         self.is_power_limited = False
         self._throttled_by: set[str] = set()
@@ -36,7 +36,7 @@ class ClockObserver(Observer):
         reasons = self._monitor.slowdown_reasons()
         if reasons is None:
             reasons = {"a reason that NVML does not give"}
-        # Between the runs that the host times, an idle card's low clock is no fault.
+        # Between the runs that the host times, an idle GPU's low clock is no fault.
         reasons -= set() if event_timer else {IDLE}
         if not reasons:
             return False

@@ -1,4 +1,4 @@
-"""The energy of one run, from the card's counter."""
+"""The energy of one run, from the GPU's counter."""
 
 import math
 import threading
@@ -39,7 +39,7 @@ class EnergyObserver(Observer):
         batch = math.ceil(BATCH_S / max(timer.time_batch(1).spent_s, 1e-6))
         timer.time_batch(batch)  # may build a graph
         done = threading.Event()
-        # A query takes 2 ms, for which the card would idle if this thread made it.
+        # A query takes 2 ms, for which the GPU would idle if this thread made it.
         watcher = threading.Thread(target=self._watch, args=(done,), name="sweep-energy")
         ends = [clock.perf_counter()]
         watcher.start()

@@ -1,7 +1,7 @@
-"""Whether another process is on the card."""
+"""Whether another process is on the GPU."""
 
 from sweep.clock import clock
-from sweep.device.monitoring.nvml import CardMonitor
+from sweep.device.monitoring.nvml import GpuMonitor
 from sweep.measure.observers.base import Observer
 from sweep.measure.timers import Timer
 from sweep.model.columns import Row
@@ -11,10 +11,10 @@ LOOK_EVERY_S = 0.1  # a CUDA process takes longer than this to start
 
 
 class SharingObserver(Observer):
-    subject = "the other processes on the card"
+    subject = "the other processes on the GPU"
     failure_warning = "sharing_unknown"
 
-    def __init__(self, monitor: CardMonitor) -> None:
+    def __init__(self, monitor: GpuMonitor) -> None:
         self._monitor = monitor
         self._counts: set[int | None] = set()
         self._looked_at = 0.0

@@ -40,7 +40,7 @@ class ChartGroup:
 def plan_charts(
     points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]
 ) -> Iterator[ChartGroup]:
-    """The charts for the points of one task on one card."""
+    """The charts for the points of one task on one GPU."""
     timed = [point for point in points if point.ok]
     if points[0].is_searched and rankings:
         yield _search_progress_charts(rankings)
@@ -220,8 +220,8 @@ def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
     choices = [name for name in role.varying if name not in role.sizes and not is_numeric(points, name)]
     draw = partial(scatters.roofline, series=_series(points, role, choices, most=2), names=role.varying)
     note = (
-        "A sloping roof is the memory's peak, from the card's clock and bus width. A flat roof is the highest rate "
-        "measured here for a dtype, so the card may be able to do more."
+        "A sloping roof is the memory's peak, from the GPU's clock and bus width. A flat roof is the highest rate "
+        "measured here for a dtype, so the GPU may be able to do more."
     )
     return ChartGroup("Roofline", note, [_panel(points, [], draw)])
 

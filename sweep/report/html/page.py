@@ -33,7 +33,7 @@ _ASSETS = Path(__file__).parent
 
 @dataclass
 class Section:
-    """One task on one card."""
+    """One task on one GPU."""
 
     summary: Summary
     planned: list[ChartGroup]
@@ -72,8 +72,8 @@ def _plotly() -> bytes:
 def _content(table: pa.Table) -> dict[str, Any]:
     rows = Rows(table)
     points = pool(rows)
-    by_card = group_by(points, lambda point: (point.task, point.card)).values()
-    groups = [tuning for members in by_card for tuning in split_by_tuning(members)]
+    by_gpu = group_by(points, lambda point: (point.task, point.gpu)).values()
+    groups = [tuning for members in by_gpu for tuning in split_by_tuning(members)]
     sections = [_section(tuning) for tuning in groups[:MAX_SECTIONS]]
     figures: list[str] = []
     omissions = []
@@ -82,14 +82,12 @@ def _content(table: pa.Table) -> dict[str, Any]:
             heading = units.shorten(section.summary.heading, 100)
             omissions.append(f"{units.count(left_out, 'chart')} of {heading} are not drawn.")
     if len(groups) > len(sections):
-        omissions.append(
-            f"{len(groups) - len(sections):,} pairs of task and card have no findings or charts."
-        )
+        omissions.append(f"{len(groups) - len(sections):,} pairs of task and GPU have no findings or charts.")
     data = row_table(rows)
     tasks = by_task(points)
     return {
         "title": units.shorten(", ".join(map(units.format_value, tasks)), 120) or "No results",
-        "cards": distinct(points, "device"),
+        "gpus": distinct(points, "device"),
         "statuses": Counter(point.status for point in points).most_common(),
         "unverified": sum(point.ok and not point.verified for point in points),
         "sections": sections,

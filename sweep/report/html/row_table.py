@@ -154,11 +154,11 @@ def _tells_rows_apart(rows: Rows, key: str) -> bool:
     is_repeat = key == "timer" and all(
         used in (None, asked) for used, asked in zip(rows[key], rows["timer_requested"], strict=True)
     )
-    return not is_repeat and len(set(rows.cards if key == "gpu_name" else rows[key])) > 1
+    return not is_repeat and len(set(rows.gpus if key == "gpu_name" else rows[key])) > 1
 
 
 def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
-    values = rows.cards if key == "gpu_name" else rows[key]
+    values = rows.gpus if key == "gpu_name" else rows[key]
     write = units.format_value if key in rows.axes else partial(units.format_cell, key)
 
     def cell(value: Any) -> Cell:

@@ -21,8 +21,8 @@ class RunRecord:
 
 
 def hardware(rows: Rows) -> list[TextColumn]:
-    """A line for each card and set of versions."""
-    machines = list(zip(rows.cards, *(rows[key] for key in _MACHINE), strict=True))
+    """A line for each GPU and set of versions."""
+    machines = list(zip(rows.gpus, *(rows[key] for key in _MACHINE), strict=True))
     groups = group_by(range(len(machines)), machines.__getitem__)
 
     def span(key: str, indices: list[int]) -> str:

@@ -1,4 +1,4 @@
-"""What the page leads with, for one task on one card: headline figures, findings and short tables."""
+"""What the page leads with, for one task on one GPU: headline figures, findings and short tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -190,7 +190,7 @@ def _influences(rankings: Sequence[Ranking]) -> Listing:
 
 def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
     timed = [point for point in points if point.ok]
-    if points[0].card == CPU:
+    if points[0].gpu == CPU:
         yield "Measured on the CPU: these times say nothing about a GPU."
     if timed and role.unclear and points[0].task not in points[0].rows.tuning_axes:
         names = ",".join(map(units.title, role.unclear))
@@ -209,7 +209,7 @@ def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
 
 
 def gpu_ranking(points: Sequence[PooledPoint]) -> Listing | None:
-    """For one task whose points ran on each of several cards or models: which is slow."""
+    """For one task whose points ran on each of several GPUs or models: which is slow."""
     if not (standings := findings.gpu_ranking(points)):
         return None
     hosts = [sorted({host for point in own for host in point.values("host")}) for own, _ in standings]
@@ -220,8 +220,8 @@ def gpu_ranking(points: Sequence[PooledPoint]) -> Listing | None:
         TextColumn("time against the fastest", ratios, numeric=True),
     ]
     note = (
-        f"The geometric mean over the {units.count(len(standings[0][0]), 'point')} timed alike on every card."
+        f"The geometric mean over the {units.count(len(standings[0][0]), 'point')} timed alike on every GPU."
     )
     return Listing(
-        f"{units.format_value(points[0].task)} on each card, slowest first", non_empty(columns), note
+        f"{units.format_value(points[0].task)} on each GPU, slowest first", non_empty(columns), note
     )

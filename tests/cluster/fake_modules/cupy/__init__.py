@@ -1,6 +1,6 @@
-"""A stand-in for CuPy, for tests of scheduling and never of timing: NumPy, and cards that are only names.
+"""A stand-in for CuPy, for tests of scheduling and never of timing: NumPy, and GPUs that are only names.
 
-FAKE_GPUS lists the node's cards as MODEL/SERIAL, with commas between them.
+FAKE_GPUS lists the node's GPUs as MODEL/SERIAL, with commas between them.
 """
 
 from types import SimpleNamespace

@@ -8,15 +8,15 @@ class Runtime:
     cudaDevAttrMemoryClockRate = cudaDevAttrClockRate = 0
     is_context_broken = False  # a task sets it, as an illegal address would
 
-    def card(self):
+    def gpu(self):
         return os.environ["FAKE_GPUS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
 
     def getDeviceProperties(self, index):
         sizes = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "l2CacheSize", "memoryBusWidth")
         return {
             **dict.fromkeys((*sizes, "major", "minor"), 0),
-            "name": self.card().partition("/")[0].encode(),
-            "uuid": hashlib.sha256(self.card().encode()).digest()[:16],
+            "name": self.gpu().partition("/")[0].encode(),
+            "uuid": hashlib.sha256(self.gpu().encode()).digest()[:16],
             "totalGlobalMem": 2**30,
         }
 
