@@ -1,11 +1,11 @@
-"""The files and commands that docs/writing-a-task.md shows."""
+"""The files and commands that docs/reference/writing-a-task.md shows."""
 
 import re
 import shlex
 
 from commands import ROOT
 
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/writing-a-task.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/reference/writing-a-task.md").read_text(), re.DOTALL)
 FILES = {text.split()[1]: text for language, text in BLOCKS if language != "sh"}
 COMMANDS = [
     shlex.split(line)[3:] for language, text in BLOCKS if language == "sh" for line in text.splitlines()

@@ -19,7 +19,7 @@ from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS, RowKey
 from sweep.results import schema
 
-# Worst first. docs/results.md says what each means.
+# Worst first. docs/reference/results.md says what each means.
 REGRESSIONS = ("broken", "lost", "unjudged", "slower")
 VERDICTS = (*REGRESSIONS, "faster", "fixed", "unsure", "untimed", "same")
 

@@ -208,7 +208,7 @@ def test_the_command_does_not_import_pandas(tmp_path):
 
 
 def test_the_manuals_example_runs(monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/runs.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/runs.md").read_text(), re.DOTALL)
     whole_run, names = sweep.run, {"__name__": "__main__"}
     monkeypatch.setattr(sweep, "run", lambda overrides, task: whole_run([*overrides, *INLINE], task))
     exec(example, names)

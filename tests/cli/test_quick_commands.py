@@ -77,5 +77,5 @@ def test_quick_answers_load_nothing_heavy(arguments, tmp_path):
 
 
 def test_every_key_is_documented():
-    docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (ROOT / "docs").rglob("*.md"))
     assert [key for key in READERS if f"`{key.removeprefix('stop.')}`" not in docs] == []

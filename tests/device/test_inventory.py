@@ -24,7 +24,7 @@ def test_the_commands_agree_with_the_extras_and_the_manual(cuda):
     assert find_problems(found) == []
     for command in (cupy_command(cuda, with_libraries=False), optional_command("cuda-bindings", found)):
         assert command.split('"')[1] in extra
-    assert optional_command("torch", found).split()[-1] in (ROOT / "docs/frameworks.md").read_text()
+    assert optional_command("torch", found).split()[-1] in (ROOT / "docs/reference/frameworks.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The first search of docs/tuning.md."""
+"""The first search of docs/reference/tuning.md."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ import sweep
 from commands import ROOT, rows_of
 from sweep.cli.main import main
 
-BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/reference/tuning.md").read_text(), re.DOTALL)
 COMMAND = shlex.split(BLOCKS[1])[1:]
 
 

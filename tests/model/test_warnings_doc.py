@@ -5,7 +5,7 @@ import re
 from commands import ROOT
 from sweep.model.warnings import WARNINGS
 
-PAGE = ROOT / "docs/measuring.md"
+PAGE = ROOT / "docs/reference/measuring.md"
 HEADING = "| code | means | what to do |\n|---|---|---|\n"
 TABLE = HEADING + "".join(f"| `{code}` | {kind.cause} | {kind.remedy} |\n" for code, kind in WARNINGS.items())
 

@@ -8,7 +8,7 @@ from sweep.analysis.compare import VERDICTS
 from sweep.cli.result_commands import main
 from sweep.model.columns import COLUMNS
 
-PATH = Path(__file__).parents[2] / "docs" / "results.md"
+PATH = Path(__file__).parents[2] / "docs/reference/results.md"
 DOC = PATH.read_text("utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
 COLUMN_TABLE = re.search(

@@ -1,4 +1,4 @@
-"""The examples of docs/frameworks.md, run by the commands that the page gives."""
+"""The examples of docs/reference/frameworks.md, run by the commands that the page gives."""
 
 import importlib.util
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from commands import QUICK_STOP, ROOT, rows_of, run_sweep
 
-BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.DOTALL)
+BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/reference/frameworks.md").read_text(), re.DOTALL)
 FILES = {text.split()[1]: text for language, text in BLOCKS if language != "sh"}
 COMMANDS = {re.search(r"task=(\w+)", text)[1]: shlex.split(text)[3:] for kind, text in BLOCKS if kind == "sh"}
 NEEDS = {"attention": ["torch"], "softmax": ["torch", "triton"], "layer": ["jax"], "sort": []}
