@@ -1,5 +1,6 @@
 """The harness without Ray, for scripts and tests that time cases of their own beside ours."""
 
+import os
 import statistics
 import sys
 from collections.abc import Callable, Mapping
@@ -17,6 +18,7 @@ from sweep.measure.check.case_checks import CaseChecks  # noqa: E402
 from sweep.measure.measurement import Measurement  # noqa: E402
 from sweep.measure.stop import StopRule, make_stop_rule  # noqa: E402
 from sweep.model.columns import Row  # noqa: E402
+from sweep.process_options.tracker import GPU_ENVIRONMENT_DEFAULTS  # noqa: E402
 from sweep.worker.worker import make_backend  # noqa: E402
 
 SPIN = """
@@ -35,6 +37,8 @@ def stop_rule(name: str = "precision", **settings: Any) -> StopRule:
 class Harness:
     def __init__(self, kind: str = "cuda") -> None:
         self.backend = make_backend(kind)
+        if kind == "cuda":
+            os.environ.update({**GPU_ENVIRONMENT_DEFAULTS, **os.environ})
         self.backend.open()
         self._cache = InputCache(8 * 2**30)
         self.device = sweep.Device(self.backend, self._cache, "script", 42)

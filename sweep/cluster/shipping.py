@@ -5,7 +5,7 @@ import zipfile
 
 from sweep.paths import PACKAGE
 
-_ON_WORKERS = ("api", "device", "measure", "model", "taskfile", "worker")
+_ON_WORKERS = ("api", "device", "measure", "model", "process_options", "taskfile", "worker")
 
 
 def package_archive() -> bytes:

@@ -9,7 +9,6 @@ import numpy as np
 
 from sweep.device.frameworks.registry import LoadedFrameworks
 from sweep.device.monitoring.nvml import GpuMonitor
-from sweep.device.process_options import ProcessOptions
 from sweep.model.columns import Row
 
 if TYPE_CHECKING:
@@ -53,13 +52,11 @@ class Backend:
 
     def open(self) -> None:
         """Take up the hardware. Until then the backend only describes it."""
-        self.process_options = ProcessOptions()
-        self.frameworks = LoadedFrameworks(self.process_options, self.stream)
+        self.frameworks = LoadedFrameworks(self.stream)
 
     def close(self) -> None:
         """Leave the process as `open` found it."""
         self.frameworks.close()
-        self.process_options.apply({})
 
     def synchronize(self) -> None:
         """Wait for all work, on every stream."""

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import sys
 import uuid
 from collections.abc import Iterator
@@ -16,8 +15,6 @@ from cupy.cuda import runtime
 from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.backend import Backend, Properties
-from sweep.device.cuda_options import cuda_options
-from sweep.device.frameworks.jax import ENVIRONMENT_DEFAULTS
 from sweep.device.monitoring.nvml import GpuMonitor, driver_version
 from sweep.device.monitoring.occupancy import SmLimits
 from sweep.device.timing.cuda_graph import release_graph_memory
@@ -81,20 +78,15 @@ class CudaBackend(Backend):
         }
 
     def open(self) -> None:
-        self._added_variables = ENVIRONMENT_DEFAULTS.keys() - os.environ.keys()
-        os.environ.update({name: ENVIRONMENT_DEFAULTS[name] for name in self._added_variables})
         self.stream = _our_stream()
         self.stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
         sizes = (self.properties.l2_bytes, self.properties.memory_bytes)
         self._free_slowdown_probe = FreeSlowdownProbe(self.stream, *sizes) if all(sizes) else None
         super().open()
-        self.process_options.add(cuda_options(self.stream))
 
     def close(self) -> None:
         super().close()
         self.stream.__exit__(None, None, None)
-        for name in self._added_variables:
-            os.environ.pop(name, None)
 
     @cached_property
     def event_timer(self) -> EventTimer:  # type: ignore[override]

@@ -3,11 +3,12 @@
 The extras in pyproject.toml allow only the releases that `scripts/test-versions cupy` has passed.
 """
 
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import cupy
 
-from sweep.device.process_options import ProcessOption
+Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
 
 
 def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:
@@ -45,11 +46,11 @@ def load_module(code: bytes) -> Any:
     return module
 
 
-def core_options() -> dict[str, ProcessOption]:
-    """The switches that choose CuPy's reduction libraries and its matmul precision."""
+def core_options() -> dict[str, Accessors]:
+    """Return a getter and a setter for each of CuPy's choices of reduction library and matmul precision."""
 
-    def option(name: str, *arguments: str) -> ProcessOption:
-        return ProcessOption(
+    def option(name: str, *arguments: str) -> Accessors:
+        return (
             lambda: getattr(cupy._core, f"get_{name}")(*arguments),
             lambda value: getattr(cupy._core, f"set_{name}")(*arguments, value),
         )

@@ -14,8 +14,8 @@ from types import ModuleType
 import psutil
 
 from sweep.device.backend import Backend
-from sweep.device.process_options import ProcessOptions
 from sweep.model.numbers import format_bytes
+from sweep.process_options.tracker import ProcessOptions
 from sweep.taskfile.loading.import_options import LibraryImports, is_library
 
 MAX_FOREIGN_SHARE = 0.05  # of the GPU's memory; libraries' code and workspaces stay below it
@@ -97,7 +97,7 @@ class ProcessCleanup:
         if self._imports.has_imported:
             self._imports.has_imported = False
             gc.freeze()  # or every later collection would walk through those modules
-        found = self._imports.lasting + self._backend.process_options.apply({})
+        found = self._imports.lasting + self._imports.options.apply({})
         if signal.getitimer(signal.ITIMER_REAL)[0] and not self._alarm_was_set:
             signal.setitimer(signal.ITIMER_REAL, 0)
         found += [f"the thread {thread.name}" for thread in self._new_threads() if not _is_a_librarys(thread)]

@@ -6,8 +6,10 @@ import os
 import pickle
 import signal
 import sys
+from contextlib import ExitStack
 
 from sweep.device.memory.input_cache import InputCache
+from sweep.process_options.tracker import open_with_options
 from sweep.worker.point_run import WorkerContext, precompile
 from sweep.worker.precompiler import RELEASE_MEMORY
 from sweep.worker.worker import make_backend
@@ -24,8 +26,9 @@ def main() -> None:
         os.dup2(sys.stderr.fileno(), number)
     kind, *sources = pickle.load(requests)
     backend = make_backend(kind)
-    backend.open()
-    context = WorkerContext(backend, InputCache(0), *sources)
+    opened = ExitStack()  # never closed, since the backend is needed until this process ends
+    options = opened.enter_context(open_with_options(backend))
+    context = WorkerContext(backend, options, InputCache(0), *sources)
     while requests.peek(1):
         if (point := pickle.load(requests)) is not RELEASE_MEMORY:
             precompile(point | {"verify": "off"}, context)

@@ -14,13 +14,14 @@ from sweep.clock import clock
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
-from sweep.device.process_options import ENVIRONMENT, OptionValues
 from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.measurement import Measurement
 from sweep.measure.stop import make_stop_rule
 from sweep.measure.timer_choice import Fallback
 from sweep.model.columns import RESERVED_NAMES, Row
 from sweep.model.messages import PointRequest
+from sweep.process_options.option import ENVIRONMENT
+from sweep.process_options.tracker import OptionValues, ProcessOptions
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.output_capture import truncate
 from sweep.worker.worker_task import WorkerTask
@@ -32,12 +33,14 @@ class WorkerContext:
     def __init__(
         self,
         backend: Backend,
+        process_options: ProcessOptions,
         cache: InputCache,
         bundles: Mapping[str, Bundle],
         scratch: Path,
         on_driver_host: bool,
     ) -> None:
         self.backend = backend
+        self._process_options = process_options
         self.cache = cache
         self.tasks: dict[str, WorkerTask] = {}
         self.axis_names: set[str] = set()
@@ -48,8 +51,8 @@ class WorkerContext:
             self.tasks[name] = WorkerTask(bundle, scratch, on_driver_host)
             with self.tasks[name].active() as task:
                 self.axis_names.update(task.axes)
-            self.import_options[name] = backend.process_options.changes()
-            backend.process_options.apply({})
+            self.import_options[name] = process_options.changes()
+            process_options.apply({})
         self._open_task = ExitStack()
         self._task_name: str | None = None
         self._options: OptionValues = {}
@@ -67,12 +70,12 @@ class WorkerContext:
             self._task = self._open_task.enter_context(self.tasks[name].active())
             self._task_name = name
         if options != self._options:
-            self.backend.process_options.apply(options)
+            self._process_options.apply(options)
             self._options = options
         return self._task
 
     def read_options(self) -> OptionValues:
-        self._options = self.backend.process_options.changes()
+        self._options = self._process_options.changes()
         return self._options
 
     def reset_options(self) -> None:

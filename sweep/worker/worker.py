@@ -16,6 +16,7 @@ from sweep.model.columns import Row
 from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest
 from sweep.model.status import Status
 from sweep.model.warnings import warn
+from sweep.process_options.tracker import open_with_options
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.cleanup import JobImports, ProcessCleanup, become_subreaper
 from sweep.worker.compile_limits import CompileLimits
@@ -71,12 +72,11 @@ class Worker:
         self._precompiler = Precompiler((backend.kind, *self._sources), CompileLimits(compilers, gpus))
         if uuid := self.identity.get("gpu_uuid"):
             self._opened.enter_context(lock_gpu(uuid))
-        backend.open()
-        self._opened.enter_context(closing(backend))
+        options = self._opened.enter_context(open_with_options(backend))
         self._opened.callback(self._precompiler.stop_compilers)
         cache = InputCache(min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MAX_CACHE_BYTES))
-        imports = self._opened.enter_context(closing(JobImports(backend.process_options)))
-        self._context = WorkerContext(backend, cache, *self._sources)
+        imports = self._opened.enter_context(closing(JobImports(options)))
+        self._context = WorkerContext(backend, options, cache, *self._sources)
         self._context.on_activate = on_activate
         imports.task_variables = self._context.task_variables
         self._opened.callback(self._give_back_memory)

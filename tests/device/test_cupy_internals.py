@@ -70,7 +70,9 @@ def test_a_suite_compiles_and_its_parameters_are_read(suite):
     assert kernel.parameters
 
 
-@pytest.mark.parametrize(("file", "name"), [("array_kernels.cu", "fingerprint"), ("event_timer.cu", "gate")])
+@pytest.mark.parametrize(
+    ("file", "name"), [("memory/array_kernels.cu", "fingerprint"), ("timing/event_timer.cu", "gate")]
+)
 def test_our_own_kernels_compile(file, name):
     assert compiled(PACKAGE / "device" / file, name).parameters
 
@@ -107,7 +109,7 @@ def test_what_loading_and_linking_need_is_there():
     assert {"load", "get_function"} <= set(dir(cupy.cuda.function.Module))
 
 
-def test_the_core_settings_can_be_read_and_written():
-    for setting in cupy_internals.core_options().values():
-        setting.write(value := setting.read())
-        assert setting.read() == value
+def test_the_core_options_can_be_read_and_written():
+    for read, write in cupy_internals.core_options().values():
+        write(value := read())
+        assert read() == value

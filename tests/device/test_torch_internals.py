@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from sweep.device.frameworks import torch_internals
-from sweep.device.frameworks.pytorch import PyTorch, TorchConfig
 from sweep.device.frameworks.torch_internals import GraphPool
+from sweep.process_options.frameworks import OPTIONS_BY_MODULE
 
 
 class FakeTorch:
@@ -90,11 +90,11 @@ def test_the_real_record_stream_is_refused_and_restored(torch):
     assert torch.Tensor.record_stream is original
 
 
-def test_the_real_settings_can_be_read_and_written(torch):
-    dtype = PyTorch(torch, None).process_options()["torch default_dtype"]
+def test_the_real_options_can_be_read_and_written(torch):
+    dtype = OPTIONS_BY_MODULE["torch"](torch, False)["torch default_dtype"]
     assert dtype.read() is torch.float32
     for name in torch_internals.COMPILE_CONFIG_MODULES:
-        [setting] = TorchConfig(pytest.importorskip(name), None).process_options().values()
-        setting.write(values := setting.read())
-        assert setting.read() == values
+        [option] = OPTIONS_BY_MODULE[name](pytest.importorskip(name), False).values()
+        option.write(values := option.read())
+        assert option.read() == values
     assert torch_internals.is_compiler_loaded()

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from commands import QUICK_STOP, environment, rows_of, run_inline, run_sweep, write_task
+from sweep.process_options.tracker import ProcessOptions
 from sweep.worker.cleanup import JobImports, ProcessCleanup
 
 SETTINGS = """
@@ -155,7 +156,7 @@ def test_a_slow_leak_adds_up_while_helpers_come_and_go(cpu, monkeypatch):
     monkeypatch.setattr(
         backend, "untracked_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
     )
-    with closing(JobImports(backend.process_options)) as imports:
+    with closing(JobImports(ProcessOptions(backend.frameworks))) as imports:
         leftovers, found = ProcessCleanup(backend, imports), []
         for by_helpers in (20, 0, -20):
             with leftovers.ignoring_memory_changes():

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from sweep.device.process_options import ProcessOption
-
 # Each use routes allocations to memory that stays reserved, for a graph, for as long as this function lives.
 GraphMemory = Callable[[], AbstractContextManager[object]]
 
@@ -15,9 +13,6 @@ class Framework:
         """`stream` is the one that we time, or None on the CPU."""
         self.module = module
         self.stream = stream
-
-    def process_options(self) -> dict[str, ProcessOption]:
-        return {}
 
     def graph_memory(self) -> GraphMemory:
         return nullcontext

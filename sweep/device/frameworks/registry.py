@@ -1,49 +1,53 @@
-"""The frameworks that tasks have imported, each taken up at the moment of its import."""
+"""Set up each supported framework when it is imported, and forward calls to all that are loaded."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
 from sweep.device.frameworks.base import Framework, GraphMemory
 from sweep.device.frameworks.jax import Jax
-from sweep.device.frameworks.pytorch import PyTorch, TorchConfig
+from sweep.device.frameworks.pytorch import PyTorch
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
-from sweep.device.frameworks.torch_internals import COMPILE_CONFIG_MODULES
 from sweep.device.import_hook import ImportHook
-from sweep.device.process_options import ProcessOptions
 
 _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
-    **dict.fromkeys(COMPILE_CONFIG_MODULES, TorchConfig),
     "torch.utils.cpp_extension": TorchExtensions,
     "jax": Jax,
 }
 
 
 class LoadedFrameworks:
-    """It hooks into imports, since a task may import, set a flag and launch, all before it returns to us."""
+    """The frameworks that this process has imported. Each method of `Framework` here acts on all of them.
 
-    def __init__(self, options: ProcessOptions, stream: Any) -> None:
-        self._options = options
-        self._stream = stream
+    It uses an import hook, since a task can import a framework, set a flag and launch, all in one call.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
         self._loaded: list[Framework] = []
-        for name in _BY_MODULE:
-            if name in sys.modules:
-                self._take_up(sys.modules[name])
+        self._subscribers: list[tuple[Collection[str], Callable[[ModuleType], None]]] = []
+        self.subscribe(_BY_MODULE, self._add)
         self._hook = ImportHook(self._importing)
+
+    def subscribe(self, names: Collection[str], callback: Callable[[ModuleType], None]) -> None:
+        """Call `callback` with each of these modules: now if it is loaded, or else right after its import."""
+        for name in names:
+            if name in sys.modules:
+                callback(sys.modules[name])
+        self._subscribers.append((names, callback))
 
     @contextmanager
     def _importing(self, module: ModuleType) -> Iterator[None]:
         yield
-        if module.__name__ in _BY_MODULE:
-            self._take_up(module)
+        for names, callback in self._subscribers:
+            if module.__name__ in names:
+                callback(module)
 
-    def _take_up(self, module: ModuleType) -> None:
-        framework = _BY_MODULE[module.__name__](module, self._stream)
-        self._loaded.append(framework)
-        self._options.add(framework.process_options())
+    def _add(self, module: ModuleType) -> None:
+        self._loaded.append(_BY_MODULE[module.__name__](module, self.stream))
 
     def graph_memory(self) -> GraphMemory:
         memories = [framework.graph_memory() for framework in self._loaded]

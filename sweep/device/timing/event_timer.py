@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
 _FILLING_THREADS = 512  # divides every GPU's threads per SM
 _CLOCK_SPAN_NS = 10_000
+_LAUNCH_GAP_KERNELS = 50
 _SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
@@ -50,7 +51,10 @@ class EventTimer:
         if not self.unavailable_reason:
             launch_empty = partial(module.get_function("empty"), (1,), (1,), (), stream=stream)
             launch_empty()
-            self.launch_gap_probe = LaunchGapProbe(self, launch_empty)
+            chain = self.capture(launch_empty, _LAUNCH_GAP_KERNELS, nullcontext)
+            self.launch_gap_probe = LaunchGapProbe(
+                partial(self.time_queued, chain.replay, 0.05), self.clock_hz
+            )
 
     def _find_obstacle(self) -> str | None:
         """Say why events behind the gate cannot time anything in this process, if they cannot."""

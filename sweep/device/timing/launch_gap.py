@@ -5,43 +5,37 @@ launched is one. No query shows that, so a chain of empty kernels is timed. Only
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 from sweep.device import driver
 
-if TYPE_CHECKING:
-    from sweep.device.timing.event_timer import EventTimer
-
-KERNELS = 50
 SLOW_ABOVE = 1.1
 SAME_CLOCK_ABOVE = 0.97
-LIMIT_S = 0.05
 
 
 class LaunchGapProbe:
-    def __init__(self, event_timer: "EventTimer", launch_empty: Callable[[], object]) -> None:
-        self._event_timer = event_timer
-        self._chain = event_timer.capture(launch_empty, KERNELS, nullcontext)
+    """Detects that the gap between launches has grown, and resets it."""
+
+    def __init__(self, time_launches: Callable[[], float], read_clock_hz: Callable[[], float]) -> None:
+        """`time_launches` returns the seconds that a fixed chain of empty kernels takes."""
+        self._time_launches = time_launches
+        self._read_clock_hz = read_clock_hz
         self._quickest_s = self._best_of_five()
-        self._clock_hz = event_timer.clock_hz()
+        self._clock_hz = read_clock_hz()
 
     def restore(self) -> None:
         for _ in range(4):  # noise only adds time
-            if (seconds := self._read()) <= SLOW_ABOVE * self._quickest_s:
+            if (seconds := self._time_launches()) <= SLOW_ABOVE * self._quickest_s:
                 self._quickest_s = min(self._quickest_s, seconds)
                 return
-        clock_hz = self._event_timer.clock_hz()
+        clock_hz = self._read_clock_hz()
         self._clock_hz = max(self._clock_hz, clock_hz)
         if clock_hz > SAME_CLOCK_ABOVE * self._clock_hz:
             _visit_another_context()
             self._quickest_s = self._best_of_five()  # if that was no cure, it is not tried again
 
     def _best_of_five(self) -> float:
-        return min(self._read() for _ in range(5))
-
-    def _read(self) -> float:
-        return self._event_timer.time_queued(self._chain.replay, LIMIT_S)
+        return min(self._time_launches() for _ in range(5))
 
 
 def _visit_another_context() -> None:

@@ -7,8 +7,8 @@ from types import ModuleType
 
 from sweep.device.frameworks.registry import LoadedFrameworks
 from sweep.device.import_hook import ImportHook
-from sweep.device.process_options import ProcessOptions
 from sweep.paths import PACKAGE, TASKS
+from sweep.process_options.tracker import ProcessOptions
 from sweep.taskfile.tracking.libraries import is_in_library
 
 # A worker reads these before it imports a task, so they can reach it only through the driver.
@@ -46,8 +46,8 @@ class LibraryImports(ImportHook):
 @contextmanager
 def preserving_options() -> Iterator[None]:
     """Surround the driver's import of a task. A worker imports it again, and keeps its settings for it alone."""
-    options = ProcessOptions()
-    with closing(LoadedFrameworks(options, None)), closing(LibraryImports(options)):
+    frameworks = LoadedFrameworks(None)
+    with closing(frameworks), closing(LibraryImports(options := ProcessOptions(frameworks))):
         try:
             yield
         finally:

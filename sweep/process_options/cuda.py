@@ -1,4 +1,4 @@
-"""The switches of CuPy and of the CUDA context that a point could leave changed."""
+"""The process options of CuPy and of the CUDA context."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,13 +8,15 @@ import cupy
 from cupy.cuda import runtime
 
 from sweep.device import cupy_internals, driver
-from sweep.device.process_options import ProcessOption
+from sweep.process_options.option import ProcessOption
 
 _L2_LIMITS = {"fetch granularity": 5, "set-aside": 6}  # values of cudaLimit
 
 
 def cuda_options(stream: Any) -> dict[str, ProcessOption]:
-    def by_name(owner: Callable[[], Any], name: str) -> ProcessOption:
+    """Return CuPy's and the CUDA context's process options, by name."""
+
+    def accessors(owner: Callable[[], Any], name: str) -> ProcessOption:
         return ProcessOption(
             lambda: getattr(owner(), f"get_{name}")(),
             lambda value: getattr(owner(), f"set_{name}")(value),
@@ -24,9 +26,9 @@ def cuda_options(stream: Any) -> dict[str, ProcessOption]:
         "current stream": ProcessOption(
             lambda: cupy.cuda.get_current_stream(), lambda current: current.use()
         ),
-        "allocator": by_name(lambda: cupy.cuda, "allocator"),
-        "pool limit": by_name(cupy.get_default_memory_pool, "limit"),
-        **cupy_internals.core_options(),
+        "allocator": accessors(lambda: cupy.cuda, "allocator"),
+        "pool limit": accessors(cupy.get_default_memory_pool, "limit"),
+        **{name: ProcessOption(*pair) for name, pair in cupy_internals.core_options().items()},
     }
     for name, limit in _L2_LIMITS.items():
         options[f"L2 {name}"] = ProcessOption(partial(_limit, "Get", limit), partial(_limit, "Set", limit))
@@ -41,6 +43,7 @@ def _window_attribute() -> Any:
 
 
 def _read_window(stream: Any) -> dict[str, Any]:
+    """Return the fields of the stream's L2 access policy window."""
     window = driver.call("cuStreamGetAttribute", stream.ptr, _window_attribute()).accessPolicyWindow
     return {
         name: getattr(window, name) for name in ("base_ptr", "num_bytes", "hitRatio", "hitProp", "missProp")
@@ -55,4 +58,5 @@ def _write_window(stream: Any, fields: dict[str, Any]) -> None:
 
 
 def _limit(verb: str, *arguments: int) -> Any:
+    """Call `deviceGetLimit` or `deviceSetLimit`, for the verb "Get" or "Set"."""
     return getattr(runtime, f"device{verb}Limit")(*arguments)
