@@ -1,1 +1,1 @@
-"""The plain data that every part shares: points, jobs, statuses, columns and warnings."""
+"""Define the plain data that all layers share: points, jobs, statuses, columns and warnings."""

@@ -1,4 +1,4 @@
-"""The registry of our columns. The schema, the terminal, the page, the exports and the manual follow from it."""
+"""List the built-in columns. The schema, the terminal, the page, the exports and the manual all use this list."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +10,13 @@ KEY_PREFIX = "sweep."
 
 @dataclass(frozen=True)
 class Column:
+    """The definition of one built-in column of the results."""
+
     name: str
     kind: str
     meaning: str
     unit: str = ""
-    title: str = ""  # where the name itself is no good heading
+    title: str = ""  # the heading, if the name is not a good one
     since: int = 1  # the format version that added it
 
     @property
@@ -23,7 +25,7 @@ class Column:
 
     @property
     def key(self) -> str:
-        """Its name among axes and metrics, which may be named like any column that format 1 lacks."""
+        """Return the internal name. Columns added after format 1 get a prefix, as a user's may have their name."""
         return self.name if self.since == 1 else f"{KEY_PREFIX}{self.name}"
 
 
@@ -219,6 +221,6 @@ COLUMNS_BY_KEY = {column.key: column for column in _IN_ORDER}
 RESERVED_NAMES = frozenset(column.name for column in _IN_ORDER if column.since == 1)
 
 
-def with_column_keys(ours: Row) -> Row:
-    """Rename our columns from their names to their keys, so that they can join axes and metrics."""
-    return {COLUMNS[name].key: value for name, value in ours.items()}
+def with_column_keys(row: Row) -> Row:
+    """Rename a row's built-in columns from their names to their keys, so that no axis or metric clashes."""
+    return {COLUMNS[name].key: value for name, value in row.items()}

@@ -1,4 +1,4 @@
-"""What makes two points, or two rows, the same. Everything that matches or groups them starts from here."""
+"""Define when two points, or two rows, are the same. All matching and grouping builds on this."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,17 +12,17 @@ ORIGIN_COLUMNS = ("run", "timer", "source_hash")
 
 
 def point_id(task: str, axes: Mapping[str, object], timer: str) -> str:
-    """Name a point, whatever else is in its grid."""
+    """Return a point's id: a hash of its task, axes and timer, independent of the rest of its grid."""
     return short_hash([task, axes, timer])
 
 
 def format_1_id(point_id: str, variant: str | None) -> str:
-    """Name a point as format 1 did, where a grid that measured it under several settings gave each an id."""
+    """Return the id that format 1 gave a point. That format had a separate id for each settings variant."""
     return short_hash([point_id, variant]) if variant else point_id
 
 
 class RowKey(NamedTuple):
-    """One measurement, by the columns of these names. A later row with the same key replaces the earlier."""
+    """The columns that identify one measurement. A later row with the same key replaces the earlier one."""
 
     point_id: str
     device: str
@@ -33,10 +33,10 @@ class RowKey(NamedTuple):
 
     @property
     def point_and_placement(self) -> tuple[str, str, str]:
-        """The point and where it was to run, whatever its source and settings."""
+        """Return the point id, device and GPU group, without the repeat, source and config."""
         return self.point_id, self.device, self.pinned_to or ""
 
     @property
     def series(self) -> "RowKey":
-        """What the repeats of one measurement have in common: the key of the first."""
+        """Return the key that all repeats of this measurement share, which is the key of repeat 0."""
         return RowKey(self.point_id, self.device, self.pinned_to, 0, self.source_hash, self.settings_hash)

@@ -1,4 +1,4 @@
-"""Numbers as people type them: 1e6, 1_000_000, 2**20, 64KiB, 1M, and shapes of them."""
+"""Parse numbers as people type them: 1e6, 1_000_000, 2**20, 64KiB, 1M, and shapes such as 4Kix128."""
 
 import functools
 import re
@@ -12,7 +12,7 @@ _NUMBER = re.compile(
 
 
 def read_number(value: object) -> Fraction:
-    """Read a number exactly. K, M, G and T are powers of 1000; Ki, Mi, Gi and Ti of 1024."""
+    """Parse a number exactly. K, M, G and T are powers of 1000; Ki, Mi, Gi and Ti are powers of 1024."""
     if isinstance(value, int) and not isinstance(value, bool):
         return Fraction(value)
     text = str(value).strip()
@@ -30,6 +30,7 @@ def read_number(value: object) -> Fraction:
 
 
 def read_int(value: object) -> int:
+    """Parse a whole number that fits in 64 bits, in any notation that `read_number` accepts."""
     number = read_number(value)
     if number.denominator != 1:
         raise ValueError(f"{value} is fractional; give a whole number")
@@ -46,7 +47,7 @@ def read_float(value: object) -> float:
 
 
 def read_seconds(value: object) -> float:
-    """Read a time, with a unit or none. Here 5m is five minutes, not five million."""
+    """Parse a duration, with or without a unit, into seconds. Here 5m is five minutes, not five million."""
     units = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
     match = re.fullmatch(r"([-+.\d_e]+)\s*([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in units:
@@ -55,7 +56,7 @@ def read_seconds(value: object) -> float:
 
 
 def read_shape(value: object) -> str:
-    """Read sizes, in a tuple or joined by x, as the text that results hold. Here 0x10 is 0 by 10."""
+    """Parse a shape, given as a tuple or as sizes joined by x, into its stored text. Here 0x10 is 0 by 10."""
     words = value if isinstance(value, list | tuple) else re.split("[xX\N{MULTIPLICATION SIGN}]", str(value))
     try:
         sizes = [read_int(word) for word in words]
@@ -68,6 +69,7 @@ def read_shape(value: object) -> str:
 
 @functools.lru_cache(4096)
 def shape_sizes(stored: str) -> tuple[int, ...]:
+    """Convert a stored shape, such as "4096x128", to a tuple of integers."""
     return tuple(map(int, stored.split("x")))
 
 
@@ -79,4 +81,5 @@ def read_bool(value: object) -> bool:
 
 
 def format_bytes(count: int) -> str:
+    """Format a size both exactly and in GiB."""
     return f"{count:,} bytes ({count / 2**30:.2f} GiB)"

@@ -1,4 +1,4 @@
-"""One setting of a task's axes, and how it is to be measured."""
+"""Define a point: a task with a value for each axis, and how it is to be measured."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Setting = tuple[int, ...]  # for each axis, the index of its value among the can
 
 @dataclass(frozen=True)
 class Method:
-    """The settings that shape a measurement. Many points hold the same one."""
+    """The config of a measurement: stop rule, verification, seed, repeats and timeout. Points share one."""
 
     stop: Mapping[str, Any]  # the rule's `name` and its settings
     verify: str
@@ -25,12 +25,13 @@ class Method:
 
     @cached_property
     def settings_hash(self) -> str:
-        """Name what can change a row. More repeats or a longer timeout leave finished rows valid."""
-        # A setting that format 1 lacks counts only when it is used, so that those runs still resume.
+        """Hash the config that can change a result. More repeats or a longer timeout keep finished rows valid."""
+        # An option added after format 1 is hashed only when it is used, so that older runs still resume.
         return short_hash([self.stop, self.verify, self.seed, *filter(None, [self.energy_time])])
 
     @cached_property
     def stop_rule(self) -> str:
+        """Return the stop rule as text, such as `count(warmups=2, samples=5, batch=0)`."""
         settings = ", ".join(f"{key}={value}" for key, value in self.stop.items() if key != "name")
         return f"{self.stop['name']}({settings})"
 
@@ -40,17 +41,19 @@ class Baseline:
     """The point that another is timed against."""
 
     point: "Point"
-    label: str  # what it differs by, as in "impl=cublas" or "task=old.py"
+    label: str  # how it differs from that point, as in "impl=cublas" or "task=old.py"
     source_hash: str
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """One task with a value for each axis, a timer and a method."""
+
     task: str
     axes: Mapping[str, Value]
     timer: str
     method: Method
-    variant: str | None = None  # a label that tells it from points of its grid with another method
+    variant: str | None = None  # a label, set if its grid measures the same point with another method too
     baseline: Baseline | None = None
     id: str = field(init=False)
 
@@ -59,6 +62,7 @@ class Point:
 
     @property
     def settings_hash(self) -> str:
+        """Hash the method and, if there is a baseline, the baseline's id and source."""
         if self.baseline is None:
             return self.method.settings_hash
         return short_hash([self.method.settings_hash, self.baseline.point.id, self.baseline.source_hash])

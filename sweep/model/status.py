@@ -1,4 +1,4 @@
-"""How a point ended."""
+"""Define the statuses with which a point can end."""
 
 from enum import StrEnum
 

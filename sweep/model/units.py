@@ -1,4 +1,4 @@
-"""Numbers and a user's values as short, readable text."""
+"""Format numbers and users' values as short, readable text."""
 
 import math
 import os
@@ -19,13 +19,14 @@ FLOP_RATES: Units = ((1, "FLOP/s"), (1e6, "MFLOP/s"), (1e9, "GFLOP/s"), (1e12, "
 JOULES: Units = ((1e-6, "uJ"), (1e-3, "mJ"), (1, "J"))
 CYCLES: Units = ((1, "cycles"),)
 RATIO: Units = ((1, "x"),)
-# By the unit that the registry of columns gives.
+# The keys are values of `Column.unit`.
 SCALED = {"s": SECONDS, "bytes/s": BYTE_RATES, "items/s": ITEM_RATES, "FLOP/s": FLOP_RATES, "J": JOULES}
 
 _TRACEBACK = "Traceback (most recent call last):"
 
 
 def unit_for(value: float, units: Units) -> tuple[float, str]:
+    """Return the scale and name of the largest unit that does not exceed `value`, or else of the smallest."""
     for unit in reversed(units):
         if abs(value) >= unit[0]:
             break
@@ -33,7 +34,7 @@ def unit_for(value: float, units: Units) -> tuple[float, str]:
 
 
 def number(value: float) -> str:
-    """Four significant digits, and no exponent for the sizes that measurements have."""
+    """Format a number with four significant digits, with an exponent only if it is very large or small."""
     if not math.isfinite(value) or not 1e-4 <= abs(value) < 1e15:
         return f"{value:.4g}"
     decimals = 3 - math.floor(math.log10(abs(float(f"{value:.4g}"))))
@@ -41,6 +42,7 @@ def number(value: float) -> str:
 
 
 def quantity(value: float | None, units: Units) -> str:
+    """Format a value in the most suitable of `units`, such as "1.250 ms". None gives an empty string."""
     if value is None:
         return ""
     scale, name = unit_for(value, units)
@@ -48,11 +50,12 @@ def quantity(value: float | None, units: Units) -> str:
 
 
 def seconds(value: float | None) -> str:
+    """Format a time in ns, us, ms or s."""
     return quantity(value, SECONDS)
 
 
 def size(count: float) -> str:
-    """Bytes, in the largest binary unit of which they are a round number."""
+    """Format a byte count in the largest binary unit of which it is a whole number of quarters."""
     for scale, name in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
         if count >= scale and not 4 * count % scale:
             return f"{count / scale:g} {name}"
@@ -60,13 +63,14 @@ def size(count: float) -> str:
 
 
 def ratio(value: float | None) -> str:
+    """Format a ratio with three decimals, or with two significant digits if it is very large or small."""
     if value is None:
         return ""
     return f"{value:.3f}" if 0.01 <= value < 1000 else f"{value:.2g}"
 
 
 def ratio_range(ends: Sequence[float | None] | None) -> str:
-    """An interval of a ratio, with one more decimal where its ends would look the same."""
+    """Format a ratio's interval as "low to high", with one more decimal if the ends would look equal."""
     if not ends or None in ends:
         return ""
     low, high = map(ratio, ends)
@@ -78,7 +82,7 @@ def percent(fraction: float | None) -> str:
 
 
 def change(factor: float | None) -> str:
-    """A ratio of times: a percentage near 1, a multiple from 2 up."""
+    """Format a ratio of times as a signed percentage, or as a multiple if it is 2 or more."""
     if factor is None:
         return ""
     if factor >= 2:
@@ -87,7 +91,7 @@ def change(factor: float | None) -> str:
 
 
 def relative_error(centre: float | None, low: float | None, high: float | None) -> str:
-    """The interval's wider side, rounded up so that it never looks tighter than it is."""
+    """Format the interval's wider side as ±% of `centre`, rounded up so that it never looks too tight."""
     if not centre or low is None or high is None:
         return ""
     percent = 100 * max(centre - low, high - centre, 0) / centre
@@ -96,65 +100,67 @@ def relative_error(centre: float | None, low: float | None, high: float | None) 
 
 
 def count(amount: int, noun: str) -> str:
+    """Format a count with its noun, such as "1 row" or "2 rows"."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def printable(text: str) -> str:
-    """Control characters spelled out, so that they cannot move a cursor or start a line."""
+    """Escape control characters, so that they cannot move the cursor or start a new line."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def shell_quote(word: str) -> str:
-    """Quote a word. Control characters are spelt out, in the quotes that Bash and Zsh read them from."""
+    """Quote a word for a shell. Control characters are escaped inside `$'...'`, which Bash and Zsh read."""
     if word.isprintable():
         return shlex.quote(word)
-    spelt = (
+    escaped = (
         chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
         for byte in os.fsencode(word)
     )
-    return f"$'{''.join(spelt)}'"
+    return f"$'{''.join(escaped)}'"
 
 
 def shorten(text: str, limit: int) -> str:
-    """Shorten text in the middle, since names that share a prefix or a suffix differ at the other end."""
+    """Cut the middle out of text longer than `limit`, since similar names differ at one end or the other."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}...{text[len(text) - (limit - limit // 2 - 3) :]}"
 
 
 def as_text(value: object) -> str:
-    """One spelling for a value that shares a column with text: 4 and 4.0 are the same setting."""
+    """Convert a value to canonical text, so that 4 and 4.0 are equal in a text column."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def format_value(value: Any) -> str:
-    """An axis value as it is typed on the command line."""
+    """Format an axis value as it is typed on the command line."""
     return "-" if value is None else printable(as_text(value))
 
 
 def format_range(values: range) -> str:
-    """A range as it is typed on the command line."""
+    """Format a range as it is typed on the command line."""
     return f"range({values.start},{values.stop},{values.step})"
 
 
 def metric(value: Any) -> str:
+    """Format a metric's value. Fractional numbers get four significant digits."""
     if isinstance(value, float) and not value.is_integer():
         return number(value)
     return "" if value is None else format_value(value)
 
 
-def _plain(value: Any) -> str:
+def _format_unitless(value: Any) -> str:
     if isinstance(value, list):
         return printable(", ".join(value))
     return ("yes" if value else "no") if isinstance(value, bool) else metric(value)
 
 
-_WRITERS: dict[str, Callable[[Any], str]] = {
-    "": _plain,
+_FORMATTERS: dict[str, Callable[[Any], str]] = {
+    "": _format_unitless,
     "bytes": size,
     "fraction": percent,
     "ratio": lambda value: f"{ratio(value)}x",
@@ -163,31 +169,34 @@ _WRITERS: dict[str, Callable[[Any], str]] = {
 
 
 def format_cell(key: str, value: Any) -> str:
-    """A value of one of our columns in its unit, or of a metric."""
+    """Format a value of the column `key`, with its unit if it is a built-in column."""
     if value is None or key not in COLUMNS_BY_KEY:
         return metric(value)
     unit = COLUMNS_BY_KEY[key].unit
-    return _WRITERS[unit](value) if unit in _WRITERS else f"{metric(value)} {unit}"
+    return _FORMATTERS[unit](value) if unit in _FORMATTERS else f"{metric(value)} {unit}"
 
 
 def value_range(key: str, values: Collection[float]) -> str:
-    """The lowest and the highest of a column's values."""
+    """Format the lowest and highest of a column's values as "low to high", or as one value if they look equal."""
     return " to ".join(dict.fromkeys(format_cell(key, value) for value in (min(values), max(values))))
 
 
 def title(key: str) -> str:
-    """The heading of one of our columns, or the name of an axis or a metric."""
+    """Return the heading of a built-in column, or the printable name of an axis or a metric."""
     return COLUMNS_BY_KEY[key].heading if key in COLUMNS_BY_KEY else printable(key)
 
 
 def format_labels(labels: Mapping[str, Any], names: Sequence[str]) -> str:
-    """These labels as `name=value` words. A column added since format 1 goes by its key, which no axis has."""
+    """Format the labels in `names` as `name=value` words.
+
+    A column added after format 1 is shown by its key, so that it cannot be mistaken for an axis.
+    """
     words = ((name if name.startswith(KEY_PREFIX) else title(name), name) for name in names)
     return " ".join(f"{word}={format_value(labels[name])}" for word, name in words if name in labels)
 
 
 def failure_reason(message: str | None) -> str:
-    """Why a point has no time: its message's first line, or in format 1 the line that ends its traceback."""
+    """Return the one-line cause in a failed row's message. In format 1 it is the line after the traceback."""
     text = (message or "").strip("\n")
     if text.startswith(_TRACEBACK):
         text = text.rpartition(_TRACEBACK)[2]

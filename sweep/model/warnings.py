@@ -1,4 +1,4 @@
-"""The registry of warnings. The terminal, the page and the manual's table follow from it."""
+"""List the warnings that a row can have. The terminal, the page and the manual all use this list."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from sweep.model.columns import Row
 
 
 class WarningKind(NamedTuple):
+    """The cause of a warning and its remedy."""
+
     cause: str
     remedy: str
 
@@ -106,7 +108,7 @@ def add_note(row: Row, note: str) -> None:
 
 
 def warn(row: Row, code: str, note: str | None = None) -> None:
-    """Give the row a warning, with a line in its message where there is more to say."""
+    """Add a warning code to the row, and add `note`, if given, to its message."""
     if code not in WARNINGS:
         raise KeyError(code)
     row["warnings"] = list(dict.fromkeys([*row.get("warnings", ()), code]))

@@ -1,1 +1,1 @@
-"""The schema, durable parts, merging and export."""
+"""Define the results' schema, and store, merge and export results."""

@@ -1,4 +1,4 @@
-"""Stacking tables whose tasks, axes and column types differ, and reordering their rows."""
+"""Concatenate tables whose tasks, axes and column types differ, and reorder their rows."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -14,36 +14,44 @@ _BLOCKS = 16
 
 
 def stack(tables: Sequence[pa.Table]) -> pa.Table:
-    """Join every row and column of `tables`, null where one lacks a column."""
+    """Concatenate tables, keeping every column. A column that a table lacks is null in its rows."""
     if not tables:
         return schema.rows_to_table([], {})
     axes = list(dict.fromkeys(name for table in tables for name in schema.axis_names(table)))
-    tables = [_rename_metrics_named_like(axes, schema.with_keys(table)) for table in tables]
+    tables = [_rename_clashing_metrics(axes, schema.with_keys(table)) for table in tables]
     # The metrics, and whatever columns a later sweep has added.
     others = dict.fromkeys(
         key for table in tables for key in table.column_names if key not in COLUMNS_BY_KEY and key not in axes
     )
     columns = {name: _stack_column(name, tables) for name in schema.column_order(axes, others)}
-    notes = {
+    metadata = {
         name: {key: value for table in tables for key, value in schema.read_metadata(table, name, {}).items()}
         for name in (*schema.METADATA_BY_TASK, *schema.METADATA_BY_RUN)
     }
-    unreached = sum(map(schema.unmeasured_rows, tables))
-    return schema.with_names(schema.with_metadata(pa.table(columns), axes=axes, unreached=unreached, **notes))
+    unmeasured = sum(map(schema.unmeasured_rows, tables))
+    return schema.with_names(
+        schema.with_metadata(pa.table(columns), axes=axes, unreached=unmeasured, **metadata)
+    )
 
 
 def reorder(tables: list[pa.Table], choose: Callable[[pa.Table], Iterable[int]]) -> pa.Table:
-    """Stack the tables and take the chosen rows. Empties `tables`, so that the samples are never held twice."""
+    """Concatenate the tables and return the rows whose indices `choose` gives, in that order.
+
+    This empties `tables`, so that the samples are never in memory twice.
+    """
     rows = stack(tables)
     tables.clear()
     order = np.fromiter(choose(rows), np.int64)
-    place, chunks = rows.schema.get_field_index(_SAMPLES), rows[_SAMPLES].chunks
-    rows = schema.take(rows.remove_column(place), order)
-    return rows.add_column(place, _SAMPLES, _take_draining(chunks, order))
+    position, chunks = rows.schema.get_field_index(_SAMPLES), rows[_SAMPLES].chunks
+    rows = schema.take(rows.remove_column(position), order)
+    return rows.add_column(position, _SAMPLES, _take_and_free(chunks, order))
 
 
-def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray:
-    """Deals each chunk out to the blocks of the result and drops it, then sorts block by block."""
+def _take_and_free(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray:
+    """Return the samples at the indices `order`, freeing each input chunk as soon as it is copied.
+
+    Each chunk is split among the blocks of the result, and then each block is put in order.
+    """
     blocks = np.array_split(order, 1 if len(order) < 10_000 else _BLOCKS)
     wanted = [np.sort(block) for block in blocks]
     kind = schema.ARROW_TYPES[COLUMNS_BY_KEY[_SAMPLES].kind]
@@ -51,9 +59,9 @@ def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray
     start = 0
     while chunks:
         chunk = chunks.pop(0)
-        for indices, of_block in zip(wanted, pieces, strict=True):
+        for indices, block_pieces in zip(wanted, pieces, strict=True):
             first, last = np.searchsorted(indices, (start, start + len(chunk)))
-            of_block.append(chunk.take(indices[first:last] - start))
+            block_pieces.append(chunk.take(indices[first:last] - start))
         start += len(chunk)
     sorted_blocks = [
         pa.concat_arrays(pieces.pop(0)).take(np.searchsorted(indices, block))
@@ -62,8 +70,8 @@ def _take_draining(chunks: list[pa.Array], order: np.ndarray) -> pa.ChunkedArray
     return pa.chunked_array(sorted_blocks, kind)
 
 
-def _rename_metrics_named_like(axes: list[str], table: pa.Table) -> pa.Table:
-    """Give a suffix to each metric that would be read as another task's axis."""
+def _rename_clashing_metrics(axes: list[str], table: pa.Table) -> pa.Table:
+    """Add the suffix `_metric` to each metric that has the name of another task's axis."""
     clashes = set(schema.metric_names(table)).intersection(axes)
     if not clashes:
         return table
@@ -72,6 +80,7 @@ def _rename_metrics_named_like(axes: list[str], table: pa.Table) -> pa.Table:
 
 
 def _stack_column(name: str, tables: Sequence[pa.Table]) -> pa.ChunkedArray:
+    """Concatenate one column of all the tables, converting it to a common type where they differ."""
     pieces = [
         table[name] if table.schema.get_field_index(name) >= 0 else pa.chunked_array([pa.nulls(len(table))])
         for table in tables

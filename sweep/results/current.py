@@ -1,4 +1,4 @@
-"""Which of all the rows in a run's parts are its results, and in what order."""
+"""Select and order a run's current rows, among all the rows in its parts."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -16,27 +16,28 @@ def row_keys(rows: pa.Table) -> Iterator[RowKey]:
 
 
 def shared_values(column: pa.ChunkedArray) -> list[Any]:
-    """List a column with one object for each distinct value, which keeps a large run small."""
+    """Convert a column to a list in which equal values share one object, to save memory in a large run."""
     distinct = column.unique()
     values = distinct.to_pylist()
     return [values[code] for code in pc.index_in(column, distinct).to_numpy().tolist()]
 
 
 def row_stamps(rows: pa.Table) -> pa.ChunkedArray:
-    """Name each row, apart from an earlier or later one with the same key."""
+    """Return a unique string for each row. It includes the start time, so rows with the same key differ."""
     columns = [rows[name] for name in ("point_id", "repeat", "settings_hash")]
     texts = [column.cast(pa.string()) for column in (*columns, rows["started_at"].cast(pa.int64()))]
     return pc.binary_join_element_wise(*texts, " ", null_handling="replace")
 
 
 class RowIndex:
-    """Finds the row with a given key among a run's current rows, under format 1's id too."""
+    """An index of a run's current rows by `RowKey`."""
 
     def __init__(self, rows: pa.Table) -> None:
-        self.positions = {key: place for place, key in enumerate(row_keys(rows))}
+        self.positions = {key: position for position, key in enumerate(row_keys(rows))}
         self._variants = _variants_by_settings([rows])
 
     def find(self, key: RowKey) -> int | None:
+        """Return the position of the row with this key, or None. Format 1's ids for the point match too."""
         variants = self._variants.get(key.settings_hash, ())
         old_keys = (key._replace(point_id=format_1_id(key.point_id, variant)) for variant in variants)
         return next(
@@ -45,6 +46,7 @@ class RowIndex:
 
 
 def _variants_by_settings(tables: Iterable[pa.Table]) -> dict[str, set[str]]:
+    """Map each settings hash to the variant labels that it has in these tables."""
     variants = defaultdict(set)
     for table in tables:
         for settings, variant in _distinct(table, "settings_hash", "settings_variant"):
@@ -54,54 +56,62 @@ def _variants_by_settings(tables: Iterable[pa.Table]) -> dict[str, set[str]]:
 
 
 def upgraded_ids(parts: Sequence[pa.Table]) -> dict[str, str]:
-    """Map format 1's ids of settings variants to today's, for the points that have gained rows since."""
+    """Map format 1's point ids to the current ids, for the points that also have rows in a later format.
+
+    Format 1 gave each settings variant of a point its own id.
+    """
     old_variants = _variants_by_settings(part for part in parts if schema.format_version(part) == 1)
     return {
         format_1_id(point_id, variant): point_id
         for part in parts
         if old_variants and schema.format_version(part) > 1
-        for point_id, settings, own in _distinct(part, "point_id", "settings_hash", "settings_variant")
-        for variant in (own, *old_variants.get(settings, ()))
+        for point_id, settings, own_variant in _distinct(
+            part, "point_id", "settings_hash", "settings_variant"
+        )
+        for variant in (own_variant, *old_variants.get(settings, ()))
     }
 
 
 def _distinct(table: pa.Table, *names: str) -> set[tuple[str, ...]]:
+    """Return the distinct combinations of values in these columns."""
     return set(zip(*(table[name].to_pylist() for name in names), strict=True))
 
 
 def current_rows(
     rows: pa.Table, grid_order: Sequence[tuple[str, str | None]], outdated: Collection[str], is_search: bool
 ) -> Mapping[int, str | None]:
-    """Choose among `rows`, oldest first. Returns the place of each one kept, in order, and its variant.
+    """Select the rows that are not superseded, and map the position of each to its variant, in grid order.
 
-    A point has one series of repeats for each variant: that with the source and settings last used for it.
-    `grid_order` has ids and settings hashes. `outdated` rows, by stamp, go once their series has another.
-    A search may never return to a setting, so there they go once their task has a later row on that GPU.
+    `rows` is sorted oldest first, and `grid_order` lists point ids with settings hashes. Each variant of a
+    point keeps one series of repeats: the one with the source and config that were used last.
+
+    `outdated` holds row stamps. Such a row is dropped once its series has a fresh row. A search may never
+    return to a setting, so there it is dropped once its task has a later row on the same GPU.
     """
     repeats: dict[RowKey, dict[int, int]] = defaultdict(dict)
     variants: dict[tuple[tuple[str, str, str], str], str | None] = {}
     latest: dict[tuple[tuple[str, str, str], str | None], RowKey] = {}
-    for place, (key, variant) in enumerate(
+    for position, (key, variant) in enumerate(
         zip(row_keys(rows), rows["settings_variant"].to_pylist(), strict=True)
     ):
         point, series = key.point_and_placement, key.series
-        repeats[series][key.repeat] = place
-        # The same settings are the same variant, whatever another grid calls it, or none.
+        repeats[series][key.repeat] = position
+        # Rows with the same settings hash are one variant, even if another grid gave it another label or none.
         earlier = variants.get((point, key.settings_hash))
-        if (held := latest.get((point, earlier))) and held.settings_hash == key.settings_hash:
+        if (previous := latest.get((point, earlier))) and previous.settings_hash == key.settings_hash:
             del latest[point, earlier]
             variant = variant or earlier
         variants[point, key.settings_hash] = variant
         latest[point, variant] = series
 
     point_ids = dict.fromkeys([*(point_id for point_id, _ in grid_order), *(point[0] for point, _ in latest)])
-    point_places = {point_id: place for place, point_id in enumerate(point_ids)}
-    variant_places = {planned: place for place, planned in enumerate(grid_order)}
+    point_positions = {point_id: position for position, point_id in enumerate(point_ids)}
+    variant_positions = {planned: position for position, planned in enumerate(grid_order)}
     ranked = sorted(
         (
-            point_places[key.point_id],
+            point_positions[key.point_id],
             point,
-            variant_places.get((key.point_id, key.settings_hash), -1),
+            variant_positions.get((key.point_id, key.settings_hash), -1),
             variant or "",
         )
         for (point, variant), key in latest.items()
@@ -109,15 +119,17 @@ def current_rows(
     stamps = row_stamps(rows).to_pylist() if outdated else []
     kept: dict[int, str | None] = {}
     for _, point, _, label in ranked:
-        places = [place for _, place in sorted(repeats[latest[point, label or None]].items())]
-        fresh = [place for place in places if outdated and stamps[place] not in outdated]
-        kept |= dict.fromkeys(fresh or places, label or None)
+        positions = [position for _, position in sorted(repeats[latest[point, label or None]].items())]
+        fresh = [position for position in positions if outdated and stamps[position] not in outdated]
+        kept |= dict.fromkeys(fresh or positions, label or None)
     if is_search and outdated:
         searches = list(zip(*rows.select(["task", "pinned_to"]).to_pydict().values(), strict=True))
-        last_fresh = {searches[place]: place for place in sorted(kept) if stamps[place] not in outdated}
+        last_fresh = {
+            searches[position]: position for position in sorted(kept) if stamps[position] not in outdated
+        }
         return {
-            place: label
-            for place, label in kept.items()
-            if stamps[place] not in outdated or last_fresh.get(searches[place], -1) < place
+            position: label
+            for position, label in kept.items()
+            if stamps[position] not in outdated or last_fresh.get(searches[position], -1) < position
         }
     return kept

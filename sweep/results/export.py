@@ -1,4 +1,4 @@
-"""Results for other tools: Parquet, CSV, and JSON in Google Benchmark's format."""
+"""Export results as Parquet, CSV, or JSON in Google Benchmark's format."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ from sweep.results.ownership import with_column_count
 
 # A spreadsheet runs a cell that starts like this as a formula, quoted or not.
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
-# Each joins a benchmark's name only if, without it, different measurements would pass for repeats.
+# Each is added to a benchmark's name only if different measurements would otherwise look like repeats.
 _NAME_EXTRAS = (*CONDITION_COLUMNS, "gpu_name", *(origin for origin in ORIGIN_COLUMNS if origin != "run"))
 _ENVIRONMENT = (
     "device",
@@ -33,7 +33,7 @@ _ENVIRONMENT = (
     "sweep_version",
     "git_commit",
 )
-# The rates, and every number that format 1 lacks.
+# The counters are the rates and every numeric column added after format 1.
 _COUNTERS = (
     *("bytes_per_second", "items_per_second", "peak_fraction"),
     *(key for key, column in COLUMNS_BY_KEY.items() if column.since > 1 and column.kind in ("int", "float")),
@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 
 def writer_for(path: Path) -> Callable[[pa.Table, BinaryIO], None]:
+    """Return the function that writes the format given by the path's suffix."""
     writers = {".parquet": _write_parquet, ".csv": _write_csv, ".json": _write_google_benchmark}
     if path.suffix.lower() not in writers:
         raise UsageError(f"cannot tell the format of {path}; end the name in .parquet, .csv or .json")
@@ -50,6 +51,7 @@ def writer_for(path: Path) -> Callable[[pa.Table, BinaryIO], None]:
 
 
 def export(table: pa.Table, path: Path) -> None:
+    """Write the table to `path` atomically, in the format given by its suffix."""
     write = writer_for(path)
     with atomic_write(path) as file:
         write(table, file)
@@ -64,25 +66,30 @@ def _write_parquet(table: pa.Table, file: BinaryIO) -> None:
 def _write_csv(table: pa.Table, file: BinaryIO) -> None:
     import pyarrow.csv
 
-    names = _defused(pa.array(table.column_names)).to_pylist()
+    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
     pyarrow.csv.write_csv(pa.table(list(map(_csv_column, table.column_names, table.columns)), names), file)
 
 
 def _csv_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Convert a column for CSV: times and lists become text, and spreadsheet formulas are escaped."""
     if pa.types.is_timestamp(column.type):  # Arrow would need a time-zone database to write the Z
         column = pc.binary_join_element_wise(column.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
     if pa.types.is_list(column.type):
-        gap = pa.scalar(" " if name in ("warnings", "samples_s") else "; ", pa.large_string())
-        column = pc.binary_join(column.cast(pa.list_(pa.large_string())), gap)
-    return _defused(column) if column.type in (pa.string(), pa.large_string()) else column
+        separator = pa.scalar(" " if name in ("warnings", "samples_s") else "; ", pa.large_string())
+        column = pc.binary_join(column.cast(pa.list_(pa.large_string())), separator)
+    return _escape_formulas(column) if column.type in (pa.string(), pa.large_string()) else column
 
 
-def _defused(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+def _escape_formulas(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
     return pc.replace_substring_regex(texts, _FORMULA_START, r"'\1", max_replacements=1)
 
 
 def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
-    """Write the ok rows only, since that format's compare tool would read a failure's missing time as a gain."""
+    """Write the ok rows as Google Benchmark JSON.
+
+    Other rows are left out, since that format's compare tool would read a missing time as a gain.
+    """
     timed = schema.with_keys(table).drop_columns("samples_s").filter(pc.equal(table["status"], "ok"))
     if not len(timed):
         raise UsageError("no row is ok, and this JSON format holds only times; export .csv or .parquet")
@@ -97,24 +104,26 @@ def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
 
 
 def _context(table: pa.Table) -> dict[str, Any]:
-    def listed(name: str) -> str:
+    """Build Google Benchmark's `context` object: the date, the host and the software versions."""
+
+    def distinct_values(name: str) -> str:
         return ", ".join(table[COLUMNS[name].key].drop_null().unique().to_pylist())
 
     started = pc.min(schema.without_time_zones(table)["started_at"]).as_py()
     return {
         "date": started.replace(tzinfo=UTC).isoformat(timespec="seconds") if started else "",
-        "host_name": listed("host"),
+        "host_name": distinct_values("host"),
         "executable": "sweep",
         "json_schema_version": 1,
-        **{name: listed(name) for name in _ENVIRONMENT},
+        **{name: distinct_values(name) for name in _ENVIRONMENT},
     }
 
 
-def _names(table: pa.Table) -> list[str]:
-    """Name each row by every axis, varying or not, so that a point has one name in every run."""
+def _benchmark_names(table: pa.Table) -> list[str]:
+    """Return each row's benchmark name. It has every axis, varying or not, so it is the same in every run."""
 
     def extended(names: list[str], column: str) -> list[str]:
-        # An escaped slash cannot make one point's name out of another's values.
+        # Slashes are escaped, so that two different points cannot get the same name.
         texts = (v if v is None else units.as_text(v).replace("/", r"\/") for v in table[column].to_pylist())
         return [n if text is None else f"{n}/{column}:{text}" for n, text in zip(names, texts, strict=True)]
 
@@ -129,7 +138,8 @@ def _names(table: pa.Table) -> list[str]:
 
 
 def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
-    names = _names(table)
+    """Build Google Benchmark's `benchmarks` list, with one entry for each row."""
+    names = _benchmark_names(table)
     repetitions = Counter(names)
     family = {name: index for index, name in enumerate(repetitions)}
     public_names = dict(zip(table.column_names, schema.with_names(table).column_names, strict=True))

@@ -1,4 +1,4 @@
-"""Reading and writing single files, so that a reader sees a whole file or none."""
+"""Read and write single files, so that a reader never sees a partly written one."""
 
 import mmap
 import os
@@ -20,22 +20,22 @@ UNFINISHED_FILES = f".{'[0-9a-f]' * 32}.unfinished"  # as a glob
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, reach the disk, then take its name. Refuses to replace a file that is not ours."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.unfinished")
+    """Yield a temporary file, then sync it and rename it to `path`. A user's own file is never replaced."""
+    temporary = path.with_name(f".{uuid.uuid4().hex}.unfinished")
     try:
-        with scratch.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         require_replaceable(path)
-        scratch.replace(path)
+        temporary.replace(path)
     except OSError as error:
         raise SweepError(
             f"cannot write {path}: {explain_write(error)} (earlier results are whole)"
         ) from error
     finally:
         with suppress(OSError):  # it has been renamed, or could not be made
-            scratch.unlink()
+            temporary.unlink()
 
 
 def write_arrow(table: pa.Table, path: Path) -> None:
@@ -45,14 +45,14 @@ def write_arrow(table: pa.Table, path: Path) -> None:
 
 
 def read_arrow(path: Path, mapped: bool = False) -> pa.Table:
-    """Read an Arrow file. A `mapped` table costs memory only where it is used, but changes with the file."""
+    """Read an Arrow file. A `mapped` table uses memory only where it is read, but changes if the file does."""
     with path.open("rb") as file:  # Arrow's own opener refuses names that are not UTF-8
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
     return pa.ipc.open_file(pa.py_buffer(content)).read_all()
 
 
 def read_results(path: Path, mapped: bool = False) -> pa.Table:
-    """Read a part or a merged file, checked to be whole and ours."""
+    """Read a part or a merged file, and check that it is undamaged and holds sweep results."""
     try:
         table = read_arrow(path, mapped)
         table.validate(full=True)
@@ -71,29 +71,29 @@ def read_results(path: Path, mapped: bool = False) -> pa.Table:
             f"{path} has lost the metadata that tells its axes from its metrics, which pandas and Polars drop "
             "as they save (PyArrow's filter and write_feather keep it)"
         )
-    if fault := _fault(table) if version.isdigit() else "it has no sweep.format_version":
-        raise ForeignFileError(f"{path} does not hold sweep results: {fault}")
+    if reason := _schema_error(table) if version.isdigit() else "it has no sweep.format_version":
+        raise ForeignFileError(f"{path} does not hold sweep results: {reason}")
     return table
 
 
-def _fault(table: pa.Table) -> str | None:
+def _schema_error(table: pa.Table) -> str | None:
+    """Return why the table's schema is not that of sweep results, or None if it is."""
     try:
-        lacking = (RESERVED_NAMES | set(axis_names(table))).difference(table.column_names)
+        missing = (RESERVED_NAMES | set(axis_names(table))).difference(table.column_names)
         fields = with_keys(table).schema
     except (TypeError, ValueError):
         return "its metadata is damaged"
-    if lacking:
-        return f"it lacks the column {min(lacking)!r}"
+    if missing:
+        return f"it lacks the column {min(missing)!r}"
     for field in fields:
-        if field.name in COLUMNS_BY_KEY and field.type != (
-            ours := ARROW_TYPES[COLUMNS_BY_KEY[field.name].kind]
-        ):
-            return f"its column {field.name!r} is of type {field.type}, not {ours}"
+        column = COLUMNS_BY_KEY.get(field.name)
+        if column and field.type != (expected := ARROW_TYPES[column.kind]):
+            return f"its column {field.name!r} is of type {field.type}, not {expected}"
     return None
 
 
 def make_unique_folder(parent: Path, name: str, separator: str) -> Path:
-    """Make a folder, numbered where `name` is taken. Creating it is the test, so no two callers share one."""
+    """Create a folder, adding a number if `name` is taken. Concurrent callers get different folders."""
     path, number = parent / name, 1
     while True:
         try:

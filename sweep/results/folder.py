@@ -1,4 +1,4 @@
-"""A run's folder, held by one driver."""
+"""Create and lock a run's folder."""
 
 import os
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ _FILES = (RESULTS_FILE, REPORT_FILE, PLAN_FILE, _CONFIG, _COMMAND)
 
 
 def new_folder(parent: Path) -> Path:
+    """Create a run folder under `parent`, named after the current time."""
     try:
         parent.mkdir(parents=True, exist_ok=True)
         return make_unique_folder(parent, datetime.now().strftime("%Y-%m-%d_%H-%M-%S"), "_")
@@ -31,6 +32,8 @@ def _unwritable(path: Path, error: OSError) -> UsageError:
 
 
 class RunFolder:
+    """A run's folder, locked so that only one driver writes to it."""
+
     def __init__(self, path: Path, is_new: bool) -> None:
         """Make the folder if need be, and lock it. `is_new` says that it did not exist before this command."""
         self.path = path
@@ -38,16 +41,14 @@ class RunFolder:
         self._is_new = is_new
         try:
             self._refuse_to_overwrite()
-            is_only_ours = not path.is_dir() or not any(path.iterdir())
+            was_empty = not path.is_dir() or not any(path.iterdir())
             self.parts.mkdir(parents=True, exist_ok=True)
             self._lock = filelock.FileLock(path / _LOCK, blocking=False)
             self._lock.acquire()
-            for leftover in (*path.glob(UNFINISHED_FILES), *self.parts.glob(UNFINISHED_FILES)):
-                leftover.unlink()
-            # Keeps results out of `ray job submit --working-dir .`, and the user's own files in.
-            self._ignored = "".join(
-                f"{name}\n" for name in (["*"] if is_only_ours else [PARTS_FOLDER, *_FILES])
-            )
+            for unfinished in (*path.glob(UNFINISHED_FILES), *self.parts.glob(UNFINISHED_FILES)):
+                unfinished.unlink()
+            # `ray job submit --working-dir .` then skips the results, but still uploads the user's files.
+            self._ignored = "".join(f"{name}\n" for name in (["*"] if was_empty else [PARTS_FOLDER, *_FILES]))
             with suppress(FileExistsError), (path / _RAY_IGNORE).open("x") as file:
                 file.write(self._ignored)
         except filelock.Timeout:
@@ -58,6 +59,7 @@ class RunFolder:
             raise _unwritable(path, error) from error
 
     def _refuse_to_overwrite(self) -> None:
+        """Raise an error if writing the run here would overwrite a file of the user's."""
         for name in () if self.parts.is_dir() else _FILES:
             if (self.path / name).exists():
                 raise UsageError(
@@ -67,9 +69,9 @@ class RunFolder:
         require_replaceable(*(self.path / name for name in (*_FILES, _LOCK)))  # locking empties that file
 
     def describe(self, config_yaml: str, commands: Sequence[str]) -> None:
-        """Write the config and the commands, for people to read. Other lines among the commands stay."""
-        listed = self.path / _COMMAND
-        earlier = os.fsdecode(listed.read_bytes()).splitlines() if listed.exists() else []
+        """Write `config.yaml` and `command.txt` for people to read. Lines that a user added to the latter stay."""
+        command_file = self.path / _COMMAND
+        earlier = os.fsdecode(command_file.read_bytes()).splitlines() if command_file.exists() else []
         ours = "\n".join(commands).splitlines()
         lines = [*ours, *(line for line in earlier if line not in ours)]
         for name, text in ((_CONFIG, CONFIG_HEADING + config_yaml), (_COMMAND, "\n".join(lines) + "\n")):
@@ -77,7 +79,7 @@ class RunFolder:
                 file.write(os.fsencode(text))
 
     def close(self) -> None:
-        """Unlock the folder. One made for a run that measured nothing goes, but for what others have put in it."""
+        """Unlock the folder. If it is new and has no rows, also remove it, except for the user's own files."""
         try:
             if self._is_new:
                 with suppress(OSError):
@@ -86,7 +88,7 @@ class RunFolder:
             self._lock.release()
 
     def _remove(self) -> None:
-        self.parts.rmdir()  # which fails once there are rows
+        self.parts.rmdir()  # this fails if there are rows, so that nothing else is removed
         for name in (PLAN_FILE, _CONFIG, _COMMAND, _LOCK):
             remove_if_ours(self.path / name)
         if (self.path / _RAY_IGNORE).read_bytes() == self._ignored.encode():

@@ -1,4 +1,4 @@
-"""From run folders to one table: the current row of each point, in grid order."""
+"""Merge run folders into one table that has the current rows of each point, in grid order."""
 
 import logging
 import os
@@ -31,11 +31,12 @@ log = logging.getLogger(__name__)
 def load_runs(
     runs: Sequence[str | os.PathLike[str]], restore: bool = False, without: Collection[str] = ()
 ) -> pa.Table:
-    """Read run folders, finished or not, or merged Arrow files. The `run` column says where each row is from.
+    """Load run folders, finished or not, or merged Arrow files as one table.
 
-    Our columns with the keys `without` are left null, to save memory.
+    The `run` column says where each row is from. The built-in columns whose keys are in `without` are left
+    null, to save memory. `restore` is as for `merge_parts`.
     """
-    paths = list(dict.fromkeys(_locate(run) for run in runs))
+    paths = list(dict.fromkeys(_resolve_run_path(run) for run in runs))
     if not paths:
         raise UsageError("no run was named; give one or more run folders")
     tables = [_read_run(path, restore, without) for path in paths]
@@ -53,16 +54,17 @@ def load_runs(
 def merge_parts(
     folder: Path, reported_files: set[str] | None = None, restore: bool = False, without: Collection[str] = ()
 ) -> pa.Table:
-    """Find the folder's current rows, among its parts and its last merge. Superseded rows stay in `parts/` only.
+    """Return a run's current rows, from its parts and its last merged file.
 
-    `reported_files` collects the names of damaged files; those in it already are not warned of again.
-    `restore` puts back in `parts/` the rows that only the last merge holds, so that it can be replaced.
+    Superseded rows stay only in `parts/`. `reported_files` collects the names of damaged files, so that each
+    gets one warning. With `restore`, rows that only the merged file holds are written back to `parts/`, so
+    that the merged file can be replaced.
     """
     reported_files = set() if reported_files is None else reported_files
     plan, parts = PlanFile(folder), _read_parts(folder / PARTS_FOLDER, reported_files, without)
-    renewed = upgraded_ids(list(parts.values()))
+    new_ids = upgraded_ids(list(parts.values()))
     try:
-        lost = _lost_part(folder, parts, renewed)
+        lost = _recover_lost_rows(folder, parts, new_ids)
     except ForeignFileError as error:
         lost = None
         log.warning("%s; passing over it", units.printable(str(error)))
@@ -83,8 +85,8 @@ def merge_parts(
             )
     # A file that was copied in under another name counts as old, or it would hide every later row.
     names = sorted(parts, key=lambda name: (part_number(name), name))
-    tables = [_with_ids(parts.pop(name), renewed) for name in names]
-    grid_order = [(renewed.get(point_id, point_id), settings) for point_id, settings in plan.order]
+    tables = [_replace_ids(parts.pop(name), new_ids) for name in names]
+    grid_order = [(new_ids.get(point_id, point_id), settings) for point_id, settings in plan.order]
     variants: list[str | None] = []
 
     def choose(rows: pa.Table) -> Iterable[int]:
@@ -98,12 +100,12 @@ def merge_parts(
 
 
 def part_number(name: str) -> int:
-    """Read a part's number from its name. Zero for a name that sweep does not give."""
+    """Return the sequence number in a part's file name, or 0 if sweep did not choose that name."""
     found = re.fullmatch(r"([0-9]{9,})(-restored-[0-9a-f]+)?\.arrow", name)
     return int(found[1]) if found else 0
 
 
-def _locate(run: str | os.PathLike[str]) -> Path:
+def _resolve_run_path(run: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(run)).resolve()
     if not path.exists():
         raise UsageError(f"{run} does not exist; name a run's folder or its {RESULTS_FILE}")
@@ -111,6 +113,7 @@ def _locate(run: str | os.PathLike[str]) -> Path:
 
 
 def _read_run(path: Path, restore: bool, without: Collection[str]) -> pa.Table:
+    """Read one run from its folder or its merged file. Raise an error if it has no rows."""
     try:
         if (path / PARTS_FOLDER).is_dir():
             table = merge_parts(path, restore=restore, without=without)
@@ -125,25 +128,29 @@ def _read_run(path: Path, restore: bool, without: Collection[str]) -> pa.Table:
         raise UsageError(f"{error}; name a run's folder or its {RESULTS_FILE}") from error
     if not len(table):
         raise UsageError(f"{path} holds no results yet; run the sweep with out= naming it")
-    if unreached := schema.unmeasured_rows(table):
-        missing = units.count(unreached, "row")
+    if unmeasured := schema.unmeasured_rows(table):
+        missing = units.count(unmeasured, "row")
         log.warning("%s lacks %s of its latest grid, or has them stale", units.printable(str(path)), missing)
     return table
 
 
 def _rename_runs(table: pa.Table, names: dict[str, str]) -> pa.Table:
+    """Rename runs in the `run` column and in the metadata that is keyed by run."""
     column = pa.array([names[name] for name in table["run"].to_pylist()], pa.string())
-    notes = {
+    metadata = {
         by_run: {
             names.get(name, name): value for name, value in schema.read_metadata(table, by_run, {}).items()
         }
         for by_run in schema.METADATA_BY_RUN
     }
-    return schema.with_metadata(schema.with_column(table, "run", column), **notes)
+    return schema.with_metadata(schema.with_column(table, "run", column), **metadata)
 
 
 def _read_parts(parts: Path, reported_files: set[str], without: Collection[str]) -> dict[str, pa.Table]:
-    """Read the parts, by name. A live driver may roll them up meanwhile, so look until no new name appears."""
+    """Read all the parts, keyed by file name, and skip damaged files with a warning.
+
+    A running driver may combine parts meanwhile, so the folder is listed again whenever a file vanishes.
+    """
     tables: dict[str, pa.Table | None] = {}
     vanished = True
     while vanished:
@@ -163,24 +170,28 @@ def _read_parts(parts: Path, reported_files: set[str], without: Collection[str])
     return {name: table for name, table in tables.items() if table is not None}
 
 
-def _with_ids(table: pa.Table, renewed: dict[str, str]) -> pa.Table:
-    if not renewed:
+def _replace_ids(table: pa.Table, new_ids: dict[str, str]) -> pa.Table:
+    """Replace the table's point ids according to `new_ids`."""
+    if not new_ids:
         return table
-    point_ids = [renewed.get(point_id, point_id) for point_id in table["point_id"].to_pylist()]
+    point_ids = [new_ids.get(point_id, point_id) for point_id in table["point_id"].to_pylist()]
     return schema.with_column(table, "point_id", pa.array(point_ids, pa.string()))
 
 
-def _lost_part(
-    folder: Path, parts: dict[str, pa.Table], renewed: dict[str, str]
+def _recover_lost_rows(
+    folder: Path, parts: dict[str, pa.Table], new_ids: dict[str, str]
 ) -> tuple[str, pa.Table] | None:
-    """Gather the rows of the last merge that no part holds. Its name sorts it before the parts written since."""
+    """Return a part name and the rows of the merged file that are in no part, or None if there are none.
+
+    The name sorts before the parts that were written after the merge.
+    """
     try:
         merged = read_results(folder / RESULTS_FILE, mapped=True)
     except FileNotFoundError:
         return None
-    held = [chunk for part in parts.values() for chunk in row_stamps(_with_ids(part, renewed)).chunks]
-    is_held = pc.is_in(row_stamps(_with_ids(merged, renewed)), pa.chunked_array(held, pa.string()))
-    if not len(lost := pc.indices_nonzero(pc.invert(is_held))):
+    in_parts = [chunk for part in parts.values() for chunk in row_stamps(_replace_ids(part, new_ids)).chunks]
+    is_in_parts = pc.is_in(row_stamps(_replace_ids(merged, new_ids)), pa.chunked_array(in_parts, pa.string()))
+    if not len(lost := pc.indices_nonzero(pc.invert(is_in_parts))):
         return None
     merged_until = _last_start(merged)
     later = [part_number(name) for name, part in parts.items() if _last_start(part) > merged_until]
@@ -190,4 +201,5 @@ def _lost_part(
 
 
 def _last_start(rows: pa.Table) -> int:
+    """Return the latest `started_at` in microseconds, or 0 if there is none."""
     return pc.max(rows["started_at"].cast(pa.int64())).as_py() or 0

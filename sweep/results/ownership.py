@@ -1,4 +1,4 @@
-"""Telling the files that sweep wrote, in any release, from the user's. Only ours are replaced or removed."""
+"""Recognise the files that any release of sweep wrote, so that a user's file is never replaced or removed."""
 
 import os
 import re
@@ -12,8 +12,8 @@ from sweep.errors import UsageError
 CONFIG_HEADING = "# The config as sweep resolved it.\n"
 _COUNT_KEY = b"sweep.column_count"
 _END_BYTES = 2**20
-# For each suffix, what the two ends of our files hold. A file of ours that was cut short still does.
-_MARKS = {
+# For each suffix, a pattern that matches the start and end of a file of ours, even a truncated one.
+_SIGNATURES = {
     ".arrow": rb"\AARROW1.*sweep\.format_version",
     ".parquet": rb"\APAR1.*sweep\.format_version",
     ".csv": rb'\A"task",[^\n]*"repeat","point_id","status",',
@@ -30,7 +30,7 @@ class ForeignFileError(UsageError):
 
 
 def is_replaceable(path: Path) -> bool:
-    """Whether nothing of the user's would go with it: it is absent, empty, or by its content ours."""
+    """Return whether the file is absent, empty or, judging by its content, written by sweep."""
     try:
         if not path.is_file():
             return not os.path.lexists(path)
@@ -40,18 +40,21 @@ def is_replaceable(path: Path) -> bool:
             ends += file.read()
     except OSError:
         return not os.path.lexists(path)
-    mark = _MARKS.get(path.suffix.lower())
-    return not ends or bool(mark and re.search(mark, ends, re.DOTALL) and not _has_other_columns(path))
+    signature = _SIGNATURES.get(path.suffix.lower())
+    return not ends or bool(
+        signature and re.search(signature, ends, re.DOTALL) and not _has_added_columns(path)
+    )
 
 
 def with_column_count(table: pa.Table) -> pa.Table:
-    """Note how many columns a table has as it is written, since a copy with more would keep our other marks."""
+    """Store the number of columns in the metadata, to recognise a copy to which a user has added some."""
     return table.replace_schema_metadata(
         {**(table.schema.metadata or {}), _COUNT_KEY: str(table.num_columns)}
     )
 
 
-def _has_other_columns(path: Path) -> bool:
+def _has_added_columns(path: Path) -> bool:
+    """Return whether an Arrow or Parquet file has more columns than when sweep wrote it."""
     with suppress(OSError, pa.ArrowException), path.open("rb") as file:
         if path.suffix.lower() == ".parquet":
             import pyarrow.parquet  # slow to load
@@ -64,6 +67,7 @@ def _has_other_columns(path: Path) -> bool:
 
 
 def require_replaceable(*paths: Path) -> None:
+    """Raise `ForeignFileError` if any of these paths holds something that sweep did not write."""
     for path in paths:
         if not is_replaceable(path):
             raise ForeignFileError(
@@ -72,5 +76,6 @@ def require_replaceable(*paths: Path) -> None:
 
 
 def remove_if_ours(path: Path) -> None:
+    """Remove the file if it is empty or sweep wrote it."""
     if is_replaceable(path):
         path.unlink(missing_ok=True)

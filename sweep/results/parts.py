@@ -1,4 +1,4 @@
-"""Getting rows to disk soon after they arrive, without a file for each."""
+"""Write rows to disk in batches, called parts, soon after they arrive."""
 
 import threading
 from collections.abc import Mapping
@@ -14,11 +14,11 @@ from sweep.results.schema import rows_to_table
 
 FLUSH_INTERVAL_S = 0.4
 ROLL_UP_PARTS = 200
-SMALL_PART_BYTES = 128 * 1024  # bounds the time for which a roll-up holds up newer rows
+SMALL_PART_BYTES = 128 * 1024  # limits how long combining parts can delay newer rows
 
 
 def write_part(rows: pa.Table, parts: Path) -> None:
-    """Add a part, while no `PartWriter` is open."""
+    """Write the rows as the next numbered part. No `PartWriter` may be open on the folder."""
     write_arrow(rows, _part_path(parts, _last_number(parts) + 1))
 
 
@@ -31,14 +31,14 @@ def _part_path(parts: Path, number: int) -> Path:
 
 
 class PartWriter:
-    """Writes from a thread of its own, so a driver that is stuck in a call to Ray still saves its rows."""
+    """Writes rows to parts from a background thread, so that a driver stuck in a Ray call still saves them."""
 
     def __init__(self, parts: Path, axis_kinds: Mapping[str, str]) -> None:
         self._parts = parts
         self._axis_kinds = axis_kinds
         self._number = _last_number(parts)
         self._small_parts: dict[Path, pa.Table] = {}
-        self._waiting: list[Row] = []
+        self._pending: list[Row] = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._failure: Exception | None = None
@@ -46,15 +46,17 @@ class PartWriter:
         self._thread.start()
 
     def add(self, row: Row) -> None:
+        """Queue a row for the next part."""
         with self._lock:
-            self._waiting.append(row)
+            self._pending.append(row)
 
     def check(self) -> None:
-        """Raise what stopped the writing, if anything did."""
+        """Raise the error that stopped the writer thread, if there was one."""
         if self._failure:
             raise self._failure
 
     def close(self) -> None:
+        """Write the remaining rows and stop the thread."""
         self._closing.set()
         self._thread.join()
         self.check()
@@ -72,8 +74,9 @@ class PartWriter:
         return _part_path(self._parts, self._number)
 
     def _flush(self) -> None:
+        """Write the queued rows as one part, and combine the small parts once there are many."""
         with self._lock:
-            rows, self._waiting = self._waiting, []
+            rows, self._pending = self._pending, []
         if not rows:
             return
         path, table = self._next_path(), rows_to_table(rows, self._axis_kinds)
@@ -81,10 +84,10 @@ class PartWriter:
         if table.nbytes <= SMALL_PART_BYTES:
             self._small_parts[path] = table
         if len(self._small_parts) >= ROLL_UP_PARTS:
-            self._roll_up()
+            self._compact()
 
-    def _roll_up(self) -> None:
-        """Join the small parts. A kill before they are removed leaves rows twice, and the merge keeps one."""
+    def _compact(self) -> None:
+        """Combine the small parts into one. A kill before they are removed leaves duplicates, which a merge drops."""
         rows = stack(list(self._small_parts.values()))
         write_arrow(rows.combine_chunks(), self._next_path())
         while self._small_parts:

@@ -1,4 +1,7 @@
-"""`plan.arrow`: what a run set out to measure, and in what order. Its rows open without it."""
+"""Read and write `plan.arrow`, which lists the points that a run is to measure, in order.
+
+A run's rows can be opened without this file.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -25,18 +28,19 @@ _BY_TASK = (*schema.METADATA_BY_TASK, "specs")
 
 @dataclass(frozen=True)
 class Goal:
-    """What the latest command asked of its points."""
+    """The device, GPU groups and task sources for which the latest command is to measure its points."""
 
     device: str
-    lanes: (
-        list[str | None] | None
-    )  # the GPU groups, under their stored name; None for every model or GPU that the run has met
+    # The GPU groups, under their stored name. None means every GPU model or GPU that the run has seen.
+    lanes: list[str | None] | None
     source_hashes: dict[str, str]  # by task
-    outdated: list[str]  # the stamps of rows that used what has since changed
+    outdated: list[str]  # the stamps of rows whose dependencies have since changed
     is_search: bool
 
 
 class PlanFile:
+    """A run's `plan.arrow`. A missing or damaged file is read as an empty plan."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / PLAN_FILE
         try:
@@ -50,15 +54,17 @@ class PlanFile:
 
     @property
     def order(self) -> list[tuple[str, str | None]]:
-        """The id and the settings hash of each point."""
+        """Return the id and the settings hash of each planned point, in grid order."""
         return list(zip(*self._table.select(["point_id", "settings_hash"]).to_pydict().values(), strict=True))
 
     @property
     def commands(self) -> list[str]:
+        """Return the commands that filled this run, oldest first."""
         return schema.run_commands(self._table).get("", [])
 
     @property
     def outdated(self) -> set[str]:
+        """Return the stamps of the rows whose dependencies have changed."""
         return set(self._goal.get("outdated", ()))
 
     @property
@@ -67,13 +73,16 @@ class PlanFile:
 
     @property
     def problems(self) -> list[TunedProblem]:
-        notes = schema.read_metadata(self._table, "problems", None)
+        """Return the problems that this run has tuned."""
+        stored = schema.read_metadata(self._table, "problems", None)
         return (
-            format_2_problems(self._table) if notes is None else list(map(TunedProblem.from_metadata, notes))
+            format_2_problems(self._table)
+            if stored is None
+            else list(map(TunedProblem.from_metadata, stored))
         )
 
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
-        """Store a new plan. Points of earlier grids that this one lacks stay in front, with no repeats due."""
+        """Store a new plan. Points that are only in earlier grids stay in front, with zero repeats planned."""
         earlier_ids = {point_id for point_id, _ in self.order}
         planned: list[tuple[object, ...]] = []
         for point in points:
@@ -85,7 +94,9 @@ class PlanFile:
             *((*earlier, None, 0) for earlier in self.order if earlier[0] not in planned_ids),
             *planned,
         ]
-        columns = {name: [entry[place] for entry in entries] for place, name in enumerate(_SCHEMA.names)}
+        columns = {
+            name: [entry[position] for entry in entries] for position, name in enumerate(_SCHEMA.names)
+        }
         last_sources = self._goal.get("source_hashes", {}) | goal.source_hashes  # of earlier tasks too
         self._goal = asdict(goal) | {"source_hashes": last_sources}
         self._table = schema.with_metadata(
@@ -98,23 +109,24 @@ class PlanFile:
         write_arrow(self._table, self._path)
 
     def record_gpu_groups(self, gpu_groups: list[str | None]) -> None:
-        """Narrow the goal to the models or GPUs that the command did meet."""
+        """Limit the goal to the GPU groups that the command really found, and store it."""
         self._goal["lanes"] = gpu_groups
-        self._table = schema.with_metadata(self._table, goal=self._goal)
-        write_arrow(self._table, self._path)
+        self._save(goal=self._goal)
 
     def record_problems(self, problems: Sequence[TunedProblem]) -> None:
-        self._table = schema.with_metadata(
-            self._table, problems=[problem.to_metadata() for problem in problems]
-        )
+        """Store the list of tuned problems."""
+        self._save(problems=[problem.to_metadata() for problem in problems])
+
+    def _save(self, **metadata: Any) -> None:
+        self._table = schema.with_metadata(self._table, **metadata)
         write_arrow(self._table, self._path)
 
     def annotate(self, rows: pa.Table, run: str) -> pa.Table:
-        """Note on a run's current rows what the plan knows of them."""
-        reached = rows.select([*RowKey._fields, "settings_variant"])
+        """Add the plan's metadata to a run's current rows, and give stale rows the warning `outdated`."""
+        measured = rows.select([*RowKey._fields, "settings_variant"])
         if outdated := self.outdated:
             is_outdated = pc.is_in(row_stamps(rows), pa.array(outdated))
-            reached = reached.filter(pc.invert(is_outdated))
+            measured = measured.filter(pc.invert(is_outdated))
             rows = _marked_outdated(rows, is_outdated.to_pylist())
         sources = self._goal.get("source_hashes", {})
         origins = zip(rows["task"].to_pylist(), rows["source_hash"].to_pylist(), strict=True)
@@ -131,23 +143,24 @@ class PlanFile:
             tuned_by=schema.read_metadata(self._table, "tuned_by", {}),
             commands={run: self.commands},
             specs={run: schema.read_metadata(self._table, "specs", {})},
-            unreached=self._count_unreached(reached),
+            unreached=self._count_unmeasured(measured),
         )
 
     def _grid_failures(self, rows: pa.Table) -> list[str]:
-        """List the failed points that a plain grid asked for. A search puts none of its points in the plan."""
+        """Return the ids of the failed points of a plain grid. A search's points are not in the plan."""
         failed = rows["point_id"].filter(pc.is_in(rows["status"], pa.array(list(map(str, FAILED_STATUSES)))))
         return sorted(set(failed.to_pylist()).intersection(self._table["point_id"].to_pylist()))
 
-    def _count_unreached(self, rows: pa.Table) -> int:
+    def _count_unmeasured(self, rows: pa.Table) -> int:
+        """Count the planned rows (each point, GPU group and repeat) that `rows` lacks."""
         if not (goal := self._goal):
             return 0
-        reached, gpu_groups = RowIndex(rows), goal["lanes"]
+        measured, gpu_groups = RowIndex(rows), goal["lanes"]
         if gpu_groups is None:
             gpu_groups = rows["pinned_to"].drop_null().unique().to_pylist() or ["any"]
         entries = zip(*self._table.select(_SCHEMA.names).to_pydict().values(), strict=True)
         return sum(
-            reached.find(
+            measured.find(
                 RowKey(point_id, goal["device"], gpu_group, repeat, goal["source_hashes"][task], settings)
             )
             is None
@@ -158,8 +171,11 @@ class PlanFile:
 
 
 def _marked_outdated(rows: pa.Table, is_outdated: Sequence[bool]) -> pa.Table:
+    """Return the table with the warning `outdated` added to the flagged rows."""
     if not any(is_outdated):
         return rows
     marked = zip(rows["warnings"].to_pylist(), is_outdated, strict=True)
-    warnings = [list(dict.fromkeys([*codes, "outdated"])) if is_so else codes for codes, is_so in marked]
+    warnings = [
+        list(dict.fromkeys([*codes, "outdated"])) if is_stale else codes for codes, is_stale in marked
+    ]
     return schema.with_column(rows, "warnings", pa.array(warnings, rows["warnings"].type))

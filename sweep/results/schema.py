@@ -1,4 +1,4 @@
-"""The Arrow schema: fixed columns, typed axes and metrics, and the metadata that tells them apart."""
+"""Define the Arrow schema: built-in columns, typed axes and metrics, and the metadata that tells them apart."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,10 +16,10 @@ from sweep.model.units import as_text
 FORMAT_VERSION = 2
 VERSION_KEY = b"sweep.format_version"
 
-# The notes of a merged table that are keyed by task, and by the `run` column.
+# The metadata of a merged table that is keyed by task, and by the `run` column.
 METADATA_BY_TASK = ("defaults", "tuning", "tuned_by")
 METADATA_BY_RUN = ("commands", "specs", "problems", "grid_failures")
-SAMPLE_COUNT = f"{KEY_PREFIX}sample_count"  # stands in for samples that were not read; never stored
+SAMPLE_COUNT = f"{KEY_PREFIX}sample_count"  # replaces `samples_s` when that is not loaded; never stored
 
 ARROW_TYPES = {
     "text": pa.string(),
@@ -32,10 +32,10 @@ ARROW_TYPES = {
 }
 
 
-def read_metadata(table: pa.Table, name: str, absent: Any) -> Any:
-    """Read what `with_metadata` stored."""
+def read_metadata(table: pa.Table, name: str, default: Any) -> Any:
+    """Return the value that `with_metadata` stored under `name`, or `default` if there is none."""
     text = (table.schema.metadata or {}).get(f"sweep.{name}".encode())
-    return absent if text is None else json.loads(text)
+    return default if text is None else json.loads(text)
 
 
 def format_version(table: pa.Table) -> int:
@@ -47,6 +47,7 @@ def axis_names(table: pa.Table) -> list[str]:
 
 
 def metric_names(table: pa.Table) -> list[str]:
+    """Return the names of the tasks' metrics: the columns that are neither built in nor axes."""
     axes = axis_names(table)
     keys = with_keys(table).column_names
     return [
@@ -57,7 +58,7 @@ def metric_names(table: pa.Table) -> list[str]:
 
 
 def with_keys(table: pa.Table) -> pa.Table:
-    """Rename our columns to their keys, which no axis or metric can share. Those that it lacks are added, null."""
+    """Rename the built-in columns to their keys, which no axis or metric can have. Add missing ones as nulls."""
     added = read_metadata(table, "added", [])
     keys = [f"{KEY_PREFIX}{name}" if name in added else name for name in table.column_names]
     keyed = table.rename_columns(keys).replace_schema_metadata(table.schema.metadata)
@@ -69,7 +70,7 @@ def with_keys(table: pa.Table) -> pa.Table:
 
 
 def with_names(table: pa.Table) -> pa.Table:
-    """Undo `with_keys`, for users. A column of ours keeps its key where an axis or a metric has its name."""
+    """Rename the built-in columns from their keys to their public names, unless an axis or metric has the name."""
     keys = table.column_names
     bare = [key.removeprefix(KEY_PREFIX) for key in keys]
     names = [key if name in keys else name for key, name in zip(keys, bare, strict=True)]
@@ -78,7 +79,7 @@ def with_names(table: pa.Table) -> pa.Table:
 
 
 def without_columns(table: pa.Table, keys: Collection[str]) -> pa.Table:
-    """Copy a table but for these columns of ours, so that the memory of its file can be freed."""
+    """Copy a table without these built-in columns, so that the memory of its file can be freed."""
     if not keys:
         return table
     version = {VERSION_KEY: table.schema.metadata[VERSION_KEY]}  # it tells how the rows' ids were made
@@ -90,56 +91,57 @@ def without_columns(table: pa.Table, keys: Collection[str]) -> pa.Table:
 
 
 def take(table: pa.Table, indices: np.ndarray) -> pa.Table:
-    """Copy some rows. Null columns of one type share their memory."""
+    """Copy the rows at `indices`. All-null columns of one type share their memory."""
     nulls = cache(partial(pa.nulls, len(indices)))
     columns = [nulls(one.type) if one.null_count == len(one) else one.take(indices) for one in table.columns]
     return pa.table(columns, schema=table.schema)
 
 
 def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
-    """For each task, the default of each of its axes that has one."""
+    """Return the default values of the axes, by task and then by axis."""
     return dict(read_metadata(table, "defaults", {}))
 
 
 def tuning_axes(table: pa.Table) -> dict[str, list[str]]:
-    """For each task that declares tuning axes or was tuned, those axes."""
+    """Return the tuned axes of each task that declares some or was tuned."""
     return dict(read_metadata(table, "tuning", {}))
 
 
 def run_commands(table: pa.Table) -> dict[str, list[str]]:
-    """For each value of the `run` column, the commands that filled that run, oldest first."""
+    """Return the commands that filled each run, oldest first, keyed by the `run` column."""
     return dict(read_metadata(table, "commands", {}))
 
 
 def task_specs(table: pa.Table) -> dict[str, dict[str, str]]:
-    """For each value of the `run` column, what `task=` takes to name each task from any folder, if known."""
+    """Return, by run and then by task, the `task=` value that finds the task from any folder, if known."""
     return dict(read_metadata(table, "specs", {}))
 
 
 def unmeasured_rows(table: pa.Table) -> int:
-    """How many rows of its runs' latest plans were never measured. Zero when that is not known."""
+    """Return how many rows of the runs' latest plans were never measured, or 0 if that is unknown."""
     return int(read_metadata(table, "unreached", 0))
 
 
-def with_metadata(table: pa.Table, **notes: Any) -> pa.Table:
-    """Stamp the format version, and store each note as JSON under `sweep.<name>`."""
+def with_metadata(table: pa.Table, **values: Any) -> pa.Table:
+    """Set the format version, and store each value as JSON in the metadata under `sweep.<name>`."""
     metadata = {**(table.schema.metadata or {}), VERSION_KEY: str(FORMAT_VERSION).encode()}
-    metadata |= {f"sweep.{name}".encode(): json.dumps(value).encode() for name, value in notes.items()}
+    metadata |= {f"sweep.{name}".encode(): json.dumps(value).encode() for name, value in values.items()}
     return table.replace_schema_metadata(metadata)
 
 
 def column_order(axes: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Return the column keys in table order: `task`, the axes, the other built-in columns, then `others`."""
     first, *rest = COLUMNS_BY_KEY
     return [first, *axes, *rest, *others]
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Give a column other values, in the same place."""
+    """Replace a column's values, keeping its position."""
     return table.set_column(table.schema.get_field_index(name), name, values)
 
 
 def without_time_zones(table: pa.Table) -> pa.Table:
-    """Drop the label UTC from times, which Arrow reads only with a time-zone database that slim images lack."""
+    """Remove the UTC zone from time columns. Arrow needs a time-zone database for it, which slim images lack."""
     for field in table.schema:
         if field.type == ARROW_TYPES["time"]:
             table = with_column(table, field.name, table[field.name].cast(pa.timestamp("us")))
@@ -147,7 +149,7 @@ def without_time_zones(table: pa.Table) -> pa.Table:
 
 
 def common_kind(kinds: Iterable[str]) -> str:
-    """The kind that holds values of all these kinds."""
+    """Return the column kind that can hold values of all these kinds."""
     distinct = set(kinds)
     if len(distinct) == 1:
         return distinct.pop()
@@ -155,7 +157,7 @@ def common_kind(kinds: Iterable[str]) -> str:
 
 
 def to_array(values: Sequence[Any], kind: str) -> pa.Array:
-    """`values` as that kind, or as text when a float would round one of them."""
+    """Convert values to an Arrow array of that kind, or to text if a float would round one of them."""
     if kind == "float" and any(isinstance(value, int) and abs(value) > 2**53 for value in values):
         kind = "text"
     if kind == "text":
@@ -164,7 +166,7 @@ def to_array(values: Sequence[Any], kind: str) -> pa.Array:
 
 
 def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Table:
-    """Make a table of keyed rows. What is neither our column nor an axis is a metric, typed by its values."""
+    """Build a table from rows that use column keys. Any unknown key is a metric, typed by its values."""
     kinds = {**{key: column.kind for key, column in COLUMNS_BY_KEY.items()}, **axis_kinds}
     metrics = list(dict.fromkeys(name for row in rows for name in row if name not in kinds))
     scalar_kinds = {bool: "bool", int: "int", float: "float", str: "text"}
@@ -179,5 +181,5 @@ def rows_to_table(rows: Sequence[Row], axis_kinds: Mapping[str, str]) -> pa.Tabl
 
 
 def axis_kinds(axes: Mapping[str, Iterable[Axis]]) -> dict[str, str]:
-    """For axes that several tasks may have under one name."""
-    return {name: common_kind(axis.kind for axis in namesakes) for name, namesakes in axes.items()}
+    """Return the column kind for each axis name, which several tasks may declare with different types."""
+    return {name: common_kind(axis.kind for axis in same_name) for name, same_name in axes.items()}

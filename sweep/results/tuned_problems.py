@@ -1,4 +1,4 @@
-"""The stored record of each problem that a run has searched, with its own tuning axes and objective."""
+"""Store which problems a run has tuned, each with its tuned axes and objective."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -18,6 +18,8 @@ Labels = tuple[tuple[str, str], ...]  # names in order, with their values as tex
 
 @dataclass(frozen=True)
 class TunedProblem:
+    """The stored record of one search: its task, tuned axes (`over`), objective (`by`) and fixed values."""
+
     task: str
     over: tuple[str, ...]
     by: str | None  # `tune.by` as it was typed
@@ -33,32 +35,33 @@ class TunedProblem:
         return asdict(self)
 
     @classmethod
-    def from_metadata(cls, note: Mapping[str, Any]) -> "TunedProblem":
-        fixed = None if note["fixed"] is None else tuple(map(tuple, note["fixed"]))
-        return cls(note["task"], tuple(note["over"]), note["by"], note["play_off"], fixed)
+    def from_metadata(cls, stored: Mapping[str, Any]) -> "TunedProblem":
+        fixed = None if stored["fixed"] is None else tuple(map(tuple, stored["fixed"]))
+        return cls(stored["task"], tuple(stored["over"]), stored["by"], stored["play_off"], fixed)
 
 
 def as_labels(values: Mapping[str, Any]) -> Labels:
-    """Spell values so that they match whatever type their columns take. A null is an axis that is absent."""
+    """Return sorted (name, text) pairs, which compare equal across column types. Nulls (absent axes) are dropped."""
     return tuple(sorted((name, as_text(value)) for name, value in values.items() if value is not None))
 
 
 def format_2_problems(table: pa.Table) -> list[TunedProblem]:
-    """Read format 2's notes, which hold the axes and the objective of each task's latest search."""
+    """Read the tuned problems from format 2's metadata, which records only each task's latest search."""
     axes = schema.tuning_axes(table)
     tuned_by = schema.read_metadata(table, "tuned_by", {})
     return [TunedProblem(task, tuple(axes[task]), by) for task, by in tuned_by.items() if task in axes]
 
 
 def play_off_over(axes: tuple[str, ...]) -> str:
-    """Name the variant of a play-off whose points may also be finalists of a search over other axes."""
+    """Return a play-off's variant label with its axes, to tell it from a search over other axes."""
     return f"{PLAY_OFF} over {','.join(axes)}"
 
 
 def is_play_off(variant: str | None) -> bool:
+    """Return whether a `settings_variant` is that of a play-off between finalists."""
     return variant is not None and variant.startswith(PLAY_OFF)
 
 
 def is_retimed(variant: str | None) -> bool:
-    """Whether a search timed the setting a second time, in alternation with others."""
+    """Return whether a `settings_variant` marks a setting that a search timed again, interleaved with others."""
     return variant == AGAINST_BASELINE or is_play_off(variant)

@@ -1,4 +1,4 @@
-"""Real runs that take milliseconds, and which rows each one measured."""
+"""Run real sweeps inline in milliseconds, and find which rows each one measured."""
 
 import sweep
 from commands import QUICK_STOP
@@ -12,11 +12,12 @@ def run(*overrides, task=None, out="run"):
 
 
 def starts(table):
+    """Return the set of the rows' start times, which identify them."""
     return set(without_time_zones(table)["started_at"].to_pylist())
 
 
 def new_rows(earlier, later, *names):
-    """The rows of `later` that were measured since `earlier`, as tuples of these columns."""
+    """Return the rows of `later` that are not in `earlier`, as tuples of the named columns."""
     old, rows = starts(earlier), without_time_zones(later).to_pylist()
     return [tuple(row[name] for name in names) for row in rows if row["started_at"] not in old]
 

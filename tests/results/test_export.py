@@ -22,7 +22,7 @@ def test_parquet_keeps_everything(tmp_path):
     assert back.schema.metadata[b"sweep.axes"] == b'["n"]'
 
 
-def test_csv_keeps_numbers_exact_and_text_inert(tmp_path):
+def test_csv_keeps_numbers_exact_and_escapes_formulas(tmp_path):
     labels = ["=1+1", "+1", "-O3", "@x", " =1", "\tx", 'a,"b"\né', "a=b"]
     rows = [
         row(1 / 3, label=label, shift=-1, warnings=["noisy", "drift"], metrics={"=m": 1}) for label in labels
@@ -48,7 +48,7 @@ def test_google_benchmark_json_has_a_run_for_each_ok_row(tmp_path, caplog):
     assert "left out 1 of 3 rows" in caplog.text
 
 
-def test_different_measurements_never_pass_for_repetitions(tmp_path):
+def test_different_measurements_are_not_exported_as_repetitions(tmp_path):
     rows = [row(n=1), row(n=1, gpu_name="GPU B"), row(n=2), row(n=2, timer_requested="cold"), row(n=3)]
     assert [entry["name"] for entry in benchmarks(rows, tmp_path)] == [
         "demo/n:1/gpu_name:GPU A",

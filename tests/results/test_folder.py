@@ -41,7 +41,7 @@ def test_a_folder_has_one_driver_at_a_time(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["results.arrow", "plan.arrow", "report.html", "config.yaml", "command.txt"])
-def test_a_file_that_is_not_a_runs_is_never_overwritten(tmp_path, name):
+def test_a_users_file_is_never_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UsageError, match="would be lost"):
         RunFolder(tmp_path, is_new=False)
@@ -59,7 +59,7 @@ def test_a_run_among_the_users_files_hides_only_its_own_from_ray(tmp_path):
     assert (tmp_path / ".rayignore").read_text() == "mine"
 
 
-def call(*overrides):
+def invocation(*overrides):
     settings = {
         "task": "mine.py",
         "i": "0,1,2,3,4,5",
@@ -79,7 +79,7 @@ def earlier_run(tmp_path, monkeypatch):
     write_task(tmp_path / "mine.py", TASK)
     (tmp_path / "mine.cu").write_text("// one")
     (tmp_path / "run" / "parts").mkdir(parents=True)
-    first = call()
+    first = invocation()
     statuses = ("ok", "skipped", "wrong", "error", "crashed", "timeout")
     with closing(PartWriter(tmp_path / "run" / "parts", {"i": "int"})) as parts:
         for point, status in zip(first.plan.points, statuses, strict=True):
@@ -105,15 +105,15 @@ def earlier_run(tmp_path, monkeypatch):
         ("device=cuda", "0 done, 6 to run"),
     ],
 )
-def test_only_what_is_missing_failed_or_measured_otherwise_is_to_run(earlier_run, capsys, change, counts):
-    print_dry_run(call(change))
+def test_only_missing_failed_or_reconfigured_points_run_again(earlier_run, capsys, change, counts):
+    print_dry_run(invocation(change))
     assert capsys.readouterr().out.endswith(f": {counts}\n")
 
 
 @pytest.mark.parametrize("name", ["mine.py", "mine.cu"])
 def test_a_changed_source_is_to_run_again(earlier_run, capsys, name):
     (earlier_run / name).write_text((earlier_run / name).read_text() + "\n")
-    print_dry_run(call())
+    print_dry_run(invocation())
     assert capsys.readouterr().out.endswith(": 0 done, 6 to run\n")
 
 

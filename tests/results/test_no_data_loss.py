@@ -41,7 +41,7 @@ def contents(folder):
     }
 
 
-def test_a_folder_reached_through_a_missing_one_is_not_taken_for_new(monkeypatch):
+def test_a_folder_reached_through_a_missing_one_is_not_treated_as_new(monkeypatch):
     monkeypatch.setattr(nvml, "visible_gpu_count", lambda: 0)
     Path("mywork").mkdir()
     Path("mywork/notes.txt").write_text("mine")
@@ -54,7 +54,7 @@ def test_a_folder_reached_through_a_missing_one_is_not_taken_for_new(monkeypatch
 
 
 @pytest.mark.parametrize("name", [None, "notes.txt", "config.yaml", ".rayignore", "report.html", "parts/x"])
-def test_a_run_without_rows_takes_only_its_own_files_away(monkeypatch, name):
+def test_a_run_without_rows_removes_only_its_own_files(monkeypatch, name):
     def interrupted(*arguments):
         if name:
             Path("run", name).write_text("mine")
@@ -109,7 +109,7 @@ def test_a_command_replaces_its_own_file_or_an_empty_one_and_no_other(command, n
     assert [main(command.split()), main(command.split())] == [0, 0]
 
 
-def test_rows_that_only_the_last_merge_holds_are_read_and_outlive_it(caplog):
+def test_rows_that_only_the_last_merge_holds_are_read_and_restored(caplog):
     run("task=mine.py", "i=0,1")
     whole = run("task=mine.py", "i=0,1,2")
     Path("run/parts/000000001.arrow").unlink()
@@ -121,27 +121,27 @@ def test_rows_that_only_the_last_merge_holds_are_read_and_outlive_it(caplog):
     assert sweep.load("run").equals(extended)
 
 
-def test_a_lost_row_keeps_its_age():
+def test_a_restored_row_does_not_replace_a_newer_one():
     Path("broken").touch()
     run("task=mine.py", "i=0,1")
     Path("broken").unlink()
-    mended = run("task=mine.py", "i=0,1")
+    fixed = run("task=mine.py", "i=0,1")
     run("task=mine.py", "i=1", "seed=7")
-    write_arrow(mended, Path("run/results.arrow"))  # as if the last driver had been killed
+    write_arrow(fixed, Path("run/results.arrow"))  # as if the last driver had been killed
     Path("run/parts/000000002.arrow").unlink()
     for _ in range(2):
         assert columns(sweep.load("run"), "i", "status", "seed") == [(0, "ok", 42), (1, "ok", 7)]
         assert main(["report", "run"]) == 0
-    assert starts(mended) < set().union(*(starts(read_results(part)) for part in Path("run/parts").iterdir()))
+    assert starts(fixed) < set().union(*(starts(read_results(part)) for part in Path("run/parts").iterdir()))
 
 
-def test_a_merge_that_finds_no_room_loses_no_row(monkeypatch):
-    def no_room(table, path):
+def test_a_merge_on_a_full_disk_loses_no_row(monkeypatch):
+    def disk_full(table, path):
         raise SweepError(os.strerror(errno.ENOSPC))
 
     run("task=mine.py", "i=0,1")
     Path("run/parts/000000001.arrow").unlink()
-    monkeypatch.setattr(run_module, "write_arrow", no_room)
+    monkeypatch.setattr(run_module, "write_arrow", disk_full)
     with pytest.raises(SweepError, match="No space"):
         run("task=mine.py", "i=2")
     assert sweep.load("run")["i"].to_pylist() == [0, 1, 2]
@@ -161,7 +161,7 @@ def test_a_filtered_copy_opens_or_says_what_it_has_lost():
         sweep.load("thin.arrow")
 
 
-def test_a_damaged_merge_is_kept_and_missing_rows_are_spoken_of(caplog):
+def test_a_damaged_merge_is_kept_and_missing_rows_are_reported(caplog):
     run("task=mine.py", "i=0,1")
     run("task=mine.py", "i=0,1,2")
     Path("run/parts/000000001.arrow").unlink()

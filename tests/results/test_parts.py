@@ -51,7 +51,7 @@ def merged(parts, *names):
     return list(zip(*merge_parts(parts.parent).select(names).to_pydict().values(), strict=True))
 
 
-def test_rows_reach_the_disk_unasked_and_small_parts_are_rolled_up(parts, monkeypatch):
+def test_rows_are_flushed_in_the_background_and_small_parts_are_combined(parts, monkeypatch):
     monkeypatch.setattr(parts_module, "ROLL_UP_PARTS", 4)
     writer = PartWriter(parts, AXES)
     for i in range(10):
@@ -64,12 +64,12 @@ def test_rows_reach_the_disk_unasked_and_small_parts_are_rolled_up(parts, monkey
     assert merged(parts, "i", "metric") == [(i, i if i % 2 else None) for i in range(10)]
 
 
-def test_rows_left_twice_by_a_kill_during_a_roll_up_count_once(parts):
+def test_rows_duplicated_by_a_kill_while_combining_parts_count_once(parts):
     shutil.copy(write(parts, row(0), row(1)), parts / "000000099.arrow")
     assert merged(parts, "i") == [(0,), (1,)]
 
 
-def test_the_newest_row_wins_and_repeats_of_an_older_source_go(parts):
+def test_the_newest_row_wins_and_repeats_of_an_older_source_are_dropped(parts):
     write(parts, row(0, status="crashed"), row(1), row(1, repeat=1))
     write(parts, row(0), row(1, source_hash="b"))
     assert merged(parts, "i", "repeat", "status", "source_hash") == [(0, 0, "ok", "a"), (1, 0, "ok", "b")]
@@ -96,7 +96,7 @@ def test_samples_stay_with_their_rows_when_sorted_into_grid_order(parts, count):
     ]
 
 
-def test_truncated_and_foreign_files_are_named_once_and_passed_over(parts, caplog):
+def test_truncated_and_foreign_files_are_reported_once_and_skipped(parts, caplog):
     write(parts, row(0))
     cut = write(parts, row(1))
     cut.write_bytes(cut.read_bytes()[:-100])

@@ -51,8 +51,11 @@ def test_format_1s_points_keep_their_ids():
 
 
 @pytest.fixture
-def namesakes(tmp_path, monkeypatch):
-    """Runs of the first release. `metrics` was filled by `n=1 seed=1`, then by `n=1,2 seed=1,2`."""
+def clashing_names(tmp_path, monkeypatch):
+    """Copy the first release's runs whose axes and metrics have the names of newer columns.
+
+    Return the metrics' names. The run `metrics` was filled by `n=1 seed=1`, then by `n=1,2 seed=1,2`.
+    """
     monkeypatch.chdir(shutil.copytree(FIXTURES / "namesakes", tmp_path / "namesakes"))
     return runpy.run_path("namesakes.py")["METRICS"]
 
@@ -61,28 +64,28 @@ def stored_rows(folder):
     return pa.ipc.open_file(f"{folder}/results.arrow").read_all()
 
 
-def test_the_namesakes_cover_every_added_column(namesakes):
-    assert {column.name for column in COLUMNS.values() if column.since == 2} <= set(namesakes)
+def test_the_clashing_names_cover_every_added_column(clashing_names):
+    assert {column.name for column in COLUMNS.values() if column.since == 2} <= set(clashing_names)
 
 
 @pytest.mark.parametrize(
     ("name", "grid"), [("axes", ["tune=2,200", "baseline=1", "energy=3"]), ("metrics", ["n=1,2", "seed=1,2"])]
 )
-def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(namesakes, name, grid):
+def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(clashing_names, name, grid):
     stored = stored_rows(name)
     assert sweep.load(name).select(stored.column_names).equals(stored)
     resumed = run(f"task=namesakes.py:{name}", *grid, out=name)
     assert resumed.select(stored.column_names).equals(stored)
     assert schema.unmeasured_rows(resumed) == 0
     fresh = run(f"task=namesakes.py:{name}", *grid, out="fresh")
-    assert fresh.select(namesakes).equals(stored.select(namesakes).slice(len(stored) - len(fresh)))
+    assert fresh.select(clashing_names).equals(stored.select(clashing_names).slice(len(stored) - len(fresh)))
     assert fresh["sweep.libraries"][0].as_py() == [f"numpy {np.__version__}"]
     assert main(["compare", name, "fresh", "--threshold", "10000%"]) == 0
     assert main(["report", name, "fresh", "--out", "both"]) == 0
     assert set(sweep.load("both")["flops"].to_pylist()) == {8}
 
 
-def test_a_released_variant_gains_repeats_under_one_id(namesakes):
+def test_a_released_variant_gains_repeats_under_one_id(clashing_names):
     stored = stored_rows("metrics")
     table = run("task=namesakes.py:metrics", "n=2", "seed=2", "repeats=2", out="metrics")
     assert new_rows(stored, table, "n", "repeat", "settings_variant") == [(2, 1, "seed=2")]
@@ -92,7 +95,7 @@ def test_a_released_variant_gains_repeats_under_one_id(namesakes):
     )
 
 
-def test_a_released_variant_is_relabelled_and_replaced(namesakes):
+def test_a_released_variant_is_relabelled_and_replaced(clashing_names):
     stored = stored_rows("metrics")
     table = run("task=namesakes.py:metrics", "n=2", "seed=1", "verify=ends,off", out="metrics")
     assert new_rows(stored, table, "settings_variant") == [("verify=off",)]
@@ -103,19 +106,21 @@ def test_a_released_variant_is_relabelled_and_replaced(namesakes):
     assert [row for row in columns(edited, "n", "seed") if row[0] == 1] == [(1, 1), (1, 2)]
 
 
-def test_exports_keep_the_users_names(namesakes):
+def test_exports_keep_the_users_names(clashing_names):
     run("task=namesakes.py:metrics", out="fresh")
     for name in ("fresh.csv", "fresh.json"):
         assert main(["export", "fresh", name]) == 0
     (line,) = csv.DictReader(Path("fresh.csv").read_text().splitlines())
     (benchmark,) = json.loads(Path("fresh.json").read_text())["benchmarks"]
     assert (
-        [int(line[name]) for name in namesakes] == [benchmark[name] for name in namesakes] == [*range(1, 23)]
+        [int(line[name]) for name in clashing_names]
+        == [benchmark[name] for name in clashing_names]
+        == [*range(1, 23)]
     )
     assert line["sweep.libraries"] == f"numpy {np.__version__}"
 
 
-def test_what_a_release_wrote_can_be_written_again(namesakes):
+def test_what_a_release_wrote_can_be_written_again(clashing_names):
     Path("written/cut-short.html").rename("written/report.html")
     for suffix in ("csv", "json", "parquet"):
         assert main(["export", "metrics", f"written/axes.{suffix}"]) == 0
@@ -124,14 +129,14 @@ def test_what_a_release_wrote_can_be_written_again(namesakes):
     assert all(b"metrics" in path.read_bytes() for path in Path("written").iterdir())
 
 
-def test_columns_of_a_later_sweep_are_kept_and_are_no_metrics(namesakes):
+def test_columns_of_a_later_sweep_are_kept_and_are_not_metrics(clashing_names):
     table = run("task=namesakes.py:metrics", out="later")
     added = [*schema.read_metadata(table, "added", []), "watts"]
     later = schema.with_metadata(table.append_column("watts", [[7.0]]), added=added)
     write_arrow(later.append_column("sweep.tune", [["ours"]]), Path("later/parts/000000002.arrow"))
     for loaded in (sweep.load("later"), run("task=namesakes.py:metrics", out="later")):
         assert columns(loaded, "watts", "sweep.tune", "tune") == [(7.0, "ours", 2)]
-        assert schema.metric_names(loaded) == namesakes
+        assert schema.metric_names(loaded) == clashing_names
     assert main(["export", "later", "later.csv"]) == 0
 
 

@@ -1,4 +1,4 @@
-"""A write that fails gets the remedy of its cause."""
+"""The error for a failed write suggests the remedy that fits its cause."""
 
 import errno
 import os
