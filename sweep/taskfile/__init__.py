@@ -1,1 +1,1 @@
-"""Finding, importing and bundling the files of a task."""
+"""Find, import and bundle a task's files, and track what the task uses."""

@@ -1,1 +1,1 @@
-"""What runs inside an actor: one point in, one row out."""
+"""Run jobs inside an actor, and return a row for each point."""

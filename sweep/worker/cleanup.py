@@ -1,4 +1,4 @@
-"""Undoing what a job leaves in its process, and naming what cannot be undone."""
+"""Undo what a job leaves behind in its process, and report what cannot be undone."""
 
 import ctypes
 import gc
@@ -18,25 +18,26 @@ from sweep.model.numbers import format_bytes
 from sweep.process_options.tracker import ProcessOptions
 from sweep.taskfile.loading.import_options import LibraryImports, is_library
 
-MAX_FOREIGN_SHARE = 0.05  # of the GPU's memory; libraries' code and workspaces stay below it
+MAX_LEAKED_FRACTION = 0.05  # of the GPU's memory; libraries' code and workspaces stay below it
 # Children that idle until their library needs them again.
-_LIBRARIES_CHILDREN = ("compile_worker", "resource_tracker")
+_LIBRARY_PROCESSES = ("compile_worker", "resource_tracker")
 # Compilers set variables with such names for themselves while they work.
-_PLACES = (b"_DIR", b"_PATH")
+_PATH_SUFFIXES = (b"_DIR", b"_PATH")
 _SET_CHILD_SUBREAPER = 36
 
 
 class JobImports(LibraryImports):
-    """Also notices the imports that would make a later point differ, since a module is imported only once."""
+    """An import hook that also records imports that would affect later points, as a module is imported once."""
 
     def __init__(self, options: ProcessOptions) -> None:
         super().__init__(options)
-        self.task_variables: Collection[bytes] | None = None  # the tasks' modules' own, once those are in
-        self.lasting: list[str] = []
+        self.task_variables: Collection[bytes] | None = None  # set by the tasks' modules; None until imported
+        self.permanent_changes: list[str] = []
         self.has_imported = False
 
     @contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:
+        """Wrap an import, and record it if it changes a process option or may have read one that a point set."""
         name, self.has_imported = module.__name__, True
         if self.is_in_a_library or self.task_variables is None:
             with super().importing(module):
@@ -44,24 +45,33 @@ class JobImports(LibraryImports):
         elif is_library(module.__file__ or ""):
             changed = self.options.changed_variables().keys() - self.task_variables
             if "." not in name and name not in sys.stdlib_module_names:
-                theirs = [os.fsdecode(variable) for variable in changed if not variable.endswith(_PLACES)]
-                self.lasting += [f"{name} as it was imported under {variable}" for variable in theirs[:1]]
+                relevant = [
+                    os.fsdecode(variable) for variable in changed if not variable.endswith(_PATH_SUFFIXES)
+                ]
+                self.permanent_changes += [
+                    f"{name} as it was imported under {variable}" for variable in relevant[:1]
+                ]
             with super().importing(module):
                 yield
         else:
             earlier = self.options.changes()
             yield
             if self.options.changes() != earlier:
-                self.lasting.append(f"the module {name}, which changes a setting only as it is imported")
+                self.permanent_changes.append(
+                    f"the module {name}, which changes a setting only as it is imported"
+                )
 
 
 def become_subreaper() -> None:
-    """Make what a task's shell leaves in the background a child of this process, where it can be seen."""
+    """Make orphaned background processes of a task children of this process, so that they can be found."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
-def _children(threads: Collection[threading.Thread]) -> set[int]:
-    """Those of these threads, of this one and of the main one. Reading all of Ray's would take a millisecond."""
+def _child_pids(threads: Collection[threading.Thread]) -> set[int]:
+    """Return the ids of the child processes of these threads, the current thread and the main thread.
+
+    Reading those of all of Ray's threads would take a millisecond.
+    """
     found: set[int] = set()
     for thread in {os.getpid(), threading.get_native_id(), *(thread.native_id for thread in threads)}:
         with suppress(OSError), open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as file:
@@ -70,21 +80,23 @@ def _children(threads: Collection[threading.Thread]) -> set[int]:
 
 
 class ProcessCleanup:
+    """Restores the process after each job, and detects leaked threads, processes and GPU memory."""
+
     def __init__(self, backend: Backend, imports: JobImports) -> None:
         self._backend = backend
         self._imports = imports
         self._threads = set(threading.enumerate())
-        self._children = _children(())
+        self._children = _child_pids(())
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
         self._untracked_bytes = backend.untracked_bytes()
 
     def ignore_processes(self, compilers: Iterable[int]) -> None:
-        """Do not count these processes as a job's doing."""
+        """Exclude these process ids from the leak check."""
         self._children.update(compilers)
 
     @contextmanager
     def ignoring_memory_changes(self) -> Iterator[None]:
-        """Leave out of the count what is taken or freed on the GPU meanwhile. Earlier leaks still count."""
+        """Exclude GPU memory allocated or freed inside this block from the leak check. Earlier leaks still count."""
         leaked = 0
         with suppress(RuntimeError):  # the context is broken, which the job will find
             leaked = self._leaked_bytes()
@@ -93,28 +105,31 @@ class ProcessCleanup:
             self._untracked_bytes = self._backend.untracked_bytes() - leaked
 
     def clean_up(self) -> str | None:
-        """Undo what can be undone of the last job, and name all that this process is left with for good."""
+        """Undo the last job's changes to the process. Return a description of what remains, or None."""
         if self._imports.has_imported:
             self._imports.has_imported = False
             gc.freeze()  # or every later collection would walk through those modules
-        found = self._imports.lasting + self._imports.options.apply({})
+        found = self._imports.permanent_changes + self._imports.options.apply({})
         if signal.getitimer(signal.ITIMER_REAL)[0] and not self._alarm_was_set:
             signal.setitimer(signal.ITIMER_REAL, 0)
-        found += [f"the thread {thread.name}" for thread in self._new_threads() if not _is_a_librarys(thread)]
+        found += [
+            f"the thread {thread.name}" for thread in self._new_threads() if not _is_library_thread(thread)
+        ]
         found += [f"the process {child.pid}" for child in self.leaked_children()]
-        held = self._leaked_bytes()
-        if held > MAX_FOREIGN_SHARE * self._backend.properties.memory_bytes:
-            found.append(f"{format_bytes(held)} of the GPU's memory")
+        leaked = self._leaked_bytes()
+        if leaked > MAX_LEAKED_FRACTION * self._backend.properties.memory_bytes:
+            found.append(f"{format_bytes(leaked)} of the GPU's memory")
         return ", ".join(dict.fromkeys(found)) or None
 
     def leaked_children(self) -> list[psutil.Process]:
+        """Return the running child processes that jobs have left, except libraries' idle workers."""
         found = []
-        for pid in _children(self._new_threads()) - self._children:
+        for pid in _child_pids(self._new_threads()) - self._children:
             with suppress(psutil.Error):
                 child = psutil.Process(pid)
                 command = " ".join(child.cmdline())
-                is_excused = any(word in command for word in _LIBRARIES_CHILDREN)
-                if child.status() != psutil.STATUS_ZOMBIE and not is_excused:
+                is_library_process = any(word in command for word in _LIBRARY_PROCESSES)
+                if child.status() != psutil.STATUS_ZOMBIE and not is_library_process:
                     found.append(child)
         return found
 
@@ -125,8 +140,8 @@ class ProcessCleanup:
         return set(threading.enumerate()) - self._threads
 
 
-def _is_a_librarys(thread: threading.Thread) -> bool:
-    """Whether a thread runs a library's code and nothing else, as the idle members of a pool do."""
+def _is_library_thread(thread: threading.Thread) -> bool:
+    """Return whether a thread is running only library code, as an idle thread of a pool does."""
     frame = sys._current_frames().get(thread.ident or 0)
     if frame is None or isinstance(thread, threading._DummyThread):
         return True

@@ -1,4 +1,4 @@
-"""A helper process that compiles ahead: it sets points up and runs each once, and nobody sees what comes of it."""
+"""Run a compiler process, which sets up each point and runs it once, only to fill the compilers' caches."""
 
 import ctypes
 import gc
@@ -14,15 +14,15 @@ from sweep.worker.point_run import WorkerContext, precompile
 from sweep.worker.precompiler import RELEASE_MEMORY
 from sweep.worker.worker import make_backend
 
-MAX_KEPT_BYTES = 2**28  # of cached inputs, between rehearsals
+MAX_KEPT_BYTES = 2**28  # of cached inputs, between batches of points
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
 def main() -> None:
     """Read the worker's arguments and then points, all pickled, and write a byte when each point is done."""
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.dup(1)
-    for number in (0, 1):  # the task must not use these
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    for number in (0, 1):  # the task must not read or write the worker's pipes
         os.dup2(sys.stderr.fileno(), number)
     kind, *sources = pickle.load(requests)
     backend = make_backend(kind)
@@ -40,4 +40,4 @@ def main() -> None:
                 context.cache.clear()
             gc.collect()
             backend.release_memory()
-        os.write(answers, b".")
+        os.write(replies, b".")

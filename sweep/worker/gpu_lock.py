@@ -1,4 +1,4 @@
-"""One process on a GPU at a time. Ray can hand a GPU on while its last actor is still dying."""
+"""Allow one worker process on a GPU at a time. Ray can reassign a GPU while its last actor is still exiting."""
 
 import fcntl
 import os
@@ -10,12 +10,12 @@ import psutil
 
 from sweep.clock import clock
 
-LEAVING_LIMIT_S = 30.0
+EXIT_TIMEOUT_S = 30.0
 
 
 @contextmanager
 def lock_gpu(uuid: str) -> Iterator[None]:
-    """Wait for the GPU, and keep it."""
+    """Wait until no other worker uses the GPU, and hold its lock inside this block."""
     # Not TMPDIR, which can differ between the users of one GPU.
     path = Path("/tmp") / f"sweep-{uuid}.lock"
     with suppress(FileExistsError):
@@ -27,23 +27,28 @@ def lock_gpu(uuid: str) -> Iterator[None]:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # unlike flock, not inherited by a child that a task forks
         _wait_for_exit(os.pread(lock, 100, 0).decode(errors="replace"))
         os.ftruncate(lock, 0)
-        os.pwrite(lock, _mark(psutil.Process()).encode(), 0)
+        os.pwrite(lock, _process_identity(psutil.Process()).encode(), 0)
         try:
             yield
         finally:
             os.ftruncate(lock, 0)  # the next user need not wait for this process to end
 
 
-def _mark(process: psutil.Process) -> str:
+def _process_identity(process: psutil.Process) -> str:
+    """Return a process's id and start time, which identify it even if the id is reused."""
     return f"{process.pid} {process.create_time():.0f}"
 
 
-def _wait_for_exit(mark: str) -> None:
-    """Wait for the last user to go: a dying process drops its lock before its work has left the GPU."""
-    deadline = clock.monotonic() + LEAVING_LIMIT_S
+def _wait_for_exit(holder: str) -> None:
+    """Wait for the previous holder to exit. A dying process drops its lock before its GPU work has ended."""
+    deadline = clock.monotonic() + EXIT_TIMEOUT_S
     with suppress(psutil.Error, ValueError):
-        process = psutil.Process(int(mark.partition(" ")[0]))
-        while _mark(process) == mark and process.pid != os.getpid() and clock.monotonic() < deadline:
+        process = psutil.Process(int(holder.partition(" ")[0]))
+        while (
+            _process_identity(process) == holder
+            and process.pid != os.getpid()
+            and clock.monotonic() < deadline
+        ):
             if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
                 return
             clock.sleep(0.02)

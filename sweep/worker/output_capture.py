@@ -1,4 +1,4 @@
-"""Catching what a task prints, from Python, C, a child process or a kernel."""
+"""Capture what a task prints, from Python, C, a child process or a kernel."""
 
 import ctypes
 import faulthandler
@@ -10,18 +10,18 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
-LONGEST_TEXT = 8000
+MAX_TEXT_LENGTH = 8000
 
 
 def truncate(text: str) -> str:
     """Cut the middle out of a long text, and make it valid Unicode."""
-    if len(text) > LONGEST_TEXT:
-        text = f"{text[: LONGEST_TEXT // 2]}\n[...]\n{text[-LONGEST_TEXT // 2 :]}"
+    if len(text) > MAX_TEXT_LENGTH:
+        text = f"{text[: MAX_TEXT_LENGTH // 2]}\n[...]\n{text[-MAX_TEXT_LENGTH // 2 :]}"
     return text.encode(errors="backslashreplace").decode()
 
 
 class OutputPassthrough:
-    """Lets it through at once, as a debugger needs; Python's output joins the progress on standard error."""
+    """Shows a task's output at once, as a debugger needs. Python's standard output goes to standard error."""
 
     @contextmanager
     def capturing(self) -> Iterator[None]:
@@ -33,7 +33,7 @@ class OutputPassthrough:
 
 
 class OutputCapture(OutputPassthrough):
-    """Points the process's descriptors 1 and 2 at a file."""
+    """Captures a task's output by redirecting file descriptors 1 and 2 to a temporary file."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
@@ -60,10 +60,11 @@ class OutputCapture(OutputPassthrough):
                 os.dup2(original, number)
 
     def take(self) -> str:
+        """Return the captured output, truncated if it is long, and clear it."""
         descriptor = self._file.fileno()
         if not (size := os.fstat(descriptor).st_size):
             return ""
-        ends = os.pread(descriptor, LONGEST_TEXT, 0)
-        ends += os.pread(descriptor, LONGEST_TEXT, max(size - LONGEST_TEXT, LONGEST_TEXT))
+        ends = os.pread(descriptor, MAX_TEXT_LENGTH, 0)
+        ends += os.pread(descriptor, MAX_TEXT_LENGTH, max(size - MAX_TEXT_LENGTH, MAX_TEXT_LENGTH))
         os.ftruncate(descriptor, 0)
         return truncate(ends.decode(errors="replace"))

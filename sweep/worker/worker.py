@@ -1,4 +1,4 @@
-"""One device, serving jobs one at a time. What goes in and comes out is plain data."""
+"""Run jobs on one device, one at a time. Requests and responses are plain data."""
 
 import gc
 import math
@@ -28,11 +28,13 @@ from sweep.worker.point_run import PointRun, WorkerContext, precompile
 from sweep.worker.precompiler import Precompiler
 
 CACHE_SHARE_OF_MEMORY, MAX_CACHE_BYTES = 0.25, 8 * 2**30
-COOLS_DOWN_IN_S, WITH_ITS_CLOCKS_IN_S = 0.1, 1.5  # the second, while they are as high as they were
-COMPILER_BYTES = 4 * 2**30  # of the GPU's memory, set aside for each helper that compiles ahead
+# How long an idle GPU counts as warm: in any case, and if its clocks have not dropped.
+WARM_S, WARM_WITH_SAME_CLOCKS_S = 0.1, 1.5
+COMPILER_BYTES = 4 * 2**30  # of the GPU's memory, reserved for each compiler process
 
 
 def make_backend(kind: str) -> Backend:
+    """Create the backend for `cpu` or `cuda`, without opening the device."""
     if kind == "cpu":
         return Backend()
     from sweep.device.cuda import CudaBackend
@@ -41,6 +43,8 @@ def make_backend(kind: str) -> Backend:
 
 
 class Worker:
+    """Owns one device and the imported tasks, and measures the jobs that the driver sends."""
+
     def __init__(
         self,
         kind: str,
@@ -49,7 +53,7 @@ class Worker:
         on_driver_host: bool,
         is_inline: bool = False,
     ) -> None:
-        """Identify the GPU without opening it, so that the driver can still turn it down."""
+        """Identify the GPU without opening it, so that the driver can still reject it."""
         self._backend = make_backend(kind)
         self.identity = {**self._backend.identity(), "host": socket.gethostname()}
         self._sources = (bundles, scratch, on_driver_host)
@@ -63,10 +67,10 @@ class Worker:
     def open(
         self, compilers: int | None = None, gpus: int = 1, on_activate: Callable[[int], None] | None = None
     ) -> None:
-        """Take the GPU and import the tasks.
+        """Lock and open the GPU, and import the tasks.
 
-        The node's compiling processes, at most `compilers`, are shared between its `gpus`. `on_activate` is told the
-        place in its job of the point about to run.
+        The node's `gpus` share at most `compilers` compiler processes. `on_activate` is called with the index
+        in its job of the point that is about to run.
         """
         backend = self._backend
         self._precompiler = Precompiler((backend.kind, *self._sources), CompileLimits(compilers, gpus))
@@ -79,7 +83,7 @@ class Worker:
         self._context = WorkerContext(backend, options, cache, *self._sources)
         self._context.on_activate = on_activate
         imports.task_variables = self._context.task_variables
-        self._opened.callback(self._give_back_memory)
+        self._opened.callback(self._release_memory)
         self._output = OutputPassthrough() if self._is_inline else OutputCapture()
         self._cleanup = ProcessCleanup(backend, imports)
         if not self._is_inline:
@@ -87,15 +91,16 @@ class Worker:
         gc.freeze()  # so that the collection after each point looks only at that point's objects
 
     def close(self) -> None:
-        """Leave the process as it was, and the GPU to others."""
+        """Restore the process's state and release the GPU."""
         self._opened.close()
 
     def measure(self, job: JobRequest) -> JobResponse:
+        """Measure a job's points, clean up, and return their rows with the state of this worker."""
         context = self._context
         if job["precompile_points"] and self._backend.kind == "cuda":
             self._precompile(job)
         started_at, began = clock.now(), clock.perf_counter()
-        if job["repeat"] != self._repeat:  # a repeat is worth little on the same allocations
+        if job["repeat"] != self._repeat:  # a repeat needs new allocations to be independent
             self._repeat = job["repeat"]
             context.cache.clear()
             self._backend.release_memory()
@@ -112,8 +117,8 @@ class Worker:
         if (first := runner.point_runs[0]).row and first.row["status"] == Status.OK:
             self._last_timed = (first.name, clock.monotonic(), first.row)
         times = {"started_at": started_at, "elapsed_s": clock.perf_counter() - began}
-        copies = {point_run.name: context.tasks[point_run.name] for point_run in runner.point_runs}
-        provenance = {name: copy.provenance(copies.values()) for name, copy in copies.items()}
+        tasks = {point_run.name: context.tasks[point_run.name] for point_run in runner.point_runs}
+        provenance = {name: task.provenance(tasks.values()) for name, task in tasks.items()}
         return JobResponse(
             outcomes=[
                 self._outcome(point_run, times | provenance[point_run.name])
@@ -122,20 +127,22 @@ class Worker:
             printed=self._output.take(),
             context_broken=runner.context_broken,
             out_of_memory=runner.out_of_memory if self._points_run > 1 else None,
-            leak=None if runner.context_broken else self._clear_up(),
+            leak=None if runner.context_broken else self._clean_up(),
             precompile_count=self._precompiler.lookahead_count,
         )
 
-    def _outcome(self, point_run: PointRun, more: Row) -> Outcome:
+    def _outcome(self, point_run: PointRun, extra_columns: Row) -> Outcome:
+        """Build a point's final row, with `extra_columns`, a warning of any earlier leak and a truncated message."""
         assert point_run.row
-        row = point_run.row | more | {"status": point_run.row["status"].value}
+        row = point_run.row | extra_columns | {"status": point_run.row["status"].value}
         if self._leak and row["status"] == Status.OK:
             warn(row, "leftover", f"an earlier point left {self._leak}")
         if row.get("message"):
             row["message"] = truncate(self._context.tasks[point_run.name].with_original_paths(row["message"]))
         return Outcome(row=row, metrics=point_run.metrics)
 
-    def _clear_up(self) -> str | None:
+    def _clean_up(self) -> str | None:
+        """Restore the process after a job, and return a description of any leak. An actor kills leaked children."""
         leak = self._cleanup.clean_up()
         self._context.reset_options()
         self._leak = leak
@@ -146,22 +153,25 @@ class Worker:
         return leak
 
     def _gpu_is_warm(self, task: str) -> bool:
+        """Return whether this task was timed so recently that the GPU is still warmed up."""
         last_task, last_time, row = self._last_timed
         idle_s, monitor = clock.monotonic() - last_time, self._backend.monitor
-        if not monitor or last_task != task or idle_s > WITH_ITS_CLOCKS_IN_S:
+        if not monitor or last_task != task or idle_s > WARM_WITH_SAME_CLOCKS_S:
             return False
-        return idle_s < COOLS_DOWN_IN_S or monitor.has_clocks_of(row)
+        return idle_s < WARM_S or monitor.has_clocks_of(row)
 
     def _precompile(self, job: JobRequest) -> None:
+        """Precompile the job's points and the upcoming ones, in as many processes as the GPU has memory for."""
         monitor = self._backend.monitor
         can_open_contexts = monitor and monitor.admits_other_processes()
-        room = self._backend.free_bytes() // COMPILER_BYTES if can_open_contexts else 0
+        max_compilers = self._backend.free_bytes() // COMPILER_BYTES if can_open_contexts else 0
         with self._changing_compilers():
             self._precompiler.precompile(
-                [*job["points"], *job["precompile_points"]], room, self._precompile_here
+                [*job["points"], *job["precompile_points"]], max_compilers, self._precompile_in_worker
             )
 
-    def _precompile_here(self, point: PointRequest) -> None:
+    def _precompile_in_worker(self, point: PointRequest) -> None:
+        """Set up and run a point once in this process, and discard its output."""
         with self._output.capturing():
             if not precompile(point, self._context):
                 self._context.cache.clear()  # a faulty kernel may have written into the shared inputs
@@ -173,14 +183,14 @@ class Worker:
 
     @contextmanager
     def _changing_compilers(self) -> Iterator[None]:
-        """Keep the helpers and their memory from being taken for strangers, or for a job's leftovers."""
+        """Wrap starting or stopping compiler processes, so that they count neither as leaks nor as GPU sharing."""
         with self._cleanup.ignoring_memory_changes():
             yield
         if self._backend.monitor:
             self._backend.monitor.own_processes = 1 + len(self._precompiler.compilers)
         self._cleanup.ignore_processes(compiler.pid for compiler in self._precompiler.compilers.values())
 
-    def _give_back_memory(self) -> None:
+    def _release_memory(self) -> None:
         self._context.cache.clear()
         gc.unfreeze()
         with suppress(Exception):  # the context may be broken

@@ -1,4 +1,4 @@
-"""A task on a worker, always from the source that the rows' `source_hash` names."""
+"""Import a task on a worker, always from the source that the rows' `source_hash` identifies."""
 
 import contextlib
 import inspect
@@ -23,24 +23,28 @@ from sweep.taskfile.loading.importer import TaskModule
 from sweep.taskfile.tracking.fingerprints import Dependency, DependencyKind, FileStatus, file_status
 from sweep.taskfile.tracking.hooks import track_usage
 
-_FILE_SYSTEM = Path("/")
+_REAL_ROOT = Path("/")
 
 
 class WorkerTask:
-    """On the driver's machine the files are used where they lie, so that all their neighbours are there
-    too. Elsewhere, or once they are edited during a run, the copies that were sent along are used."""
+    """A task imported on a worker.
+
+    On the driver's host the original files are used, so that the files next to them are available too. On
+    other hosts, or once the originals are edited during a run, the bundled copies are used.
+    """
 
     def __init__(self, bundle: Bundle, scratch: Path, on_driver_host: bool) -> None:
         self._bundle = bundle
         self._scratch = scratch
         self._last_record: tuple[object, list[str]] = (None, [])
         self._originals = [str(path) for path in code_files(bundle)]
-        self._intact_as: list[FileStatus] | None = None
-        self._import(in_place=on_driver_host and self._is_intact())
+        self._verified_statuses: list[FileStatus] | None = None
+        self._import(in_place=on_driver_host and self._originals_unchanged())
 
     @contextlib.contextmanager
     def active(self) -> Iterator[Task]:
-        if self._root == _FILE_SYSTEM and not self._is_intact():
+        """Yield the task with its working folder and modules in place. Use the copies if the originals changed."""
+        if self._root == _REAL_ROOT and not self._originals_unchanged():
             self._import(in_place=False)
         with contextlib.chdir(self._cwd), self._module.active():
             task = self._module.names[self._bundle["attribute"]]
@@ -48,25 +52,28 @@ class WorkerTask:
             yield task
 
     def tracking_usage(self, axis_values: Iterable[object] = ()) -> contextlib.AbstractContextManager[None]:
-        """Record what the active task uses meanwhile, and the files that these values name, which C may read."""
+        """Record what the active task uses inside the block, and files named by axis values, which C may read."""
         for value in axis_values:
             if isinstance(value, str) and os.path.isfile(value):
                 self._module.usage.files.record_access(value)
         return track_usage(self._module.usage)
 
-    def provenance(self, partners: Collection["WorkerTask"] = ()) -> Row:
-        """Give our columns that say what the task and those timed with it have used. Call it outside `active()`."""
+    def provenance(self, paired_tasks: Collection["WorkerTask"] = ()) -> Row:
+        """Return the columns `libraries` and `used`. The latter also covers `paired_tasks`.
+
+        Call this outside `active()`. It raises an error if a loaded shared library has since been rebuilt.
+        """
         for library in self._module.usage.files.stale_libraries:
             raise UsageError(
                 f"{library} has changed since this process loaded it; restart, or drop cluster.address=inline"
             )
-        record = [(copy, copy._module.usage.take()) for copy in dict.fromkeys([*partners, self])]
+        record = [(task, task._module.usage.take()) for task in dict.fromkeys([*paired_tasks, self])]
         if record != self._last_record[0]:
             states = {
-                self._portable(dependency, copy): state
-                for copy, dependencies in record
+                self._portable(dependency, task): state
+                for task, dependencies in record
                 for dependency, state in dependencies.items()
-                if dependency.name not in copy._hashed_source
+                if dependency.name not in task._hashed_source
             }
             self._last_record = (
                 record,
@@ -79,35 +86,39 @@ class WorkerTask:
         }
 
     def with_original_paths(self, text: str) -> str:
-        return text if self._root == _FILE_SYSTEM else text.replace(str(self._root), "")
+        """Replace the paths of unpacked copies in `text` with their paths on the driver."""
+        return text if self._root == _REAL_ROOT else text.replace(str(self._root), "")
 
-    def _is_intact(self) -> bool:
-        """Whether the originals are as they were sent. They are read again only when their status changes."""
+    def _originals_unchanged(self) -> bool:
+        """Return whether the original files equal the bundle. They are reread only if their time or size changes."""
         statuses = list(map(file_status, self._originals))
-        if statuses != self._intact_as and matches_local_files(self._bundle):
-            self._intact_as = statuses
-        return statuses == self._intact_as
+        if statuses != self._verified_statuses and matches_local_files(self._bundle):
+            self._verified_statuses = statuses
+        return statuses == self._verified_statuses
 
-    def _portable(self, dependency: Dependency, user: "WorkerTask") -> Dependency:
-        """Name a file from the task's folder or the working folder where it can be, so that both may move."""
+    def _portable(self, dependency: Dependency, owner: "WorkerTask") -> Dependency:
+        """Make a file's path relative to the task's or the working folder if possible, so that both may move."""
         if dependency.kind not in (DependencyKind.FILE, DependencyKind.IN_CWD):
             return dependency
-        if not Path(dependency.name).is_relative_to(user._root):  # the node's own
+        if not Path(dependency.name).is_relative_to(
+            owner._root
+        ):  # a file of the node's, outside the unpacked bundle
             return Dependency(DependencyKind.FILE, dependency.name)
-        original, folder = user.with_original_paths(dependency.name), os.path.dirname(self._bundle["entry"])
+        original, folder = owner.with_original_paths(dependency.name), os.path.dirname(self._bundle["entry"])
         if dependency.kind == DependencyKind.IN_CWD:
             return Dependency(DependencyKind.IN_CWD, os.path.relpath(original, self._bundle["cwd"]))
         if (
-            user._root != _FILE_SYSTEM
-            or original in user._bundle["files"]
+            owner._root != _REAL_ROOT
+            or original in owner._bundle["files"]
             or Path(original).is_relative_to(folder)
         ):
             return Dependency(DependencyKind.IN_TASK_FOLDER, os.path.relpath(original, folder))
         return dependency
 
     def _import(self, in_place: bool) -> None:
+        """Import the task from the original files if `in_place`, and otherwise from the unpacked bundle."""
         bundle = self._bundle
-        self._root = _FILE_SYSTEM if in_place else unpack(bundle, self._scratch)
+        self._root = _REAL_ROOT if in_place else unpack(bundle, self._scratch)
         self._cwd = mirror_path(self._root, bundle["cwd"])
         import_roots = [mirror_path(self._root, root) for root in bundle["import_roots"]]
         fill = self._fill_with_function if bundle["function"] else None
@@ -123,14 +134,16 @@ class WorkerTask:
                 self._module.usage.files.record_named(copy)
 
     def _fill_with_function(self, names: dict[str, Any]) -> None:
+        """Unpickle a notebook's or script's task into the module namespace `names`."""
         assert self._bundle["function"]
         task = self._bundle["function"]["task"]
         if isinstance(task, bytes):
-            task = pickling.load(task, self._on_node)
-            if "__file__" in (its_globals := inspect.unwrap(task.function).__globals__):
-                its_globals["__file__"] = names["__file__"]
+            task = pickling.load(task, self._local_path)
+            if "__file__" in (task_globals := inspect.unwrap(task.function).__globals__):
+                task_globals["__file__"] = names["__file__"]
         names[self._bundle["attribute"]] = task
 
-    def _on_node(self, path: str) -> Path:
+    def _local_path(self, path: str) -> Path:
+        """Return the unpacked copy of a driver path if there is one, and otherwise the path itself."""
         copy = mirror_path(self._root, path)
         return copy if os.path.exists(copy) else Path(path)

@@ -1,4 +1,4 @@
-"""Our audit hook leaves no trace, in the real interpreter. It runs apart, since other hooks cannot be removed."""
+"""The audit hook is fully removed. This runs in a subprocess, since other hooks cannot be removed."""
 
 import subprocess
 import sys
@@ -14,7 +14,7 @@ def listen_to(event):
     module["set_listener"](lambda event, _: ours.append(event))
     sys.audit(event)
     module["set_listener"](None)
-    sys.audit("test.unheard")
+    sys.audit("test.after")
 
 for _ in range(1000):
     listen_to("test.alone")
@@ -23,7 +23,7 @@ sys.addaudithook(other := lambda event, _: others.append(event))
 listen_to("test.shared")
 assert ctypes.py_object.from_address(module["_address_of_hooks"]()).value == [other]
 assert [event for event in ours if event.startswith("test.")] == ["test.alone"] * 1000 + ["test.shared"]
-assert [event for event in others if event.startswith("test.")] == ["test.shared", "test.unheard"]
+assert [event for event in others if event.startswith("test.")] == ["test.shared", "test.after"]
 """
 
 

@@ -1,4 +1,4 @@
-"""Which of the user's files travel and count as the task's source, and their copies on a node."""
+"""Test which of the user's files are bundled and hashed as the task's source, and their copies on a node."""
 
 import shutil
 from pathlib import Path
@@ -53,13 +53,13 @@ def read_by(copy):
         return task.function(None)
 
 
-def test_only_what_the_task_uses_travels(project):
+def test_only_what_the_task_uses_is_bundled(project):
     files = find_task("bench/mine.py").bundle["files"]
     assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE, *DATA}
 
 
 @pytest.mark.parametrize("name", ["bench/mine.py", *CODE, *DATA, *UNUSED])
-def test_the_source_hash_follows_code_alone(project, name):
+def test_the_source_hash_depends_only_on_code(project, name):
     before = find_task("bench/mine.py").source_hash
     (project / name).write_text((project / name).read_text() + "\n")
     assert (find_task("bench/mine.py").source_hash != before) == (name not in DATA | UNUSED)
@@ -82,14 +82,14 @@ def test_an_edit_during_a_run_does_not_reach_its_points(project, tmp_path):
     assert read_by(copy) == READ
 
 
-def test_data_beyond_the_limit_stays_behind(project, monkeypatch):
+def test_data_beyond_the_limit_is_not_bundled(project, monkeypatch):
     monkeypatch.setattr(bundle, "MAX_DATA_BYTES", 4)
     files = find_task("bench/mine.py").bundle["files"]
     assert {str(Path(path).relative_to(project)) for path in files} == {"bench/mine.py", *CODE}
 
 
 @pytest.mark.parametrize("on_driver_host", [True, False])
-def test_a_linked_task_finds_what_lies_beside_its_target(tmp_path, monkeypatch, on_driver_host):
+def test_a_linked_task_finds_the_files_next_to_its_target(tmp_path, monkeypatch, on_driver_host):
     body = """
         from neighbour import WORD
 

@@ -1,4 +1,4 @@
-"""Nothing that one point leaves reaches another."""
+"""No state that one point leaves in the process affects another point."""
 
 import importlib.util
 import os
@@ -10,10 +10,10 @@ from commands import QUICK_STOP, environment, rows_of, run_inline, run_sweep, wr
 from sweep.process_options.tracker import ProcessOptions
 from sweep.worker.cleanup import JobImports, ProcessCleanup
 
-SETTINGS = """
+OPTIONS = """
     import gc
 
-    os.environ["SWEEP_TEST_STANDING"] = "1"
+    os.environ["SWEEP_TEST_MODULE"] = "1"
 
     @sweep.task
     def settings(device, change: bool = False, copy: int = 0):
@@ -24,9 +24,9 @@ SETTINGS = """
             del os.environ["PATH"]
             gc.disable()
             np.seterr(over="raise")
-        return sweep.Case(int, metrics={"seen": sum(seen), "standing": "SWEEP_TEST_STANDING" in os.environ})
+        return sweep.Case(int, metrics={"seen": sum(seen), "from_module": "SWEEP_TEST_MODULE" in os.environ})
 """
-LASTING = """
+LEAKY = """
     import ctypes, subprocess, threading
 
     def spin():
@@ -34,7 +34,7 @@ LASTING = """
             time.sleep(0.01)
 
     @sweep.task
-    def lasting(device, leave: str = "nothing", copy: int = 0):
+    def leaky(device, leave: str = "nothing", copy: int = 0):
         seen = {"pid": os.getpid()}
         if leave == "thread":
             threading.Thread(target=spin, daemon=True).start()
@@ -77,28 +77,26 @@ TORCH = """
 """
 
 
-def test_settings_are_restored_and_those_of_the_tasks_module_stay(tmp_path):
+def test_process_options_are_restored_and_those_of_the_tasks_module_stay(tmp_path):
     rows = run_inline(
-        write_task(tmp_path / "settings.py", SETTINGS), "change=true,false", "copy=0,1,2", *QUICK_STOP
+        write_task(tmp_path / "settings.py", OPTIONS), "change=true,false", "copy=0,1,2", *QUICK_STOP
     )
-    assert [(row["seen"], row["standing"]) for row in rows] == [(0, True)] * 6
+    assert [(row["seen"], row["from_module"]) for row in rows] == [(0, True)] * 6
     assert not any("leftover" in row["warnings"] for row in rows)
-    assert [os.getenv(f"SWEEP_TEST_{name}") for name in ("FAST", "STANDING")] == [None, None]
+    assert [os.getenv(f"SWEEP_TEST_{name}") for name in ("FAST", "MODULE")] == [None, None]
 
 
 def test_what_one_tasks_module_sets_does_not_reach_another_task(tmp_path):
-    first = write_task(tmp_path / "first.py", SETTINGS)
-    second = write_task(
-        tmp_path / "second.py", SETTINGS.replace('os.environ["SWEEP_TEST_STANDING"] = "1"', "")
-    )
+    first = write_task(tmp_path / "first.py", OPTIONS)
+    second = write_task(tmp_path / "second.py", OPTIONS.replace('os.environ["SWEEP_TEST_MODULE"] = "1"', ""))
     rows = run_inline(f"{first},{second}", *QUICK_STOP, folder=tmp_path)
-    assert [row["standing"] for row in rows] == [True, False]
+    assert [row["from_module"] for row in rows] == [True, False]
 
 
 def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_path):
-    write_task(tmp_path / "lasting.py", LASTING)
+    write_task(tmp_path / "leaky.py", LEAKY)
     (tmp_path / "sets_a_flag.py").write_text("import numpy\nnumpy.seterr(all='raise')")
-    grid = ("task=lasting.py", "leave=thread,orphan,helper,words,nothing", "device=cpu", "out=run")
+    grid = ("task=leaky.py", "leave=thread,orphan,helper,words,nothing", "device=cpu", "out=run")
     done = run_sweep("-m", *grid, "repeats=1", *QUICK_STOP, cwd=tmp_path)
     rows = sorted(rows_of(tmp_path / "run"), key=lambda row: row["started_at"])
     for row, following in zip(rows, rows[1:], strict=False):  # noqa: RUF007
@@ -110,9 +108,9 @@ def test_what_cannot_be_undone_gets_a_fresh_process_and_all_output_shows(tmp_pat
 
 def test_inline_warns_of_what_it_cannot_undo(tmp_path):
     (tmp_path / "sets_a_flag.py").write_text("import numpy\nnumpy.seterr(all='raise')")
-    write_task(tmp_path / "lasting.py", LASTING)
+    write_task(tmp_path / "leaky.py", LEAKY)
     grid = (
-        "task=lasting.py",
+        "task=leaky.py",
         "leave=helper",
         "copy=0,1,2",
         "device=cpu",
@@ -151,17 +149,17 @@ def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):
     assert [row["compiles"] for row in rows[-3:]] == [1] * 3
 
 
-def test_a_slow_leak_adds_up_while_helpers_come_and_go(cpu, monkeypatch):
+def test_a_slow_leak_adds_up_while_compiler_processes_start_and_stop(cpu, monkeypatch):
     backend, percents = cpu.backend, [1]
     monkeypatch.setattr(
         backend, "untracked_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
     )
     with closing(JobImports(ProcessOptions(backend.frameworks))) as imports:
-        leftovers, found = ProcessCleanup(backend, imports), []
-        for by_helpers in (20, 0, -20):
-            with leftovers.ignoring_memory_changes():
-                percents.append(by_helpers)
+        cleanup, found = ProcessCleanup(backend, imports), []
+        for by_compilers in (20, 0, -20):
+            with cleanup.ignoring_memory_changes():
+                percents.append(by_compilers)
             percents.append(2)
-            found.append(leftovers.clean_up())
+            found.append(cleanup.clean_up())
     assert found[:2] == [None, None]
     assert found[2].endswith("of the GPU's memory")

@@ -1,4 +1,4 @@
-"""The count of compiling processes, on a host of 128 cores and 1 TiB whose cgroup files the tests write."""
+"""Test the number of compiler processes, on a fake host with 128 cores, 1 TiB and cgroup files."""
 
 import os
 from types import SimpleNamespace
@@ -60,14 +60,14 @@ def test_a_slurm_jobs_allocation_holds_without_cgroups(monkeypatch, name, mib, g
 
 
 @pytest.mark.parametrize(
-    ("most", "gpus", "gib_each", "count"),
+    ("max_on_node", "gpus", "gib_each", "count"),
     [(None, 1, 1, 14), (None, 16, 1, 7), (None, 8, 16, 4), (40, 1, 1, 40), (40, 8, 1, 5), (0, 1, 1, 0)],
 )
-def test_each_gpu_gets_an_equal_share(most, gpus, gib_each, count):
-    assert CompileLimits(most, gpus).processes(gib_each * GIB) == count
+def test_each_gpu_gets_an_equal_share(max_on_node, gpus, gib_each, count):
+    assert CompileLimits(max_on_node, gpus).processes(gib_each * GIB) == count
 
 
-def test_the_setting_is_a_count_that_an_older_config_may_lack(tmp_path):
+def test_cluster_compilers_is_a_count_that_an_older_config_may_lack(tmp_path):
     assert plan(["cluster.compilers=0"]).settings.cluster.compilers == 0
     lines = (ROOT / "conf/sweep.yaml").read_text().splitlines(keepends=True)
     (tmp_path / "older.yaml").write_text("".join(line for line in lines if "compilers" not in line))

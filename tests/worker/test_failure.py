@@ -24,7 +24,7 @@ def test_the_cause_comes_first_and_the_tasks_traceback_after_it():
     assert __file__ in lines[2]
 
 
-def test_an_error_without_the_tasks_frames_is_said_once():
+def test_an_error_without_the_tasks_frames_is_one_line():
     assert [describe_failure(error) for error in (KeyError("n"), SystemExit())] == [
         "KeyError: 'n'",
         "SystemExit",
@@ -37,7 +37,7 @@ def test_a_compile_log_gives_its_first_error():
     assert "\0" not in message
 
 
-def test_too_much_shared_memory_is_told_in_decimal():
+def test_too_much_shared_memory_is_reported_in_decimal():
     source = "__global__ void k(int* y) { __shared__ int t[20000]; t[*y] = 1; __syncthreads(); *y = t[1]; }"
     first = described(CompileError(log_of(source))).splitlines()[0]
     assert first.endswith("asks for 80,000 bytes of static shared memory, and the limit is 49,152")

@@ -19,7 +19,7 @@ sys.stdin.readline()
 """
 
 
-def test_a_gpu_is_handed_on_only_when_its_last_user_has_gone():
+def test_a_gpu_is_locked_again_only_after_its_previous_holder_exits():
     gpu = f"GPU-{uuid.uuid4()}"
     command = [sys.executable, "-c", HOLDER, gpu]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "env": environment()}

@@ -1,4 +1,4 @@
-"""Telling a lack of memory from other errors, in each library's words."""
+"""Out-of-memory errors are recognised in each library's wording."""
 
 import errno
 import os
@@ -26,14 +26,14 @@ from sweep.worker.failure import is_out_of_memory
         os.strerror(errno.ENOMEM),
     ],
 )
-def test_a_lack_of_memory_is_known_also_behind_another_error(text):
+def test_a_lack_of_memory_is_recognised_as_the_cause_of_another_error(text):
     wrapper = ValueError("the backend failed")
     assert not is_out_of_memory(wrapper)
     wrapper.__cause__ = RuntimeError(text)
     assert is_out_of_memory(wrapper)
 
 
-def test_the_hosts_own_is_known():
+def test_a_lack_of_host_memory_is_recognised():
     with pytest.raises(MemoryError) as raised:
         np.empty(2**60, "u1")
     assert is_out_of_memory(raised.value)
@@ -42,7 +42,7 @@ def test_the_hosts_own_is_known():
 @pytest.mark.parametrize(
     "text", ["out of resource: shared memory", "an illegal memory access", "CUBLAS_STATUS_NOT_SUPPORTED"]
 )
-def test_other_errors_are_not(text):
+def test_other_errors_are_not_out_of_memory(text):
     assert not is_out_of_memory(RuntimeError(text))
 
 

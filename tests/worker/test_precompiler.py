@@ -1,4 +1,4 @@
-"""The helpers that compile ahead, with a task whose compiler is a file in the kernel cache."""
+"""Test the compiler processes, with a task that fakes compiling by creating a file in the kernel cache."""
 
 import os
 import tempfile
@@ -41,12 +41,12 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def compiler_pool(tmp_path, cache):
     planned = plan(["-m", f"task={write_task(tmp_path / 'compiling.py', TASK)}", "i=range(0,8)"])
-    made = Precompiler(
+    pool = Precompiler(
         ("cpu", {"compiling": planned.tasks["compiling"].bundle}, tmp_path, True), CompileLimits()
     )
-    made.points = Job(tuple(planned.points), 0, None).request()["points"]
-    yield made
-    made.stop_compilers()
+    pool.points = Job(tuple(planned.points), 0, None).request()["points"]
+    yield pool
+    pool.stop_compilers()
 
 
 def run_jobs(compiler_pool, cache, seconds, compiles=True, count=3):
@@ -56,11 +56,11 @@ def run_jobs(compiler_pool, cache, seconds, compiles=True, count=3):
                 os.utime(cache, ns=(job, job))
 
 
-def not_here(point):
-    raise AssertionError("only a worker's first point is rehearsed in it")
+def fail_if_called(point):
+    raise AssertionError("only a worker's first point is precompiled in the worker")
 
 
-def test_only_compiles_that_add_up_to_seconds_call_for_compilers(compiler_pool, cache):
+def test_only_compiles_that_add_up_to_seconds_start_compilers(compiler_pool, cache):
     run_jobs(compiler_pool, cache, 10, compiles=False)
     run_jobs(compiler_pool, cache, 2)
     assert not compiler_pool.lookahead_count
@@ -68,12 +68,12 @@ def test_only_compiles_that_add_up_to_seconds_call_for_compilers(compiler_pool, 
     assert compiler_pool.lookahead_count
 
 
-def test_compilers_fill_the_cache_past_a_crash_and_never_while_the_wall_is_timed(compiler_pool, cache):
+def test_compilers_fill_the_cache_past_a_crash_and_never_during_wall_timing(compiler_pool, cache):
     run_jobs(compiler_pool, cache, 3)
     with timing_on_host():
-        compiler_pool.precompile(compiler_pool.points, 10, not_here)
+        compiler_pool.precompile(compiler_pool.points, 10, fail_if_called)
     assert not compiler_pool.compilers
-    compiler_pool.precompile(compiler_pool.points, 10, not_here)
+    compiler_pool.precompile(compiler_pool.points, 10, fail_if_called)
     assert sorted(path.stem for path in cache.glob("*.cubin")) == list("034567")
     run_jobs(compiler_pool, cache, 3, count=7)
     assert not compiler_pool.lookahead_count  # even if the points compile all the same
@@ -95,7 +95,7 @@ def test_a_first_point_is_set_up_in_the_worker_while_the_compilers_start(compile
 def test_a_quick_first_point_that_compiles_nothing_does_not_wait_for_compilers(
     compiler_pool, cache, monkeypatch
 ):
-    monkeypatch.setattr(precompiler, "WORTH_WAITING_AFTER_S", 60)
+    monkeypatch.setattr(precompiler, "SLOW_SETUP_S", 60)
     compiler_pool.precompile(compiler_pool.points, 10, lambda point: None)
     assert (compiler_pool.compilers, compiler_pool.lookahead_count, list(cache.iterdir())) == ({}, 0, [])
 

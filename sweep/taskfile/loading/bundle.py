@@ -1,4 +1,4 @@
-"""A task's files as plain data: what `source_hash` covers, and what travels to the nodes."""
+"""Bundle a task's files as plain data, to hash them for `source_hash` and to send them to the nodes."""
 
 import hashlib
 import os
@@ -13,22 +13,22 @@ from sweep.model.hashing import short_hash
 from sweep.taskfile.loading.discovery import discover_files, is_code
 
 MAX_DATA_BYTES = 64 * 2**20
-MAX_BYTES_SENT = 2000 * 2**20  # a message to a cluster ends at 2 GiB
+MAX_BYTES_SENT = 2000 * 2**20  # a message to a cluster is limited to 2 GiB
 
 
 class PickledFunction(TypedDict):
     """A task that was defined in a notebook or a script."""
 
-    task: bytes | Task  # pickled, unless it cannot be
-    pickle_error: str | None  # why not
-    references: str  # its modules and strings, as Python
+    task: bytes | Task  # the pickle, or the task itself if it cannot be pickled
+    pickle_error: str | None  # why it cannot be pickled
+    references: str  # Python source that names the modules and strings that it refers to
 
 
 class Bundle(TypedDict):
-    """Paths are the driver's, and absolute."""
+    """A task's files and import context, as sent to workers. All paths are absolute paths on the driver."""
 
-    entry: str  # for a function, its script, which does not travel, or where one would lie
-    entry_target: str | None  # where `entry` leads, if it is a symbolic link
+    entry: str  # the task's file; for a function, its script (which is not sent) or a placeholder path
+    entry_target: str | None  # the target of `entry`, if it is a symbolic link
     function: PickledFunction | None
     attribute: str  # the task's name in the module
     import_roots: list[str]
@@ -43,6 +43,7 @@ def make_bundle(
     import_roots: Sequence[Path],
     function: PickledFunction | None = None,
 ) -> Bundle:
+    """Read the task's modules and the files that they refer to. Data beyond `MAX_DATA_BYTES` is left out."""
     files, data_bytes = {}, 0
     for path in discover_files(modules, import_roots, {entry: function["references"]} if function else {}):
         size = 0 if is_code(path) else path.stat().st_size
@@ -61,18 +62,18 @@ def make_bundle(
 
 
 def code_files(bundle: Bundle) -> dict[Path, bytes]:
-    """Leave out the data, since a log that the task writes must not make its own results stale."""
+    """Return the bundle's code files only, since a log that the task writes must not make its results stale."""
     return {Path(path): content for path, content in bundle["files"].items() if is_code(Path(path))}
 
 
 def source_hash(bundle: Bundle) -> str:
-    """Name the task's code, the same wherever the files lie and whichever line ends they have."""
+    """Hash the task's code, independently of the files' folders and line endings."""
     contents = ((path.name, content.replace(b"\r\n", b"\n")) for path, content in code_files(bundle).items())
     return short_hash(sorted((name, hashlib.sha256(content).hexdigest()) for name, content in contents))
 
 
 def part_sizes(bundle: Bundle) -> dict[str, int]:
-    """Give the bytes of each thing that travels, by its name."""
+    """Return the size in bytes of each file and pickle in the bundle, by name."""
     sizes = {path: len(content) for path, content in bundle["files"].items()}
     if bundle["function"] and isinstance(pickled := bundle["function"]["task"], bytes):
         sizes[f"the data that {bundle['attribute']} refers to"] = len(pickled)
@@ -80,7 +81,7 @@ def part_sizes(bundle: Bundle) -> dict[str, int]:
 
 
 def helper_names(bundle: Bundle) -> set[str]:
-    """Name the modules that the bundle's Python files would be imported as."""
+    """Return the module names of the bundle's Python files, except the task's own file."""
     return {
         ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         for path in code_files(bundle)
@@ -90,6 +91,7 @@ def helper_names(bundle: Bundle) -> set[str]:
 
 
 def matches_local_files(bundle: Bundle) -> bool:
+    """Return whether the code files on this machine still equal the bundle's copies."""
     try:
         return all(path.read_bytes() == content for path, content in code_files(bundle).items())
     except OSError:
@@ -97,7 +99,7 @@ def matches_local_files(bundle: Bundle) -> bool:
 
 
 def unpack(bundle: Bundle, scratch: Path) -> Path:
-    """Write the files out. Returns the folder that stands for the root of the driver's file system."""
+    """Write the bundle's files under `scratch`, and return the folder that mirrors the driver's root folder."""
     contents = {path: hashlib.sha256(content).hexdigest() for path, content in bundle["files"].items()}
     root = scratch / f"task-{short_hash([contents, bundle['cwd'], bundle['entry_target']])}"
     mirror_path(root, bundle["cwd"]).mkdir(parents=True, exist_ok=True)
@@ -105,7 +107,7 @@ def unpack(bundle: Bundle, scratch: Path) -> Path:
         (link := mirror_path(root, bundle["entry"])).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             link.symlink_to(mirror_path(root, target))
-    # File by file, since other workers do the same at once and cleaners of old files remove some.
+    # Each file is checked, since other workers unpack at the same time and temp cleaners remove old files.
     for path, content in bundle["files"].items():
         copy = mirror_path(root, target if target and path == bundle["entry"] else path)
         if not copy.exists() or (is_code(copy) and copy.read_bytes() != content):
@@ -117,4 +119,5 @@ def unpack(bundle: Bundle, scratch: Path) -> Path:
 
 
 def mirror_path(root: Path, path: str) -> Path:
+    """Return the path under `root` that corresponds to an absolute path on the driver."""
     return root / path.lstrip("/")

@@ -1,4 +1,4 @@
-"""Which files a task uses, read from its source: helper modules, CUDA files, and data named in strings."""
+"""Find the files that a task's source refers to: helper modules, CUDA files, and data named in strings."""
 
 import ast
 import glob
@@ -14,15 +14,17 @@ MAX_FOLDERS_SEARCHED = 200
 
 
 def is_code(path: Path) -> bool:
+    """Return whether the suffix is that of Python, CUDA or a shared library, rather than of data."""
     return path.suffix.lower() in (".py", ".so", *CUDA_SUFFIXES)
 
 
 def discover_files(
     modules: Iterable[Path], import_roots: Sequence[Path], unsaved: Mapping[Path, str]
 ) -> list[Path]:
-    """Find `modules` and all that they lead to. Strings are tried as paths from a module's folder and the roots.
+    """Return `modules` and all the files that they import, include or name, recursively.
 
-    `unsaved` has the source of modules that only lead to files, by where they would lie.
+    Each string is tried as a path from its module's folder and from the import roots. `unsaved` maps paths to
+    source text that has no file. That text is scanned too, but its paths are not returned.
     """
     found: dict[Path, None] = {}
     folders = dict.fromkeys(import_roots)
@@ -33,8 +35,8 @@ def discover_files(
             continue
         found[path] = None
         if path.suffix.lower() == ".py" and (tree := _parse(unsaved.get(path, path))):
-            pending += _imported(tree, path, import_roots)
-            for named in _named(tree, path, import_roots):
+            pending += _imported_files(tree, path, import_roots)
+            for named in _paths_in_strings(tree, path, import_roots):
                 if os.path.isdir(named):
                     folders[named] = None  # perhaps given to the compiler with -I
                 else:
@@ -46,13 +48,15 @@ def discover_files(
 
 
 def _parse(source: Path | str) -> ast.AST | None:
+    """Parse a Python file or source text. Return None if it is invalid."""
     try:
         return ast.parse(source if isinstance(source, str) else source.read_bytes())
     except (SyntaxError, ValueError):
         return None
 
 
-def _imported(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def _imported_files(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """Yield the Python files under `roots` that the module's import statements refer to."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names, bases = [alias.name for alias in node.names], roots
@@ -64,14 +68,15 @@ def _imported(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Pa
         for name, base in itertools.product(names, bases):
             if name.partition(".")[0] == "sweep":
                 continue
-            for place in itertools.accumulate(name.split("."), Path.joinpath, initial=base):
-                if place != base:
+            for location in itertools.accumulate(name.split("."), Path.joinpath, initial=base):
+                if location != base:
                     yield from filter(
-                        os.path.isfile, (place.with_name(f"{place.name}.py"), place / "__init__.py")
+                        os.path.isfile, (location.with_name(f"{location.name}.py"), location / "__init__.py")
                     )
 
 
-def _named(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def _paths_in_strings(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    """Yield the existing files and folders that the module's string literals name."""
     suffix_arguments = {
         argument
         for node in ast.walk(tree)
@@ -89,18 +94,20 @@ def _named(tree: ast.AST, module: Path, roots: Sequence[Path]) -> Iterator[Path]
             text = module.stem + text
         candidates = [base / text for base in (module.parent, *roots)]
         existing = [path for path in candidates if os.path.isfile(path) or os.path.isdir(path)]
-        # An absolute path to data means a place on the node, not a file to send there.
+        # An absolute path to data refers to a file on the node, so it is not sent.
         yield from (path for path in existing[:1] if is_cuda or not os.path.isabs(text) or path.is_dir())
-        if is_cuda and not existing:  # the end of a name that is put together at run time
-            yield from _ending_with(Path(text).name, module.parent)
+        if is_cuda and not existing:  # it may be the end of a name that is built at run time
+            yield from _files_ending_with(Path(text).name, module.parent)
 
 
-def _ending_with(ending: str, folder: Path) -> Iterator[Path]:
-    def is_worth_a_look(path: Path) -> bool:
-        is_ours = (path / "parts").is_dir() or (path / "pyvenv.cfg").exists()
-        return os.path.isdir(path) and not path.name.startswith((".", "__")) and not is_ours
+def _files_ending_with(ending: str, folder: Path) -> Iterator[Path]:
+    """Yield the files under `folder` whose names end with `ending`, skipping runs and virtual environments."""
+
+    def should_search(path: Path) -> bool:
+        is_run_or_venv = (path / "parts").is_dir() or (path / "pyvenv.cfg").exists()
+        return os.path.isdir(path) and not path.name.startswith((".", "__")) and not is_run_or_venv
 
     folders = [folder]
-    for place in itertools.islice(folders, MAX_FOLDERS_SEARCHED):
-        yield from filter(os.path.isfile, place.glob(f"*{glob.escape(ending)}"))
-        folders += [path for path in place.glob("*") if os.access(path, os.X_OK) and is_worth_a_look(path)]
+    for location in itertools.islice(folders, MAX_FOLDERS_SEARCHED):
+        yield from filter(os.path.isfile, location.glob(f"*{glob.escape(ending)}"))
+        folders += [path for path in location.glob("*") if os.access(path, os.X_OK) and should_search(path)]

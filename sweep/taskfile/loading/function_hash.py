@@ -1,4 +1,4 @@
-"""What a task function is made of, in memory: a hash of it, and the modules and files that it mentions."""
+"""Hash a task function in memory, and collect the modules and strings that it refers to."""
 
 import copyreg
 import dis
@@ -14,31 +14,39 @@ from typing import Any
 from sweep.taskfile.loading.pickling import reduce_wrapper
 from sweep.taskfile.tracking.libraries import is_in_library
 
-MAX_TEXTS, LONGEST_PATH = 10_000, 1000
+MAX_TEXTS, MAX_PATH_LENGTH = 10_000, 1000
 _THIS_PROCESS = uuid.uuid4().hex
-# They say where a class was defined, or what has been asked of it since.
-_INCIDENTAL = ("__dict__", "__weakref__", "__module__", "__firstlineno__", "__slotnames__", "_abc_impl")
+# These attributes record where a class was defined or how it has been used, not what it does.
+_IGNORED_ATTRIBUTES = (
+    "__dict__",
+    "__weakref__",
+    "__module__",
+    "__firstlineno__",
+    "__slotnames__",
+    "_abc_impl",
+)
 
 
 class FunctionHash:
-    """Follows the function through its closure and the globals that it names.
+    """A hash of a function, its closure and the globals that it uses, followed recursively.
 
-    A pickle's own hash would not do: it changes with a cell's number, the order of a set and the process.
+    Hashing a pickle would not work: it changes with a cell's number, the order of a set and the process.
     """
 
-    def __init__(self, task: object, home: str) -> None:
-        """What the module `home` defines counts by its content, and what others do by its name."""
+    def __init__(self, task: object, home_module: str) -> None:
+        """Hash `task`. What `home_module` defines is hashed by content, and anything else by name."""
         self.modules: dict[str, None] = {}
-        self.texts: dict[str, None] = {}  # any of which may name a file
+        self.texts: dict[str, None] = {}  # strings and paths, any of which may name a file
         self.code_files: dict[str, None] = {}
-        self._home = home
-        self._hashes: dict[int, tuple[object, bytes]] = {}  # with the value, so that its id stays its own
+        self._home_module = home_module
+        self._hashes: dict[int, tuple[object, bytes]] = {}  # keeps each value alive, so its id is not reused
         try:
             self.hash = self._hash(task).hex()
-        except RecursionError:  # data too deep to follow is never taken to be the same
+        except RecursionError:  # data that is nested too deeply always counts as changed
             self.hash = uuid.uuid4().hex
 
     def _hash(self, value: object) -> bytes:
+        """Return the digest of a value. Digests are cached by id, which also ends reference cycles."""
         if id(value) not in self._hashes:
             self._hashes[id(value)] = value, b"itself"
             digest = hashlib.blake2b(type(value).__qualname__.encode(), digest_size=16)
@@ -53,8 +61,9 @@ class FunctionHash:
         return self._hashes[id(value)][1]
 
     def _parts(self, value: Any) -> Iterator[object]:
+        """Yield the components that determine a value's hash, and record the modules and strings among them."""
         if type(value) in (list, tuple, set, frozenset):
-            self._mention(*value)
+            self._record_texts(*value)
             yield from value
         elif type(value) is dict or inspect.ismemberdescriptor(value) or isinstance(value, type(vars(type))):
             yield from value.items() if hasattr(value, "items") else [value.__name__]
@@ -63,7 +72,7 @@ class FunctionHash:
             yield value.__name__
         elif isinstance(value, CodeType):
             yield from self._parts_of_code(value)
-        elif isinstance(value, FunctionType | type) and not self._is_defined_here(value):
+        elif isinstance(value, FunctionType | type) and not self._is_hashed_by_content(value):
             self.modules[value.__module__] = None
             yield value.__module__, value.__qualname__, _closure(value)
         elif isinstance(value, FunctionType):
@@ -74,7 +83,7 @@ class FunctionHash:
             yield (
                 value.__name__,
                 value.__bases__,
-                {k: v for k, v in vars(value).items() if k not in _INCIDENTAL},
+                {k: v for k, v in vars(value).items() if k not in _IGNORED_ATTRIBUTES},
             )
         elif isinstance(value, staticmethod | classmethod | property | functools.cached_property):
             yield from (getattr(value, name, None) for name in ("__func__", "fget", "fset", "func"))
@@ -87,13 +96,14 @@ class FunctionHash:
             yield _reduced(value)
 
     def _parts_of_code(self, code: CodeType) -> Iterator[object]:
+        """Yield a code object's bytecode, constants and names, and record its file and its imports."""
         self.code_files[code.co_filename] = None
         module = ""
-        for step in dis.get_instructions(code):
-            if step.opname == "IMPORT_NAME":
-                self.modules[module := step.argval] = None
-            elif step.opname == "IMPORT_FROM":
-                self.modules[f"{module}.{step.argval}"] = None
+        for instruction in dis.get_instructions(code):
+            if instruction.opname == "IMPORT_NAME":
+                self.modules[module := instruction.argval] = None
+            elif instruction.opname == "IMPORT_FROM":
+                self.modules[f"{module}.{instruction.argval}"] = None
         yield (
             code.co_code,
             code.co_exceptiontable,
@@ -103,35 +113,43 @@ class FunctionHash:
             code.co_freevars,
         )
 
-    def _is_defined_here(self, value: FunctionType | type) -> bool:
+    def _is_hashed_by_content(self, value: FunctionType | type) -> bool:
+        """Return whether a function or class is the user's and is in the task's module, or is nested."""
         if isinstance(value, FunctionType):
             file = Path(value.__code__.co_filename)
             if is_in_library(file) or file.is_relative_to(Path(__file__).parents[2]):
                 return False
-        return value.__module__ in ("__main__", self._home, None) or "<" in value.__qualname__
+        return value.__module__ in ("__main__", self._home_module, None) or "<" in value.__qualname__
 
-    def _mention(self, *values: object) -> None:
+    def _record_texts(self, *values: object) -> None:
+        """Record those of the values that are strings or paths short enough to name a file."""
         for value in values:
             if (
                 isinstance(value, str | Path)
-                and len(str(value)) < LONGEST_PATH
+                and len(str(value)) < MAX_PATH_LENGTH
                 and len(self.texts) < MAX_TEXTS
             ):
                 self.texts[str(value)] = None
 
 
 def _global_names(code: CodeType) -> set[str]:
-    own = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    """Return the global names that the code, or code nested in it, reads."""
+    own = {
+        instruction.argval
+        for instruction in dis.get_instructions(code)
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    }
     return own.union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _closure(function: object) -> list[object]:
+    """Return the values in a function's closure, skipping empty cells."""
     cells = getattr(function, "__closure__", None) if isinstance(function, FunctionType) else None
     return [cell.cell_contents for cell in cells or () if not repr(cell).endswith("empty>")]
 
 
 def _reduced(value: Any) -> object:
-    """Take a value apart as pickle would. One that cannot be is the same only while it lives."""
+    """Return a value's pickle components. An unpicklable value is identified by this process and its id."""
     try:
         parts = reduce_wrapper(value) or copyreg.dispatch_table.get(
             type(value), lambda value: value.__reduce_ex__(4)

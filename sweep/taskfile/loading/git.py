@@ -1,4 +1,4 @@
-"""Which commit a task's files come from."""
+"""Find the git commit that a task's files come from."""
 
 import os
 import subprocess
@@ -8,21 +8,22 @@ from sweep.model.columns import Row
 from sweep.taskfile.loading.bundle import Bundle, code_files
 from sweep.taskfile.tracking.libraries import is_in_library
 
-LIMIT_S = 10.0
+TIMEOUT_S = 10.0
 
 
 def git_state(bundle: Bundle) -> Row:
-    """Give `git_commit` and `git_dirty`, or nothing where git cannot say.
+    """Return the columns `git_commit` and `git_dirty`, or an empty dict if git cannot tell.
 
-    Untracked files count only if they are the task's code, or each run's own folder would.
+    An untracked file counts only if it is the task's code. Otherwise each run's own folder would make the
+    repository dirty.
     """
     entry = Path(bundle["entry"]).resolve()
-    if is_in_library(entry):  # an environment's folder may lie in any repository
+    if is_in_library(entry):  # a virtual environment may be inside an unrelated repository
         return {}
 
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", str(entry.parent), *arguments]
-        return os.fsdecode(subprocess.run(command, capture_output=True, check=True, timeout=LIMIT_S).stdout)
+        return os.fsdecode(subprocess.run(command, capture_output=True, check=True, timeout=TIMEOUT_S).stdout)
 
     try:
         commit, top = git("rev-parse", "HEAD", "--show-toplevel").rstrip("\n").split("\n", 1)

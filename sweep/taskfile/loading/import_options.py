@@ -1,4 +1,4 @@
-"""Whose the settings are that imports change: a task's module sets them for that task, a library for good."""
+"""Track which import changed a process option. A task's change holds for that task, a library's for all."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,17 +12,17 @@ from sweep.process_options.tracker import ProcessOptions
 from sweep.taskfile.tracking.libraries import is_in_library
 
 # A worker reads these before it imports a task, so they can reach it only through the driver.
-_READ_AT_THE_START = (b"CUDA_", b"CUPY_", b"LD_", b"MKL_", b"OMP_", b"OPENBLAS_", b"PYTHON", b"RAY_")
+_STARTUP_VARIABLES = (b"CUDA_", b"CUPY_", b"LD_", b"MKL_", b"OMP_", b"OPENBLAS_", b"PYTHON", b"RAY_")
 
 
 def is_library(file: str) -> bool:
-    """Whether code is Python's, an installed package's or the harness's own."""
+    """Return whether a code file belongs to Python, an installed package or sweep itself, and not to a task."""
     is_ours = file.startswith(f"{PACKAGE}/") and not file.startswith(f"{TASKS}/")
     return is_ours or file.startswith("<frozen") or is_in_library(Path(file))
 
 
 class LibraryImports(ImportHook):
-    """Makes what a library sets as it is imported part of the base, as it will not be imported again."""
+    """An import hook that keeps the options a library sets on import, as it will not be imported again."""
 
     def __init__(self, options: ProcessOptions) -> None:
         super().__init__(self.importing)
@@ -31,6 +31,7 @@ class LibraryImports(ImportHook):
 
     @contextmanager
     def importing(self, module: ModuleType) -> Iterator[None]:
+        """Wrap a module's import. If it is a library, make the options that it changes the new defaults."""
         if self.is_in_a_library or not is_library(module.__file__ or ""):
             yield
             return
@@ -45,12 +46,15 @@ class LibraryImports(ImportHook):
 
 @contextmanager
 def preserving_options() -> Iterator[None]:
-    """Surround the driver's import of a task. A worker imports it again, and keeps its settings for it alone."""
+    """Restore the process options after the driver imports a task, except variables read at startup.
+
+    A worker imports the task again, and applies its options to that task alone.
+    """
     frameworks = LoadedFrameworks(None)
     with closing(frameworks), closing(LibraryImports(options := ProcessOptions(frameworks))):
         try:
             yield
         finally:
             changed = options.changed_variables().items()
-            options.keep_variables(item for item in changed if item[0].startswith(_READ_AT_THE_START))
+            options.keep_variables(item for item in changed if item[0].startswith(_STARTUP_VARIABLES))
             options.apply({})

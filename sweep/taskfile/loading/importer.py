@@ -1,4 +1,4 @@
-"""Importing a task's file with its helpers, which two tasks may well give the same name."""
+"""Import a task's file and its helper modules in isolation, since two tasks' helpers may have the same name."""
 
 import itertools
 import os
@@ -16,13 +16,13 @@ from sweep.taskfile.tracking.usage import UsageTracker
 
 
 def _modules_after(name: str) -> list[str]:
-    """List the modules loaded since that one. It is one call into C, which no other thread's import can upset."""
+    """List the modules loaded after `name`. This is one call into C, so other threads' imports cannot break it."""
     newest_first = itertools.chain.from_iterable(map(reversed, [sys.modules]))
     return list(itertools.takewhile(name.__ne__, newest_first))
 
 
 class TaskModule:
-    """A task's file as a module. Its folders and helper modules are visible only inside `active()`."""
+    """A task's file, imported as a module. Its folders and helper modules are visible only inside `active()`."""
 
     def __init__(
         self,
@@ -31,13 +31,15 @@ class TaskModule:
         fill: Callable[[dict[str, Any]], None] | None = None,
         fresh: Collection[str] = (),
     ) -> None:
-        """`fill` gives the module its names, in place of the file. The helpers named in `fresh` are imported
-        anew, where the caller's process has an older copy."""
+        """Execute the file, or call `fill` with the module's namespace instead.
+
+        The helper modules named in `fresh` are imported again even if this process has an older copy.
+        """
         self._roots = [str(root) for root in import_roots]
         self._name = f"sweep_task_{short_hash(os.fsdecode(path))}"
         self._module = types.ModuleType(self._name)
         self._module.__file__ = str(path)
-        self._own = {self._name: self._module}
+        self._task_modules = {self._name: self._module}
         self._fresh = fresh
         self.usage = UsageTracker(path.parent, self._roots)
         with self.active(), track_usage(self.usage):
@@ -49,53 +51,63 @@ class TaskModule:
 
     @property
     def names(self) -> dict[str, object]:
+        """Return the module's namespace."""
         return vars(self._module)
 
     @property
     def import_roots(self) -> list[Path]:
-        """Those given, and any that the file put on `sys.path` itself."""
+        """Return the given import roots and any folders that the file added to `sys.path`."""
         return [Path(root) for root in self._roots]
 
     @property
     def files(self) -> list[Path]:
-        return [Path(file) for module in self._own.values() if (file := getattr(module, "__file__", None))]
+        """Return the files of the task's module and of its imported helper modules."""
+        return [
+            Path(file)
+            for module in self._task_modules.values()
+            if (file := getattr(module, "__file__", None))
+        ]
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Put the task's folders on `sys.path` and its modules in `sys.modules`, and restore both on exit."""
         outer_path, outer_bytecode = list(sys.path), sys.dont_write_bytecode
-        hidden = {name: sys.modules.pop(name) for name in (*self._own, *self._fresh) if name in sys.modules}
+        hidden = {
+            name: sys.modules.pop(name) for name in (*self._task_modules, *self._fresh) if name in sys.modules
+        }
         sys.path[:0] = self._roots
         sys.dont_write_bytecode = True
-        sys.modules.update(self._own)
-        sys.modules[self._name] = sys.modules.pop(self._name)  # what is imported from now on comes after it
+        sys.modules.update(self._task_modules)
+        sys.modules[self._name] = sys.modules.pop(self._name)  # moved last, to mark where new imports start
         self.usage.files.begin()
         try:
             try:
                 yield
             finally:
-                self._adopt(outer_path, _modules_after(self._name))
+                self._record_additions(outer_path, _modules_after(self._name))
                 self.usage.flush()
         finally:
-            for name in self._own:
+            for name in self._task_modules:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
             sys.path[:], sys.dont_write_bytecode = outer_path, outer_bytecode
 
-    def _adopt(self, outer_path: list[str], new_modules: list[str]) -> None:
-        """Take note of the folders and the modules that the task has added."""
+    def _record_additions(self, outer_path: list[str], new_modules: list[str]) -> None:
+        """Record the `sys.path` folders and the modules that the task has added."""
         known = {*outer_path, *self._roots}
         added = [os.path.abspath(root) for root in sys.path if root not in known]
         self._roots += [root for root in added if "site-packages" not in root and root not in self._roots]
-        self._own |= {name: sys.modules[name] for name in new_modules if self._is_own(name)}
+        self._task_modules |= {name: sys.modules[name] for name in new_modules if self._is_helper(name)}
         for name in new_modules:
-            if "." not in name and (place := module_path(sys.modules[name])):
-                self.usage.modules.record_loaded(name, place)
+            if "." not in name and (location := module_path(sys.modules[name])):
+                self.usage.modules.record_loaded(name, location)
 
-    def _is_own(self, name: str) -> bool:
+    def _is_helper(self, name: str) -> bool:
+        """Return whether a loaded module's top-level package is directly in one of the import roots."""
         top = name.partition(".")[0]
         attributes = getattr(sys.modules.get(top), "__dict__", {})
         origin = attributes.get("__file__") or next(iter(attributes.get("__path__", ())), None)
         if top == "sweep" or not isinstance(origin, str):
             return False
-        place = Path(origin).parent if Path(origin).name == "__init__.py" else Path(origin)
-        return os.path.abspath(place.parent) in self._roots
+        location = Path(origin).parent if Path(origin).name == "__init__.py" else Path(origin)
+        return os.path.abspath(location.parent) in self._roots

@@ -1,4 +1,4 @@
-"""From `task=...` to a task, on the driver."""
+"""Find and import the task that `task=...` names, on the driver."""
 
 import os
 import sys
@@ -20,13 +20,15 @@ BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul"
 
 @dataclass(frozen=True)
 class FoundTask:
+    """A task that the driver has imported, with its bundled files and their hash."""
+
     task: Task
     bundle: Bundle
     source_hash: str
 
     @property
     def spec(self) -> str | None:
-        """What `task=` takes to name it from any folder. None for a function."""
+        """Return the `task=` value that finds this task from any folder, or None for a function."""
         entry = Path(self.bundle["entry"])
         if self.bundle["function"]:
             return None
@@ -35,7 +37,7 @@ class FoundTask:
 
 
 def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
-    """Import a task by its built-in name, FILE or FILE:NAME. A file is looked for here, then in `folders`."""
+    """Import a task by built-in name, FILE or FILE:NAME. Look in the working folder, then in `folders`."""
     if spec.casefold() in BUILT_IN:
         suite = TASKS / spec.casefold()
         return _load(suite / f"{suite.name}.py", None, [suite, TASKS])
@@ -45,14 +47,15 @@ def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
     if not file.casefold().endswith(".py"):
         remedy = f"did you mean '{spec}.py'?" if os.path.isfile(f"{spec}.py") else suggest(spec, BUILT_IN)
         raise UsageError(f"unknown task '{spec}', neither built in nor a .py file; {remedy}")
-    places = (Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders))
-    if not (path := next(filter(os.path.isfile, places), None)):
+    candidates = (Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders))
+    if not (path := next(filter(os.path.isfile, candidates), None)):
         raise UsageError(f"the task file {file} does not exist; give its path from {Path.cwd()}")
-    beside_target = [path.resolve().parent] if path.is_symlink() else []
-    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd(), *beside_target])))
+    target_folder = [path.resolve().parent] if path.is_symlink() else []
+    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd(), *target_folder])))
 
 
 def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
+    """Import a task file, choose the task `name` in it, and bundle its files."""
     try:
         with redirect_stdout(sys.stderr), preserving_options():
             module = TaskModule(path, import_roots)
@@ -61,12 +64,13 @@ def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
     except (Exception, SystemExit) as error:
         raise UsageError(_import_failure(path, error)) from error
     tasks = {attribute: task for attribute, task in module.names.items() if isinstance(task, Task)}
-    attribute = _choose(tasks, name, path, str(module.names["__name__"]))
+    attribute = _choose_task(tasks, name, path, str(module.names["__name__"]))
     bundle = make_bundle(path, attribute, module.files, module.import_roots)
     return FoundTask(tasks[attribute], bundle, source_hash(bundle))
 
 
-def _choose(tasks: dict[str, Task], name: str | None, path: Path, module_name: str) -> str:
+def _choose_task(tasks: dict[str, Task], name: str | None, path: Path, module_name: str) -> str:
+    """Return `name` if the file has that task. Without a name, return the file's only task."""
     if not tasks:
         raise UsageError(f"{path} has no task; put @sweep.task on a function in it")
     if name:
@@ -83,6 +87,7 @@ def _choose(tasks: dict[str, Task], name: str | None, path: Path, module_name: s
 
 
 def _import_failure(path: Path, error: BaseException) -> str:
+    """Build the error message, with a line number and a remedy, for a task file that fails to import."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
     line = f" at line {frames[-1].lineno}" if frames else ""
     remedy = "fix the file"

@@ -1,4 +1,4 @@
-"""A task that was defined in a notebook or a script, as bytes that a node can load."""
+"""Pickle a task that was defined in a notebook or a script, so that a node can load it."""
 
 import ctypes
 import functools
@@ -22,7 +22,7 @@ _CACHED_FUNCTION = type(functools.cache(len))
 
 
 def reduce_wrapper(value: object) -> tuple[Callable[..., object], tuple[object, ...]] | None:
-    """Say how to make a wrapper again from its function, for those that pickle cannot take as they are."""
+    """Return a `__reduce__` tuple for a cached or Triton function that pickle cannot handle, or else None."""
     wrapper: Any = value
     if isinstance(value, _CACHED_FUNCTION) and not _is_importable(wrapper):
         return _cached, (wrapper.__wrapped__, wrapper.cache_parameters())
@@ -34,10 +34,11 @@ def reduce_wrapper(value: object) -> tuple[Callable[..., object], tuple[object, 
 
 
 def _is_importable(function: Any) -> bool:
+    """Return whether a function can be pickled as a reference to its module and name."""
     import cloudpickle
 
-    pickle_by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-    return function.__module__ not in pickle_by_value and "<locals>" not in function.__qualname__
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ not in by_value and "<locals>" not in function.__qualname__
 
 
 def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
@@ -45,7 +46,7 @@ def _cached(function: Callable[..., object], parameters: dict[str, Any]) -> obje
 
 
 def pickle_by_value(module: ModuleType | None) -> ExitStack:
-    """Have what `module` defines pickled whole, like what `__main__` does, until the result is closed."""
+    """Make cloudpickle pickle what `module` defines by value, as for `__main__`, until the result is closed."""
     import cloudpickle
 
     stack = ExitStack()
@@ -56,12 +57,12 @@ def pickle_by_value(module: ModuleType | None) -> ExitStack:
 
 
 def dump(task: Task, module_state: Mapping[str, Mapping[str, object]], code_files: Iterable[str]) -> bytes:
-    """Pickle a task, after the text of its cells or files, which tracebacks and Triton's compiler read."""
+    """Pickle a task with its module variables and its source text, which tracebacks and Triton's compiler read."""
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> object:
-            if isinstance(value, ctypes.CDLL):  # a copy would lack the types that its functions were given
+            if isinstance(value, ctypes.CDLL):  # a copy would lose its functions' argument and result types
                 raise pickle.PicklingError(f"the loaded library {value._name}")
             if isinstance(value, CodeType):  # cloudpickle would drop its file's name
                 return marshal.loads, (marshal.dumps(value),)
@@ -77,7 +78,7 @@ def dump(task: Task, module_state: Mapping[str, Mapping[str, object]], code_file
 
 
 def load(pickled: bytes, on_node: Callable[[str], Path]) -> Task:
-    """Undo `dump`. `on_node` says where each of the driver's paths is here."""
+    """Unpickle a task from `dump`, and set its modules' variables. `on_node` maps driver paths to local ones."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> object:

@@ -1,8 +1,8 @@
-"""An audit hook that is there only while it is needed.
+"""Install a Python audit hook only while it is needed.
 
 Python has no call that removes a hook, and even one that does nothing makes each audited call, such as `id()`, take
 0.13 us longer, which nearly doubles the time of `copy.deepcopy`. So this module takes ours out of the interpreter's
-private list, and leaves any other hook in place. A test holds that to each Python that `pyproject.toml` allows.
+private list, and leaves any other hook in place. A test checks this on each Python that `pyproject.toml` allows.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ _is_added = False
 
 
 def set_listener(listener: Listener | None) -> Listener | None:
-    """Have this function hear the audit events of all threads, and return the one that did."""
+    """Send the audit events of all threads to `listener` (None stops this), and return the previous one."""
     global _listener, _is_added
     earlier, _listener = _listener, listener
     if listener and not _is_added:
@@ -43,18 +43,18 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
 
 @functools.cache
 def _address_of_hooks() -> int | None:
-    """Find the field `audit_hooks` of the interpreter's state. Without it, our hook stays and does nothing."""
+    """Return the address of the interpreter's `audit_hooks` field. If it is None, our hook stays, idle."""
     global _listener
     found: list[int] = []
 
-    def look(event: str, _: object) -> None:
+    def find_hook_list(event: str, _: object) -> None:
         # The list is hidden from `gc`, but the iterator that is calling us is not.
         if event == "sweep.find_hooks":
             kind: type = type(iter([]))
             lists = gc.get_referents(*(each for each in gc.get_objects() if type(each) is kind))
             found.extend(id(items) for items in lists if any(item is _hook for item in items))
 
-    _listener = look
+    _listener = find_hook_list
     sys.audit("sweep.find_hooks")
     _listener = None
     if not found:

@@ -1,4 +1,4 @@
-"""The things that a point can use, and a short text for the state of each. The column `used` lists both."""
+"""Define a point's dependencies and their fingerprints, which the column `used` lists."""
 
 import hashlib
 import os
@@ -14,8 +14,8 @@ from sweep.model.hashing import short_hash
 from sweep.taskfile.tracking.libraries import find_module_path, installed_version
 
 ABSENT = "absent"
-WRITTEN = "written"  # by the task itself
-BUILT = "built-"  # before the hash of a library that the task both wrote and loaded
+WRITTEN = "written"  # the file was written by the task itself
+BUILT = "built-"  # the prefix of the hash of a library that the task both wrote and loaded
 MAX_BYTES_HASHED = 64 * 2**20
 
 
@@ -25,14 +25,17 @@ class DependencyKind(StrEnum):
     IN_CWD = "cwd"  # a file, by its path from the working folder
     MODULE = "module"
     VARIABLE = "env"
-    DRIVER = "driver"  # whose state is the column `driver_version`
+    DRIVER = "driver"  # its fingerprint is the column `driver_version`
 
 
 class Dependency(NamedTuple):
+    """A file, module, environment variable or driver that a point used."""
+
     kind: DependencyKind
     name: str
 
     def entry(self, fingerprint: str) -> str:
+        """Format this dependency as an entry of the column `used`: `kind:name=fingerprint`."""
         return f"{self.kind}:{quote(self.name, errors='surrogateescape')}={fingerprint}"
 
     def __str__(self) -> str:
@@ -45,18 +48,18 @@ class Dependency(NamedTuple):
 
 
 def read_entry(entry: str) -> tuple[Dependency, str] | None:
-    """Undo `Dependency.entry`. None for a kind that a later sweep has added."""
+    """Parse an entry of `used` into its dependency and fingerprint. Return None if its kind is unknown.
+
+    A later release of sweep may add kinds.
+    """
     kind, _, rest = entry.partition(":")
     name, _, fingerprint = rest.partition("=")
-    is_known = kind in list(DependencyKind)
-    return (
-        (Dependency(DependencyKind(kind), unquote(name, errors="surrogateescape")), fingerprint)
-        if is_known
-        else None
-    )
+    if kind not in list(DependencyKind):
+        return None
+    return Dependency(DependencyKind(kind), unquote(name, errors="surrogateescape")), fingerprint
 
 
-FileStatus = tuple[int, int] | None  # a file's time and size
+FileStatus = tuple[int, int] | None  # a file's modification time and size, or None if it is missing
 
 
 def file_status(path: str) -> FileStatus:
@@ -68,7 +71,7 @@ def file_status(path: str) -> FileStatus:
 
 
 def file_fingerprint(path: Path) -> str:
-    """Hash a file, or the code in a package's folder. A large file goes by its size and time instead."""
+    """Hash a file's content, or the code in a package's folder. For a large file, hash its size and time."""
     try:
         if path.is_dir():
             code = sorted(file for file in path.rglob("*") if file.suffix in (".py", ".so"))
@@ -83,9 +86,9 @@ def file_fingerprint(path: Path) -> str:
         return ABSENT
 
 
-def module_fingerprint(name: str, place: Path | None) -> str:
-    """Give an installed library's version, or hash another module's code."""
-    return ABSENT if place is None else installed_version(name, place) or file_fingerprint(place)
+def module_fingerprint(name: str, path: Path | None) -> str:
+    """Return an installed library's version, or a hash of any other module's code."""
+    return ABSENT if path is None else installed_version(name, path) or file_fingerprint(path)
 
 
 def variable_fingerprint(name: str, environment: Mapping[str, str]) -> str:
@@ -96,16 +99,16 @@ def variable_fingerprint(name: str, environment: Mapping[str, str]) -> str:
 def current_fingerprints(
     dependencies: Sequence[tuple[str, str, Sequence[str]]],
 ) -> tuple[str, list[str | None]]:
-    """Give this machine's name, and the state of each thing on it now, or None where it cannot tell.
+    """Return this host's name and each dependency's current fingerprint here, or None where it is unknown.
 
-    A thing comes as its kind, its name (absolute for a file) and the folders that its task imports from.
+    Each dependency is given as its kind, its name (an absolute path for a file) and its task's import roots.
     """
 
-    def take(kind: str, name: str, import_roots: Sequence[str]) -> str | None:
+    def fingerprint(kind: str, name: str, import_roots: Sequence[str]) -> str | None:
         if kind == DependencyKind.MODULE:
             return module_fingerprint(name, find_module_path(name, import_roots))
         if kind == DependencyKind.VARIABLE:
             return variable_fingerprint(name, os.environ)
         return nvml.driver_version() if kind == DependencyKind.DRIVER else file_fingerprint(Path(name))
 
-    return socket.gethostname(), [take(*dependency) for dependency in dependencies]
+    return socket.gethostname(), [fingerprint(*dependency) for dependency in dependencies]

@@ -1,4 +1,4 @@
-"""Hearing what a task's code reads, from Python's audit events, so that no function has to be replaced."""
+"""Record what a task's code reads, using Python's audit events so that no function has to be patched."""
 
 import os
 import re
@@ -12,13 +12,13 @@ from typing import Any
 from sweep.taskfile.tracking.audit_hook import set_listener
 from sweep.taskfile.tracking.usage import UsageTracker
 
-# What these read for a task is their own: caches, settings, and source for a traceback.
-_PRIVATE_READERS = re.compile(
+# These modules read only their own files: caches, configuration, and source for a traceback.
+_UNTRACKED_MODULES = re.compile(
     r"(sweep(?!\.device\.(api|memory\.input_cache|compiler\.(cuda_source|headers))$)"
     r"|ray|importlib\.(_bootstrap\w*|metadata)|_frozen_importlib\w*"
     r"|linecache|inspect|triton|numba|jax|torch\._(inductor|dynamo|functorch)|cupy\.(cuda|_environment|_core))(\.|$)"
 )
-_COMPILER_VARIABLES = re.compile(r"NVCC_\w+|CPATH")  # which count whoever reads them
+_COMPILER_VARIABLES = re.compile(r"NVCC_\w+|CPATH")  # recorded no matter who reads them
 _ENVIRON_CODE = ("os", "posixpath", "collections.abc")
 _IMPORT_CODE = (
     "importlib",
@@ -27,40 +27,42 @@ _IMPORT_CODE = (
     "sweep.device.import_hook",
 )
 
-# A process that a task forks as it sets up may do the work of its timed runs.
+# A process that a task forks during setup may do timed work later, so the hook must not slow it.
 os.register_at_fork(after_in_child=lambda: set_listener(None))
 
 
 @contextmanager
 def track_usage(usage: UsageTracker) -> Iterator[None]:
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if hearer := _HEARERS.get(event):
-            with suppress(OSError, TypeError, ValueError):  # bad arguments are Python's to refuse
-                hearer(usage, sys._getframe(1).f_back, *arguments)
+    """Record in `usage` the files, modules and environment variables that the task uses inside this block."""
 
-    outer = set_listener(hear)
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if handler := _HANDLERS.get(event):
+            with suppress(OSError, TypeError, ValueError):  # the audited call reports bad arguments itself
+                handler(usage, sys._getframe(1).f_back, *arguments)
+
+    outer = set_listener(on_event)
     try:
-        with _watching_variables(usage):
+        with _tracking_variables(usage):
             yield
     finally:
         set_listener(outer)
 
 
 @contextmanager
-def _watching_variables(usage: UsageTracker) -> Iterator[None]:
-    """Reading a variable raises no event, but `os.environ` has each name encoded by a function that it holds."""
+def _tracking_variables(usage: UsageTracker) -> Iterator[None]:
+    """Record reads of environment variables. They raise no audit event, so this wraps `environ.encodekey`."""
     environ: Any = os.environ
     encode, decode = environ.encodekey, environ.decodekey
     listed: set[str] = set()
 
-    def listing(key: bytes) -> str:
+    def decode_key(key: bytes) -> str:
         listed.add(name := decode(key))
         return str(name)
 
-    def looking_up(name: str) -> bytes:
+    def encode_key(name: str) -> bytes:
         key: bytes = encode(name)
         caller = _caller(sys._getframe(1), _ENVIRON_CODE)
-        # A copy of the whole environment counts only for the names that its maker spells out.
+        # Code that copies the whole environment depends only on the names that it has as literals.
         is_read = (
             caller
             and usage.is_user_file(caller.co_filename)
@@ -71,7 +73,7 @@ def _watching_variables(usage: UsageTracker) -> Iterator[None]:
             usage.record_variable(name)
         return key
 
-    environ.encodekey, environ.decodekey = looking_up, listing
+    environ.encodekey, environ.decodekey = encode_key, decode_key
     try:
         yield
     finally:
@@ -79,93 +81,96 @@ def _watching_variables(usage: UsageTracker) -> Iterator[None]:
 
 
 def _stack(frame: FrameType | None) -> Iterator[tuple[str, CodeType]]:
-    """Walk outwards, giving each frame's module and code."""
+    """Yield the module name and code object of a frame and then of each of its callers."""
     while frame:
         yield str(frame.f_globals.get("__name__")), frame.f_code
         frame = frame.f_back
 
 
-def _caller(frame: FrameType | None, passing_over: tuple[str, ...]) -> CodeType | None:
-    return next((code for module, code in _stack(frame) if module not in passing_over), None)
+def _caller(frame: FrameType | None, skipped_modules: tuple[str, ...]) -> CodeType | None:
+    """Return the code of the innermost frame that is not in one of `skipped_modules`."""
+    return next((code for module, code in _stack(frame) if module not in skipped_modules), None)
 
 
-def _is_for_the_task(usage: UsageTracker, frame: FrameType) -> bool:
-    """Whether the task's code made that call, itself, through a library such as NumPy, or in a pool's thread."""
+def _is_called_by_task(usage: UsageTracker, frame: FrameType) -> bool:
+    """Return whether the task made this call: directly, through a library such as NumPy, or in a pool thread."""
     for module, code in _stack(frame):
-        if _PRIVATE_READERS.match(module):
+        if _UNTRACKED_MODULES.match(module):
             return False
         if usage.is_user_file(code.co_filename):
             break
     return True
 
 
-def _is_imported_by_the_task(usage: UsageTracker, frame: FrameType) -> bool:
+def _is_imported_by_task(usage: UsageTracker, frame: FrameType) -> bool:
+    """Return whether the import that is running in `frame` was started by the user's code."""
     caller = _caller(frame, _IMPORT_CODE)
     return caller is not None and usage.is_user_file(caller.co_filename)
 
 
-# ---- Each of these takes the frame that raised an event, and the event's arguments.
+# ---- Each event handler takes the frame that raised an event, and the event's arguments.
 
 
-def _opened(usage: UsageTracker, frame: FrameType, file: Any, mode: str | None, flags: int) -> None:
-    if _is_for_the_task(usage, frame):
-        files = usage.files
-        is_owned = flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL) or "r" not in (mode or "r")
-        hear = (
-            files.record_write
-            if is_owned
-            else files.record_access
-            if flags & os.O_RDWR
-            else files.record_read
-        )
-        hear(os.fsdecode(file))
+def _on_open(usage: UsageTracker, frame: FrameType, file: Any, mode: str | None, flags: int) -> None:
+    """Record a file that the task opens as written, read or undecided, according to the mode."""
+    if not _is_called_by_task(usage, frame):
+        return
+    path = os.fsdecode(file)
+    if flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL) or "r" not in (mode or "r"):
+        usage.files.record_write(path)
+    elif flags & os.O_RDWR:
+        usage.files.record_access(path)
+    else:
+        usage.files.record_read(path)
 
 
-def _renamed(usage: UsageTracker, frame: FrameType, source: Any, target: Any, *_: object) -> None:
-    _opened(usage, frame, target, "w", 0)
+def _on_rename(usage: UsageTracker, frame: FrameType, source: Any, target: Any, *_: object) -> None:
+    """Record the target of a rename as a file that the task wrote."""
+    _on_open(usage, frame, target, "w", 0)
 
 
-def _executed(usage: UsageTracker, frame: FrameType, code: CodeType) -> None:
-    """Hear of a module's code as it is imported, by name or by its path."""
+def _on_exec(usage: UsageTracker, frame: FrameType, code: CodeType) -> None:
+    """Record a module whose code runs because it is being imported, by name or by path."""
     if frame.f_globals.get("__name__") != "importlib._bootstrap" or code.co_filename.startswith("<"):
         return
     if usage.is_user_file(code.co_filename):
         usage.modules.record_executed(Path(os.path.abspath(code.co_filename)))
-    elif frame.f_back and _is_imported_by_the_task(usage, frame):
+    elif frame.f_back and _is_imported_by_task(usage, frame):
         usage.modules.record_import(getattr(frame.f_back.f_locals.get("module"), "__name__", ""))
 
 
-def _imported(usage: UsageTracker, frame: FrameType, name: str, file: str | None, *_: object) -> None:
-    """Hear of a compiled module that the task loads, perhaps by its path, as Triton does for its own."""
-    if file and _is_imported_by_the_task(usage, frame):
+def _on_import(usage: UsageTracker, frame: FrameType, name: str, file: str | None, *_: object) -> None:
+    """Record an extension module that the task itself loads, perhaps by path. Triton's own are not recorded."""
+    if file and _is_imported_by_task(usage, frame):
         usage.files.record_library(file)
 
 
-def _loaded(usage: UsageTracker, frame: FrameType, name: Any) -> None:
-    if name and _is_for_the_task(usage, frame):
+def _on_dlopen(usage: UsageTracker, frame: FrameType, name: Any) -> None:
+    """Record a shared library that the task loads with ctypes, by path or from `LD_LIBRARY_PATH`."""
+    if name and _is_called_by_task(usage, frame):
         name = os.fsdecode(name)
         folders = [""] if os.sep in name else filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
         if path := next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders)), None):
             usage.files.record_library(path)
 
 
-def _started(
+def _on_subprocess(
     usage: UsageTracker, frame: FrameType, program: Any, words: Any = (), cwd: Any = None, *_: object
 ) -> None:
-    """Count the files that a program's command line names, since what it opens cannot be heard."""
-    if _is_for_the_task(usage, frame):
+    """Record the files named on a child process's command line, since its own reads cannot be intercepted."""
+    if _is_called_by_task(usage, frame):
         for word in map(os.fsdecode, (program, *words)):
             for name in {word, *re.split(r"""[\s"'<>=;|&]+""", word)}:
                 if name and not os.path.isdir(path := os.path.join(os.fsdecode(cwd or ""), name)):
                     usage.files.record_access(path)
 
 
-_HEARERS: dict[str, Callable[..., None]] = {
-    "open": _opened,
-    "os.rename": _renamed,
-    "exec": _executed,
-    "import": _imported,
-    "ctypes.dlopen": _loaded,
-    "subprocess.Popen": _started,
-    "os.system": _started,
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "os.rename": _on_rename,
+    "exec": _on_exec,
+    "import": _on_import,
+    "ctypes.dlopen": _on_dlopen,
+    "subprocess.Popen": _on_subprocess,
+    "os.system": _on_subprocess,
 }

@@ -1,4 +1,4 @@
-"""Where modules lie, and which of them are installed libraries, at what version."""
+"""Locate modules, and find out which of them are installed libraries and at what version."""
 
 import functools
 import os
@@ -14,12 +14,13 @@ _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def module_path(module: object) -> Path | None:
-    """Find a loaded module's file, or its folder for a package. None for a built-in or a namespace."""
-    file = getattr(module, "__dict__", {}).get("__file__")  # not getattr, which sets lazy modules off
-    return _place(file) if isinstance(file, str) else None
+    """Return a loaded module's file, or a package's folder. Return None for a built-in or namespace module."""
+    file = getattr(module, "__dict__", {}).get("__file__")  # not getattr, which would load a lazy module
+    return _file_or_package(file) if isinstance(file, str) else None
 
 
-def _place(file: str) -> Path:
+def _file_or_package(file: str) -> Path:
+    """Return a module file's absolute path, or its folder if it is a package's `__init__`."""
     path = Path(os.path.abspath(file))
     return path.parent if path.name.startswith("__init__.") else path
 
@@ -34,18 +35,20 @@ def find_module_path(name: str, import_roots: Sequence[str]) -> Path | None:
         if spec
     ]
     if not inner:
-        return next((_place(spec.origin) for spec in specs if spec.has_location and spec.origin), None)
+        return next(
+            (_file_or_package(spec.origin) for spec in specs if spec.has_location and spec.origin), None
+        )
     stems = (Path(folder, *inner) for spec in specs for folder in spec.submodule_search_locations or ())
     files = (f"{stem}{end}" for stem in stems for end in ("/__init__.py", *all_suffixes()))
-    return next(map(_place, filter(os.path.isfile, files)), None)
+    return next(map(_file_or_package, filter(os.path.isfile, files)), None)
 
 
-def installed_version(name: str, place: Path) -> str | None:
-    """Read the version of the distribution that put the module `name` at `place`, if one did."""
-    folder = place.parents[name.count(".")]
-    listed = re.compile(rf"^{re.escape(str(place.relative_to(folder)))}[/,]", re.MULTILINE)
+def installed_version(name: str, path: Path) -> str | None:
+    """Return the version of the distribution that installed the module `name` at `path`, or None."""
+    folder = path.parents[name.count(".")]
+    listed = re.compile(rf"^{re.escape(str(path.relative_to(folder)))}[/,]", re.MULTILINE)
     own_name = name.replace(".", "_").casefold()
-    # Most are named after their module, which saves reading the others' lists of files.
+    # Most distributions are named after their module, so trying those first saves reading other file lists.
     for info in sorted(
         folder.glob("*.dist-info"), key=lambda info: not info.name.casefold().startswith(own_name)
     ):
@@ -62,7 +65,7 @@ def installed_version(name: str, place: Path) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def is_in_library(path: Path) -> bool:
-    """Whether a file belongs to Python or to an installed package."""
+    """Return whether a file belongs to Python or to an installed package."""
     if _INSTALL_FOLDERS.intersection(path.parts) or path.is_relative_to(_STANDARD_LIBRARY):
         return True
     for folder in map(Path, filter(None, sys.path)):  # as after `pip install --target`
@@ -72,5 +75,5 @@ def is_in_library(path: Path) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_installed(place: Path) -> bool:
-    return installed_version(place.name.partition(".")[0], place) is not None
+def _is_installed(path: Path) -> bool:
+    return installed_version(path.name.partition(".")[0], path) is not None
