@@ -1,1 +1,1 @@
-"""Tables in, values out: best settings, comparisons and noise. Nothing is drawn here."""
+"""Computes best settings, comparisons and noise estimates from tables of results. It prints and draws nothing."""

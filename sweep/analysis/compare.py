@@ -1,8 +1,9 @@
-"""Verdicts on each point, against an earlier run or against its baseline, and whether the gate fails."""
+"""Compares each point with an earlier run or with its baseline, and decides whether the gate fails."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow as pa
 from sweep.analysis import noise
 from sweep.analysis.best import rank_as_tuned
 from sweep.analysis.matching import match
-from sweep.analysis.pairs import paired
+from sweep.analysis.pairs import paired_points
 from sweep.analysis.points import REQUEST_COLUMNS, WORK_COLUMNS, PooledPoint, by_task, pool
 from sweep.analysis.provenance import COMMIT, VERSIONS, Difference, differences
 from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_GPU, Rows
@@ -19,11 +20,26 @@ from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS, RowKey
 from sweep.results import schema
 
-# Worst first. docs/reference/results.md says what each means.
-REGRESSIONS = ("broken", "lost", "unjudged", "slower")
-VERDICTS = (*REGRESSIONS, "faster", "fixed", "unsure", "untimed", "same")
 
-# What a comparison of two runs reads of our columns. Against baselines, any number may be a search's objective.
+class Verdict(StrEnum):
+    """The outcome of comparing one point, from worst to best. docs/reference/results.md explains each."""
+
+    BROKEN = "broken"
+    LOST = "lost"
+    UNJUDGED = "unjudged"
+    SLOWER = "slower"
+    FASTER = "faster"
+    FIXED = "fixed"
+    UNSURE = "unsure"
+    UNTIMED = "untimed"
+    SAME = "same"
+
+
+VERDICTS = tuple(Verdict)
+REGRESSIONS = (Verdict.BROKEN, Verdict.LOST, Verdict.UNJUDGED, Verdict.SLOWER)
+
+# The built-in columns that a comparison of two runs reads. A comparison with baselines also reads every
+# numeric column, since any of them may be a search's objective.
 _COMPARED = {
     *RowKey._fields,
     *REQUEST_COLUMNS,
@@ -44,18 +60,21 @@ _SKIPPED_BASELINE = "the baseline ended as skipped"
 
 @dataclass(frozen=True, slots=True)
 class Match:
+    """A point with the verdict from comparing it with the base run or with its baseline."""
+
     base: PooledPoint | None  # None where `new` is judged against its own baseline
     new: PooledPoint
-    verdict: str
+    verdict: Verdict
     ratio: float | None = None  # the new time over the base's or the baseline's
     interval: tuple[float, float] | None = None
 
     @property
     def base_s(self) -> float | None:
+        """Return the time that the point is compared with: the base run's or the baseline's."""
         return self.base.time_s if self.base else self.new.pooled("sweep.baseline_s")
 
     def changed_conditions(self) -> dict[str, tuple[Any, Any]]:
-        """The GPU and the timer, where they are known and are not the same on both sides."""
+        """Return the base and new values of the GPU and the timer, where both are known and differ."""
         base = self.base or self.new
         sides = {name: (base.labels.get(name), self.new.labels.get(name)) for name in ("device", "timer")}
         return {
@@ -65,7 +84,7 @@ class Match:
         }
 
     def work_differs(self) -> bool:
-        """Whether the sides state different work. Format 1 holds no flops, so a missing count is no change."""
+        """Return whether the two runs state different work. Missing flops are no change, as format 1 has none."""
         if self.base is None or self.ratio is None:
             return False
         (*before, old_flops), (*after, flops) = self.base.work, self.new.work
@@ -74,6 +93,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The verdicts of a whole comparison, with its unmatched points and warnings."""
+
     threshold: float
     matches: list[Match]
     unmeasured_rows: int  # rows that the new run planned and never measured
@@ -85,15 +106,18 @@ class Comparison:
 
     @property
     def new_failures(self) -> list[PooledPoint]:
-        """Failed points that the base lacks. A search is expected to meet some."""
+        """Return the failed points that the base run lacks, except a search's failed settings, which are expected."""
         return [point for point in self.only_new if point.failed and not point.is_failed_setting]
 
     @property
+    def has_regression(self) -> bool:
+        """Return whether any point got worse or any new point failed."""
+        return bool(self.new_failures) or any(m.verdict in REGRESSIONS for m in self.matches)
+
+    @property
     def regressed(self) -> bool:
-        """Whether the gate fails."""
-        return bool(self.unmeasured_rows or self.new_failures) or any(
-            m.verdict in REGRESSIONS for m in self.matches
-        )
+        """Return whether the gate fails, because of a regression or because the run is unfinished."""
+        return self.has_regression or bool(self.unmeasured_rows)
 
 
 def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
@@ -108,7 +132,7 @@ def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRE
         schema.unmeasured_rows(new),
         only_base=found.only_base,
         only_new=found.only_new,
-        warnings=[*left_out, *found.warnings, *_mismatches(matches)],
+        warnings=[*left_out, *found.warnings, *_mismatch_warnings(matches)],
         differences=differences(found.matched_points),
     )
 
@@ -116,17 +140,17 @@ def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRE
 def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of one run against its baseline. A run without a baseline gives no matches."""
     points, left_out = _current_points(table)
-    judged = set(paired(points))
+    judged = set(paired_points(points))
     if any(BASELINE in point.labels and not point.is_finalist for point in points):
-        judged.update(_failures(points))
+        judged.update(_gating_failures(points))
     points = [point for point in points if point in judged]
     comparisons = sum(point.speedup_uncertainty() is not None for point in points)
     matches = [_judge_pair(point, threshold, comparisons) for point in points]
     return Comparison(threshold, matches, schema.unmeasured_rows(table), is_paired=True, warnings=left_out)
 
 
-def _failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
-    """A grid's failed points, and one for each problem of a search that failures left without a winner."""
+def _gating_failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
+    """Yield a grid's failed points, and one failed point for each tuned problem that has no winner."""
     yield from (point for point in points if point.failed and not point.is_failed_setting)
     for members in by_task(point for point in points if point.is_searched).values():
         for ranking in rank_as_tuned(members):
@@ -135,7 +159,7 @@ def _failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
 
 
 def _current_points(table: pa.Table) -> tuple[list[PooledPoint], list[str]]:
-    """The points that say something of the code as it was last run, and a warning if there are others."""
+    """Return the points that are not outdated, and a warning if any were left out."""
     points = pool(Rows(table), across_runs=True)
     current = [point for point in points if "outdated" not in point.warnings]
     if len(current) == len(points):
@@ -147,47 +171,51 @@ def _current_points(table: pa.Table) -> tuple[list[PooledPoint], list[str]]:
 
 
 def _judge_change(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: int) -> Match:
+    """Return the verdict on one point of the new run, compared with the same point of the base run."""
     if new.failed and not base.failed:
-        return Match(base, new, "broken")
+        return Match(base, new, Verdict.BROKEN)
     if base.ok and not new.ok:
-        return Match(base, new, "lost")
+        return Match(base, new, Verdict.LOST)
     if base.failed and new.ok:
-        return Match(base, new, "fixed")
+        return Match(base, new, Verdict.FIXED)
     if base.time_s is None or new.time_s is None:
-        return Match(base, new, "untimed")
+        return Match(base, new, Verdict.UNTIMED)
     base_noise, new_noise = base.uncertainty(), new.uncertainty()
     if base_noise is None or new_noise is None:
-        return Match(base, new, "same" if base.time_s == new.time_s else "unsure")
+        return Match(base, new, Verdict.SAME if base.time_s == new.time_s else Verdict.UNSURE)
     ratio = new.time_s / base.time_s
     interval = noise.ratio_interval(ratio, (base_noise, new_noise), comparisons)
     return Match(base, new, _verdict(ratio, interval, threshold), ratio, interval)
 
 
 def _judge_pair(point: PooledPoint, threshold: float, comparisons: int) -> Match:
+    """Return the verdict on one point, compared with the baseline that it was timed with."""
     if not point.ok:
-        return Match(None, point, "broken" if point.failed else "untimed")
+        return Match(None, point, Verdict.BROKEN if point.failed else Verdict.UNTIMED)
     if not (speedup := point.pooled(SPEEDUP)):
         if 0 in (point.time_s, point.pooled("sweep.baseline_s")):
-            return Match(None, point, "unsure")
+            return Match(None, point, Verdict.UNSURE)
         messages = point.values("message")
-        is_excused = messages and all(_SKIPPED_BASELINE in message for message in messages)
-        return Match(None, point, "untimed" if is_excused else "unjudged")
-    if (doubt := point.speedup_uncertainty()) is None:
-        return Match(None, point, "unsure", 1 / speedup)
-    interval = noise.ratio_interval(1 / speedup, [doubt], comparisons)
+        baseline_was_skipped = messages and all(_SKIPPED_BASELINE in message for message in messages)
+        return Match(None, point, Verdict.UNTIMED if baseline_was_skipped else Verdict.UNJUDGED)
+    if (uncertainty := point.speedup_uncertainty()) is None:
+        return Match(None, point, Verdict.UNSURE, 1 / speedup)
+    interval = noise.ratio_interval(1 / speedup, [uncertainty], comparisons)
     return Match(None, point, _verdict(1 / speedup, interval, threshold), 1 / speedup, interval)
 
 
-def _verdict(ratio: float, interval: tuple[float, float], threshold: float) -> str:
+def _verdict(ratio: float, interval: tuple[float, float], threshold: float) -> Verdict:
+    """Classify a time ratio as slower, faster, same or unsure, from its interval and the threshold."""
     (low, high), limit = interval, 1 + threshold
     if low > 1 and ratio > limit:
-        return "slower"
+        return Verdict.SLOWER
     if high < 1 and ratio < 1 / limit:
-        return "faster"
-    return "same" if 1 / limit <= low and high <= limit else "unsure"
+        return Verdict.FASTER
+    return Verdict.SAME if 1 / limit <= low and high <= limit else Verdict.UNSURE
 
 
-def _mismatches(matches: Sequence[Match]) -> Iterator[str]:
+def _mismatch_warnings(matches: Sequence[Match]) -> Iterator[str]:
+    """Yield a warning for each way in which the runs differ in GPU, timer, verification or stated work."""
     wording = {"device": ("GPUs", "on the same model"), "timer": ("timers", "with the same timer")}
     counts = Counter(change for one in matches for change in one.changed_conditions().items())
     for (name, (before, after)), amount in counts.items():

@@ -1,4 +1,4 @@
-"""The rule that chooses a search's winner. The search and `sweep best` both apply it."""
+"""Chooses a search's winner among its finalists, for both the search and `sweep best`."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar

@@ -1,123 +1,132 @@
-"""What the rows say about why settings are fast or slow. Each finding is a sentence with its figures."""
+"""Explains why settings are fast or slow, in sentences that quote the measured values."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from sweep.analysis.best import WEAK_CHECKS, Ranking
+from sweep.analysis.best import Ranking
 from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, distinct, group_by, split
-from sweep.analysis.quantities import bandwidth_share
+from sweep.analysis.quantities import bandwidth_fraction
 from sweep.analysis.roles import size_key
 from sweep.analysis.rows import TIME
 from sweep.model import units
 from sweep.model.identity import ORIGIN_COLUMNS
 
 # No kernel reaches the memory's nominal peak: a plain copy stops at about this share.
-_NEAR_THE_PEAK = 0.85
-_MIN_PENALTY = 1.1
+_NEAR_PEAK_FRACTION = 0.85
+_MIN_SLOWDOWN = 1.1
 
 
 @dataclass(frozen=True)
-class _Handicap:
-    """A fact about a kernel that often makes it slow."""
+class _Bottleneck:
+    """A property of a kernel that often makes it slow, such as register spills."""
 
     column: str
     applies: Callable[[float], bool]
-    wording: str  # to follow "has" or "with"; the braces take the span of its values
+    template: str  # follows "has" or "with"; the braces take the range of values
 
 
-_SPILLS = _Handicap("sweep.local_bytes", lambda size: size > 0, "{} of spills or stack for each thread")
-_IDLE_SMS = _Handicap("sweep.sm_fraction", lambda share: share < 0.9, "a grid that fills {} of the SMs")
-_FEW_THREADS = _Handicap("sweep.occupancy", lambda share: share < 0.5, "an occupancy of {}")
+_SPILLS = _Bottleneck("sweep.local_bytes", lambda size: size > 0, "{} of spills or stack for each thread")
+_IDLE_SMS = _Bottleneck("sweep.sm_fraction", lambda share: share < 0.9, "a grid that fills {} of the SMs")
+_LOW_OCCUPANCY = _Bottleneck("sweep.occupancy", lambda share: share < 0.5, "an occupancy of {}")
 
 
 def explain_rankings(rankings: Sequence[Ranking]) -> Iterator[str]:
-    """Findings on one task's winners, and on what its slow settings have in common."""
-    contests = [ranking for ranking in rankings if ranking.winner]
-    if not contests:
+    """Yield sentences about one task's winners, and about what its slow settings have in common."""
+    decided = [ranking for ranking in rankings if ranking.winner]
+    if not decided:
         return
-    winners = [ranking.ranked[0] for ranking in contests]
+    winners = [ranking.ranked[0] for ranking in decided]
     noun = "winner" if len(winners) == 1 else "winners"
     if unverified := [winner for winner in winners if not winner.verified]:
-        yield f"{_subject(unverified, winners, noun, 'is', 'are')} unverified, and may be fast by being wrong."
-    weak = [
-        r for r in contests if any(code in WEAK_CHECKS for p in r.winning_points() for code in p.warnings)
-    ]
-    if weak := [ranking for ranking in weak if ranking.ranked[0].verified]:
-        codes = sorted({code for ranking in weak for code in ranking.notes() if code in WEAK_CHECKS})
-        yield f"{_subject(weak, winners, noun, 'is', 'are')} only weakly verified ({', '.join(codes)})."
-    if contests[0].by == TIME:
+        yield f"{_subject_and_verb(unverified, winners, noun, 'is', 'are')} unverified, and may be fast by being wrong."
+    if weak := [codes for ranking in decided if (codes := ranking.weak_check_warnings())]:
+        codes = sorted(set().union(*weak))
+        yield f"{_subject_and_verb(weak, winners, noun, 'is', 'are')} only weakly verified ({', '.join(codes)})."
+    if decided[0].by == TIME:
         yield from explain_points(winners, noun)
-        for handicap in (_SPILLS, _IDLE_SMS, _FEW_THREADS):
-            if winners[0].rows.has(handicap.column):
-                yield from _penalty(contests, handicap)
+        for bottleneck in (_SPILLS, _IDLE_SMS, _LOW_OCCUPANCY):
+            if winners[0].rows.has(bottleneck.column):
+                yield from _explain_slowdown(decided, bottleneck)
 
 
 def explain_points(points: Sequence[PooledPoint], noun: str) -> Iterator[str]:
-    """What limits these ok points, which `noun` names."""
-    full = [p for p in points if _NEAR_THE_PEAK <= (bandwidth_share(p) or 0) <= 1]
-    if full := [point for point in full if "cache_resident" not in point.warnings]:
-        gain = 1 / min(point.pooled("peak_fraction") for point in full) - 1
+    """Yield sentences about what limits the speed of these ok points. The sentences call them `noun`."""
+    near_peak = [p for p in points if _NEAR_PEAK_FRACTION <= (bandwidth_fraction(p) or 0) <= 1]
+    if near_peak := [point for point in near_peak if "cache_resident" not in point.warnings]:
+        gain = 1 / min(point.pooled("peak_fraction") for point in near_peak) - 1
         yield (
-            f"{_subject(full, points, noun, 'is', 'are')} at {_span(full, 'peak_fraction')} of the memory's "
+            f"{_subject_and_verb(near_peak, points, noun, 'is', 'are')} "
+            f"at {_value_range(near_peak, 'peak_fraction')} of the memory's "
             f"peak bandwidth, so little is left to tune: {gain:.0%} at most."
         )
-    # Where the memory or the launch sets the time, nothing in the kernel does.
-    others = [point for point in set(points) - set(full) if "launch_bound" not in point.warnings]
-    for handicap in (_SPILLS, _IDLE_SMS):
-        if held := [point for point in others if _has(point, handicap)]:
-            fact = handicap.wording.format(_span(held, handicap.column))
-            yield f"{_subject(held, points, noun, 'has', 'have')} {fact}."
+    # A kernel's own bottlenecks do not matter when it is memory-bound or launch-bound.
+    others = [point for point in set(points) - set(near_peak) if "launch_bound" not in point.warnings]
+    for bottleneck in (_SPILLS, _IDLE_SMS):
+        if affected := [point for point in others if _has_bottleneck(point, bottleneck)]:
+            fact = bottleneck.template.format(_value_range(affected, bottleneck.column))
+            yield f"{_subject_and_verb(affected, points, noun, 'has', 'have')} {fact}."
 
 
-def _has(point: PooledPoint, handicap: _Handicap) -> bool | None:
-    value = point.pooled(handicap.column)
-    return None if value is None else handicap.applies(value)
+def _has_bottleneck(point: PooledPoint, bottleneck: _Bottleneck) -> bool | None:
+    """Return whether the point has this bottleneck, or None if its column was not measured."""
+    value = point.pooled(bottleneck.column)
+    return None if value is None else bottleneck.applies(value)
 
 
-def _penalty(rankings: Sequence[Ranking], handicap: _Handicap) -> Iterator[str]:
-    """Compare settings with and without a handicap, in the groups whose winner is free of it."""
-    held, penalties = [], []
+def _explain_slowdown(rankings: Sequence[Ranking], bottleneck: _Bottleneck) -> Iterator[str]:
+    """Yield a sentence on how much slower the settings with a bottleneck are than those without it.
+
+    Only rankings whose winner does not have the bottleneck count.
+    """
+    affected, slowdowns = [], []
     for ranking in rankings:
-        sides = group_by((p for p in ranking.ranked if p.time_s), lambda point: _has(point, handicap))
-        if _has(ranking.ranked[0], handicap) is False and {True, False} <= sides.keys():
+        sides = group_by(
+            (p for p in ranking.ranked if p.time_s), lambda point: _has_bottleneck(point, bottleneck)
+        )
+        if _has_bottleneck(ranking.ranked[0], bottleneck) is False and {True, False} <= sides.keys():
             usual_s = median(point.time_s or 0 for point in sides[False])
-            held += sides[True]
-            penalties += [(point.time_s or 0) / usual_s for point in sides[True]]
-    if held and (penalty := median(penalties)) >= _MIN_PENALTY:
+            affected += sides[True]
+            slowdowns += [(point.time_s or 0) / usual_s for point in sides[True]]
+    if affected and (slowdown := median(slowdowns)) >= _MIN_SLOWDOWN:
+        fact = bottleneck.template.format(_value_range(affected, bottleneck.column))
         yield (
-            f"{units.count(len(held), 'setting')} with {handicap.wording.format(_span(held, handicap.column))} "
-            f"took {penalty:.2f} times as long as the others, at the median."
+            f"{units.count(len(affected), 'setting')} with {fact} "
+            f"took {slowdown:.2f} times as long as the others, at the median."
         )
 
 
-def _subject(some: Sequence[object], whole: Sequence[object], noun: str, singular: str, plural: str) -> str:
+def _subject_and_verb(
+    some: Sequence[object], whole: Sequence[object], noun: str, singular: str, plural: str
+) -> str:
+    """Return a sentence's subject and verb, such as "The winner is" or "2 of 5 winners are"."""
     verb = singular if len(some) == 1 else plural
     return (
         f"The {noun} {verb}" if len(some) == len(whole) else f"{len(some):,} of {len(whole):,} {noun} {verb}"
     )
 
 
-def _span(points: Sequence[PooledPoint], column: str) -> str:
+def _value_range(points: Sequence[PooledPoint], column: str) -> str:
+    """Format the range of a column's values over these points."""
     return units.value_range(column, [point.pooled(column) for point in points])
 
 
 def at_largest_size(rankings: Sequence[Ranking], sizes: Sequence[str]) -> tuple[list[Ranking], int]:
-    """The rankings at the largest size, and the number of smaller groups in which their winners clearly lose."""
+    """Return the rankings at the largest size, and at how many smaller sizes their winners clearly lose."""
     others = [name for name in rankings[0].group if name not in sizes]
-    largest, upsets = [], 0
+    largest, losses = [], 0
     for family in group_by(rankings, lambda ranking: ranking.points[0].key(others)).values():
         top = max(family, key=lambda ranking: size_key(ranking.points[0], sizes))
         setting = top.ranked[0].key(top.over)
         largest.append(top)
-        upsets += sum(any(p.key(r.over) == setting and not r.is_tie(p) for p in r.ranked[1:]) for r in family)
-    return largest, upsets
+        losses += sum(any(p.key(r.over) == setting and not r.is_tie(p) for p in r.ranked[1:]) for r in family)
+    return largest, losses
 
 
 def gpu_ranking(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], float]]:
-    """For one task that ran on each of several GPUs, slowest first: a GPU's points and their mean time.
+    """Return each GPU's points and their geometric mean time, the slowest GPU first.
 
-    Only points that were timed alike on every GPU count.
+    The points are those of one task. Only points that were measured in the same way on every GPU count.
     """
     pinned = [point for point in points if point.time_s and "pinned_to" in point.labels]
     gpus = distinct(pinned, "pinned_to")
@@ -130,4 +139,4 @@ def gpu_ranking(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], 
     ]
     common = (point for group in split(pinned, names) if len(group) == len(gpus) for point in group)
     means = [(own, geometric_mean(p.time_s or 0 for p in own)) for own in split(common, ["pinned_to"])]
-    return sorted(means, key=lambda standing: -standing[1])
+    return sorted(means, key=lambda entry: -entry[1])

@@ -1,4 +1,4 @@
-"""Finding, for each point of a new run, the point that it was in a base run."""
+"""Matches each point of a new run with the same point in a base run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _REFINEMENTS = (*REQUEST_COLUMNS, "timer")
 
 @dataclass(frozen=True)
 class Matching:
+    """The points that two runs have in common, and those that only one of them has."""
+
     matched_points: list[tuple[PooledPoint, PooledPoint]]  # base, new
     only_base: list[PooledPoint]
     only_new: list[PooledPoint]
@@ -20,6 +22,7 @@ class Matching:
 
 
 def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
+    """Match the points of two runs by task and axes, and by measurement conditions where that is ambiguous."""
     warnings = [*_assume_defaults("BASE", base, new), *_assume_defaults("NEW", new, base)]
     matched_points, ambiguous = [], 0
     matched: set[PooledPoint] = set()
@@ -39,7 +42,7 @@ def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
 
 
 def _task_and_axes(point: PooledPoint) -> str:
-    """Its task and axes as text, since an axis may be an integer in one run and a float or text in the other."""
+    """Return a point's task and axes as text, since an axis may have a different type in each run."""
     labels = point.labels.items()
     return repr(
         sorted(
@@ -51,7 +54,7 @@ def _task_and_axes(point: PooledPoint) -> str:
 
 
 def _assume_defaults(side: str, points: list[PooledPoint], others: list[PooledPoint]) -> Iterator[str]:
-    """Let points from before a task gained an axis stand for that axis's default, and say so."""
+    """Set each axis that only `others` have to its default on `points`, and yield a warning for it."""
     own_tasks = by_task(points)
     for task, counterparts in by_task(others).items():
         members = own_tasks.get(task, [])
@@ -68,13 +71,14 @@ def _assume_defaults(side: str, points: list[PooledPoint], others: list[PooledPo
 def _refine(
     base: list[PooledPoint], new: list[PooledPoint], refinements: Sequence[str]
 ) -> Iterator[tuple[list[PooledPoint], list[PooledPoint]]]:
+    """Split base and new points that share a task and axes into matching groups, by each label in turn."""
     if not base or not new:
         return
     if not refinements or len(base) == len(new) == 1:
         yield base, new
         return
     name, *rest = refinements
-    # A failed point has no timer, and must still meet the point that it was.
+    # A failed point has no timer, and must still match its counterpart.
     untimed = name == "timer" and None in distinct([*base, *new], name)
     if untimed or len(distinct(base, name)) == len(distinct(new, name)) == 1:
         yield from _refine(base, new, rest)

@@ -1,6 +1,6 @@
-"""How far a time can move between runs of the same code, and the interval of a ratio of two times.
+"""Estimates run-to-run noise, and the confidence interval of a ratio of two times.
 
-Everything is relative: variances are those of the time's logarithm.
+All errors are relative: a variance is that of the logarithm of the time.
 """
 
 import math
@@ -18,11 +18,11 @@ SELF_TIMED_NOISE = 0.01
 CPU_NOISE = 0.05
 POWER_LIMITED_NOISE = 0.01
 ENERGY_NOISE = 0.01
-# Where the data lands in the caches moves a short kernel by a fixed time, up to a share of its own.
+# The data's placement in the caches shifts a short kernel's time by a fixed amount, capped at a fraction of it.
 SHORT_KERNEL_NOISE_S = 0.08e-6
 SHORT_KERNEL_NOISE_LIMIT = 0.08
-# A lone sample says nothing about its own precision.
-LONE_SAMPLE_NOISE = 0.1
+# A single sample says nothing about its own precision.
+SINGLE_SAMPLE_NOISE = 0.1
 # The repeats of one run share a process and a GPU's state, so this part of the variance never averages out.
 SHARED_BY_REPEATS = 0.1
 
@@ -31,7 +31,7 @@ _NORMAL = NormalDist()
 
 @dataclass(frozen=True, slots=True)
 class Uncertainty:
-    """The variance of a pooled time or speed-up: `observed` in the spread of the repeats, or `assumed`."""
+    """The variance of a pooled time or speed-up: `assumed` by the noise model, plus `observed` in the repeats."""
 
     assumed: float
     observed: float = 0.0
@@ -39,6 +39,7 @@ class Uncertainty:
 
 
 def noise_floor(time_s: float, timer: str | None, on_cpu: bool, power_limited: bool) -> float:
+    """Return the relative standard deviation to expect between runs of the same code with this timer."""
     if on_cpu:
         return CPU_NOISE
     if timer == "wall":
@@ -50,20 +51,21 @@ def noise_floor(time_s: float, timer: str | None, on_cpu: bool, power_limited: b
 
 
 def sampling_error(median_s: float, low_s: float | None, high_s: float | None, samples: int) -> float:
-    """The standard error of one measurement's median, read from its interval."""
+    """Return the relative standard error of one measurement's median, derived from its confidence interval."""
     if samples < 2 or low_s is None or high_s is None:
-        return LONE_SAMPLE_NOISE
+        return SINGLE_SAMPLE_NOISE
     # Under 6 samples the interval is their range, which holds the median less than 95% of the time.
     tail = max(0.5**samples, 0.025)
     return (high_s - low_s) / median_s / (2 * -_NORMAL.inv_cdf(tail))
 
 
 def interval_error(low: float, high: float) -> float:
-    """The standard error of a ratio, read from its 95% interval."""
+    """Return the relative standard error of a ratio, derived from its 95% confidence interval."""
     return math.log(high / low) / (2 * _NORMAL.inv_cdf((1 + CONFIDENCE) / 2))
 
 
 def uncertainty(medians_s: Sequence[float], sampling_errors: Sequence[float], floor: float) -> Uncertainty:
+    """Combine the noise floor, the sampling errors and the spread of the repeats into one variance."""
     repeats = len(medians_s)
     between_runs = floor**2 * (SHARED_BY_REPEATS + (1 - SHARED_BY_REPEATS) / repeats)
     sampling = sum(error**2 for error in sampling_errors) / repeats**2
@@ -77,14 +79,18 @@ def uncertainty(medians_s: Sequence[float], sampling_errors: Sequence[float], fl
 
 
 def ratio_interval(ratio: float, sides: Sequence[Uncertainty], comparisons: int) -> tuple[float, float]:
-    """A ratio's interval, so wide that all of `comparisons` such intervals hold together (Bonferroni, Welch)."""
+    """Return the confidence interval of a ratio, given the uncertainty of its numerator and denominator.
+
+    It is widened so that `comparisons` such intervals hold together (Bonferroni), and uses Welch's degrees of
+    freedom where the repeats add variance.
+    """
     variance = sum(side.assumed + side.observed for side in sides)
     tail = (1 - CONFIDENCE) / 2 / comparisons
-    doubt = sum(side.observed**2 / (side.repeats - 1) for side in sides if side.observed)
-    if doubt:
+    welch_denominator = sum(side.observed**2 / (side.repeats - 1) for side in sides if side.observed)
+    if welch_denominator:
         from scipy.special import stdtrit  # slow to load, and only repeats need it
 
-        quantile = -float(stdtrit(variance**2 / doubt, tail))
+        quantile = -float(stdtrit(variance**2 / welch_denominator, tail))
     else:
         quantile = -_NORMAL.inv_cdf(tail)
     factor = math.exp(min(quantile * math.sqrt(variance), 100))

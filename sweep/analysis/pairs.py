@@ -1,4 +1,4 @@
-"""Points that were timed against a baseline, summed up."""
+"""Summarises the speed-ups of points that were timed against a baseline."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,33 +9,38 @@ from sweep.analysis.best import rank_as_tuned
 from sweep.analysis.points import PooledPoint, by_task, split
 from sweep.analysis.rows import BASELINE, SPEEDUP
 
-_MAX_RIVALS = 4
+_MAX_ALTERNATIVES = 4
 
 
 @dataclass(frozen=True)
 class MeanSpeedup:
+    """The geometric mean speed-up of several points over one baseline."""
+
     baseline: str
     points: list[PooledPoint]  # those with a speed-up, the lowest first
     without: int  # how many others were paired with this baseline and got none
     mean: float  # geometric
-    interval: tuple[float, float] | None  # at 95%, for these very points
+    interval: tuple[float, float] | None  # at 95%; it covers only these points
 
     def by_alternative(self) -> list["MeanSpeedup"]:
-        """The mean for each value of `differing`, where a few rivals each met the baseline several times."""
+        """Return a mean for each alternative to the baseline, such as each `impl`.
+
+        The list is empty unless there are a few alternatives and some of them have several points.
+        """
         groups = split(self.points, self.differing)
-        is_telling = 1 < len(groups) <= _MAX_RIVALS and len(groups) < len(self.points)
-        return [_mean(group) for group in reversed(groups)] if is_telling else []
+        is_informative = 1 < len(groups) <= _MAX_ALTERNATIVES and len(groups) < len(self.points)
+        return [_mean_speedup(group) for group in reversed(groups)] if is_informative else []
 
     @property
     def differing(self) -> list[str]:
-        """The axes by which the baseline differs."""
+        """Return the axes in which the baseline differs from the points."""
         return [word.partition("=")[0] for word in self.baseline.split()]
 
 
-def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
-    """Those that were to be timed against the user's baseline, less the baseline's own rows.
+def paired_points(points: Iterable[PooledPoint]) -> list[PooledPoint]:
+    """Return the points that the user asked to time against a baseline, without the baseline's own points.
 
-    A search that was continued may hold the pairs of earlier winners, and those are left out too.
+    A continued search may also hold the pairs of earlier winners, which are left out.
     """
     found = []
     for members in by_task(points).values():
@@ -48,24 +53,26 @@ def paired(points: Iterable[PooledPoint]) -> list[PooledPoint]:
 
 
 def mean_speedups(points: Iterable[PooledPoint]) -> list[MeanSpeedup]:
-    """One for each baseline and GPU model on which a point has a speed-up."""
-    groups = split(paired(points), [BASELINE, "device"])
-    return [_mean(members) for members in groups if any(map(_speedup, members))]
+    """Return the mean speed-up for each baseline and GPU model that has at least one speed-up."""
+    groups = split(paired_points(points), [BASELINE, "device"])
+    return [_mean_speedup(members) for members in groups if any(map(_speedup, members))]
 
 
 def _speedup(point: PooledPoint) -> float:
+    """Return the point's speed-up, or 0 if it has none."""
     return (point.ok and point.pooled(SPEEDUP)) or 0
 
 
-def _mean(points: list[PooledPoint]) -> MeanSpeedup:
+def _mean_speedup(points: list[PooledPoint]) -> MeanSpeedup:
     timed = sorted(filter(_speedup, points), key=_speedup)
     mean = geometric_mean(map(_speedup, timed))
     return MeanSpeedup(
-        timed[0].labels[BASELINE], timed, len(points) - len(timed), mean, _interval(mean, timed)
+        timed[0].labels[BASELINE], timed, len(points) - len(timed), mean, _mean_interval(mean, timed)
     )
 
 
-def _interval(mean: float, points: list[PooledPoint]) -> tuple[float, float] | None:
+def _mean_interval(mean: float, points: list[PooledPoint]) -> tuple[float, float] | None:
+    """Return the 95% interval of the points' mean speed-up, or None if any point lacks an interval."""
     intervals = [interval for point in points if (interval := point.speedup_interval())]
     if len(intervals) < len(points):
         return None

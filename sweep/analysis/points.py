@@ -1,4 +1,4 @@
-"""From rows to points: repeats pooled, and never across GPUs, timers or sources."""
+"""Pools the rows of repeats into points. Rows of different GPUs, timers or task sources are never pooled."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES, Status
 from sweep.results.tuned_problems import TunedProblem, is_play_off, is_retimed
 
-# What was asked of a measurement, besides its task and axes.
+# The columns that say how a measurement was requested, besides its task and axes.
 REQUEST_COLUMNS = (*CONDITION_COLUMNS, BASELINE)
 WORK_COLUMNS = ("bytes_processed", "items_processed", "sweep.flops")
 
@@ -22,7 +22,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(slots=True, eq=False)
 class PooledPoint:
-    """One setting of a task on one GPU. It is `ok`, and has a time, only if no repeat failed."""
+    """One point on one GPU, with its repeats pooled. It is `ok`, and has a time, only if no repeat failed."""
 
     task: str
     labels: dict[str, Any]  # the task, axes, conditions and origins that are not null
@@ -40,7 +40,7 @@ class PooledPoint:
 
     @property
     def work(self) -> tuple[int | None, ...]:
-        """The work that the task states, by the columns of WORK_COLUMNS."""
+        """Return the bytes, items and flops that the task states for this point."""
         return tuple([self.rows[column][self.indices[0]] for column in WORK_COLUMNS])
 
     @property
@@ -57,16 +57,17 @@ class PooledPoint:
 
     @property
     def is_finalist(self) -> bool:
+        """Return whether this point was timed in a search's play-off."""
         return is_play_off(self.labels.get("settings_variant"))
 
     @property
     def is_retimed(self) -> bool:
-        """Whether a search had tried this setting already, and timed it again in alternation with others."""
+        """Return whether a search timed this setting a second time, in a play-off or against a baseline."""
         return is_retimed(self.labels.get("settings_variant"))
 
     @property
     def problems(self) -> list[TunedProblem]:
-        """The tuned problems that have this point among their settings."""
+        """Return the tuned problems whose searches include this point."""
         return self.rows.problem_index.problems_of(self.indices[0])
 
     @property
@@ -75,7 +76,7 @@ class PooledPoint:
 
     @property
     def is_failed_setting(self) -> bool:
-        """Whether it failed in a search, which expects some failures, and in no plain grid."""
+        """Return whether the point failed only in a search, where failures are expected, and not in a grid."""
         index = self.rows.problem_index
         return self.failed and all(
             index.problems_of(i) and not index.is_grid_failure(i) for i in self.indices
@@ -83,12 +84,12 @@ class PooledPoint:
 
     @property
     def started_us(self) -> int:
-        """When its last row started, in microseconds since 1970."""
+        """Return when the point's last row started, in microseconds since 1970."""
         return max(self.values("started_at"), default=0)
 
     @property
     def is_own_baseline(self) -> bool:
-        """Whether this is the point that the others' speed-ups are over."""
+        """Return whether this point is itself the baseline of the other points' speed-ups."""
         return (
             self.pooled(SPEEDUP) == 1
             and not self.values("sweep.speedup_low")
@@ -96,31 +97,34 @@ class PooledPoint:
         )
 
     def key(self, names: Iterable[str]) -> tuple[Any, ...]:
+        """Return the values of the named labels, with None for a missing one."""
         return tuple(map(self.labels.get, names))
 
     def first(self, column: str) -> Any:
+        """Return a column's value in the point's first row."""
         return self.rows[column][self.indices[0]]
 
     def values(self, column: str) -> list[Any]:
+        """Return a column's non-null values in the point's rows."""
         values = self.rows[column]
         return [values[index] for index in self.indices if values[index] is not None]
 
     def pooled(self, column: str) -> Any:
-        """One value for all its repeats. None if any lacks it."""
+        """Return a column's value pooled over the repeats, or None if any repeat lacks it."""
         if len(self.indices) == 1:
             return self.rows[column][self.indices[0]]
         values = self.values(column)
         return pool_values(column, values) if len(values) == len(self.indices) else None
 
     def interval(self) -> tuple[float, float] | tuple[None, None]:
-        """The span of the repeats' intervals. A lone sample has none."""
+        """Return the range that covers the confidence intervals of all repeats. A single sample has none."""
         lows, highs = self.values("ci_low_s"), self.values("ci_high_s")
         if not self.ok or not lows or sum(self.rows.sample_counts[index] for index in self.indices) < 2:
             return None, None
         return min(lows), max(highs)
 
     def uncertainty(self) -> noise.Uncertainty | None:
-        """How far its time can move between runs. None when a time is zero, where a ratio means nothing."""
+        """Return the run-to-run variance of the point's time, or None if a time is zero and has no ratio."""
         medians = self.values("median_s")
         if not self.time_s or min(medians) <= 0:
             return None
@@ -136,7 +140,7 @@ class PooledPoint:
         return noise.uncertainty(medians, errors, floor)
 
     def speedup_uncertainty(self) -> noise.Uncertainty | None:
-        """How far its speed-up can move. None unless every repeat has an interval."""
+        """Return the variance of the point's speed-up, or None unless every repeat has an interval."""
         lows, highs = self.values("sweep.speedup_low"), self.values("sweep.speedup_high")
         if not (self.ok and self.pooled(SPEEDUP) and len(lows) == len(highs) == len(self.indices)):
             return None
@@ -145,16 +149,19 @@ class PooledPoint:
         return noise.uncertainty(self.values(SPEEDUP), list(map(noise.interval_error, lows, highs)), floor=0)
 
     def speedup_interval(self) -> tuple[float, float] | None:
-        """The row's own 95% interval, or that of its repeats' geometric mean."""
-        if (doubt := self.speedup_uncertainty()) is None:
+        """Return the 95% interval of the speed-up: a single row's own, or that of the repeats' mean."""
+        if (uncertainty := self.speedup_uncertainty()) is None:
             return None
         if len(self.indices) == 1:
             return self.first("sweep.speedup_low"), self.first("sweep.speedup_high")
-        return noise.ratio_interval(self.pooled(SPEEDUP), [doubt], 1)
+        return noise.ratio_interval(self.pooled(SPEEDUP), [uncertainty], 1)
 
 
 def pool_values(column: str, values: Sequence[Any]) -> Any:
-    """The repeats' common value, else their geometric mean, which keeps rate x time equal to the work."""
+    """Reduce a column's values over the repeats to one value.
+
+    Positive numbers get the geometric mean, which keeps rate x time equal to the work.
+    """
     if len(set(values)) == 1:
         return values[0]
     if any(isinstance(value, str | bool) for value in values):
@@ -174,6 +181,7 @@ def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, lis
 
 
 def split(points: Iterable[PooledPoint], names: Sequence[str]) -> list[list[PooledPoint]]:
+    """Split points into groups that have the same values for the named labels."""
     return list(group_by(points, lambda point: point.key(names)).values())
 
 
@@ -182,38 +190,44 @@ def by_task(points: Iterable[PooledPoint]) -> dict[str, list[PooledPoint]]:
 
 
 def distinct(points: Iterable[PooledPoint], name: str) -> list[Any]:
+    """Return the distinct values of one label, in order of first appearance."""
     return list(dict.fromkeys([point.labels.get(name) for point in points]))
 
 
 def varies(points: Sequence[PooledPoint], name: str) -> bool:
+    """Return whether a label has more than one value among the points."""
     first = points[0].labels.get(name)
     return any(point.labels.get(name) != first for point in points)
 
 
 def count_combinations(points: Iterable[PooledPoint], names: Sequence[str]) -> int:
+    """Return how many distinct combinations of the named labels the points have."""
     return len({point.key(names) for point in points})
 
 
 def dimensions(points: Sequence[PooledPoint]) -> list[str]:
-    """The labels that vary among these points, and are enough to tell them apart."""
+    """Return the labels that vary among these points and are enough to distinguish them."""
     names = [name for name in ("task", *points[0].rows.axes, *REQUEST_COLUMNS) if varies(points, name)]
     origins = [name for name in ORIGIN_COLUMNS if varies(points, name)]
-    told_apart = count_combinations(points, names) if origins else 0
+    distinguished = count_combinations(points, names) if origins else 0
     for name in origins:
-        if told_apart < len(points) and (more := count_combinations(points, [*names, name])) > told_apart:
+        if (
+            distinguished < len(points)
+            and (more := count_combinations(points, [*names, name])) > distinguished
+        ):
             names.append(name)
-            told_apart = more
+            distinguished = more
     return names
 
 
 def fixed_labels(points: Sequence[PooledPoint]) -> list[str]:
-    """The axes and conditions, but for the GPU, on which all these points agree."""
+    """Return the axes and conditions, other than the GPU, that have one value on all these points."""
     names = (name for name in (*points[0].rows.axes, *CONDITION_COLUMNS) if name != "device")
     return [name for name in names if name in points[0].labels and not varies(points, name)]
 
 
 def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
-    """The table's points, in its order. With `across_runs`, the same point in several runs counts as repeats."""
+    """Pool a table's rows into points, in table order. With `across_runs`, rows of several runs count as repeats."""
     names = ["task", *rows.axes, *REQUEST_COLUMNS, *([] if across_runs else ["run"])]
     repeats: dict[tuple[Any, ...], list[int]] = {}
     for index, identity in enumerate(zip(*(rows[name] for name in names), strict=True)):
@@ -226,12 +240,14 @@ def pool(rows: Rows, *, across_runs: bool = False) -> list[PooledPoint]:
     for identity, indices in repeats.items():
         for origin, alike in _split_repeats(rows, indices).items():
             pairs = zip(names, identity + origin, strict=True)
-            points.append(_point(rows, {name: value for name, value in pairs if value is not None}, alike))
+            points.append(
+                _pool_repeats(rows, {name: value for name, value in pairs if value is not None}, alike)
+            )
     return points
 
 
 def _split_repeats(rows: Rows, indices: list[int]) -> dict[tuple[Any, ...], list[int]]:
-    """Group rows by GPU, source and timer. A row without a time joins every group that it may belong to."""
+    """Group rows by GPU, task source and timer. A row without a time joins every group that it may belong to."""
     gpus, status, sources, timers = rows.gpus, rows["status"], rows["source_hash"], rows["timer"]
     if len(indices) == 1 and status[only := indices[0]] == Status.OK:  # by far the commonest case
         return {(gpus[only], sources[only], timers[only]): indices}
@@ -239,13 +255,14 @@ def _split_repeats(rows: Rows, indices: list[int]) -> dict[tuple[Any, ...], list
     groups: dict[tuple[Any, ...], list[int]] = group_by(timed, lambda i: (gpus[i], sources[i], timers[i]))
     for index in (index for index in indices if status[index] != Status.OK):
         gpu, source = gpus[index], sources[index]
-        homes = [key for key in groups if gpu in (key[0], UNKNOWN_GPU) and source in (key[1], None)]
-        for key in homes or [(gpu, source, None)]:
+        candidates = [key for key in groups if gpu in (key[0], UNKNOWN_GPU) and source in (key[1], None)]
+        for key in candidates or [(gpu, source, None)]:
             groups.setdefault(key, []).append(index)
     return groups
 
 
-def _point(rows: Rows, labels: dict[str, Any], indices: list[int]) -> PooledPoint:
+def _pool_repeats(rows: Rows, labels: dict[str, Any], indices: list[int]) -> PooledPoint:
+    """Build a point from its repeats. A failure outranks ok, and only the rows with the chosen status are kept."""
     statuses = rows["status"]
     status = statuses[indices[0]]
     if len(indices) > 1:

@@ -1,4 +1,4 @@
-"""Which of a table's rows belong to which tuned problem."""
+"""Maps the rows of a table to the tuned problems that they belong to."""
 
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -22,22 +22,24 @@ Axes = tuple[str, ...]
 
 
 class ProblemIndex:
+    """An index from a row to the tuned problems that include it, built from the table's metadata."""
+
     def __init__(self, rows: "Rows") -> None:
         self._rows = rows
         # By run and task, then by tuning axes, then by the other labels.
         self._problems: dict[tuple[str, str], dict[Axes, dict[Labels | None, TunedProblem]]] = defaultdict(
             dict
         )
-        noted = schema.read_metadata(rows.table, "problems", {})
-        by_run = {run: list(map(TunedProblem.from_metadata, notes)) for run, notes in noted.items()}
-        for run, problems in (self._format_2_searches(bool(noted)) | by_run).items():
+        stored = schema.read_metadata(rows.table, "problems", {})
+        by_run = {run: list(map(TunedProblem.from_metadata, records)) for run, records in stored.items()}
+        for run, problems in (self._format_2_searches(bool(stored)) | by_run).items():
             for problem in problems:
                 self._problems[run, problem.task].setdefault(problem.over, {})[problem.fixed] = problem
         finalists = [index for index, variant in enumerate(rows["settings_variant"]) if variant == PLAY_OFF]
         self._played_off = {
-            (self._search(index), over, self._labels(index, over))
+            (self._run_and_task(index), over, self._problem_labels(index, over))
             for index in finalists
-            for over in self._problems.get(self._search(index), ())
+            for over in self._problems.get(self._run_and_task(index), ())
         }
         self._grid_failures = {
             (run, point_id)
@@ -46,16 +48,16 @@ class ProblemIndex:
         }
 
     def problems_of(self, index: int) -> list[TunedProblem]:
-        """The problems that have this row among their settings. Searches over different axes can share a row."""
+        """Return the tuned problems that include the row at `index`. Searches over different axes can share a row."""
         rows = self._rows
-        search, variant = self._search(index), rows["settings_variant"][index]
+        search, variant = self._run_and_task(index), rows["settings_variant"][index]
         if search not in self._problems or (variant and not is_retimed(variant)):
             return []
         candidates = [
-            (over, self._labels(index, over), known) for over, known in self._problems[search].items()
+            (over, self._problem_labels(index, over), known) for over, known in self._problems[search].items()
         ]
         found = [known[labels] for _, labels, known in candidates if labels in known]
-        # Format 2's one record stands for the problems that were played off, and for rows without another.
+        # Format 2 has one record for a whole search. It covers problems with a play-off and rows with no other record.
         found += [
             known[None]
             for over, labels, known in candidates
@@ -63,27 +65,31 @@ class ProblemIndex:
             and labels not in known
             and (not found or (search, over, labels) in self._played_off)
         ]
-        if is_play_off(variant) and rows["status"][index] == Status.OK:  # only times of one play-off compare
+        if is_play_off(variant) and rows["status"][index] == Status.OK:  # play-offs are not comparable
             return [problem for problem in found if problem.play_off == variant]
         return found
 
     def is_grid_failure(self, index: int) -> bool:
-        """Whether this row failed at a point that a plain grid in a search's folder asked for."""
+        """Return whether the row is a failure that a plain grid, run in a search's folder, asked for."""
         rows = self._rows
         return bool(self._grid_failures) and (
             (rows["run"][index], rows["point_id"][index]) in self._grid_failures
             and not is_retimed(rows["settings_variant"][index])
         )
 
-    def _search(self, index: int) -> tuple[str, str]:
+    def _run_and_task(self, index: int) -> tuple[str, str]:
         return self._rows["run"][index], self._rows["task"][index]
 
-    def _labels(self, index: int, over: Axes) -> Labels:
+    def _problem_labels(self, index: int, over: Axes) -> Labels:
+        """Return the labels that identify a row's problem in a search over the axes `over`."""
         names = (*self._rows.axes, "timer_requested", "device", "pinned_to")
         return as_labels({name: self._rows[name][index] for name in names if name not in over})
 
     def _format_2_searches(self, has_records: bool) -> dict[str, list[TunedProblem]]:
-        """Find the searches of a merged file without records, from their commands and play-offs."""
+        """Return the tuned problems of each format 2 run.
+
+        A merged file may not record which runs were searches, so they are recognised by their commands and play-offs.
+        """
         rows = self._rows
         problems = format_2_problems(rows.table)
         runs = {

@@ -1,4 +1,4 @@
-"""The code and the software that rows came from, and how those of two runs differ."""
+"""Lists the commits and software versions behind rows, and how they differ between two runs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,40 +13,43 @@ COMMIT = "sweep.git_commit"
 
 
 class Difference(NamedTuple):
+    """A commit or software version that differs between the base run and the new run."""
+
     what: str
     base: str
     new: str
 
 
 def commits(rows: Rows, indices: Iterable[int]) -> list[str]:
-    """The commits of these rows, shortened, each marked if the task's folder differed from it."""
+    """Return the short commit hashes of these rows, marked "(dirty)" where the task had uncommitted changes."""
     states = dict.fromkeys((rows[COMMIT][index], rows["sweep.git_dirty"][index]) for index in indices)
     return [f"{commit[:12]}{' (dirty)' if dirty else ''}" for commit, dirty in states if commit]
 
 
 def libraries(rows: Rows, indices: Iterable[int]) -> list[str]:
-    """The libraries that any of these rows loaded, each with its version."""
+    """Return the name and version of each library that any of these rows loaded."""
     return sorted({library for index in indices for library in rows["sweep.libraries"][index] or ()})
 
 
 def differences(matched_points: Sequence[tuple[PooledPoint, PooledPoint]]) -> list[Difference]:
-    """What is recorded on both sides of these matched points, and is not the same."""
+    """Return the commits and versions that both runs recorded for the matched points and that differ."""
     if not matched_points:
         return []
-    base, new = (_facts([couple[side] for couple in matched_points]) for side in (0, 1))
+    base, new = (_versions([pair[side] for pair in matched_points]) for side in (0, 1))
     return [
         Difference(what, base[what], new[what]) for what in base if new.get(what, base[what]) != base[what]
     ]
 
 
-def _facts(points: Sequence[PooledPoint]) -> dict[str, str]:
+def _versions(points: Sequence[PooledPoint]) -> dict[str, str]:
+    """Return the commits and software versions of these points as text, keyed by display name."""
     rows, indices = points[0].rows, [index for point in points for index in point.indices]
-    facts = defaultdict(set, {units.title(COMMIT): set(commits(rows, indices))})
+    versions = defaultdict(set, {units.title(COMMIT): set(commits(rows, indices))})
     for key in VERSIONS:
-        facts[units.title(key)] = {rows[key][index] for index in indices} - {None}
-    own = {what.casefold() for what, values in facts.items() if values}
+        versions[units.title(key)] = {rows[key][index] for index in indices} - {None}
+    with_column = {key.removesuffix("_version") for key in VERSIONS if versions[units.title(key)]}
     for library in libraries(rows, indices):
         name, _, version = library.partition(" ")
-        if name.casefold() not in own:
-            facts[name].add(version)
-    return {what: ", ".join(sorted(values)) for what, values in facts.items() if values}
+        if name.casefold() not in with_column:
+            versions[name].add(version)
+    return {what: ", ".join(sorted(values)) for what, values in versions.items() if values}

@@ -1,4 +1,4 @@
-"""The quantity that tells most about a task's points: a rate, a latency or the time."""
+"""Chooses the quantity in which to report a task's points: a rate, a latency or the time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +8,17 @@ from sweep.analysis.points import PooledPoint, group_by
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
 
-# The rate of a few scalars says nothing that their time does not.
+# For a few scalars, a rate adds nothing to the time.
 _MIN_WORK_FOR_A_RATE = 1024
-# With fewer operations for each byte than this, a GPU waits for its memory.
+# Below this many FLOP per byte, a kernel is memory-bound.
 _MIN_ARITHMETIC_INTENSITY = 4
-_BUSY_MEMORY = 0.6
+_MEMORY_BOUND_FRACTION = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
+    """A numeric column that can be reported or plotted, with its display name and units."""
+
     column: str
     name: str
     units: units.Units
@@ -27,10 +29,11 @@ class Quantity:
         return self.name[0].upper() + self.name[1:]
 
     def of(self, point: PooledPoint) -> float:
+        """Return the point's value of this quantity."""
         return float(point.pooled(self.column))
 
     def interval(self, point: PooledPoint) -> tuple[float, float]:
-        """A speed-up's own interval, else the time's, carried over to this quantity."""
+        """Return the point's confidence interval in this quantity. Only a speed-up's is not scaled from the time's."""
         value = self.of(point)
         if self is SPEEDUP:
             return point.speedup_interval() or (value, value)
@@ -54,35 +57,35 @@ TIME = Quantity(rows.TIME, "time", units.SECONDS)
 
 
 def quantity_for(key: str) -> Quantity:
-    """Any numeric column or metric of which less is better."""
+    """Return a lower-is-better quantity for any numeric column or metric."""
     unit = COLUMNS_BY_KEY[key].unit if key in COLUMNS_BY_KEY else ""
     return (
         TIME if key == TIME.column else Quantity(key, units.title(key), units.SCALED.get(unit, ((1, unit),)))
     )
 
 
-def is_arithmetic_bound(point: PooledPoint) -> bool:
-    """Whether it does much arithmetic for each byte and leaves the memory partly idle."""
+def is_compute_bound(point: PooledPoint) -> bool:
+    """Return whether the point has a high arithmetic intensity and does not saturate the memory bandwidth."""
     size, _, flops = point.work
     if not flops or flops < _MIN_ARITHMETIC_INTENSITY * (size or 0):
         return False
-    return "cache_resident" in point.warnings or (point.pooled("peak_fraction") or 0) < _BUSY_MEMORY
+    return "cache_resident" in point.warnings or (point.pooled("peak_fraction") or 0) < _MEMORY_BOUND_FRACTION
 
 
-def bandwidth_share(point: PooledPoint) -> float | None:
-    """Its share of the memory's peak, unless arithmetic limits it, when that share would mislead."""
-    return None if is_arithmetic_bound(point) else point.pooled("peak_fraction")
+def bandwidth_fraction(point: PooledPoint) -> float | None:
+    """Return the point's fraction of peak bandwidth, or None if it is compute-bound, where that would mislead."""
+    return None if is_compute_bound(point) else point.pooled("peak_fraction")
 
 
 def by_quantity(points: Sequence[PooledPoint]) -> dict[Quantity, list[PooledPoint]]:
-    """One task's ok points, by the most telling quantity that each has."""
+    """Group one task's ok points by the most informative quantity that each has."""
 
-    def is_worth_a_rate(work: str) -> bool:
+    def has_enough_work(work: str) -> bool:
         return any((point.first(work) or 0) >= _MIN_WORK_FOR_A_RATE for point in points)
 
     rates = [(BANDWIDTH, "bytes_processed"), (THROUGHPUT, "items_processed")]
-    rates.insert(0 if any(map(is_arithmetic_bound, points)) else 1, (ARITHMETIC, "sweep.flops"))
-    candidates = [quantity for quantity, work in rates if is_worth_a_rate(work)]
+    rates.insert(0 if any(map(is_compute_bound, points)) else 1, (ARITHMETIC, "sweep.flops"))
+    candidates = [quantity for quantity, work in rates if has_enough_work(work)]
     has_cycles = bool(points) and LATENCY.column in points[0].rows.metrics
 
     def choose(point: PooledPoint) -> Quantity:
@@ -95,14 +98,14 @@ def by_quantity(points: Sequence[PooledPoint]) -> dict[Quantity, list[PooledPoin
 
 
 def is_from_cache(point: PooledPoint) -> bool:
-    """Whether the L2 cache sets its rate, which then says nothing about the memory."""
-    return "cache_resident" in point.warnings and not is_arithmetic_bound(point)
+    """Return whether the L2 cache limits the point's rate, which then says nothing about memory bandwidth."""
+    return "cache_resident" in point.warnings and not is_compute_bound(point)
 
 
 def headline(points: Sequence[PooledPoint]) -> tuple[Quantity, list[PooledPoint], PooledPoint]:
-    """The measure that most of these ok points have, the points that have it, and the best of them.
+    """Return the quantity that most of these ok points have, the points that have it, and the best of them.
 
-    A rate out of the cache leads only when there is no other.
+    A point that is served from the L2 cache is chosen as the best only when all of them are.
     """
     quantity, members = max(by_quantity(points).items(), key=lambda item: len(item[1]))
     if not quantity.is_rate:

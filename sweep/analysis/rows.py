@@ -1,4 +1,4 @@
-"""A table of results as lists of Python values, and the column to minimise that a user's word names."""
+"""Reads a table of results as Python lists, and resolves the name of the column to minimise."""
 
 import math
 from collections import defaultdict
@@ -32,9 +32,9 @@ _HIGHER_IS_FASTER = (*RATES, SPEEDUP, f"{SPEEDUP}_low", f"{SPEEDUP}_high")
 
 
 class Rows(dict[str, list[Any]]):
-    """A table's columns as lists, ours by their keys, each converted when it is first asked for.
+    """A table's columns as lists, converted on first use. Built-in columns are looked up by their keys.
 
-    A time of day is a count of microseconds, since a datetime would need a time-zone database.
+    A timestamp is a count of microseconds, since a datetime would need a time-zone database.
     """
 
     def __init__(self, table: pa.Table) -> None:
@@ -54,7 +54,7 @@ class Rows(dict[str, list[Any]]):
         elif pa.types.is_string(column.type):
             self[key] = shared_values(column)
         elif column.type == schema.ARROW_TYPES["texts"]:
-            self[key] = _shared_lists(column)
+            self[key] = _interned_lists(column)
         else:
             self[key] = column.to_pylist()
         return self[key]
@@ -64,11 +64,11 @@ class Rows(dict[str, list[Any]]):
         return [None] * len(self.table)
 
     def has(self, key: str) -> bool:
-        """Whether any row has a value in this column."""
+        """Return whether any row has a value in this column."""
         return key in self.table.column_names and self.table[key].null_count < len(self.table)
 
     def objective(self, word: str | None) -> str:
-        """The key of the column that a stored `tune.by` names. Its numbers are made ready to rank."""
+        """Return the key of the column that a stored `tune.by` names, and convert its values to numbers."""
         if word not in self._objectives:
             try:
                 key = column_key(str(word), [*self.axes, *self.metrics])
@@ -79,7 +79,7 @@ class Rows(dict[str, list[Any]]):
         return self._objectives[word]
 
     def restore_numbers(self, key: str) -> None:
-        """Read a metric's numbers as numbers again, where one row's text made text of the whole column."""
+        """Convert a metric's values back to numbers, where one text value made the whole column text."""
         if key in self.metrics:
             self[key] = [value if (number := as_number(value)) is None else number for value in self[key]]
 
@@ -92,16 +92,16 @@ class Rows(dict[str, list[Any]]):
 
     @cached_property
     def gpus(self) -> list[str]:
-        """Each row's GPU. One that crashed may lack a name, and takes the only one that it can have had."""
-        places = list(zip(self["run"], self["device"], self["pinned_to"], strict=True))
+        """Return each row's GPU name. A crashed row without one gets the name of its run's GPU, if that is unique."""
+        locations = list(zip(self["run"], self["device"], self["pinned_to"], strict=True))
         seen = defaultdict(set)
-        for place, name in zip(places, self["gpu_name"], strict=True):
+        for location, name in zip(locations, self["gpu_name"], strict=True):
             if name:
-                seen[place].add(name)
-        only = {place: names.pop() for place, names in seen.items() if len(names) == 1}
+                seen[location].add(name)
+        only = {location: names.pop() for location, names in seen.items() if len(names) == 1}
         return [
-            CPU if place[1] == "cpu" else name or only.get(place, UNKNOWN_GPU)
-            for place, name in zip(places, self["gpu_name"], strict=True)
+            CPU if location[1] == "cpu" else name or only.get(location, UNKNOWN_GPU)
+            for location, name in zip(locations, self["gpu_name"], strict=True)
         ]
 
     @cached_property
@@ -109,8 +109,8 @@ class Rows(dict[str, list[Any]]):
         return ProblemIndex(self)
 
 
-def _shared_lists(column: pa.ChunkedArray) -> list[list[str] | None]:
-    """List a column with one object for each distinct list, which keeps a large run small."""
+def _interned_lists(column: pa.ChunkedArray) -> list[list[str] | None]:
+    """Convert a column of lists so that equal lists are one object, which saves memory in a large run."""
     distinct: dict[tuple[str, ...], list[str]] = {}
     blocks = (column.slice(start, 1000).to_pylist() for start in range(0, len(column), 1000))
     return [
@@ -119,7 +119,7 @@ def _shared_lists(column: pa.ChunkedArray) -> list[list[str] | None]:
 
 
 def as_number(value: object) -> float | None:
-    """A finite number, or the one whose stored text this is. None for any other value."""
+    """Return `value` as a finite number, parsing the stored text of one. Return None for any other value."""
     if isinstance(value, str):
         with suppress(ValueError):
             number = int(value) if value.removeprefix("-").isdigit() else float(value)
@@ -129,12 +129,12 @@ def as_number(value: object) -> float | None:
     return value if isinstance(value, int) or math.isfinite(value) else None
 
 
-def column_key(word: str, users_names: Iterable[str]) -> str:
-    """The key of the column to minimise that `word` names. A user's axis or metric goes before one of ours."""
+def column_key(word: str, user_names: Iterable[str]) -> str:
+    """Return the key of the column to minimise that `word` names. A user's axis or metric takes precedence."""
     numeric = [column for column in COLUMNS_BY_KEY.values() if column.kind in ("int", "float")]
     keys = {
         **{name: column.key for column in numeric for name in (column.heading, column.key, column.name)},
-        **{name: name for name in users_names},
+        **{name: name for name in user_names},
     }
     folded = {name.casefold(): key for name, key in keys.items()}
     if not (key := keys.get(word) or folded.get(word.casefold())):

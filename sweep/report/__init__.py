@@ -1,1 +1,1 @@
-"""What people read: `terminal/` and `html/`, and the wording and tables that both use."""
+"""Presents results in the terminal (`terminal/`) and as a page (`html/`), with the text that both share."""

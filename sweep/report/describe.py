@@ -1,4 +1,4 @@
-"""What the terminal and the page both say about points: their names, columns, failures and warnings."""
+"""Builds the headings, table columns and sentences that the terminal and the HTML page share."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 from sweep.analysis.causes import Cause
 from sweep.analysis.pairs import MeanSpeedup, mean_speedups
 from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by, varies
-from sweep.analysis.quantities import is_arithmetic_bound
+from sweep.analysis.quantities import is_compute_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
@@ -17,10 +17,15 @@ from sweep.report.text import TextColumn, non_empty
 POOLED_NOTE = "A time is the geometric mean of its repeats' medians, and its interval spans all of theirs."
 
 
+def task_and_gpu(points: Sequence[PooledPoint]) -> str:
+    """Return the points' task names, followed by their GPU if they all ran on one."""
+    tasks, gpus = ", ".join(map(units.format_value, distinct(points, "task"))), distinct(points, "device")
+    return f"{tasks} on {units.format_value(gpus[0])}" if len(gpus) == 1 else tasks
+
+
 def heading(points: Sequence[PooledPoint]) -> str:
-    """The task, and the GPU, settings and baseline that all its points share."""
+    """Return a heading that names the task, and the GPU, labels and baseline that all its points share."""
     gpus = distinct(points, "device")
-    place = f" on {units.format_value(gpus[0])}" if len(gpus) == 1 else ""
     labels = points[0].labels
     names = [name for name in fixed_labels(points) if name != "pinned_to" or [labels[name]] != gpus]
     fixed = units.format_labels(labels, names)
@@ -29,24 +34,24 @@ def heading(points: Sequence[PooledPoint]) -> str:
         fixed += f" (timer used: {units.format_value(timers[0])})"
     baselines = distinct(points, BASELINE)
     against = f", against {units.format_value(baselines[0])}" if len(baselines) == 1 and baselines[0] else ""
-    tasks = ", ".join(map(units.format_value, distinct(points, "task")))
-    return f"{tasks}{place}{': ' if fixed else ''}{fixed}{against}"
+    return f"{task_and_gpu(points)}{': ' if fixed else ''}{fixed}{against}"
 
 
 def unique_title(title: str, rows: Rows) -> str:
-    """A heading of ours, which steps aside for an axis or a metric of that name."""
+    """Return a built-in column's title, with the prefix "sweep." if an axis or a metric has the same name."""
     is_taken = any(title.casefold() == name.casefold() for name in (*rows.axes, *rows.metrics))
     return f"{KEY_PREFIX}{title}" if is_taken else title
 
 
 def table(columns: Iterable[TextColumn], rows: Rows) -> list[TextColumn]:
-    """The columns that hold anything, each under a title that no other has."""
+    """Drop the empty columns, and prefix the titles of built-in columns that clash with the user's names."""
     return [
         c if c.is_user_defined else replace(c, title=unique_title(c.title, rows)) for c in non_empty(columns)
     ]
 
 
 def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[TextColumn]:
+    """Return a table column for each named label of the points."""
     columns = []
     for name in names:
         values = [point.labels.get(name) for point in points]
@@ -59,22 +64,25 @@ def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[T
 
 
 def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:
-    """One of our numeric columns, as the registry describes it, or a metric."""
+    """Return a table column with the points' formatted values of a built-in column or a metric."""
     cells = [units.format_cell(key, point.pooled(key)) if point else "" for point in points]
     return TextColumn(units.title(key), cells, numeric=True, is_user_defined=key not in COLUMNS_BY_KEY)
 
 
 def rate_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
-    """The rates that tell something: that of bytes unless arithmetic is the limit, that of items for want of others."""
-    by_memory = [point if point and not is_arithmetic_bound(point) else None for point in points]
+    """Return the table columns for FLOP rate, bandwidth, item rate and fraction of peak bandwidth.
+
+    Bandwidth is blank if every point is compute-bound, and the item rate is shown only where there is no other.
+    """
+    memory_bound = [point if point and not is_compute_bound(point) else None for point in points]
     only_items = [
         p if p and not (p.pooled(FLOP_RATE) or p.pooled("bytes_per_second")) else None for p in points
     ]
     return [
         value_column(points, FLOP_RATE),
-        value_column(points if any(by_memory) else by_memory, "bytes_per_second"),
+        value_column(points if any(memory_bound) else memory_bound, "bytes_per_second"),
         value_column(only_items, "items_per_second"),
-        value_column(by_memory, "peak_fraction"),
+        value_column(memory_bound, "peak_fraction"),
     ]
 
 
@@ -84,14 +92,16 @@ def speedup_columns(points: Sequence[PooledPoint | None]) -> list[TextColumn]:
 
 
 def alternative_speedups(mean: MeanSpeedup) -> str:
+    """Format the mean speed-up of each alternative to the baseline as one comma-separated text."""
     named = (
-        (units.format_labels(rival.points[0].labels, mean.differing), rival.mean)
-        for rival in mean.by_alternative()
+        (units.format_labels(alternative.points[0].labels, mean.differing), alternative.mean)
+        for alternative in mean.by_alternative()
     )
     return ", ".join(f"{name} {units.format_cell(SPEEDUP, value)}" for name, value in named)
 
 
 def speedup_sentences(points: Sequence[PooledPoint]) -> Iterator[str]:
+    """Yield a sentence with the mean speed-up for each baseline and GPU model."""
     for mean in mean_speedups(points):
         where = f" on {units.format_value(mean.points[0].gpu)}" if varies(points, "device") else ""
         interval = f" ({units.ratio_range(mean.interval)})" if mean.interval else ""
@@ -102,13 +112,14 @@ def speedup_sentences(points: Sequence[PooledPoint]) -> Iterator[str]:
 
 
 def status_counts(points: Sequence[PooledPoint]) -> str:
+    """Format the number of points with each status, as in "5 points: 4 ok, 1 wrong"."""
     statuses = Counter(point.status for point in points)
     parts = ", ".join(f"{amount:,} {status}" for status, amount in statuses.most_common())
     return f"{units.count(len(points), 'point')}: {parts}" if points else "no points"
 
 
 def affected_points(cause: Cause) -> str:
-    """The first point of a cause, how many follow, and what they all have in common."""
+    """Name the first point of a cause, the number of others, and the labels that they all share."""
     first, *others = cause.points
     named = f"{units.format_value(first.task)} {units.format_labels(first.labels, cause.names)}".strip()
     if not others:
@@ -118,13 +129,14 @@ def affected_points(cause: Cause) -> str:
 
 
 def warnings(points: Sequence[PooledPoint]) -> list[tuple[str, int, str]]:
-    """Each code that occurred, on how many points, and what to do about it."""
+    """Return each warning code that occurred, with its number of points and its explanation."""
     counts = Counter(code for point in points if any(point.values("warnings")) for code in point.warnings)
     unknown = "this version of sweep does not know the code."
     return [(code, amount, str(WARNINGS.get(code, unknown))) for code, amount in counts.most_common()]
 
 
 def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:
+    """Yield a notice for each task whose rows in one run come from several versions of its source."""
     for (task, run), members in group_by(points, lambda point: (point.task, point.labels.get("run"))).items():
         sources = [source for source in distinct(members, "source_hash") if source]
         if len(sources) > 1:

@@ -1,4 +1,4 @@
-"""Tables as aligned text and as Markdown. No cell is wrapped, cut or read as markup."""
+"""Formats tables as aligned text and as Markdown. No cell is wrapped, truncated or interpreted as markup."""
 
 import re
 import sys
@@ -17,6 +17,8 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~#@$!:]|(?<![^\W_])_|_(?![^\W_])")
 
 @dataclass(frozen=True)
 class TextColumn:
+    """One column of a table, with its title and its cells already formatted as text."""
+
     title: str
     cells: Sequence[str]
     numeric: bool = False
@@ -29,6 +31,7 @@ def non_empty(columns: Iterable[TextColumn]) -> list[TextColumn]:
 
 
 def _cell_width(text: str) -> int:
+    """Return the width of the text in terminal cells."""
     if text.isascii() or max(text) <= "ÿ":
         return len(text)
     from rich.cells import cell_len  # slow to load
@@ -37,7 +40,7 @@ def _cell_width(text: str) -> int:
 
 
 def column_width(column: TextColumn) -> int:
-    """The room that it takes in a line of `table_lines`."""
+    """Return the width that a column takes in `table_lines`, including the gap after it."""
     return max(_cell_width(printable(cell)) for cell in (column.title, *column.cells)) + len(_GAP)
 
 
@@ -49,12 +52,14 @@ def _padded_cells(column: TextColumn) -> Iterator[str]:
 
 
 def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
+    """Lay out columns as aligned lines: a bold header, then each row with its style from `styles`."""
     padded = map(_padded_cells, non_empty(columns))
     heading, *body = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
     return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
 
 
 def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
+    """Print lines to a stream, which defaults to standard output. Styles apply only on a terminal."""
     stream = stream or sys.stdout
     lines = ((_encodable(printable(text), stream), style) for text, style in lines)
     if stream.isatty():
@@ -70,6 +75,7 @@ def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
 
 
 def _encodable(text: str, stream: TextIO) -> str:
+    """Replace the characters that the stream's encoding cannot write."""
     encoding = stream.encoding or "utf-8"
     if not "±".encode(encoding, "ignore"):
         text = text.replace("±", "~")
@@ -77,6 +83,7 @@ def _encodable(text: str, stream: TextIO) -> str:
 
 
 def markdown_text(text: str) -> str:
+    """Escape text so that Markdown shows it literally."""
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
 
 

@@ -1,4 +1,4 @@
-"""The winners of rankings, as a table for the terminal or the page, and as JSON."""
+"""Formats the winners of rankings as a table, and stores them as JSON."""
 
 import json
 import logging
@@ -27,46 +27,56 @@ log = logging.getLogger(__name__)
 
 
 def margins_legend(by: str) -> str:
+    """Return the sentence that explains the "next" and "default" columns for the objective `by`."""
     if by == TIME:
         return "Next and default: how much longer the second fastest and the task's default take."
     return f"The best has the lowest {units.title(by)}. Next and default: how much higher theirs is."
 
 
-def ranking_columns(rankings: Sequence[Ranking], max_ties: int | None = None) -> list[TextColumn]:
-    """A line for each of one task's rankings. What all of them share gets no column, and belongs in a heading."""
+def ranking_columns(
+    rankings: Sequence[Ranking], max_ties: int | None = None, omit_unrun_default: bool = False
+) -> list[TextColumn]:
+    """Return the columns of a table with one row for each of a task's rankings.
+
+    Labels that all rows share get no column. With `omit_unrun_default`, the "default" column is left out if no
+    ranking has measured the default.
+    """
     first = rankings[0]
     winners = [ranking.winner for ranking in rankings]
-    leaders = [ranking.winner or ranking.points[0] for ranking in rankings]
+    representatives = [ranking.winner or ranking.points[0] for ranking in rankings]
     pairs = [ranking.winning_pair() if ranking.points[0].is_searched else None for ranking in rankings]
-    choices = [_choice(r.winner, r.varied_axes or r.over) if r.winner else "none can win" for r in rankings]
+    choices = [
+        _format_setting(r.winner, r.varied_axes or r.over) if r.winner else "none can win" for r in rankings
+    ]
     chosen = {name for ranking in rankings for name in ranking.varied_axes or ranking.over}
-    labels = [name for name in (*first.group, *first.over) if name not in chosen and varies(leaders, name)]
+    labels = [
+        name for name in (*first.group, *first.over) if name not in chosen and varies(representatives, name)
+    ]
     inexact = any(winner and winner.pooled(MAX_ERROR) for winner in winners)
-    values = [
-        *(describe.value_column(winners, key) for key in (first.by, TIME)),
+    omit_default = omit_unrun_default and not any(ranking.default for ranking in rankings)
+    columns = [
+        *describe.label_columns(representatives, labels),
+        TextColumn("best", choices, style="winner"),
+        *(describe.value_column(winners, key) for key in dict.fromkeys([first.by, TIME])),
         *describe.speedup_columns(pairs),
         TextColumn("over", [units.format_value(pair.labels[BASELINE]) if pair else "" for pair in pairs]),
         *describe.rate_columns(winners),
-        *(describe.value_column(winners, key) for key in (ENERGY, *[MAX_ERROR] * inexact)),
-    ]
-    columns = [
-        *describe.label_columns(leaders, labels),
-        TextColumn("best", choices, style="winner"),
-        *{(column.title, column.is_user_defined): column for column in values if any(column.cells)}.values(),
+        *(describe.value_column(winners, key) for key in (ENERGY, *[MAX_ERROR] * inexact) if key != first.by),
         TextColumn("next", [units.change(r.ratio(r.runner_up)) for r in rankings], numeric=True),
-        TextColumn("default", [_default_margin(ranking) for ranking in rankings], numeric=True),
+        TextColumn("default", ["" if omit_default else _default_margin(r) for r in rankings], numeric=True),
         TextColumn("notes", [", ".join(ranking.notes()) for ranking in rankings], style="prose"),
-        TextColumn("ties", [_ties(ranking, max_ties) for ranking in rankings], style="prose"),
+        TextColumn("ties", [_format_ties(ranking, max_ties) for ranking in rankings], style="prose"),
     ]
-    return describe.table(columns, leaders[0].rows)
+    return describe.table(columns, representatives[0].rows)
 
 
-def _choice(point: PooledPoint, over: Sequence[str]) -> str:
-    """A point's setting of these axes, even one that the task did not have when it was measured."""
+def _format_setting(point: PooledPoint, over: Sequence[str]) -> str:
+    """Format a point's values of the axes `over`, including axes that the task lacked when it was measured."""
     return units.format_labels(dict.fromkeys(over) | point.labels, over)
 
 
 def _default_margin(ranking: Ranking) -> str:
+    """Format how much worse the task's default setting is than the winner, or why that is unknown."""
     if ranking.default is None:
         return "" if "task" in ranking.over else "not run"
     if ranking.default is ranking.winner:
@@ -74,26 +84,31 @@ def _default_margin(ranking: Ranking) -> str:
     return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
 
 
-def _ties(ranking: Ranking, limit: int | None) -> str:
+def _format_ties(ranking: Ranking, limit: int | None) -> str:
+    """Format up to `limit` settings that tie with the winner, each by the axes in which it differs."""
     ties = ranking.ties()
     pairs = ((ranking.ranked[0], point) for point in ties[:limit])
-    names = [_choice(pair[1], [n for n in ranking.over if varies(pair, n)] or ranking.over) for pair in pairs]
+    names = [
+        _format_setting(pair[1], [n for n in ranking.over if varies(pair, n)] or ranking.over)
+        for pair in pairs
+    ]
     if len(ties) > len(names):
         names.append(f"{len(ties) - len(names):,} more")
     return "; ".join(names)
 
 
 def winner_entries(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
-    """The winners as plain data. A group without one is left out, so that no build reads a failed setting."""
+    """Return each winner as a JSON entry. A ranking without one is left out, so no build uses a failed setting."""
     return [_entry(ranking, ranking.winner) for ranking in rankings if ranking.winner]
 
 
 def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
+    """Write the rankings' winners to a JSON file, replacing its contents."""
     _write_entries(winner_entries(rankings), path)
 
 
 def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking] = ()) -> int:
-    """Store `new` winners, and the `earlier` ones that the file lacks. Returns how many entries it then has.
+    """Add the `new` winners to a JSON file, and the `earlier` ones that it lacks. Return its number of entries.
 
     Every other entry stays as it is. The entries of a task's latest source come last.
     """
@@ -110,7 +125,7 @@ def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking
 
 
 def _problem_key(entry: dict[str, Any]) -> Hashable:
-    """Name an entry's problem and GPU, whether or not the run was pinned to that GPU's model."""
+    """Return a key for an entry's problem and GPU that ignores whether the run was pinned to that GPU model."""
     group = {
         name: value
         for name, value in entry["group"].items()
@@ -120,6 +135,7 @@ def _problem_key(entry: dict[str, Any]) -> Hashable:
 
 
 def _stored_entries(path: Path) -> list[dict[str, Any]]:
+    """Read the entries of a winners file. A damaged file is renamed, and counts as empty."""
     require_replaceable(path)
     if not path.exists() or not path.stat().st_size:
         return []
@@ -144,10 +160,11 @@ def _write_entries(entries: list[dict[str, Any]], path: Path) -> None:
 
 
 def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
-    apart = (*ranking.over, "device", *["settings_variant"] * winner.is_retimed)
-    others = [name for name in (*winner.rows.axes, *CONDITION_COLUMNS) if name not in apart]
+    """Return the JSON entry that describes one ranking's winner."""
+    excluded = (*ranking.over, "device", *["settings_variant"] * winner.is_retimed)
+    others = [name for name in (*winner.rows.axes, *CONDITION_COLUMNS) if name not in excluded]
     pair = ranking.winning_pair()
-    is_ours = ranking.by in COLUMNS_BY_KEY and COLUMNS_BY_KEY[ranking.by].name not in (
+    is_built_in = ranking.by in COLUMNS_BY_KEY and COLUMNS_BY_KEY[ranking.by].name not in (
         *winner.rows.axes,
         *winner.rows.metrics,
     )
@@ -157,9 +174,9 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
         "gpu_name": winner.first("gpu_name"),
         "timer": winner.labels.get("timer"),
         "source_hash": winner.labels.get("source_hash"),
-        "group": _values(winner, others),
-        "best": _setting(winner, ranking.over),
-        "by": COLUMNS_BY_KEY[ranking.by].name if is_ours else ranking.by,
+        "group": _json_labels(winner, others),
+        "best": _json_setting(winner, ranking.over),
+        "by": COLUMNS_BY_KEY[ranking.by].name if is_built_in else ranking.by,
         "value": winner.pooled(ranking.by),
         "time_s": winner.time_s,
         "bytes_per_second": winner.pooled("bytes_per_second"),
@@ -169,26 +186,29 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
         "max_error": winner.pooled(MAX_ERROR),
         "baseline": pair and pair.labels[BASELINE],
         "speedup": pair and pair.pooled(SPEEDUP),
-        "next": _setting(ranking.runner_up, ranking.over) if ranking.runner_up else None,
+        "next": _json_setting(ranking.runner_up, ranking.over) if ranking.runner_up else None,
         "next_ratio": ranking.ratio(ranking.runner_up),
         "default_ratio": ranking.ratio(ranking.default),
-        "ties": [_setting(point, ranking.over) for point in ranking.ties()],
+        "ties": [_json_setting(point, ranking.over) for point in ranking.ties()],
         "notes": ranking.notes(),
     }
-    return _finite(entry)
+    return _json_safe(entry)
 
 
-def _setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
-    """Its values of these axes. A null is left out as an axis that the task lacks, unless the task tunes it."""
+def _json_setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
+    """Return a point's values of the axes `over` for JSON. A null value is kept only for a tuned axis."""
     tuned = [name for problem in point.problems for name in problem.over]
     tuned += point.rows.tuning_axes.get(point.task, ())
-    return _finite({name: point.labels.get(name) for name in over if name in point.labels or name in tuned})
+    return _json_safe(
+        {name: point.labels.get(name) for name in over if name in point.labels or name in tuned}
+    )
 
 
-def _values(point: PooledPoint, names: Sequence[str]) -> dict[str, Any]:
-    return _finite({name: point.labels[name] for name in names if name in point.labels})
+def _json_labels(point: PooledPoint, names: Sequence[str]) -> dict[str, Any]:
+    """Return the named labels that the point has, for JSON."""
+    return _json_safe({name: point.labels[name] for name in names if name in point.labels})
 
 
-def _finite(values: dict[str, Any]) -> dict[str, Any]:
-    """These values with any infinity as text, since JSON has none."""
+def _json_safe(values: dict[str, Any]) -> dict[str, Any]:
+    """Replace infinities and NaN with text, since JSON cannot hold them."""
     return {n: str(v) if isinstance(v, float) and not math.isfinite(v) else v for n, v in values.items()}

@@ -29,7 +29,7 @@ def test_winner_margins_and_ties_for_each_group(tmp_path, capsys):
     assert lines[2:4] == ["int teams=2 100.0 us +0.2% +50.0% teams=3", "long teams=1 100.0 us 3.00x is best"]
 
 
-def test_a_setting_without_a_rival_is_not_called_best(capsys):
+def test_the_only_setting_is_not_called_best(capsys):
     lone = row(n=1, teams=1)
     defaults = {"demo": {"teams": 1}}
     rankings = find_best(table([lone, row(n=2, teams=1), row(2e-4, n=2, teams=2)], defaults), ["teams"])
@@ -84,7 +84,7 @@ def test_a_winner_that_took_no_time_has_no_margin():
     assert teams(ranking.ties()) == [2]
 
 
-def test_a_task_without_the_axes_is_left_out_aloud(caplog):
+def test_a_task_without_the_axes_is_left_out_with_a_warning(caplog):
     rankings = find_best(table([row(teams=1), row(task="other", chunk=1)]), ["teams"])
     assert [ranking.winner.task for ranking in rankings] == ["demo"]
     assert "other has none of those axes" in caplog.text
@@ -95,7 +95,7 @@ def test_an_unknown_axis_gets_a_suggestion():
         find_best(table([row(teams=1)]), ["team"])
 
 
-def test_the_declared_axes_are_the_default_and_none_is_a_mistake():
+def test_the_declared_axes_are_the_default_and_having_none_is_an_error():
     rows = [row(1e-4 / value, teams=value, n=n) for value in (1, 2) for n in (1, 2)]
     entries = winner_entries(find_best(table(rows, tuning={"demo": ["teams"]})))
     assert [(entry["group"]["n"], entry["best"]) for entry in entries] == [
@@ -116,7 +116,7 @@ def test_the_declared_axes_are_the_default_and_none_is_a_mistake():
         ("sweep.registers", 1, "sweep.registers"),
     ],
 )
-def test_any_numeric_column_ranks_and_a_metric_goes_before_ours(by, winner, named):
+def test_any_numeric_column_ranks_and_a_metric_takes_precedence(by, winner, named):
     facts = {1: (3.0, 16, float("nan")), 2: (1.0, 32, 7.0), 3: (None, 16, 5.0)}
     rows = [
         row(
@@ -193,7 +193,7 @@ def test_a_setting_that_failed_in_any_row_cannot_win(variant):
     assert (teams(ranking.ranked), ranking.notes()) == ([2, 1, 4], ["1 failed"])
 
 
-def test_the_winners_pair_with_a_baseline_gives_its_speed_up_and_no_rival(capsys):
+def test_the_winners_baseline_pair_gives_its_speed_up_and_is_not_ranked(capsys):
     ranking = tuned([*SEARCH, *PLAY_OFF, paired(0.95, 1e-6, teams=3, settings_variant="baseline")])
     (entry,) = winner_entries([ranking])
     assert (entry["time_s"], entry["baseline"], entry["speedup"]) == (1.02e-4, "impl=old", 0.95)
@@ -222,7 +222,7 @@ def test_a_dropped_setting_does_not_tie_by_having_few_samples():
         ),
     ],
 )
-def test_a_doubtful_winner_is_named_so(flaw, notes, sentence, capsys):
+def test_an_unverified_or_weakly_verified_winner_is_flagged(flaw, notes, sentence, capsys):
     ranking = tuned([row(1e-5, teams=2, ours={"max_error": 0.25}, **flaw), row(teams=1)])
     (entry,) = winner_entries([ranking])
     assert (entry["notes"], entry["verified"], entry["max_error"]) == (notes, "verified" not in flaw, 0.25)

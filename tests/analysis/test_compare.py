@@ -133,7 +133,7 @@ def test_different_gpus_timers_and_work_are_matched_with_a_warning():
 @pytest.mark.parametrize(
     "other", [{"timer_requested": "cold"}, {"gpu_name": "GPU B"}, {"pinned_to": "GPU-2"}], ids=str
 )
-def test_a_point_measured_in_two_ways_meets_its_like(other):
+def test_a_point_measured_in_two_ways_matches_by_conditions(other):
     rows = [row(1e-4), row(3e-4, **other)]
     assert verdicts(rows, rows[::-1]) == ["same", "same"]
     assert verdicts(rows, rows[1:]) == ["same"]
@@ -230,7 +230,7 @@ def test_an_unfinished_run_of_pairs_fails_and_a_search_is_judged_by_its_winner()
     assert judged(search, tuning={"demo": ["teams"]}) == (["faster"], False)
 
 
-def test_a_check_that_has_gone_is_named():
+def test_a_removed_check_gets_a_warning():
     checked, unchecked = table([row()]), table([row(verified=None)])
     assert "no check for 1 point" in compare(checked, unchecked).warnings[0]
     assert not compare(unchecked, checked).warnings
@@ -239,7 +239,7 @@ def test_a_check_that_has_gone_is_named():
 @pytest.mark.parametrize(
     "runs", [["format-1", "format-2"], ["format-2/results.arrow", "format-2"], ["format-2"]]
 )
-def test_the_command_prints_from_the_columns_that_it_reads_what_all_would_give(runs, capsys):
+def test_skipping_unused_columns_does_not_change_the_output(runs, capsys):
     paths = [Path(__file__).parents[1] / "fixtures" / run for run in runs]
     tables = [sweep.load(path) for path in paths]
     print_comparison(compare(*tables) if len(tables) == 2 else compare_pairs(*tables))

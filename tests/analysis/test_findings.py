@@ -5,7 +5,7 @@ from report.synthetic import PEAK, grid, paired, row, table
 from sweep.analysis import causes
 from sweep.analysis.best import find_best
 from sweep.analysis.findings import explain_rankings
-from sweep.analysis.limits import arithmetic_roofs, pareto_front
+from sweep.analysis.limits import compute_roofs, pareto_front
 from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import pool
 from sweep.analysis.roles import roles
@@ -23,7 +23,7 @@ def explained(*rows):
     )
 
 
-def test_a_handicap_is_blamed_only_when_its_settings_are_slower():
+def test_a_bottleneck_is_reported_only_when_its_settings_are_slower():
     clean = {"time_s": 1e-4, "ours": {"local_bytes": 0, "sm_fraction": 1.0}}
     spills = [{"time_s": 3e-4, "ours": {"local_bytes": size, "sm_fraction": 1.0}} for size in (8, 480)]
     harmless = {"time_s": 1.01e-4, "ours": {"local_bytes": 8, "sm_fraction": 0.5}}
@@ -90,17 +90,17 @@ def test_the_axis_that_sets_the_time_matters_most():
     assert tile.explained > 0.9 > 0.1 > max(other.explained for other in others)
 
 
-def test_the_front_holds_what_nothing_beats_on_both():
+def test_the_pareto_front_holds_only_undominated_points():
     costs = [(1, 9), (1, 8), (2, 8), (3, 5), (4, 6), (5, 1)]
     front = pareto_front(points([row(t, n=n, ours={"energy_j": j}) for n, (t, j) in enumerate(costs)]))
     assert [point.labels["n"] for point in front] == [1, 3, 5]
 
 
-def test_a_roof_for_arithmetic_comes_only_from_a_point_that_it_limits():
+def test_a_compute_roof_comes_only_from_a_compute_bound_point():
     flops = {"half": 10**12, "float": 10**8}
     rows = [
         row(1e-3 * n, **axes, n=n, bytes_processed=10**9, ours={"flops": flops[axes["dtype"]]})
         for axes in grid(dtype=flops)
         for n in (1, 2)
     ]
-    assert [roof.key(["dtype", "n"]) for roof in arithmetic_roofs(points(rows))] == [("half", 1)]
+    assert [roof.key(["dtype", "n"]) for roof in compute_roofs(points(rows))] == [("half", 1)]

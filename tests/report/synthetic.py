@@ -1,4 +1,4 @@
-"""Made-up rows, tables and run folders, some shaped like the built-in experiments."""
+"""Builds synthetic rows, tables and run folders, some of them shaped like the built-in tasks."""
 
 import hashlib
 import itertools
@@ -30,7 +30,7 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "task.py", line 3, in ru
 
 
 def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **values):
-    """Keywords that are not columns of format 1 are axes; later columns go in `ours`. Only ok rows have times."""
+    """Build a row. Keywords that are not format 1 columns are axes, and newer columns go in `ours`."""
     axes = {name: value for name, value in values.items() if name not in COLUMNS_BY_KEY}
     made = {
         "task": "demo",
@@ -71,7 +71,7 @@ def row(time_s=1e-4, *, spread=2e-4, samples=12, metrics=None, ours=None, **valu
 
 
 def paired(speedup, time_s=1e-4, *, error=0.001, baseline="impl=old", ours=None, **values):
-    """A row timed against a baseline. `error` is half its interval's width, or None for no interval."""
+    """Build a row timed against a baseline. `error` is the half-width of its interval, or None for no interval."""
     pair = {"baseline": baseline, "speedup": speedup, "baseline_s": speedup and time_s * speedup}
     if speedup and error is not None:
         pair |= {"speedup_low": speedup / (1 + error), "speedup_high": speedup * (1 + error)}
@@ -79,6 +79,7 @@ def paired(speedup, time_s=1e-4, *, error=0.001, baseline="impl=old", ours=None,
 
 
 def finalist(speedup, time_s, *, second=1000, **values):
+    """Build a row of a search's play-off."""
     values = {
         "baseline": "default",
         "error": None if speedup == 1 else 0.001,
@@ -180,7 +181,7 @@ def roundtrip():
 
 
 def matmul(shapes=("4096x4096x4096", "512x512x512", "8192x8192x128", "1024x1024x1024")):
-    """Against cuBLAS, with flops and bytes."""
+    """Build matmul rows that are paired with cuBLAS and state flops and bytes."""
     rows = []
     for axes in grid(shape=shapes, dtype=["bfloat16", "float"], impl=["cublas", "triton", "cuda"]):
         m, n, k = map(int, axes["shape"].split("x"))
@@ -194,7 +195,7 @@ def matmul(shapes=("4096x4096x4096", "512x512x512", "8192x8192x128", "1024x1024x
 
 
 def search():
-    """Sixty settings in the order tried, then a play-off. Those with tile=16 are wrong, and tile=256 spills."""
+    """Build a search of sixty settings and its play-off. Settings with tile=16 are wrong, and tile=256 spills."""
     rng = random.Random(3)
     settings = rng.sample(grid(tile=[16, 32, 64, 128, 256], warps=[2, 4, 8, 16], stages=[1, 2, 3, 4]), 60)
     default = {"tile": 32, "warps": 4, "stages": 1}

@@ -35,7 +35,7 @@ def opened(tmp_path_factory):
 
 @pytest.fixture
 def tab(opened):
-    """The page, which must stay offline, free of errors and of a user's markup, whatever a test does."""
+    """Provide the open page, and check that it made no request, raised no error and ran no user markup."""
     opened.fill("#filter", "")
     yield opened
     assert opened.locator("img").count() == 0

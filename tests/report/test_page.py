@@ -33,7 +33,7 @@ class Page:
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "_plotly", lambda: b"")
+    monkeypatch.setattr(page, "_read_plotly_js", lambda: b"")
     return lambda rows: Page(rows, tmp_path)
 
 
@@ -81,7 +81,7 @@ def test_the_rows_name_the_source_only_when_a_task_has_several(written):
     assert "source_hash" in written([row(n=1), row(n=2, source_hash="cc")]).headings
 
 
-def test_a_larger_size_without_rivals_does_not_hide_the_contest(written):
+def test_a_larger_size_with_one_setting_does_not_hide_the_ranking(written):
     rows = [row(n=n, teams=0) for n in range(100, 200)]
     text = written([*rows, row(1e-4, n=9, teams=1), row(2e-4, n=9, teams=2)]).text
     assert "Best teams (n=9) best time next teams=1 100.0 us 2.00x Next" in text
@@ -261,7 +261,7 @@ def test_many_shapes_make_a_line_in_order_of_size(written):
     assert figure["data"][0]["y"] == pytest.approx([side / 1000 for side in sorted(sides)])
 
 
-def test_a_search_shows_its_course_its_gain_and_its_wrong_settings_first(written):
+def test_a_search_shows_its_progress_its_gain_and_its_wrong_settings_first(written):
     rows = synthetic.search()
     report = written(rows.take(list(range(len(rows)))[::-1]))
     places = [
@@ -299,7 +299,7 @@ def test_the_page_names_the_commit_the_libraries_and_an_ok_rows_note(written):
     assert "the mean is 300 us" in text
 
 
-def test_the_rows_keep_a_users_names_apart_from_ours(written):
+def test_the_rows_keep_user_names_apart_from_built_in_ones(written):
     report = written([paired(2.0, time=1, gpu="x", ours={"registers": 32}, metrics={"registers": 7})])
     titles = [column["title"] for column in report.rows["columns"]]
     assert len(set(titles)) == len(titles)

@@ -1,4 +1,4 @@
-"""The page and the commands on rows that the product itself measured."""
+"""Tests the page and the result commands on rows from real runs."""
 
 import shlex
 

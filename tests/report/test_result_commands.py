@@ -62,7 +62,7 @@ def test_a_file_is_reported_in_a_new_folder():
     assert len(list(Path("results").glob("*/report.html"))) == 1
 
 
-def test_a_merge_outlives_damage_to_a_part(caplog):
+def test_a_merge_survives_a_damaged_part(caplog):
     shutil.copy("other/parts/000000001.arrow", "slow/parts/000000002.arrow")
     sweep("report", "slow")
     Path("slow/parts/000000001.arrow").write_bytes(b"damaged")
@@ -130,7 +130,7 @@ def test_best_fails_when_nothing_can_win():
         (["export", "slow", "folder.csv"], "is a folder"),
     ],
 )
-def test_a_mistake_gets_one_line_and_writes_nothing(arguments, cause):
+def test_a_usage_error_gets_one_line_and_writes_nothing(arguments, cause):
     Path("empty/parts").mkdir(parents=True)
     Path("folder.csv").mkdir()
     Path("notes.txt").write_text("mine")

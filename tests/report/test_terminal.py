@@ -40,7 +40,7 @@ def test_an_extreme_stays_an_extreme_over_repeats(printed):
     assert printed(rows)[0][2].endswith(" 2 80")
 
 
-def test_a_lone_sample_shows_no_interval(printed):
+def test_a_single_sample_shows_no_interval(printed):
     assert printed([row(samples=1, verified=False)])[0][1:3] == ["status verified time", "ok no 100.0 us"]
 
 
@@ -96,7 +96,7 @@ def test_an_empty_table_prints_a_line(printed):
     assert printed([]) == (["no points"], "")
 
 
-def test_a_narrow_ascii_terminal_gets_whole_numbers_and_inert_text(monkeypatch):
+def test_a_narrow_ascii_terminal_gets_uncut_numbers_and_escaped_text(monkeypatch):
     class Terminal(io.TextIOWrapper):
         def isatty(self):
             return True
@@ -136,7 +136,7 @@ def test_pairs_lead_with_the_speed_up_and_end_with_its_mean(printed):
     assert lines[5] == "Speed-up over impl=old: 4.000x (3.997 to 4.003), the geometric mean of 2 pairs."
 
 
-def test_a_kernel_that_arithmetic_limits_shows_no_share_of_the_bandwidth(printed):
+def test_a_compute_bound_kernel_shows_no_fraction_of_peak_bandwidth(printed):
     lines, _ = printed([row(1e-3, bytes_processed=10**8, ours={"flops": 7 * 10**11})])
     assert lines[2].endswith("±0.02% 700.0 TFLOP/s")
     lines, _ = printed([row(1e-3, bytes_processed=24 * 10**8, ours={"flops": 10**9})])
@@ -153,7 +153,7 @@ def test_metrics_show_as_far_as_they_fit_and_the_rest_are_named(printed, monkeyp
     assert lines[3].startswith("Left out for lack of width: metric_3, metric_4, metric_5.")
 
 
-def test_a_users_names_keep_their_headings_and_ours_step_aside(printed):
+def test_user_names_keep_their_headings_and_built_in_ones_get_a_prefix(printed):
     theirs = {"energy": 5, "speedup": 6, "interval": 7}
     lines, _ = printed([row(time=time, metrics=theirs, ours={"energy_j": 2.0}) for time in (1, 2)])
     assert lines[1:3] == [
@@ -162,7 +162,7 @@ def test_a_users_names_keep_their_headings_and_ours_step_aside(printed):
     ]
 
 
-def test_an_ok_rows_message_is_shown_once_for_its_like(printed):
+def test_similar_messages_of_ok_rows_are_shown_once(printed):
     rows = [row(n=n, mean_s=n * 1e-4, warnings=["lumpy"], message=f"the mean is {n}00 us") for n in (3, 4)]
     lines, notes = printed(rows)
     assert "400.0 us lumpy" in lines[3]

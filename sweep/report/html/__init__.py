@@ -1,1 +1,1 @@
-"""The page: one file that opens offline."""
+"""Builds the HTML report, a single file that opens offline."""

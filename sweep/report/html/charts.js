@@ -1,6 +1,7 @@
-// Draws each figure when it nears the window, so that a page with many opens at once.
+// Draws each figure when it is about to scroll into view, so that a page with many figures opens quickly.
 "use strict";
 
+// Returns the layout with the colours of the page's current light or dark theme.
 function themed(layout) {
   const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
   const axis = { automargin: true, gridcolor: colour("line"), zerolinecolor: colour("edge"), ticklabelstandoff: 4, title: { standoff: 8 } };
@@ -22,23 +23,23 @@ function themed(layout) {
   return { ...layout, template };
 }
 
-// On the page a chart's title is ordinary text, so a picture of it must be given one.
-function savePicture(element, title, subtitle) {
-  const inert = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
+// Downloads a chart as a PNG. The title is added here, since on the page it is HTML outside the chart.
+function savePicture(element, title, subtitle, name) {
+  const escape = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
   const place = { x: 0.01, xref: "container", y: 0.96, yref: "container", yanchor: "top" };
   const layout = {
     ...element.layout,
-    title: { text: inert(title), subtitle: { text: inert(subtitle) }, ...place },
+    title: { text: escape(title), subtitle: { text: escape(subtitle) }, ...place },
     margin: { t: 130 },
   };
-  const filename = `${subtitle.split(":")[0]} ${title}`.match(/[\p{L}\p{N}_]+/gu).join("-").slice(0, 120);
+  const filename = `${name} ${title}`.match(/[\p{L}\p{N}_]+/gu).join("-").slice(0, 120);
   const size = { width: 1000, height: element.layout.height + 130, scale: 2 };
   Plotly.downloadImage({ data: element.data, layout }, { format: "png", filename, ...size });
 }
 
-function drawFigure(element, figure, title, subtitle) {
-  const save = { name: "save", title: "Save as PNG", icon: Plotly.Icons.camera, click: () => savePicture(element, title, subtitle) };
-  // Naming the buttons keeps out any that would send the chart elsewhere.
+function drawFigure(element, figure, title, subtitle, name = subtitle) {
+  const save = { name: "save", title: "Save as PNG", icon: Plotly.Icons.camera, click: () => savePicture(element, title, subtitle, name) };
+  // List the buttons explicitly, to exclude any that would upload the chart.
   const config = { responsive: true, displaylogo: false, modeBarButtons: [[save, "resetScale2d"]] };
   return Plotly.newPlot(element, figure.data, themed(figure.layout), config);
 }
@@ -48,9 +49,9 @@ function drawFigure(element, figure, title, subtitle) {
   const waiting = new Set(document.querySelectorAll("[data-figure]"));
   const draw = (element) => {
     if (!waiting.delete(element)) return;
-    const { title, task } = element.closest(".panels").dataset;
+    const { title, task, name } = element.closest(".panels").dataset;
     const panel = element.parentNode.querySelector("figcaption")?.textContent;
-    drawFigure(element, figures[element.dataset.figure], panel ? `${title}, ${panel}` : title, task);
+    drawFigure(element, figures[element.dataset.figure], panel ? `${title}, ${panel}` : title, task, name);
   };
   const observer = new IntersectionObserver(
     (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),

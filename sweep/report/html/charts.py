@@ -1,4 +1,4 @@
-"""Choosing charts from the axes that vary."""
+"""Chooses the charts of a report from the axes that vary."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,8 +7,8 @@ from functools import partial
 
 from sweep.analysis import rows
 from sweep.analysis.best import Ranking
-from sweep.analysis.limits import intensity
-from sweep.analysis.pairs import paired
+from sweep.analysis.limits import arithmetic_intensity
+from sweep.analysis.pairs import paired_points
 from sweep.analysis.points import PooledPoint, count_combinations, dimensions, distinct, split, varies
 from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
@@ -21,17 +21,21 @@ MAX_SERIES = 8
 MAX_BARS = 40
 MAX_HEAT_MAP_SIDE = 64
 # With more values than this, numbers or shapes read better as a line than as bars.
-MAX_BARS_FOR_AN_ORDER = 8
+MAX_BARS_PER_ORDERED_AXIS = 8
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One figure of a chart group, with its title and the function that draws it."""
+
     title: str
-    draw: Callable[[], Figure]  # put off, since a huge run has more panels than the page shows
+    draw: Callable[[], Figure]  # deferred, since a huge run has more panels than the page shows
 
 
 @dataclass(frozen=True)
 class ChartGroup:
+    """Panels of one kind of chart that share a title and a note."""
+
     title: str
     note: str
     panels: list[Panel]
@@ -40,68 +44,83 @@ class ChartGroup:
 def plan_charts(
     points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]
 ) -> Iterator[ChartGroup]:
-    """The charts for the points of one task on one GPU."""
+    """Yield the chart groups for the points of one task on one GPU."""
     timed = [point for point in points if point.ok]
     if points[0].is_searched and rankings:
         yield _search_progress_charts(rankings)
         timed = [point for ranking in rankings for point in trials(ranking) if point.ok]
     else:
-        pairs = [point for point in paired(timed) if point.pooled(rows.SPEEDUP)]
+        pairs = [point for point in paired_points(timed) if point.pooled(rows.SPEEDUP)]
         for quantity, members in (({SPEEDUP: pairs} if pairs else {}) | by_quantity(timed)).items():
-            for drawn, group in _groups(members, role.among(members), quantity, members):
+            for drawn, group in _plan_quantity_charts(members, role.among(members), quantity, members):
                 scope = units.format_labels(
                     drawn[0].labels, [name for name in role.varying if not varies(drawn, name)]
                 )
                 yield replace(group, title=f"{group.title} ({scope})") if scope else group
-    if placed := [point for point in timed if intensity(point)]:
-        yield _roofline(placed, role.among(placed))
-    if metered := [point for point in timed if point.pooled(rows.ENERGY)]:
-        yield _energy(metered, role.among(metered))
+    if with_intensity := [point for point in timed if arithmetic_intensity(point)]:
+        yield _roofline(with_intensity, role.among(with_intensity))
+    if with_energy := [point for point in timed if point.pooled(rows.ENERGY)]:
+        yield _energy_charts(with_energy, role.among(with_energy))
 
 
-def _groups(
+def _plan_quantity_charts(
     points: list[PooledPoint], role: Roles, quantity: Quantity, whole: list[PooledPoint]
 ) -> Iterator[tuple[list[PooledPoint], ChartGroup]]:
-    """Charts and their points. A run may join several grids, so each kind takes the points that give it a shape."""
+    """Yield line charts, heat maps or bar charts for these points, each with the points that it shows.
+
+    A run may combine several grids, so each kind of chart takes only the points that vary along its axes.
+    """
     values = {axis: len(distinct(points, axis)) for axis in role.varying}
-    knobs = sorted((axis for axis in role.alternatives if is_numeric(points, axis)), key=lambda a: -values[a])
-    pair = [axis for axis in role.alternatives if axis in knobs[:2]]
-    mapped = _spanning(points, role, pair) if len(pair) == 2 and values[knobs[0]] <= MAX_HEAT_MAP_SIDE else []
-    along = [axis for axis in role.sizes if is_numeric(points, axis) or values[axis] > MAX_BARS_FOR_AN_ORDER]
-    along += [axis for axis in knobs if not mapped and values[axis] > MAX_BARS_FOR_AN_ORDER]
-    lined = _spanning(points, role, along[:1]) if along else []
-    if lined:
-        yield lined, _lines(lined, quantity, role.among(lined), along[0])
-    elif mapped and "run" in role.varying:  # a heat map has no series, so it cannot set runs side by side
-        best = _fastest(mapped, [name for name in role.varying if name not in pair])
-        bars = _bars(best, quantity, role.among(best).without(pair))
-        yield mapped, replace(bars, note=f"{bars.note} {_fastest_of(pair)}")
-    if mapped:
-        yield mapped, _heat_maps(mapped, quantity, role.among(mapped), pair)
-    drawn = {*lined, *mapped}
+    numeric_axes = sorted(
+        (axis for axis in role.alternatives if is_numeric(points, axis)), key=lambda a: -values[a]
+    )
+    pair = [axis for axis in role.alternatives if axis in numeric_axes[:2]]
+    in_heat_maps = (
+        _varying_along(points, role, pair)
+        if len(pair) == 2 and values[numeric_axes[0]] <= MAX_HEAT_MAP_SIDE
+        else []
+    )
+    along = [
+        axis for axis in role.sizes if is_numeric(points, axis) or values[axis] > MAX_BARS_PER_ORDERED_AXIS
+    ]
+    along += [axis for axis in numeric_axes if not in_heat_maps and values[axis] > MAX_BARS_PER_ORDERED_AXIS]
+    in_lines = _varying_along(points, role, along[:1]) if along else []
+    if in_lines:
+        yield in_lines, _line_charts(in_lines, quantity, role.among(in_lines), along[0])
+    elif (
+        in_heat_maps and "run" in role.varying
+    ):  # a heat map has no series, so it cannot set runs side by side
+        best = _fastest(in_heat_maps, [name for name in role.varying if name not in pair])
+        bars = _bar_charts(best, quantity, role.among(best).without(pair))
+        yield in_heat_maps, replace(bars, note=f"{bars.note} {_fastest_note(pair)}")
+    if in_heat_maps:
+        yield in_heat_maps, _heat_maps(in_heat_maps, quantity, role.among(in_heat_maps), pair)
+    drawn = {*in_lines, *in_heat_maps}
     if not drawn:
-        barred = _completed(points, whole)
-        yield barred, _bars(barred, quantity, role if len(barred) == len(points) else roles(barred))
+        in_bars = _complete_grid(points, whole)
+        yield in_bars, _bar_charts(in_bars, quantity, role if len(in_bars) == len(points) else roles(in_bars))
     elif rest := [point for point in points if point not in drawn]:
-        yield from _groups(rest, role.among(rest), quantity, whole)
+        yield from _plan_quantity_charts(rest, role.among(rest), quantity, whole)
 
 
 def _fastest(points: list[PooledPoint], names: Sequence[str]) -> list[PooledPoint]:
+    """Return the fastest point for each combination of the named labels."""
     return [min(group, key=lambda point: point.time_s or 0) for group in split(points, names)]
 
 
-def _fastest_of(axes: Sequence[str]) -> str:
+def _fastest_note(axes: Sequence[str]) -> str:
+    """Return the note that says that a chart shows only the fastest setting of these axes."""
     return f"Each is the fastest setting of {', '.join(map(units.title, axes))}."
 
 
-def _completed(points: list[PooledPoint], whole: list[PooledPoint]) -> list[PooledPoint]:
-    """These points and those that another chart took from their grid, since a missing bar reads as a failure."""
+def _complete_grid(points: list[PooledPoint], whole: list[PooledPoint]) -> list[PooledPoint]:
+    """Return these points and the rest of their grid from `whole`, since a missing bar looks like a failure."""
     values = {name: set(distinct(points, name)) for name in dimensions(whole)}
     return [point for point in whole if all(point.labels.get(name) in values[name] for name in values)]
 
 
-def _spanning(points: list[PooledPoint], role: Roles, axes: Sequence[str]) -> list[PooledPoint]:
-    """The points for which every one of `axes` varies while all else is held."""
+def _varying_along(points: list[PooledPoint], role: Roles, axes: Sequence[str]) -> list[PooledPoint]:
+    """Return the points for which each of `axes` varies while all other labels are fixed."""
     groups = split(points, [name for name in role.varying if name not in axes])
     kept = {point for group in groups if all(varies(group, axis) for axis in axes) for point in group}
     return [point for point in points if point in kept]
@@ -113,35 +132,36 @@ def _panel(
     return Panel(units.format_labels(points[0].labels, facets), partial(draw, points))
 
 
-def _direction(quantity: Quantity) -> str:
+def _direction_note(quantity: Quantity) -> str:
     return "Higher is faster." if quantity.is_rate else "Lower is faster."
 
 
-def _series(points: list[PooledPoint], role: Roles, names: Sequence[str], most: int) -> list[str]:
-    """The labels to set side by side in a panel: the runs first, then settings and conditions, then the rest."""
+def _choose_series(points: list[PooledPoint], role: Roles, names: Sequence[str], limit: int) -> list[str]:
+    """Choose up to `limit` labels to show as series in a panel, preferring runs, then settings and conditions."""
 
-    def place(name: str) -> tuple[bool, bool, bool, int]:
+    def priority(name: str) -> tuple[bool, bool, bool, int]:
         is_problem = name in points[0].rows.axes and name not in role.alternatives
         return name != "run", is_problem, name in role.sizes, count_combinations(points, [name])
 
     series: list[str] = []
-    for name in sorted(names, key=place):
-        if len(series) < most and count_combinations(points, [*series, name]) <= MAX_SERIES:
+    for name in sorted(names, key=priority):
+        if len(series) < limit and count_combinations(points, [*series, name]) <= MAX_SERIES:
             series.append(name)
     # The first gets the colours, which are easier to tell apart than dashes.
     return sorted(series, key=lambda name: (name != "run", -count_combinations(points, [name])))
 
 
-def _lines(points: list[PooledPoint], quantity: Quantity, role: Roles, along: str) -> ChartGroup:
+def _line_charts(points: list[PooledPoint], quantity: Quantity, role: Roles, along: str) -> ChartGroup:
+    """Plan line charts of the quantity against the axis `along`."""
     others = [name for name in role.varying if name != along]
     tuning = [name for name in role.tuning if name != along]
-    note = f"{_direction(quantity)} Whiskers are the intervals."
-    in_bytes = quantity is BANDWIDTH and is_numeric(points, along) and _bytes_follow(points, others)
+    note = f"{_direction_note(quantity)} Whiskers are the intervals."
+    in_bytes = quantity is BANDWIDTH and is_numeric(points, along) and _can_plot_against_bytes(points, others)
     if count_combinations(points, tuning) > MAX_SERIES:
         others = [name for name in others if name not in tuning]
         points = _fastest(points, [*others, along])
-        note += f" {_fastest_of(tuning)}"
-    series = _series(points, role, others, most=2)
+        note += f" {_fastest_note(tuning)}"
+    series = _choose_series(points, role, others, limit=2)
     facets = [name for name in others if name not in series]
     scale = Scale.fitting(points, quantity)
     styles = figures.series_styles(points, series)
@@ -158,13 +178,14 @@ def _lines(points: list[PooledPoint], quantity: Quantity, role: Roles, along: st
     return ChartGroup(f"{quantity.title} against {units.title(along)}", note, panels)
 
 
-def _bytes_follow(points: list[PooledPoint], others: Sequence[str]) -> bool:
-    """Whether each line can be drawn against bytes, so that types of every width meet the L2's size at one place."""
+def _can_plot_against_bytes(points: list[PooledPoint], others: Sequence[str]) -> bool:
+    """Return whether each line can be drawn against bytes, which puts the L2 size at one x for every dtype."""
     lines = split(points, others)
     return all(len({point.first("bytes_processed") for point in line}) == len(line) for line in lines)
 
 
 def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes: list[str]) -> ChartGroup:
+    """Plan heat maps of the quantity over two axes, with a panel for each combination of the other labels."""
     facets = [name for name in role.varying if name not in axes]
     problems = split(points, [name for name in facets if name != "run"])
     problems.sort(key=lambda group: size_key(group[0], role.sizes), reverse=True)
@@ -172,8 +193,8 @@ def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes:
     draw = partial(
         figures.heat_map,
         quantity=quantity,
-        across=axes[0],
-        up=axes[1],
+        x_name=axes[0],
+        y_name=axes[1],
         names=role.varying,
         is_ranked=is_ranked,
     )
@@ -185,8 +206,9 @@ def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes:
     )
 
 
-def _bars(points: list[PooledPoint], quantity: Quantity, role: Roles) -> ChartGroup:
-    series = _series(points, role, role.varying[::-1], most=1) if len(role.varying) > 1 else []
+def _bar_charts(points: list[PooledPoint], quantity: Quantity, role: Roles) -> ChartGroup:
+    """Plan bar charts of the quantity, split into panels of about MAX_BARS bars at most."""
+    series = _choose_series(points, role, role.varying[::-1], limit=1) if len(role.varying) > 1 else []
     categories = [name for name in role.varying if name not in series]
     groups = split(points, categories)
     per_panel = math.ceil(
@@ -202,7 +224,9 @@ def _bars(points: list[PooledPoint], quantity: Quantity, role: Roles) -> ChartGr
         for start in range(0, len(groups), per_panel)
     ]
     by = f" by {', '.join(map(units.title, role.varying))}" if role.varying else ""
-    return ChartGroup(f"{quantity.title}{by}", f"{_direction(quantity)} Whiskers are the intervals.", panels)
+    return ChartGroup(
+        f"{quantity.title}{by}", f"{_direction_note(quantity)} Whiskers are the intervals.", panels
+    )
 
 
 def _search_progress_charts(rankings: Sequence[Ranking]) -> ChartGroup:
@@ -218,7 +242,9 @@ def _search_progress_charts(rankings: Sequence[Ranking]) -> ChartGroup:
 
 def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
     choices = [name for name in role.varying if name not in role.sizes and not is_numeric(points, name)]
-    draw = partial(scatters.roofline, series=_series(points, role, choices, most=2), names=role.varying)
+    draw = partial(
+        scatters.roofline, series=_choose_series(points, role, choices, limit=2), names=role.varying
+    )
     note = (
         "A sloping roof is the memory's peak, from the GPU's clock and bus width. A flat roof is the highest rate "
         "measured here for a dtype, so the GPU may be able to do more."
@@ -226,8 +252,8 @@ def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
     return ChartGroup("Roofline", note, [_panel(points, [], draw)])
 
 
-def _energy(points: list[PooledPoint], role: Roles) -> ChartGroup:
-    """A panel for each problem that was solved in several ways."""
+def _energy_charts(points: list[PooledPoint], role: Roles) -> ChartGroup:
+    """Plan charts of time against energy, with a panel for each problem that has several settings."""
     facets = role.without(role.alternatives).varying
     draw = partial(scatters.time_against_energy, names=role.varying)
     panels = [_panel(members, facets, draw) for members in split(points, facets) if len(members) > 1]

@@ -1,4 +1,4 @@
-"""What every kind of figure is made of: colours, scales, labels and guide lines."""
+"""Provides the colours, scales, labels and reference lines that all figures share."""
 
 import html
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweep.analysis.points import Item, PooledPoint
-from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Quantity, bandwidth_share
+from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Quantity, bandwidth_fraction
 from sweep.model import units
 
 Figure = dict[str, Any]
 
-# After Okabe and Ito, for readers with any common colour blindness. All show on white and on black.
+# Based on the Okabe-Ito palette, for readers with any common colour blindness. All show on white and on black.
 COLOURS = ("#1a80c4", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8a8a", "#b8a800")
 # Hollow marks of different shapes show through one another.
 SYMBOLS = tuple(
@@ -23,7 +23,7 @@ REFERENCE_COLOUR = "#7b8494"
 
 @dataclass(frozen=True)
 class Scale:
-    """The unit, the extent and the line of reference that the panels of one group share."""
+    """The unit, the range and the reference line that the panels of one chart group share."""
 
     quantity: Quantity
     divisor: float
@@ -35,19 +35,20 @@ class Scale:
 
     @classmethod
     def fitting(cls, points: Sequence[PooledPoint], quantity: Quantity) -> "Scale":
+        """Return a scale that covers the points' values, their error bars and the peak or baseline."""
         highest = max(map(quantity.of, points))
         divisor, unit = units.unit_for(highest, quantity.units)
         lows, highs = zip(*map(quantity.interval, points), strict=True)
-        # Room for the whiskers, but one wild interval must not flatten the chart.
-        reach = max(highest, min(max(highs), 1.5 * highest))
+        # Leave room for the error bars, but do not let one very wide interval flatten the chart.
+        upper = max(highest, min(max(highs), 1.5 * highest))
         if quantity is SPEEDUP:
-            bottom, top = min(1, *lows), max(1, reach)
+            bottom, top = min(1, *lows), max(1, upper)
             margin = (top - bottom) / 12 or 0.01
             return cls(quantity, divisor, unit, bottom - margin, top + margin, 1, "baseline")
         limited = (point for point in points if quantity is BANDWIDTH and point.first("peak_fraction"))
         peak = next((point.first("peak_bytes_per_second") for point in limited), None)
         label = f"peak {units.quantity(peak, units.BYTE_RATES)}"
-        top = (max(reach, peak or 0) or divisor) / divisor
+        top = (max(upper, peak or 0) or divisor) / divisor
         return cls(quantity, divisor, unit, 0, top, peak and peak / divisor, label)
 
     @property
@@ -55,9 +56,11 @@ class Scale:
         return f"{self.quantity.name} ({self.unit})" if self.unit else self.quantity.name
 
     def values(self, points: Sequence[PooledPoint]) -> list[float]:
+        """Return the points' values in this scale's unit."""
         return [_rounded(self.quantity.of(point) / self.divisor) for point in points]
 
-    def whiskers(self, points: Sequence[PooledPoint]) -> dict[str, Any]:
+    def error_bars(self, points: Sequence[PooledPoint]) -> dict[str, Any]:
+        """Return Plotly error bars for the points' confidence intervals."""
         spans = [(self.quantity.of(point), *self.quantity.interval(point)) for point in points]
         return {
             "array": [_rounded(max(high - value, 0) / self.divisor) for value, _, high in spans],
@@ -67,6 +70,7 @@ class Scale:
         }
 
     def axis(self, headroom: float) -> dict[str, Any]:
+        """Return a Plotly axis for this scale, with its range stretched by the factor `headroom`."""
         extent = [self.bottom, self.bottom + (self.top - self.bottom) * headroom]
         return {"title": {"text": self.title}, "range": extent, "tickformat": ",~g"}
 
@@ -76,17 +80,18 @@ def _rounded(value: float) -> float:
 
 
 def escape_label(text: str, limit: int = 60) -> str:
-    """Text as a label, in which Plotly would otherwise read tags and entities."""
+    """Shorten and escape text for a label, in which Plotly would otherwise interpret tags and entities."""
     return html.escape(units.shorten(text, limit), quote=False)
 
 
 def hover(point: PooledPoint, quantity: Quantity, names: Sequence[str]) -> str:
+    """Return a point's tooltip: its labels, and then its measurements or why it failed."""
     lines = [units.format_labels(point.labels, names)]
     if point.ok:
         facts = [f"{units.seconds(point.time_s)} {units.relative_error(point.time_s, *point.interval())}"]
         if quantity is not TIME:
             facts.append(units.quantity(quantity.of(point), quantity.units))
-        if (share := bandwidth_share(point)) is not None:
+        if (share := bandwidth_fraction(point)) is not None:
             facts.append(f"{units.percent(share)} of peak")
         lines += [", ".join(facts), ", ".join([f"timer {point.labels.get('timer')}", *point.warnings])]
     else:
@@ -95,7 +100,10 @@ def hover(point: PooledPoint, quantity: Quantity, names: Sequence[str]) -> str:
 
 
 def reference_line(label: str, x: list[float], y: list[float], text_at: int, position: str) -> dict[str, Any]:
-    """A labelled line. It is a trace, since a shape's place on a log axis differs between versions of Plotly."""
+    """Return a dashed line with a label at the end `text_at` (0 or 1).
+
+    It is a trace, since the position of a shape on a log axis differs between versions of Plotly.
+    """
     return {
         "type": "scatter",
         "mode": "lines+text",
@@ -112,7 +120,7 @@ def reference_line(label: str, x: list[float], y: list[float], text_at: int, pos
 
 
 def downsample(items: list[Item], limit: int) -> list[Item]:
-    """At most `limit` items, evenly spaced, with the first and the last."""
+    """Return at most `limit` evenly spaced items, including the first and the last."""
     if len(items) <= limit:
         return items
     return [items[step * (len(items) - 1) // (limit - 1)] for step in range(limit)]

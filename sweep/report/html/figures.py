@@ -1,4 +1,4 @@
-"""Lines, heat maps and bars, as plain dicts: Plotly's classes take longer to load than the page to write."""
+"""Draws line charts, heat maps and bar charts as plain dicts, since Plotly's classes are slow to import."""
 
 import math
 import textwrap
@@ -21,15 +21,15 @@ from sweep.report.html.figure_parts import (
     reference_line,
 )
 
-# A series' place among the colours and among the dashes, by its values of the series axes.
+# Maps a series' values of the series axes to its colour index and dash index.
 Styles = Mapping[tuple[Any, ...], tuple[int, int]]
 
 MAX_LINE_POINTS = 400
 MAX_LABELLED_CELLS = 120
 
 _DASHES = ("solid", "dot", "dash", "dashdot")
-# Even the darkest leaves black digits a contrast above 5.
-_HEAT = [[0, "#fffbe0"], [0.6, "#a5dbc2"], [1, "#3589cc"]]
+# Black digits have a contrast ratio above 5 even on the darkest colour.
+_HEAT_MAP_COLOURS = [[0, "#fffbe0"], [0.6, "#a5dbc2"], [1, "#3589cc"]]
 _DOT = {"type": "scatter", "mode": "markers+text", "textposition": "top center", "cliponaxis": False}
 _BAR = {
     "type": "bar",
@@ -42,7 +42,7 @@ _BAR = {
 
 
 def series_styles(points: Sequence[PooledPoint], series: Sequence[str]) -> Styles:
-    """Styles that are the same in every panel. Of two axes, the first sets the colour and the second the dash."""
+    """Assign each series a colour and a dash for all panels. With two axes, the first sets the colour."""
     keys = list(dict.fromkeys(point.key(series) for point in points))
     if len(series) == 2 and len(dashed := distinct(points, series[1])) <= len(_DASHES):
         coloured = distinct(points, series[0])
@@ -60,17 +60,18 @@ def lines(
     styles: Styles,
     names: Sequence[str],
 ) -> Figure:
+    """Draw a line for each series against the axis `along`, or against bytes processed with `in_bytes`."""
     shapes = sorted(distinct(points, along), key=magnitude) if is_shape(points, along) else []
     ticks = {shape: index for index, shape in enumerate(shapes)}
 
-    def place(point: PooledPoint) -> float:
+    def x_value(point: PooledPoint) -> float:
         value = point.first("bytes_processed") if in_bytes else point.labels[along]
         return ticks.get(value, value)
 
     traces: list[dict[str, Any]] = []
     left_out = 0
     for members in split(points, series):
-        line = downsample(sorted(members, key=place), MAX_LINE_POINTS)
+        line = downsample(sorted(members, key=x_value), MAX_LINE_POINTS)
         left_out += len(members) - len(line)
         hue, dash = styles[line[0].key(series)]
         traces.append(
@@ -79,9 +80,9 @@ def lines(
                 "mode": "lines+markers",
                 "name": escape_label(units.format_labels(line[0].labels, series)),
                 "showlegend": bool(series),
-                "x": [place(point) for point in line],
+                "x": [x_value(point) for point in line],
                 "y": scale.values(line),
-                "error_y": scale.whiskers(line) | {"color": COLOURS[hue]},
+                "error_y": scale.error_bars(line) | {"color": COLOURS[hue]},
                 "line": {"color": COLOURS[hue], "dash": _DASHES[dash], "width": 2},
                 "marker": {"size": 8 if len(line) < 50 else 5, "symbol": SYMBOLS[len(traces)]},
                 "hoverinfo": "text",
@@ -94,10 +95,10 @@ def lines(
         _widen_hidden_lines(traces, lambda y: math.log(y) / math.log(max(values) / min(values)))
     else:
         _widen_hidden_lines(traces, lambda y: y / (scale.top - scale.bottom))
-    places = sorted({place(point) for point in points})
+    x_values = sorted({x_value(point) for point in points})
     l2 = points[0].first("l2_bytes") if in_bytes else None
     if scale.reference:
-        ends = [min(places[0], l2 or math.inf), max(places[-1], l2 or -math.inf)]
+        ends = [min(x_values[0], l2 or math.inf), max(x_values[-1], l2 or -math.inf)]
         traces.append(reference_line(scale.reference_label, ends, [scale.reference] * 2, 0, "top right"))
     if l2:
         label = f" L2 {units.size(l2)}"
@@ -106,14 +107,16 @@ def lines(
     if is_log:
         y_axis = {"title": y_axis["title"], "type": "log", "exponentformat": "power"}
     x_axis = (
-        _positions([[shape] for shape in shapes], along) if shapes else _size_axis(places, along, in_bytes)
+        _category_axis([[shape] for shape in shapes], along)
+        if shapes
+        else _size_axis(x_values, along, in_bytes)
     )
     note = f"{left_out:,} evenly spaced points are left out of this panel." if left_out else ""
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 380}, "note": note}
 
 
 def _widen_hidden_lines(traces: list[dict[str, Any]], height: Callable[[float], float]) -> None:
-    """Make a line wider than any later one that would cover most of it. `height` is in heights of the chart."""
+    """Widen each line that a later line would mostly cover. `height` maps y to a fraction of the chart's height."""
     heights = [dict(zip(trace["x"], map(height, trace["y"]), strict=True)) for trace in traces]
     for below, above in reversed(list(combinations(range(len(traces)), 2))):
         gaps = (abs(heights[above].get(x, math.inf) - y) for x, y in heights[below].items())
@@ -122,18 +125,19 @@ def _widen_hidden_lines(traces: list[dict[str, Any]], height: Callable[[float], 
                 traces[below][part][size] = max(traces[below][part][size], traces[above][part][size] + step)
 
 
-def _size_axis(places: list[float], along: str, in_bytes: bool) -> dict[str, Any]:
-    # A log axis would drop a zero without a word.
+def _size_axis(x_values: list[float], along: str, in_bytes: bool) -> dict[str, Any]:
+    """Return the x axis of a line chart, which is logarithmic if all values are positive."""
+    # A log axis would silently drop a zero.
     axis: dict[str, Any] = {
-        "type": "log" if places[0] > 0 else "linear",
+        "type": "log" if x_values[0] > 0 else "linear",
         "exponentformat": "SI",
         "minexponent": 2,
     }
     name = escape_label(units.title(along))
     if in_bytes:
         return axis | {"title": {"text": f"bytes processed, as {name} grows"}, "ticksuffix": "B"}
-    if len(places) <= 8:
-        axis |= {"tickvals": places, "ticktext": [units.format_value(place) for place in places]}
+    if len(x_values) <= 8:
+        axis |= {"tickvals": x_values, "ticktext": [units.format_value(x_value) for x_value in x_values]}
     return axis | {"title": {"text": name}}
 
 
@@ -141,21 +145,21 @@ def heat_map(
     points: list[PooledPoint],
     *,
     quantity: Quantity,
-    across: str,
-    up: str,
+    x_name: str,
+    y_name: str,
     names: Sequence[str],
     is_ranked: bool,
 ) -> Figure:
-    """A grid of equal cells, whatever the axes' values. With `is_ranked` the fastest is outlined."""
+    """Draw a heat map with equally sized cells. With `is_ranked`, the fastest cell is outlined."""
     scale = Scale.fitting(points, quantity)
-    columns, rows = sorted(distinct(points, across)), sorted(distinct(points, up))
-    cells = {point.key([across, up]): point for point in points}
+    columns, rows = sorted(distinct(points, x_name)), sorted(distinct(points, y_name))
+    cells = {point.key([x_name, y_name]): point for point in points}
     grid = [[cells.get((column, row)) for column in columns] for row in rows]
     values = [[scale.values([point])[0] if point else None for point in line] for line in grid]
     trace = {
         "type": "heatmap",
         "z": values,
-        "colorscale": _HEAT,
+        "colorscale": _HEAT_MAP_COLOURS,
         "reversescale": not quantity.is_rate,
         "colorbar": {"title": {"text": scale.unit}, "thickness": 10, "outlinewidth": 0, "tickformat": ",~g"},
         "xgap": 2,
@@ -168,19 +172,19 @@ def heat_map(
         trace["text"] = [["" if value is None else units.number(value) for value in line] for line in values]
         trace |= {"texttemplate": "%{text}", "textfont": {"color": "#000000"}}
     fastest = min(points, key=lambda point: point.time_s or 0)
-    x, y = columns.index(fastest.labels[across]), rows.index(fastest.labels[up])
+    x, y = columns.index(fastest.labels[x_name]), rows.index(fastest.labels[y_name])
     outline = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     layout = {
-        "xaxis": _positions([[units.format_value(value)] for value in columns], across),
-        "yaxis": _positions([[units.format_value(value)] for value in rows], up),
+        "xaxis": _category_axis([[units.format_value(value)] for value in columns], x_name),
+        "yaxis": _category_axis([[units.format_value(value)] for value in rows], y_name),
         "shapes": [outline | {"line": {"color": COLOURS[5], "width": 3}}] * is_ranked,
         "height": max(300, 14 * len(rows)),
     }
     return {"data": [trace], "layout": layout}
 
 
-def _positions(labels: Sequence[Sequence[str]], name: str = "") -> dict[str, Any]:
-    """An axis with a label, of one or more lines, at each of 0, 1, 2 and so on."""
+def _category_axis(labels: Sequence[Sequence[str]], name: str = "") -> dict[str, Any]:
+    """Return a Plotly axis with a label, of one or more lines, at each of 0, 1, 2 and so on."""
     return {
         "title": {"text": escape_label(units.title(name))},
         "tickvals": list(range(len(labels))),
@@ -199,19 +203,20 @@ def bars(
     styles: Styles,
     names: Sequence[str],
 ) -> Figure:
+    """Draw horizontal bars, with a group for each combination of `categories` and a colour for each series."""
     groups = group_by(points, lambda point: point.key(categories))
     position = {key: index for index, key in enumerate(groups)}
     # A bar from zero would hide a speed-up of half a percent, so that gets a dot.
-    look = _DOT if scale.quantity is SPEEDUP else _BAR
+    trace_style = _DOT if scale.quantity is SPEEDUP else _BAR
     traces = [
         {
-            **look,
+            **trace_style,
             "orientation": "h",
             "name": escape_label(units.format_labels(members[0].labels, series)),
             "showlegend": bool(series),
             "y": [position[point.key(categories)] for point in members],
             "x": scale.values(members),
-            "error_x": scale.whiskers(members),
+            "error_x": scale.error_bars(members),
             "marker": {"color": COLOURS[styles[members[0].key(series)][0]]},
             "text": [f" {units.number(value)} " for value in scale.values(members)],
             "hoverinfo": "text",
@@ -226,9 +231,9 @@ def bars(
         )
         for first, *_ in groups.values()
     ]
-    band = max((26 if look is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
+    band = max((26 if trace_style is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
     extent = [len(groups) - 0.5, -0.5]
     if scale.reference:
         traces.append(reference_line(scale.reference_label, [scale.reference] * 2, extent, 1, "top left"))
-    layout = {"xaxis": scale.axis(headroom=1.05), "yaxis": _positions(labels) | {"range": extent}}
+    layout = {"xaxis": scale.axis(headroom=1.05), "yaxis": _category_axis(labels) | {"range": extent}}
     return {"data": traces, "layout": layout | {"height": 120 + len(groups) * band, "scattermode": "group"}}

@@ -1,4 +1,4 @@
-"""report.html: one file, with its scripts inside, that opens offline."""
+"""Writes report.html, a single file with embedded scripts that opens offline."""
 
 import importlib.util
 from collections import Counter
@@ -12,7 +12,7 @@ import pyarrow as pa
 from sweep.analysis import causes
 from sweep.analysis.best import TuningGroup, rank, split_by_tuning
 from sweep.analysis.points import by_task, distinct, group_by, pool
-from sweep.analysis.roles import roles, shapes_in_order
+from sweep.analysis.roles import roles, sort_by_shape
 from sweep.analysis.rows import Rows
 from sweep.errors import SweepError
 from sweep.model import units
@@ -33,8 +33,9 @@ _ASSETS = Path(__file__).parent
 
 @dataclass
 class Section:
-    """One task on one GPU."""
+    """The summary and charts of one task on one GPU."""
 
+    name: str  # starts the file name of a saved chart
     summary: Summary
     planned: list[ChartGroup]
     charts: list[dict[str, Any]] = field(default_factory=list)
@@ -54,14 +55,14 @@ def write_page(table: pa.Table, path: Path) -> None:
         "affected_points": describe.affected_points,
     }
     assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "charts.js", "table.js")}
-    page = templates.get_template("page.html.j2").render(_content(table), assets=assets)
-    # Plotly's megabytes go in as bytes: passing them through the template would double a small page's time.
+    page = templates.get_template("page.html.j2").render(_template_variables(table), assets=assets)
+    # plotly.js is inserted as bytes, since passing its megabytes through the template would double a small page's time.
     start, opening, end = page.encode(errors="replace").partition(b'<script id="plotly">')
     with atomic_write(path) as file:
-        file.writelines([start, opening, _plotly(), end])
+        file.writelines([start, opening, _read_plotly_js(), end])
 
 
-def _plotly() -> bytes:
+def _read_plotly_js() -> bytes:
     """Read plotly.js without importing its package, which is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
@@ -69,7 +70,8 @@ def _plotly() -> bytes:
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 
-def _content(table: pa.Table) -> dict[str, Any]:
+def _template_variables(table: pa.Table) -> dict[str, Any]:
+    """Compute the variables of the page's template from a table of results."""
     rows = Rows(table)
     points = pool(rows)
     by_gpu = group_by(points, lambda point: (point.task, point.gpu)).values()
@@ -93,7 +95,7 @@ def _content(table: pa.Table) -> dict[str, Any]:
         "sections": sections,
         "gpu_rankings": [listing for task in tasks.values() if (listing := gpu_ranking(task))],
         "failures": causes.failures(points),
-        "remarks": causes.warning_messages(points),
+        "warning_messages": causes.warning_messages(points),
         "max_causes": MAX_CAUSES,
         "warnings": describe.warnings(points),
         "notices": list(describe.mixed_sources(points)),
@@ -106,15 +108,20 @@ def _content(table: pa.Table) -> dict[str, Any]:
 
 
 def _section(tuning: TuningGroup) -> Section:
-    points = shapes_in_order(tuning.points)
+    """Rank, summarise and plan the charts of one tuning group."""
+    points = sort_by_shape(tuning.points)
     role = roles(points, tuning.over)
     rankings = rank(points, role.tuning, tuning.by) if role.tuning else []
     rankings = [ranking for ranking in rankings if ranking.winner and ranking.varied_axes]
-    return Section(summarise(points, role, rankings), list(plan_charts(points, role, rankings)))
+    return Section(
+        describe.task_and_gpu(points),
+        summarise(points, role, rankings),
+        list(plan_charts(points, role, rankings)),
+    )
 
 
 def _draw_charts(section: Section, figures: list[str], budget: int) -> int:
-    """Append the section's figures that fit a budget of bytes, and return how many did not."""
+    """Draw the section's figures into `figures` as JSON, within `budget` bytes. Return how many did not fit."""
     left_out = 0
     for group in section.planned:
         allowance = budget // len(section.planned)

@@ -1,4 +1,4 @@
-"""The command that runs one row's point alone, in one process, under Nsight Compute."""
+"""Builds the command that runs one row's point alone, in one process, under Nsight Compute."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _PLAIN = re.compile(r"(?!null$)[\w.+/:-]+", re.ASCII)
 
 
 def row_commands(rows: Rows) -> Callable[[int], str]:
-    """A function from a row's index to its command, which is empty where the run does not say where its task is."""
+    """Return a function from a row's index to its profiling command, which is empty if the task's path is unknown."""
     specs = schema.task_specs(rows.table)
 
     def command(index: int) -> str:
@@ -41,7 +41,7 @@ def row_commands(rows: Rows) -> Callable[[int], str]:
 
 @lru_cache(maxsize=4096, typed=True)
 def _override(key: str, value: object) -> str:
-    """`key=value`, quoted for Hydra and then for the shell."""
+    """Format `key=value`, quoted for Hydra and then for the shell."""
     text = "null" if value is None else as_text(value)
     if value is not None and not _PLAIN.fullmatch(text):
         # Backslashes are doubled only where they would escape something: an interpolation, a quote or the end.

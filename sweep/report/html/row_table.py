@@ -1,4 +1,4 @@
-"""The rows of the page's table, and their samples, cut to a budget of bytes."""
+"""Encodes the rows of the page's table, with their samples, as JSON within a size limit."""
 
 import json
 import math
@@ -39,9 +39,11 @@ _LEFT_OUT = ("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci
 
 @dataclass(frozen=True)
 class _Column:
+    """A column of the page's table, with the function that gives its cell for a row index."""
+
     title: str
     cell: Callable[[int], Cell]
-    names: Sequence[str] = ()  # by which the filter knows it, besides its title
+    names: Sequence[str] = ()  # other names that the filter accepts; a built-in column's key is first
     is_shown: bool = True
     is_list: bool = False
     is_constant: bool = False
@@ -49,21 +51,24 @@ class _Column:
 
 @dataclass(frozen=True)
 class RowTable:
+    """The page's table as JSON, and sentences that say what was left out of it."""
+
     json: str
     omissions: list[str]
 
 
 def script_json(value: Any) -> str:
-    """JSON without a `<`, so that no text can close the script element that holds it."""
+    """Encode a value as JSON without a `<`, so that no text can close the script element that holds it."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def row_table(rows: Rows) -> RowTable:
+    """Encode as many rows as fit MAX_BYTES, each with its cells, message, command and samples."""
     total = len(rows.table)
     columns = sorted(_columns(rows), key=lambda column: column.is_constant) if total else []
     varying = [column.cell for column in columns if not column.is_constant]
     command = row_commands(rows)
-    wanted = _most_telling(rows)
+    wanted = _rows_by_priority(rows)
     sample_limit = _sample_limit([rows.sample_counts[index] for index in wanted])
     samples = rows.table["samples_s"]
     encoded: dict[int, str] = {}
@@ -94,8 +99,8 @@ def row_table(rows: Rows) -> RowTable:
     return RowTable(f'{{"columns":{script_json(described)},"rows":[{body}]}}', omissions)
 
 
-def _most_telling(rows: Rows) -> list[int]:
-    """The rows in an order of which any first part is a fair choice: failures, then ever finer steps."""
+def _rows_by_priority(rows: Rows) -> list[int]:
+    """Return row indices with failures first, and the rest ordered so that any prefix is evenly spaced."""
     status = rows["status"]
     golden_ratio = (math.sqrt(5) - 1) / 2
     order = sorted(range(len(status)), key=lambda i: (status[i] not in FAILED_STATUSES, i * golden_ratio % 1))
@@ -103,6 +108,7 @@ def _most_telling(rows: Rows) -> list[int]:
 
 
 def _sample_limit(counts: Sequence[int]) -> int:
+    """Return a limit on samples per row that keeps the total within MAX_SAMPLES."""
     limit = max(counts, default=0)
     while sum(min(count, limit) for count in counts) > MAX_SAMPLES:
         limit = limit * 3 // 4
@@ -110,12 +116,13 @@ def _sample_limit(counts: Sequence[int]) -> int:
 
 
 def _cell(value: Any, text: str) -> Cell:
+    """Return a cell's text, with its numeric sort key if the value is a finite number."""
     sortable = type(value) in (int, float) and math.isfinite(value)
     return (text, float(f"{value:.12g}")) if sortable else units.shorten(text, MAX_CELL)
 
 
 def _columns(rows: Rows) -> Iterator[_Column]:
-    """Every column that holds anything, those of the table first."""
+    """Yield every column that has a value, the visible ones first."""
 
     def interval(index: int) -> Cell:
         centre, low, high = (rows[name][index] for name in (TIME, "ci_low_s", "ci_high_s"))
@@ -126,7 +133,7 @@ def _columns(rows: Rows) -> Iterator[_Column]:
         return units.ratio_range([rows[f"{SPEEDUP}_{end}"][index] for end in ("low", "high")])
 
     shown = [
-        *("task", *rows.axes, *filter(partial(_tells_rows_apart, rows), _SHOWN_IF_VARYING)),
+        *("task", *rows.axes, *filter(partial(_distinguishes_rows, rows), _SHOWN_IF_VARYING)),
         *(
             SPEEDUP,
             "status",
@@ -148,16 +155,18 @@ def _columns(rows: Rows) -> Iterator[_Column]:
                 yield _Column(unique_title(intervals[key][0], rows), intervals[key][1])
 
 
-def _tells_rows_apart(rows: Rows, key: str) -> bool:
+def _distinguishes_rows(rows: Rows, key: str) -> bool:
+    """Return whether a column varies in a way that the task and the requested timer do not already show."""
     if key == "source_hash":  # different tasks always differ in it
         return len(set(zip(rows["task"], rows[key], strict=True))) > len(set(rows["task"]))
-    is_repeat = key == "timer" and all(
+    is_redundant = key == "timer" and all(
         used in (None, asked) for used, asked in zip(rows[key], rows["timer_requested"], strict=True)
     )
-    return not is_repeat and len(set(rows.gpus if key == "gpu_name" else rows[key])) > 1
+    return not is_redundant and len(set(rows.gpus if key == "gpu_name" else rows[key])) > 1
 
 
 def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
+    """Build the table column for one key of the results."""
     values = rows.gpus if key == "gpu_name" else rows[key]
     write = units.format_value if key in rows.axes else partial(units.format_cell, key)
 
@@ -165,9 +174,9 @@ def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
         return "" if value is None else _cell(value, write(value))
 
     is_list = key in COLUMNS_BY_KEY and COLUMNS_BY_KEY[key].kind == "texts"
-    remembered = cell if is_list else cache(cell)
+    cached_cell = cell if is_list else cache(cell)
     title, names = units.title(key), []
     if key in COLUMNS_BY_KEY:
         title, names = unique_title(title, rows), [key, unique_title(COLUMNS_BY_KEY[key].name, rows)]
     is_constant = not is_shown and values.count(values[0]) == len(values)
-    return _Column(title, lambda index: remembered(values[index]), names, is_shown, is_list, is_constant)
+    return _Column(title, lambda index: cached_cell(values[index]), names, is_shown, is_list, is_constant)

@@ -1,4 +1,4 @@
-"""The page's account of where the rows came from: hardware, versions, runs and commands."""
+"""Builds the page's Setup section, which lists the hardware, versions, runs and commands behind the rows."""
 
 import time
 from dataclasses import dataclass
@@ -15,26 +15,29 @@ _READINGS = ("peak_bytes_per_second", "l2_bytes", "sm_clock_mhz", "memory_clock_
 
 @dataclass(frozen=True)
 class RunRecord:
+    """A run's name, the facts listed about it, and the commands that produced it."""
+
     name: str
     facts: dict[str, str]
     commands: list[str]
 
 
 def hardware(rows: Rows) -> list[TextColumn]:
-    """A line for each GPU and set of versions."""
+    """Return a table with a row for each combination of GPU, host and software versions."""
     machines = list(zip(rows.gpus, *(rows[key] for key in _MACHINE), strict=True))
     groups = group_by(range(len(machines)), machines.__getitem__)
 
-    def span(key: str, indices: list[int]) -> str:
+    def value_range(key: str, indices: list[int]) -> str:
         values = set(map(rows[key].__getitem__, indices)) - {None}
         return units.value_range(key, values) if values else ""
 
     columns = [
-        TextColumn(units.title(key), [machine[place] or "" for machine in groups])
-        for place, key in enumerate(("gpu_name", *_MACHINE))
+        TextColumn(units.title(key), [machine[position] or "" for machine in groups])
+        for position, key in enumerate(("gpu_name", *_MACHINE))
     ]
     columns += [
-        TextColumn(units.title(key), [span(key, own) for own in groups.values()], True) for key in _READINGS
+        TextColumn(units.title(key), [value_range(key, own) for own in groups.values()], True)
+        for key in _READINGS
     ]
     return non_empty(
         [*columns, TextColumn("rows", [f"{len(own):,}" for own in groups.values()], numeric=True)]
@@ -42,6 +45,7 @@ def hardware(rows: Rows) -> list[TextColumn]:
 
 
 def runs(rows: Rows) -> list[RunRecord]:
+    """Return a record for each run in the table."""
     found = []
     for name, indices in group_by(range(len(rows.table)), rows["run"].__getitem__).items():
         present = {

@@ -1,4 +1,4 @@
-"""What the page leads with, for one task on one GPU: headline figures, findings and short tables."""
+"""Builds the page's summary of one task on one GPU: headline numbers, findings and short tables."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ from sweep.report.text import TextColumn, non_empty
 from sweep.report.winners import TIES_NOTE, margins_legend, ranking_columns
 
 MAX_LINES = 40
-# Further lines are folded, so that one task cannot push the others off the screen.
+# Further lines are collapsed, so that one task cannot push the others off the screen.
 OPEN_LINES = 8
 MAX_TIES = 3
 
 
 @dataclass(frozen=True)
 class Highlight:
+    """A headline number, with its label and a line of detail."""
+
     label: str
     value: str
     detail: str
@@ -31,6 +33,8 @@ class Highlight:
 
 @dataclass(frozen=True)
 class Listing:
+    """A titled table with a note. Rows after the first `open_lines` are collapsed."""
+
     title: str
     columns: list[TextColumn]
     note: str
@@ -39,6 +43,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Summary:
+    """Everything that the page's Findings section shows for one task on one GPU."""
+
     heading: str
     status_counts: str
     highlights: list[Highlight]
@@ -48,12 +54,12 @@ class Summary:
 
 
 def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]) -> Summary:
-    """`rankings` are the groups that have a winner and a rival for it."""
+    """Summarise one task's points on one GPU. Each of `rankings` must have a winner and several settings."""
     is_search = points[0].is_searched and bool(rankings)
     means = mean_speedups(points)
     highlights = [highlight for mean in means for highlight in _speedup_highlights(mean, role.varying)]
-    listings = [_pairs(mean) for mean in means if len(mean.points) > 1 and not is_search]
-    said = list(findings.explain_rankings(rankings))
+    listings = [_speedup_listing(mean) for mean in means if len(mean.points) > 1 and not is_search]
+    sentences = list(findings.explain_rankings(rankings))
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
         quantity, members, top = quantities.headline(timed)
@@ -61,22 +67,24 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
         if not rankings:
             leaders = [point for mean in means for point in mean.points] or [top]
             noun = "paired point" if means else "point" if len(timed) == 1 else "leading point"
-            said += findings.explain_points(leaders, noun + "s" * (len(leaders) > 1))
+            sentences += findings.explain_points(leaders, noun + "s" * (len(leaders) > 1))
     if rankings:
-        listings.append(_best_settings(rankings, role))
+        listings.append(_winner_listing(rankings, role))
     if is_search:
         highlights += _search_highlights(rankings)
-        if (matter := _influences(rankings)).columns:
-            listings.append(matter)
+        if (importances := _importance_listing(rankings)).columns:
+            listings.append(importances)
     notes = list(_notes(points, role))
     return Summary(
-        describe.heading(points), describe.status_counts(points), highlights, said, listings, notes
+        describe.heading(points), describe.status_counts(points), highlights, sentences, listings, notes
     )
 
 
 def _highlights(
     quantity: quantities.Quantity, members: Sequence[PooledPoint], top: PooledPoint, names: Sequence[str]
 ) -> Iterator[Highlight]:
+    """Yield the headline numbers for the best point `top`: its value, time and fraction of peak bandwidth."""
+
     def highlight(label: str, point: PooledPoint) -> Highlight:
         value = units.quantity(quantity.of(point), quantity.units)
         return Highlight(label, value, units.format_labels(point.labels, names))
@@ -94,12 +102,13 @@ def _highlights(
         yield Highlight(
             "its time", units.seconds(top.time_s), units.relative_error(top.time_s, *top.interval())
         )
-    if (share := quantities.bandwidth_share(top)) is not None:
+    if (share := quantities.bandwidth_fraction(top)) is not None:
         peak = units.format_cell("peak_bytes_per_second", top.first("peak_bytes_per_second"))
         yield Highlight(f"share of peak bandwidth{cached}", units.percent(share), peak and f"of {peak}")
 
 
 def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Highlight]:
+    """Yield the mean speed-up as a headline number, and the lowest and highest if there are over two pairs."""
     details = [
         f"geometric mean of {len(mean.points):,} pairs" * (len(mean.points) > 1),
         units.ratio_range(mean.interval) and f"95% interval {units.ratio_range(mean.interval)}",
@@ -115,6 +124,7 @@ def _speedup_highlights(mean: MeanSpeedup, names: Sequence[str]) -> Iterator[Hig
 
 
 def _search_highlights(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
+    """Yield a search's gain over the default setting and its number of settings tried."""
     tried = [point for ranking in rankings for point in trials(ranking)]
     failed = sum(point.failed for point in tried)
     if gains := [gain for ranking in rankings if (gain := ranking.ratio(ranking.default))]:
@@ -123,7 +133,8 @@ def _search_highlights(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
     yield Highlight("settings tried", f"{len(tried):,}", f"{failed:,} failed" * bool(failed))
 
 
-def _pairs(mean: MeanSpeedup) -> Listing:
+def _speedup_listing(mean: MeanSpeedup) -> Listing:
+    """Return the table of speed-ups over one baseline, the lowest first."""
     shown = mean.points[:MAX_LINES]
     columns = [
         *describe.label_columns(shown, dimensions(mean.points)),
@@ -132,24 +143,23 @@ def _pairs(mean: MeanSpeedup) -> Listing:
         *describe.rate_columns(shown),
         TextColumn("warnings", [", ".join(point.warnings) for point in shown], style="prose"),
     ]
-    note = (
-        "The baseline's time over the point's, from timing them in alternation. Above 1 the point is faster."
-    )
+    note = "The baseline's time over the point's, from timing them interleaved. Above 1 the point is faster."
     if len(shown) < len(mean.points):
         note += f" For {len(mean.points) - len(shown):,} more, run: sweep compare RUN"
     title = f"Speed-up over {units.format_value(mean.baseline)}, lowest first"
     return Listing(title, describe.table(columns, shown[0].rows), note, OPEN_LINES)
 
 
-def _best_settings(rankings: Sequence[Ranking], role: Roles) -> Listing:
+def _winner_listing(rankings: Sequence[Ranking], role: Roles) -> Listing:
+    """Return the table of winners. If there are too many, it keeps the largest sizes and the largest gains."""
     notes = [margins_legend(rankings[0].by)]
     shown, scope = list(rankings), ""
     if len(rankings) > MAX_LINES:
-        shown, upsets = findings.at_largest_size(rankings, role.sizes)
+        shown, losses = findings.at_largest_size(rankings, role.sizes)
         scope = " at the largest size" if len(shown) < len(rankings) else ""
-        if upsets:
+        if losses:
             notes.insert(
-                0, f"The best depends on the size: it loses in {units.count(upsets, 'smaller group')}."
+                0, f"The best depends on the size: it loses in {units.count(losses, 'smaller group')}."
             )
     if len(shown) > OPEN_LINES:
         shown.sort(key=lambda r: (r.ratio(r.default) or 0, r.ratio(r.runner_up) or 0), reverse=True)
@@ -166,19 +176,18 @@ def _best_settings(rankings: Sequence[Ranking], role: Roles) -> Listing:
         members[0].labels, [name for name in role.varying if not varies(members, name)]
     )
     title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
-    columns = [
-        c for c in ranking_columns(shown, MAX_TIES) if c.is_user_defined or set(c.cells) != {"not run"}
-    ]
+    columns = ranking_columns(shown, MAX_TIES, omit_unrun_default=True)
     return Listing(title, columns, " ".join(notes), OPEN_LINES)
 
 
-def _influences(rankings: Sequence[Ranking]) -> Listing:
+def _importance_listing(rankings: Sequence[Ranking]) -> Listing:
+    """Return the table of how much each tuned axis matters."""
     found = axis_importances(rankings)
     columns = [
-        TextColumn("axis", [units.title(influence.axis) for influence in found]),
-        TextColumn("spread explained", [f"{influence.explained:.0%}" for influence in found], numeric=True),
+        TextColumn("axis", [units.title(importance.axis) for importance in found]),
+        TextColumn("spread explained", [f"{importance.explained:.0%}" for importance in found], numeric=True),
         TextColumn(
-            "another value", [units.change(influence.next_ratio) for influence in found], numeric=True
+            "another value", [units.change(importance.next_ratio) for importance in found], numeric=True
         ),
     ]
     note = (
@@ -189,6 +198,7 @@ def _influences(rankings: Sequence[Ranking]) -> Listing:
 
 
 def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
+    """Yield caveats about these points, such as mixed timers or an axis that could not be ranked."""
     timed = [point for point in points if point.ok]
     if points[0].gpu == CPU:
         yield "Measured on the CPU: these times say nothing about a GPU."
@@ -209,19 +219,17 @@ def _notes(points: Sequence[PooledPoint], role: Roles) -> Iterator[str]:
 
 
 def gpu_ranking(points: Sequence[PooledPoint]) -> Listing | None:
-    """For one task whose points ran on each of several GPUs or models: which is slow."""
-    if not (standings := findings.gpu_ranking(points)):
+    """Return a table of the GPUs that ran one task, the slowest first, or None if there are not several."""
+    if not (by_gpu := findings.gpu_ranking(points)):
         return None
-    hosts = [sorted({host for point in own for host in point.values("host")}) for own, _ in standings]
-    ratios = [units.change(mean_s / standings[-1][1]) for _, mean_s in standings]
+    hosts = [sorted({host for point in own for host in point.values("host")}) for own, _ in by_gpu]
+    ratios = [units.change(mean_s / by_gpu[-1][1]) for _, mean_s in by_gpu]
     columns = [
-        *describe.label_columns([own[0] for own, _ in standings], ["pinned_to", "device"]),
+        *describe.label_columns([own[0] for own, _ in by_gpu], ["pinned_to", "device"]),
         TextColumn("host", [", ".join(names) for names in hosts]),
         TextColumn("time against the fastest", ratios, numeric=True),
     ]
-    note = (
-        f"The geometric mean over the {units.count(len(standings[0][0]), 'point')} timed alike on every GPU."
-    )
+    note = f"The geometric mean over the {units.count(len(by_gpu[0][0]), 'point')} timed alike on every GPU."
     return Listing(
         f"{units.format_value(points[0].task)} on each GPU, slowest first", non_empty(columns), note
     )

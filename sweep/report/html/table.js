@@ -1,4 +1,5 @@
-// The table of rows: filter, sort, pages, and a row's details. A user's text is only ever set as textContent.
+// Filters, sorts and pages the table of rows, and shows a row's details.
+// A user's text is only ever set as textContent.
 "use strict";
 
 {
@@ -23,20 +24,21 @@
   const add = (parent, tag, text = "", className = "") =>
     parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 
-  // As on the command line: 4096, 1e6, 1_000_000, 2**20, 0x100, 1M, 64KiB.
+  // Parses a number as the command line does: 4096, 1e6, 1_000_000, 2**20, 0x100, 1M, 64KiB.
   function readNumber(word) {
     const [, digits, power, prefix, binary] = word.match(/^(.+?)(?:(?:\*\*|\^)(-?\d+)|(?:([kmgt])(i)?)?b?)$/) ?? [];
     const scale = prefix ? (binary ? 1024 : 1000) ** ("kmgt".indexOf(prefix) + 1) : 1;
     return Number((Number(digits?.replaceAll("_", "")) ** (power ?? 1) * scale).toPrecision(12));
   }
 
-  // The hidden columns count only when nothing in sight matches: "cuda" should find impl=cuda, not every device.
+  // Searches hidden columns only if no visible one matches: "cuda" should find impl=cuda, not every device.
   function wordMatcher(word) {
     const join = (row, among) => [...among.map((column) => column.text(row)), row.message].join("\n").toLowerCase();
-    const inSight = (row) => (row.shownText ??= join(row, shownColumns)).includes(word);
-    return rows.some(inSight) ? inSight : (row) => (row.wholeText ??= join(row, columns)).includes(word);
+    const inVisible = (row) => (row.shownText ??= join(row, shownColumns)).includes(word);
+    return rows.some(inVisible) ? inVisible : (row) => (row.wholeText ??= join(row, columns)).includes(word);
   }
 
+  // Returns a predicate on rows for one filter term, which is a word or column=value.
   function matcher(term) {
     const [name, ...rest] = term.split("=");
     const named = (titles) => titles.some((title) => title.toLowerCase() === name);
@@ -52,18 +54,18 @@
     };
   }
 
-  function order(first, second) {
+  function compareRows(first, second) {
     const [a, b] = [first, second].map(view.column.text);
     if (a === "" || b === "") return (a === "") - (b === ""); // blanks last in both directions
     const difference = view.column.number(first) - view.column.number(second);
     return view.direction * (Number.isNaN(difference) ? collator.compare(a, b) : difference);
   }
 
-  function select() {
+  function applyFilter() {
     const terms = byId("filter").value.toLowerCase().match(/(?:"[^"]*"?|[^\s"])+/g) ?? [];
     const matchers = terms.map((term) => matcher(term.replaceAll('"', "")));
     view.rows = rows.filter((row) => matchers.every((matches) => matches(row)));
-    if (view.column) view.rows.sort(order);
+    if (view.column) view.rows.sort(compareRows);
     showPage(0);
   }
 
@@ -80,7 +82,7 @@
     const lines = shown.map((row, index) => {
       const line = add(body, "tr");
       line.dataset.status = row.status;
-      line.tabIndex = index ? -1 : 0; // the rows are one stop for Tab
+      line.tabIndex = index ? -1 : 0; // the whole table is a single tab stop
       line.ariaExpanded = false;
       for (const column of shownColumns) add(line, "td", column.text(row), column.className).hidden = column.heading.hidden;
       line.addEventListener("focus", () => lines.forEach((other) => (other.tabIndex = other === line ? 0 : -1)));
@@ -120,7 +122,7 @@
       add(fact, "dt", column.title);
       add(fact, "dd", column.text(row));
     }
-    // All of it where the window is tall enough, else its start.
+    // Show the whole box if the window is tall enough, and otherwise its top.
     box.scrollIntoView({ block: "nearest", inline: "nearest" });
     box.firstChild.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
@@ -135,7 +137,7 @@
       xaxis: { title: { text: `${part}${row.sampleCount} samples, in the order taken` } },
       yaxis: { title: { text: `time (${unit})` } },
     };
-    const labels = shownColumns.slice(0, shownColumns.findIndex((column) => column.title === "status"));
+    const labels = shownColumns.slice(0, shownColumns.findIndex((column) => column.names[0] === "status"));
     const point = labels.filter((column) => column.text(row)).map((column) => `${column.title}=${column.text(row)}`);
     drawFigure(element, { data: [trace], layout }, "Samples", point.join(" "));
   }
@@ -148,11 +150,11 @@
       view.column = column;
       for (const other of headings.children) other.removeAttribute("aria-sort");
       column.heading.setAttribute("aria-sort", view.direction > 0 ? "ascending" : "descending");
-      select();
+      applyFilter();
     };
   }
-  byId("filter").oninput = select;
+  byId("filter").oninput = applyFilter;
   byId("previous").onclick = () => showPage(view.page - 1);
   byId("next").onclick = () => showPage(view.page + 1);
-  select();
+  applyFilter();
 }

@@ -1,1 +1,1 @@
-"""Tables and progress for a terminal or a log."""
+"""Prints tables and progress to a terminal or a log."""

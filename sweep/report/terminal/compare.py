@@ -1,13 +1,13 @@
-"""`sweep compare` as text for a terminal and as Markdown for a pull request."""
+"""Prints the output of `sweep compare`, as text for a terminal or as Markdown for a pull request."""
 
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sweep.analysis.compare import REGRESSIONS, VERDICTS, Comparison, Match
+from sweep.analysis.compare import REGRESSIONS, VERDICTS, Comparison, Match, Verdict
 from sweep.analysis.noise import CONFIDENCE
 from sweep.analysis.points import PooledPoint, by_task, dimensions, group_by
-from sweep.analysis.roles import shapes_in_order
+from sweep.analysis.roles import sort_by_shape
 from sweep.analysis.rows import SPEEDUP
 from sweep.model import units
 from sweep.model.identity import CONDITION_COLUMNS
@@ -18,8 +18,13 @@ from sweep.report.text import Line, TextColumn, markdown_table, markdown_text, s
 MAX_MARKDOWN_ROWS = 100
 MAX_MARKDOWN_UNMATCHED = 20
 
-_STYLES = {**dict.fromkeys(REGRESSIONS, "red"), "faster": "green", "fixed": "green", "unsure": "yellow"}
-_CHANGES = (*REGRESSIONS, "faster", "fixed")
+_STYLES = {
+    **dict.fromkeys(REGRESSIONS, "red"),
+    Verdict.FASTER: "green",
+    Verdict.FIXED: "green",
+    Verdict.UNSURE: "yellow",
+}
+_CHANGES = (*REGRESSIONS, Verdict.FASTER, Verdict.FIXED)
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -31,6 +36,7 @@ def print_markdown(comparison: Comparison) -> None:
 
 
 def _lines(comparison: Comparison) -> Iterator[Line]:
+    """Yield the styled terminal lines of a comparison: unmatched points, tables, summary and legend."""
     for side, points in _unmatched(comparison):
         yield f"Only in {side}, {units.count(len(points), 'point')}:", "bold"
         yield from ((f"  {_full_name(point)}", "red" if point.failed else "") for point in points)
@@ -47,6 +53,7 @@ def _lines(comparison: Comparison) -> Iterator[Line]:
 
 
 def _markdown(comparison: Comparison) -> Iterator[str]:
+    """Yield the Markdown lines of a comparison, with the worst verdicts first and unchanged points collapsed."""
     yield f"**{_summary(comparison)}**"
     for sentence in _context(comparison):
         yield from ("", markdown_text(sentence))
@@ -77,14 +84,15 @@ def _markdown_tables(comparison: Comparison, shown: Sequence[Match]) -> Iterator
 
 
 def _by_size(matches: Sequence[Match]) -> list[Match]:
+    """Group matches by task, and sort each task's matches by shape."""
     of_point = {match.new: match for match in matches}
-    return [of_point[point] for points in by_task(of_point).values() for point in shapes_in_order(points)]
+    return [of_point[point] for points in by_task(of_point).values() for point in sort_by_shape(points)]
 
 
 def _tables(
     comparison: Comparison, shown: Sequence[Match]
 ) -> Iterator[tuple[str, list[Match], list[TextColumn]]]:
-    """For each task with a match among those shown: its heading, those matches and their columns."""
+    """Yield the heading, the matches and the table columns of each task that has a match in `shown`."""
     of_task = group_by(shown, lambda match: match.new.task)
     for task, everything in by_task(match.new for match in comparison.matches).items():
         if not (matches := of_task.get(task)):
@@ -99,6 +107,7 @@ def _tables(
 
 
 def _run_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
+    """Yield the columns of a comparison of two runs: both times, their ratio and its interval."""
     columns = {
         "base": (_outcome(match.base) for match in matches if match.base),
         "new": (_outcome(match.new) for match in matches),
@@ -106,12 +115,12 @@ def _run_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
         "interval": (units.ratio_range(match.interval) for match in matches),
     }
     for title, cells in columns.items():
-        yield TextColumn(
-            title, list(map(sys.intern, map(str, cells))), numeric=True
-        )  # most cells of a large run repeat
+        # Interning saves memory, since most cells of a large run repeat.
+        yield TextColumn(title, list(map(sys.intern, map(str, cells))), numeric=True)
 
 
 def _pair_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
+    """Yield the columns of a comparison with baselines: the speed-up, its interval and both times."""
     points = [match.new for match in matches]
     intervals = [[1 / end for end in reversed(match.interval or ())] for match in matches]
     yield describe.value_column(points, SPEEDUP)
@@ -121,15 +130,17 @@ def _pair_columns(matches: Sequence[Match]) -> Iterator[TextColumn]:
 
 
 def _outcome(point: PooledPoint) -> str:
+    """Format a point's time, or its status if it is not ok."""
     return units.seconds(point.time_s) if point.ok else point.status
 
 
 def _notes(match: Match) -> Iterator[str]:
+    """Yield the notes on one match: changed conditions, warnings, and why it has no ratio."""
     for before, after in match.changed_conditions().values():
         yield f"{units.format_value(before)} -> {units.format_value(after)}"
     if match.work_differs():
         yield "work differs"
-    if match.verdict != "same":
+    if match.verdict != Verdict.SAME:
         yield from dict.fromkeys([*(match.base.warnings if match.base else ()), *match.new.warnings])
     if not match.new.ok:
         yield units.failure_reason(match.new.first("message"))
@@ -138,11 +149,13 @@ def _notes(match: Match) -> Iterator[str]:
 
 
 def _unmatched(comparison: Comparison) -> list[tuple[str, list[PooledPoint]]]:
+    """Return the name and the unmatched points of each run that has any."""
     sides = (("BASE", comparison.only_base), ("NEW", comparison.only_new))
     return [(side, points) for side, points in sides if points]
 
 
 def _full_name(point: PooledPoint) -> str:
+    """Format a point's task, labels and outcome for the list of unmatched points."""
     settings = units.format_labels(point.labels, [*point.rows.axes, *CONDITION_COLUMNS])
     why = f": {units.failure_reason(point.first('message'))}" if point.failed else ""
     return f"{units.format_value(point.task)} {settings} ({_outcome(point)}{why})"
@@ -154,6 +167,7 @@ def _verdict_counts(matches: Sequence[Match]) -> str:
 
 
 def _context(comparison: Comparison) -> Iterator[str]:
+    """Yield sentences on how the runs' versions differ and, for pairs, on the mean speed-up."""
     if comparison.differences:
         changes = "; ".join(f"{what} {base} -> {new}" for what, base, new in comparison.differences)
         yield f"The runs differ in: {changes}."
@@ -162,12 +176,12 @@ def _context(comparison: Comparison) -> Iterator[str]:
 
 
 def _summary(comparison: Comparison) -> str:
+    """Return the overall result: whether anything regressed, and the count of each verdict."""
     if not comparison.matches:
         return "No point is in both runs."
-    is_worse = comparison.new_failures or any(m.verdict in REGRESSIONS for m in comparison.matches)
     outcome = (
         "Regression in"
-        if is_worse
+        if comparison.has_regression
         else "Unfinished, with"
         if comparison.unmeasured_rows
         else "No regression found in"
@@ -187,9 +201,10 @@ def _summary(comparison: Comparison) -> str:
 
 
 def _legend(comparison: Comparison) -> Iterator[str]:
+    """Yield the sentences that explain the intervals and the verdict "unsure", where those appear."""
     if any(match.interval for match in comparison.matches):
         allowance = "" if comparison.is_paired else "allow for noise between runs, and "
         yield f"The intervals {allowance}all hold with {CONFIDENCE:.0%} confidence."
-    if any(match.verdict == "unsure" for match in comparison.matches):
+    if any(match.verdict == Verdict.UNSURE for match in comparison.matches):
         where = "" if comparison.is_paired else " in both runs"
         yield f"An unsure point may have moved past the threshold; repeats=5{where} may settle it."

@@ -1,4 +1,4 @@
-"""The table at the end of a run, and the notes under it."""
+"""Prints the table of results at the end of a run, and the notes under it."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ from sweep.model import units
 from sweep.report import describe
 from sweep.report.text import Line, TextColumn, column_width, show, table_lines
 
-# A run of more points than this gets an excerpt, whose lines its tasks share.
+# A run of more points than this is cut to an excerpt, whose lines are divided among its tasks.
 MAX_POINTS = 60
 EXCERPT_LINES, MIN_EXCERPT_LINES = 30, 15
 MAX_CAUSES = 10
@@ -34,6 +34,7 @@ def print_results(table: pa.Table) -> None:
 
 
 def _task_lines(points: list[PooledPoint], limit: int, several_runs: bool) -> Iterator[Line]:
+    """Yield the heading, table and footnotes of one task. More than `limit` points are cut to an excerpt."""
     names = dimensions(points)
     if several_runs and "run" not in names:
         names.append("run")
@@ -44,7 +45,9 @@ def _task_lines(points: list[PooledPoint], limit: int, several_runs: bool) -> It
     warnings = TextColumn("warnings", [",".join(point.warnings) for point in shown])
     fixed = describe.table([*describe.label_columns(shown, names), *_result_columns(shown)], points[0].rows)
     extras = describe.table(_extra_columns(shown), points[0].rows)
-    kept = _fitting(extras, sum(map(column_width, describe.table([*fixed, warnings], points[0].rows))))
+    kept = _columns_that_fit(
+        extras, sum(map(column_width, describe.table([*fixed, warnings], points[0].rows)))
+    )
     yield describe.heading(points), "bold"
     yield from table_lines(
         [*fixed, *kept, warnings], ["red" if p.failed else "" if p.ok else "dim" for p in shown]
@@ -63,6 +66,7 @@ def _task_lines(points: list[PooledPoint], limit: int, several_runs: bool) -> It
 
 
 def _result_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
+    """Yield the columns that are shown at any terminal width: speed-up, status, time, rates and energy."""
     yield from describe.speedup_columns(points)
     yield TextColumn("status", [point.status for point in points])
     yield TextColumn("verified", [("yes" if p.verified else "no") * p.ok for p in points])
@@ -78,7 +82,10 @@ def _result_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
 
 
 def _extra_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
-    """The metrics, and the error where there is one. `threads_used` shows only where it is not `threads`."""
+    """Yield the columns that are shown only if they fit: the metrics and the maximum error.
+
+    A metric such as `threads_used` is left out if it always equals the axis `threads`.
+    """
     for name in points[0].rows.metrics:
         column = describe.value_column(points, name)
         asked = [units.metric(point.labels.get(name.removesuffix("_used"))) for point in points]
@@ -88,8 +95,11 @@ def _extra_columns(points: Sequence[PooledPoint]) -> Iterator[TextColumn]:
         yield describe.value_column(points, MAX_ERROR)
 
 
-def _fitting(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
-    """The columns for which the terminal has room, and a first metric in any case. A pipe has room for all."""
+def _columns_that_fit(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
+    """Return the columns that fit the terminal after `used` characters, and always the first metric.
+
+    Every column fits when the output is a pipe.
+    """
     room = shutil.get_terminal_size(fallback=(sys.maxsize, 1)).columns + 2 - used
     kept: list[TextColumn] = []
     for column in columns:
@@ -100,6 +110,7 @@ def _fitting(columns: Sequence[TextColumn], used: int) -> list[TextColumn]:
 
 
 def _notes(points: Sequence[PooledPoint]) -> Iterator[Line]:
+    """Yield the lines that explain the points' warnings and failures."""
     for code, amount, remedy in describe.warnings(points):
         yield f"{code} ({units.count(amount, 'point')}): {remedy}", "yellow"
     for found in (causes.warning_messages(points), causes.failures(points)):
