@@ -1,4 +1,4 @@
-"""The harness without Ray, for scripts and tests that time cases of their own beside ours."""
+"""Measuring cases in this process, for benchmark scripts and tests."""
 
 import os
 import statistics
@@ -14,8 +14,8 @@ sys.path[:0] = map(str, [ROOT, *(path.parent for path in (ROOT / "tasks").rglob(
 
 import sweep  # noqa: E402
 from sweep.device.memory.input_cache import InputCache  # noqa: E402
-from sweep.measure.check.case_checks import CaseChecks  # noqa: E402
-from sweep.measure.measurement import Measurement  # noqa: E402
+from sweep.measure.benchmark import Benchmark  # noqa: E402
+from sweep.measure.side import Side  # noqa: E402
 from sweep.measure.stop import StopRule, make_stop_rule  # noqa: E402
 from sweep.model.columns import Row  # noqa: E402
 from sweep.process_options.tracker import GPU_ENVIRONMENT_DEFAULTS  # noqa: E402
@@ -31,10 +31,13 @@ extern "C" __global__ void spin(long long ns) {
 
 
 def stop_rule(name: str = "precision", **settings: Any) -> StopRule:
+    """Return the stop rule of that name from conf/stop/, with the given values changed."""
     return make_stop_rule(yaml.safe_load((ROOT / "conf" / "stop" / f"{name}.yaml").read_text()) | settings)
 
 
 class Harness:
+    """An open device on which cases are measured, without a worker or Ray."""
+
     def __init__(self, kind: str = "cuda") -> None:
         self.backend = make_backend(kind)
         if kind == "cuda":
@@ -56,12 +59,11 @@ class Harness:
         rule: StopRule | None = None,
         verify: str = "ends",
     ) -> Row:
-        checks = CaseChecks(self.backend, self._cache, verify)
-        with checks.setting_up():
-            case = task(self.device)
-        measurement = Measurement(self.backend, timer, rule or stop_rule(), verify)
-        measurement.begin(case, checks)
-        row = measurement.measure_alone(self._was_busy)
+        """Call the task with this harness's device, and return the row of its case."""
+        side = Side(
+            lambda: task(self.device), self.backend, rule or stop_rule(), timer, verify, cache=self._cache
+        )
+        (row,) = Benchmark([side], gpu_is_warm=lambda side: self._was_busy).run()
         self._was_busy = self.backend.kind == "cuda"
         return row
 
@@ -72,7 +74,7 @@ class Harness:
         rounds: int = 3,
         rule: StopRule | None = None,
     ) -> dict[str, float]:
-        """Each case's median seconds. Fails unless every one was verified and timed by `timer`."""
+        """Time the cases in turn and return their median seconds. Each must be verified and timed by `timer`."""
         times: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(rounds):
             for name, case in cases.items():
@@ -83,6 +85,6 @@ class Harness:
         return {name: statistics.median(seconds) for name, seconds in times.items()}
 
     def spin_kernel(self, seconds: float) -> Any:
-        """A function that launches a kernel of known duration."""
+        """Return a function that launches a kernel of known duration."""
         kernel, arguments = self.device.kernel(SPIN, "spin"), (self.device.xp.int64(seconds * 1e9),)
         return lambda: kernel((1,), (1,), arguments)

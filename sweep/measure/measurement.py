@@ -1,6 +1,5 @@
 """One point, measured: check, choose the timer, sample, check again, and describe the result."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,40 +93,6 @@ class Measurement:
         ):
             return False
         return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
-
-    def measure_alone(
-        self, gpu_was_busy: bool, slow_above_s: float | None = None, checked_runs: int = 0
-    ) -> Row:
-        """Time the present case by the rule. With `slow_above_s` it is one of many that a search ranks."""
-        may_hit_power_limit = self.may_hit_power_limit()
-        burst = may_hit_power_limit and slow_above_s is not None
-        self._backend.cool_down(
-            fully=not may_hit_power_limit
-        )  # its warmup gives the clock the rest of the time
-        self._backend.reset_gpu_state()
-        sampler = self.sampler(self.rule.burst() if burst else self.rule)
-        limit_s = slow_above_s or math.inf
-        settled = sampler.warm_up(gpu_was_busy and not may_hit_power_limit, limit_s)
-        if gpu_was_busy:
-            sampler.keep(settled)
-        may_be_sustained = slow_above_s is None and self.rule.sustained() is not self.rule
-        while not (stop_reason := sampler.stop_reason or ("dropped" if sampler.is_above(limit_s) else None)):
-            if may_be_sustained and self.is_power_limited:
-                may_be_sustained = False
-                sampler = self.sampler(self.rule.sustained())
-                sampler.warm_up()
-            sampler.sample()
-        log = sampler.rule.aggregate(sampler.log)
-        row = self.make_row(log, stop_reason, checked_runs)
-        self.warn_if_unstable(row, log.samples)
-        if stop_reason == "dropped":
-            warn(row, "dropped")
-        elif sampler.rule.is_noisy(log.samples):
-            warn(row, "noisy")
-        if burst:
-            row["warnings"] = [code for code in row["warnings"] if code != "power_limited"]
-            add_note(row, "timed in a short burst, to rank it; under the power limit it may be slower")
-        return row
 
     def check_after_timing(self, checked_runs: int = 0) -> None:
         """Check the present case after its timing."""

@@ -1,4 +1,4 @@
-"""One point of a job on a worker: its task, the process's settings as that task wants them, and its outcome."""
+"""One point of a job on a worker: its task, the process options that the task sets, and its metrics."""
 
 import gc
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -14,10 +14,9 @@ from sweep.clock import clock
 from sweep.device.api import Device
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
-from sweep.measure.check.case_checks import CaseChecks
-from sweep.measure.measurement import Measurement
+from sweep.measure.side import Side
 from sweep.measure.stop import make_stop_rule
-from sweep.measure.timer_choice import Fallback
+from sweep.measure.timer_choice import FailedCaptureError
 from sweep.model.columns import RESERVED_NAMES, Row
 from sweep.model.messages import PointRequest
 from sweep.process_options.option import ENVIRONMENT
@@ -28,7 +27,7 @@ from sweep.worker.worker_task import WorkerTask
 
 
 class WorkerContext:
-    """A worker's device, its cache and its tasks, of which one at a time has the process as it wants it."""
+    """A worker's device, input cache and tasks. One task at a time is active, with its process options applied."""
 
     def __init__(
         self,
@@ -45,7 +44,7 @@ class WorkerContext:
         self.tasks: dict[str, WorkerTask] = {}
         self.axis_names: set[str] = set()
         self.on_activate: Callable[[int], None] | None = None
-        # What a task's module sets as it is imported holds for that task's points, and for no others.
+        # The options that a task's module sets on import apply to that task's points only.
         self.import_options: dict[str, OptionValues] = {}
         for name, bundle in bundles.items():
             self.tasks[name] = WorkerTask(bundle, scratch, on_driver_host)
@@ -63,7 +62,7 @@ class WorkerContext:
         return {name for changes in self.import_options.values() for name in changes.get(ENVIRONMENT, ())}
 
     def activate_task(self, name: str, options: OptionValues) -> Task:
-        """Make that task the active one, under those settings. It stays so until another enters."""
+        """Activate the named task with those process options, until another task is activated."""
         if name != self._task_name:
             self._open_task.close()
             self._task_name = None
@@ -75,11 +74,12 @@ class WorkerContext:
         return self._task
 
     def read_options(self) -> OptionValues:
+        """Return the process options that now differ from their defaults, and record them as applied."""
         self._options = self._process_options.changes()
         return self._options
 
     def reset_options(self) -> None:
-        """Hear that the settings are back at their base."""
+        """Record that the process options have been reset to their defaults."""
         self._options = {}
 
     def deactivate_task(self) -> None:
@@ -88,40 +88,43 @@ class WorkerContext:
 
 
 class PointError(Exception):
-    """Its cause was raised in this entrant's turn."""
+    """The code of `point_run` raised the exception that is this one's cause."""
 
     def __init__(self, point_run: "PointRun") -> None:
         self.point_run = point_run
 
 
-class PointRun:
-    def __init__(self, request: PointRequest, context: WorkerContext, place: int = 0) -> None:
-        """`place` is its index among the points of its job."""
+class PointRun(Side):
+    """A side whose cases come from a task, and whose code runs under that task's process options."""
+
+    def __init__(self, request: PointRequest, context: WorkerContext, index: int = 0) -> None:
+        """`index` is its position among the points of its job."""
+        super().__init__(
+            self._call_task,
+            context.backend,
+            make_stop_rule(request["stop"]),
+            request["timer"],
+            request["verify"],
+            request["energy_time"],
+            context.cache,
+        )
         self.request = request
-        self._place = place
         self.name = request["task"]
-        self.row: Row | None = None
         self.metrics: Row = {}
         self.longest_set_up_s = 0.0
+        self._index = index
         self._context = context
-        self.reset(None)
-
-    def reset(self, fallback: Fallback | None) -> None:
-        """Forget its case and its samples."""
-        request = self.request
-        rule = make_stop_rule(request["stop"])
-        self.measurement = Measurement(
-            self._context.backend, request["timer"], rule, request["verify"], request["energy_time"]
-        )
-        self.measurement.fallback = fallback
 
     @contextmanager
-    def activate(self) -> Iterator[Task]:
+    def activate(self) -> Iterator[None]:
+        """Make this point's task the active one, and wrap an exception from its code in PointError."""
         if self._context.on_activate:
-            self._context.on_activate(self._place)
+            self._context.on_activate(self._index)
         try:
-            yield self._context.activate_task(self.name, self._options)
-        except (KeyboardInterrupt, PointError):
+            with super().activate():
+                self._task = self._context.activate_task(self.name, self._options)
+                yield
+        except (KeyboardInterrupt, FailedCaptureError, PointError):
             raise
         except BaseException as error:
             if type(error).__name__ == "BdbQuit":  # the user has left the debugger
@@ -129,49 +132,50 @@ class PointRun:
             raise PointError(self) from error  # for a task's sys.exit() too
 
     def set_up(self) -> None:
-        context, request = self._context, self.request
+        """Make and begin a case, and record what the task used, which options it set and how long it took."""
+        context, axes = self._context, self.request["axes"]
         self._options = context.import_options[self.name]
-        with self.activate() as task, context.tasks[self.name].tracking_usage(request["axes"].values()):
+        with self.activate(), context.tasks[self.name].tracking_usage(axes.values()):
             # Points that agree on this find the same data in the cache.
-            self.cache_identity = (self.name, *(request["axes"][axis] for axis in task.shares))
+            self.cache_identity = (self.name, *(axes[axis] for axis in self._task.shares))
             began = clock.perf_counter()
             try:
-                checks = CaseChecks(context.backend, context.cache, request["verify"])
-                arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
-                with checks.setting_up():
-                    case = task(
-                        Device(context.backend, context.cache, self.name, request["seed"]), **arguments
-                    )
-                if not isinstance(case, Case):
-                    raise TypeError(f"the task returned {type(case).__name__}; return sweep.Case(run=...)")
-                self._watch_the_first_measure(case)
-                self.measurement.begin(case, checks)
+                self._begin_case()
             finally:
                 self._options = context.read_options()
                 self.longest_set_up_s = max(self.longest_set_up_s, clock.perf_counter() - began)
 
     def finish(self, row: Row) -> None:
-        """Keep the row, with the metrics of the present case."""
+        """Store the row, and read the metrics of the current case."""
         with self.activate(), self._context.tasks[self.name].tracking_usage():
             self.metrics = _metrics(self.measurement.case, self._context.axis_names)
         self.row = row
 
-    def _watch_the_first_measure(self, case: Case) -> None:
-        """`run` is watched in its untimed first call. `measure` has none, so it is watched as it warms up."""
+    def _call_task(self) -> Case:
+        task, request = self._task, self.request
+        arguments = {axis: task.axes[axis].argument(value) for axis, value in request["axes"].items()}
+        case = task(Device(self.backend, self._context.cache, self.name, request["seed"]), **arguments)
+        if not isinstance(case, Case):
+            raise TypeError(f"the task returned {type(case).__name__}; return sweep.Case(run=...)")
+        self._track_first_measure(case)
+        return case
+
+    def _track_first_measure(self, case: Case) -> None:
+        """Track what the first call of `case.measure` uses, since unlike `run` it is not called during set-up."""
         if not (measure := case.measure):
             return
-        watched = self._context.tasks[self.name].tracking_usage
+        tracking_usage = self._context.tasks[self.name].tracking_usage
 
         def first(runs: int) -> float:
             case.measure = measure
-            with watched():
+            with tracking_usage():
                 return measure(runs)
 
         case.measure = first
 
 
 def precompile(request: PointRequest, context: WorkerContext) -> bool:
-    """Set a point up and run it once, for what that loads and compiles. Returns whether it went well."""
+    """Set a point up and run it once, so that its kernels are compiled. Return whether that succeeded."""
     try:
         PointRun(request | {"timer": "wall"}, context).set_up()
     except PointError:
@@ -183,15 +187,17 @@ def precompile(request: PointRequest, context: WorkerContext) -> bool:
 
 
 def _metrics(case: Case, axis_names: Collection[str]) -> Row:
+    """Return the case's metrics as plain values, and reject a name that an axis or a column has."""
     metrics = {}
     for name, value in ((case.metrics() if callable(case.metrics) else case.metrics) or {}).items():
         if name in RESERVED_NAMES or name in axis_names or not str(name).isidentifier():
             raise ValueError(f"a metric cannot be named {name!r}; use a word that no axis or column has")
-        metrics[name] = _plain(name, value)
+        metrics[name] = _plain_value(name, value)
     return metrics
 
 
-def _plain(name: str, value: Any) -> Any:
+def _plain_value(name: str, value: Any) -> Any:
+    """Convert a metric's value to a Python bool, int, float, string or None."""
     is_one_number = getattr(value, "size", None) == 1 or getattr(value, "shape", None) in ((), (1,))
     if isinstance(value, np.generic) or is_one_number:
         value = value.item()

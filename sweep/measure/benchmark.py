@@ -1,0 +1,104 @@
+"""The entry point of this package: `Benchmark(sides, baseline).run()` returns a row for each side."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from sweep.errors import one_line
+from sweep.measure.loop import CannotInterleaveError, MixedTimersError, SamplingLoop
+from sweep.measure.side import Side
+from sweep.measure.speedup import separate_speedup
+from sweep.measure.timer_choice import FailedCaptureError
+from sweep.model.columns import Row
+from sweep.model.status import Status
+from sweep.model.units import failure_reason
+from sweep.model.warnings import warn
+
+BASELINE_WARNINGS = ("lumpy", "drift", "throttled", "weak_check", "cache_changed")  # that affect a speed-up
+
+SideT = TypeVar("SideT", bound=Side)
+
+
+class Benchmark(Generic[SideT]):
+    """Measures sides interleaved where it can and separately where it cannot, and retries with fallback timers.
+
+    `baseline` is one of the sides. `gpu_is_warm` says whether the GPU has just run work like a side's.
+    `slow_above_s` lets a search drop a slow side early, and `checked_runs` adds checked runs after the timing.
+    """
+
+    def __init__(
+        self,
+        sides: Sequence[SideT],
+        baseline: SideT | None = None,
+        gpu_is_warm: Callable[[SideT], bool] = lambda side: False,
+        slow_above_s: float | None = None,
+        checked_runs: int = 0,
+    ) -> None:
+        self.sides = sides
+        self._baseline = baseline
+        self._gpu_is_warm = gpu_is_warm
+        self._slow_above_s = slow_above_s
+        self._checked_runs = checked_runs
+        self._why_separate: str | None = None
+
+    def run(self) -> list[Row]:
+        """Return each side's row. WrongOutputError, and any exception from a case, reaches the caller."""
+        while pending := [side for side in self.sides if side.row is None]:
+            group = pending[:1] if self._why_separate else pending
+            try:
+                self._measure(group)
+            except FailedCaptureError:
+                pass  # the side has recorded its fallback
+            except MixedTimersError as mixed:
+                for side in group:
+                    if side.measurement.timer.name != mixed.fallback.timer:
+                        side.measurement.fallback = mixed.fallback
+            except CannotInterleaveError as cause:
+                self._why_separate = str(cause)
+            for side in group:
+                side.reset()
+            self._clean_up()
+        rows = [side.row for side in self.sides if side.row]
+        if self._baseline and (baseline := self._baseline.row):
+            for row in rows:
+                if row["status"] == Status.OK and "baseline_s" not in row:
+                    self._add_separate_speedup(row, baseline)
+                if row is not baseline and "speedup" in row:
+                    _copy_baseline_warnings(row, baseline)
+        return rows
+
+    def _measure(self, group: list[SideT]) -> None:
+        """Make one attempt to give every side of the group its row."""
+        loop = SamplingLoop(
+            group,
+            lambda: self._gpu_is_warm(group[0]),
+            lambda placement: self._move_data(group, placement),
+            self._slow_above_s,
+        )
+        loop.run()
+        rows = [loop.make_row(side, self._baseline, self._checked_runs) for side in group]
+        for side, row in zip(group, rows, strict=True):
+            side.finish(row)
+
+    def _move_data(self, group: list[SideT], placement: int) -> None:
+        """Make the next cases lie at other addresses. Only a subclass that owns the process's memory does so."""
+
+    def _clean_up(self) -> None:
+        """Free the memory of an attempt. Only a subclass that owns the process's memory does so."""
+
+    def _add_separate_speedup(self, row: Row, baseline: Row) -> None:
+        """Add the speed-up to a row that was not interleaved with the baseline, or say why it has none."""
+        if row is baseline:
+            row |= {"speedup": 1.0, "baseline_s": row["median_s"]}
+        elif baseline["status"] != Status.OK:
+            reason = failure_reason(baseline["message"])
+            warn(row, "unpaired", f"no speed-up: the baseline ended as {baseline['status']}: {reason}")
+        else:
+            warn(row, "unpaired", f"timed apart from its baseline: {self._why_separate}")
+            row |= separate_speedup(row, baseline)
+
+
+def _copy_baseline_warnings(row: Row, baseline: Row) -> None:
+    """Report the baseline's warnings on the row, since the baseline's own row may not be stored."""
+    if codes := [code for code in baseline.get("warnings", ()) if code in BASELINE_WARNINGS]:
+        details = f" ({one_line(baseline['message'])})" if baseline["message"] else ""
+        warn(row, "doubtful_baseline", f"the baseline has {', '.join(codes)}{details}")

@@ -1,0 +1,91 @@
+"""The entry point of `measure/` on bare cases, with no worker, task file, input cache or folder."""
+
+import itertools
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import sweep
+from sweep.device.backend import Backend
+from sweep.measure import measurement
+from sweep.measure.benchmark import Benchmark
+from sweep.measure.check.outputs import WrongOutputError
+from sweep.measure.side import Side
+from sweep.measure.stop import Count, Precision
+from sweep.measure.timer_choice import FailedCaptureError, Fallback
+from sweep.measure.timers import WallTimer
+
+RULE = Count(warmups=1, samples=6, batch=1)
+
+
+@pytest.fixture
+def backend():
+    with closing(Backend()) as backend:
+        backend.open()
+        yield backend
+
+
+def takes(seconds):
+    return sweep.Case(int, measure=lambda count: seconds)
+
+
+def test_a_bare_case_is_timed_and_checked(backend):
+    (row,) = Benchmark([Side(sweep.Case(np.ones(3).sum, expected=3), backend, RULE)]).run()
+    assert (row["status"], row["verified"], row["timer"]) == ("ok", True, "wall")
+    assert (row["stop_reason"], row["iterations"], "speedup" in row) == ("count", 6, False)
+
+
+def test_a_bare_pair_is_interleaved_and_gives_the_speedup(backend):
+    fast, slow = (Side(takes(seconds), backend, RULE) for seconds in (1e-4, 3e-4))
+    row, baseline = Benchmark([fast, slow], baseline=slow).run()
+    assert (row["stop_reason"], row["warnings"], row["baseline_s"]) == ("paired", [], 3e-4)
+    assert row["speedup_low"] < row["speedup"] == pytest.approx(3)
+    assert baseline["speedup"] == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "error"),
+    [(sweep.Case(lambda: 1 / 0), ZeroDivisionError), (sweep.Case(int, expected=1), WrongOutputError)],
+)
+def test_an_exception_reaches_the_caller(backend, case, error):
+    with pytest.raises(error):
+        Benchmark([Side(takes(1e-4), backend, RULE), Side(case, backend, RULE)]).run()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_failed_capture_is_retried_and_all_sides_use_its_fallback(backend, monkeypatch, count):
+    cases = [sweep.Case(int), sweep.Case(float)][:count]
+
+    class CapturingTimer(WallTimer):
+        name = "hot"
+
+    def choose_timer(requested, wall, first_run_s, known):
+        if known:
+            return wall, known
+        if wall.case is cases[0]:
+            raise FailedCaptureError(Fallback("wall", "run synchronises"))
+        return CapturingTimer(wall.case, backend, wall.clock), None
+
+    monkeypatch.setattr(measurement, "choose_timer", choose_timer)
+    rows = Benchmark([Side(case, backend, RULE) for case in cases]).run()
+    assert [(row["timer"], "wall_fallback" in row["warnings"]) for row in rows] == [("wall", True)] * count
+    assert ("in one of the points timed together" in rows[-1]["message"]) == (count == 2)
+
+
+def test_a_search_drops_a_slow_side_after_three_samples(backend):
+    (row,) = Benchmark([Side(takes(1e-3), backend, RULE)], slow_above_s=1e-4).run()
+    assert (row["stop_reason"], row["iterations"], row["warnings"]) == ("dropped", 3, ["dropped"])
+
+
+def test_a_lone_side_starts_again_under_the_sustained_rule_at_the_power_limit(backend, monkeypatch):
+    calls, is_limited = itertools.count(), []
+
+    def measure(count):
+        is_limited.append(next(calls) > 8)
+        return 2e-3 if is_limited[-1] else 1e-3
+
+    monkeypatch.setattr(measurement.Measurement, "is_power_limited", property(lambda self: is_limited[-1]))
+    rule = Precision(tolerance=0.01, min_samples=50, min_time=0.0, max_time=0.4, warmup_time=0.0)
+    (row,) = Benchmark([Side(sweep.Case(int, measure=measure), backend, rule)]).run()
+    assert (row["stop_reason"], row["min_s"]) == ("sustained", pytest.approx(2e-3))
