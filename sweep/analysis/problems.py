@@ -1,7 +1,9 @@
 """Maps the rows of a table to the tuned problems that they belong to."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from sweep.model.status import Status
 from sweep.results import schema
@@ -15,16 +17,24 @@ from sweep.results.tuned_problems import (
     is_retimed,
 )
 
-if TYPE_CHECKING:
-    from sweep.analysis.rows import Rows
-
 Axes = tuple[str, ...]
+
+
+class _Rows(Protocol):
+    """The part of `Rows` that the index reads. `Rows` imports this module, so it cannot be imported here."""
+
+    table: pa.Table
+    axes: list[str]
+    tuning_axes: dict[str, list[str]]
+    commands: dict[str, list[str]]
+
+    def __getitem__(self, key: str, /) -> list[Any]: ...
 
 
 class ProblemIndex:
     """An index from a row to the tuned problems that include it, built from the table's metadata."""
 
-    def __init__(self, rows: "Rows") -> None:
+    def __init__(self, rows: _Rows) -> None:
         self._rows = rows
         # By run and task, then by tuning axes, then by the other labels.
         self._problems: dict[tuple[str, str], dict[Axes, dict[Labels | None, TunedProblem]]] = defaultdict(

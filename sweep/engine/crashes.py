@@ -8,24 +8,22 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sweep.clock import clock
 from sweep.cluster.failure_rows import crash_row
+from sweep.config.plan import Plan
 from sweep.errors import SweepError, explain_write
 from sweep.model import units
 from sweep.model.columns import Row, with_column_keys
-from sweep.model.job import Job
+from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point
 from sweep.results.parts import write_part
 from sweep.results.schema import axis_kinds, rows_to_table
-
-if TYPE_CHECKING:
-    from sweep.engine.invocation import Invocation
 
 FOLDER = ".sweep-inline"
 # The point that is running, as a line of text and a line of JSON; Python's stack at a crash; its stack at
@@ -42,8 +40,17 @@ log = logging.getLogger(__name__)
 class CrashLog:
     """A crash is remembered until a command reaches its end. After that, the point is like any that failed."""
 
-    def __init__(self, invocation: "Invocation", run: Path) -> None:
-        self._invocation = invocation
+    def __init__(
+        self,
+        plan: Plan,
+        run: Path,
+        base_row: Callable[[Point, int, GpuGroup], Row],
+        command: Callable[[Path], str],
+    ) -> None:
+        """`base_row` and `command` are the methods of the run's `Invocation`."""
+        self._plan = plan
+        self._base_row = base_row
+        self._command = command
         self._run = run
         self._folder = run.absolute() / FOLDER  # a task may change the working folder
         self._failures: dict[str, Row] = {}  # the status and the message, for each key
@@ -56,7 +63,7 @@ class CrashLog:
     def recover(self, parts: Path) -> None:
         """Read the earlier crashes, and store the row of the point that ended the last command, if one did."""
         # Ray tries such a point again in a process of its own, and a debugger's user wants to see the crash.
-        if self._invocation.plan.settings.cluster.address != "inline" or _is_under_debugger():
+        if self._plan.settings.cluster.address != "inline" or _is_under_debugger():
             self.clear()
             return
         for line in self._read(_CRASHES).splitlines():
@@ -93,7 +100,7 @@ class CrashLog:
                     name: stack.enter_context((self._folder / name).open("wb", buffering=0))
                     for name in (_RUNNING, _STACK, _STOPPED)
                 }
-            resume = units.printable(self._invocation.command(self._run))
+            resume = units.printable(self._command(self._run))
             advice = f"crashed this process; to record it as crashed and go on, run:\n  {resume}"
             command = ["/bin/sh", "-c", _REPORTER, "sh", advice]
             reporter = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, cwd=self._folder))
@@ -139,21 +146,19 @@ class CrashLog:
         assert job
         point, has_row = job.all_points[place], place < len(job.points)
         name = units.printable(f"{'' if has_row else 'the baseline '}{point}")
-        start = self._invocation.base_row(point, job.repeat, job.gpu_group)
+        start = self._base_row(point, job.repeat, job.gpu_group)
         entry = {
             "name": name,
             "key": self._key(point),
             "task": point.task,
-            "source_hash": self._invocation.plan.tasks[point.task].source_hash,
+            "source_hash": self._plan.tasks[point.task].source_hash,
             "started_s": clock.now().timestamp(),
             "row": start | with_column_keys(self._identity) if has_row else None,
         }
         return f"{name}\n{json.dumps(entry)}\n".encode()
 
     def _key(self, point: Point) -> str:
-        return (
-            f"{point.id} {self._invocation.plan.tasks[point.task].source_hash} {point.method.settings_hash}"
-        )
+        return f"{point.id} {self._plan.tasks[point.task].source_hash} {point.method.settings_hash}"
 
     def _last_entry(self) -> dict[str, Any] | None:
         """None if no point was running, or if its task has been edited since."""
@@ -161,7 +166,7 @@ class CrashLog:
             entry: dict[str, Any] = json.loads(self._read(_RUNNING).split("\n")[1])
         except (IndexError, ValueError):
             return None
-        found = self._invocation.plan.tasks.get(entry["task"])
+        found = self._plan.tasks.get(entry["task"])
         return entry if found and found.source_hash == entry["source_hash"] else None
 
     def _store(self, entry: Mapping[str, Any], parts: Path) -> None:
@@ -175,9 +180,7 @@ class CrashLog:
                 "elapsed_s": max(last_sign_s - entry["started_s"], 0.0),
             }
             write_part(
-                rows_to_table(
-                    [entry["row"] | with_column_keys(ours)], axis_kinds(self._invocation.plan.axes)
-                ),
+                rows_to_table([entry["row"] | with_column_keys(ours)], axis_kinds(self._plan.axes)),
                 parts,
             )
         self._remember(entry["key"], failure)

@@ -58,7 +58,7 @@ class Run:
         is_new = invocation.out is None or not os.path.exists(invocation.out)
         self.path = invocation.out or new_folder(invocation.default_parent)
         with closing(RunFolder(self.path, is_new)) as folder:
-            crashes = CrashLog(invocation, self.path)
+            crashes = CrashLog(invocation.plan, self.path, invocation.base_row, invocation.command)
             crashes.recover(folder.parts)
             source = self._open_source(folder)
             try:
