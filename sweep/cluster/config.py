@@ -1,4 +1,4 @@
-"""What a run asks of a Ray cluster."""
+"""The configuration of a run on a Ray cluster."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,4 +19,4 @@ class RayConfig:
     isolate_points: bool
     wait_s: float
     local_gpus: int
-    compilers: int | None  # the most compiling processes on a node
+    compilers: int | None  # the limit on compiler processes for each node

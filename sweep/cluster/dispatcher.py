@@ -1,4 +1,4 @@
-"""The driver's loop: keep a job on every actor, and give each job its rows whatever becomes of its actor."""
+"""The driver's scheduling loop, which keeps every actor busy and records rows even when an actor dies."""
 
 import logging
 import math
@@ -26,7 +26,7 @@ from sweep.model.job import GpuGroup, Job, NoJob, RecordCallback, Source
 from sweep.model.messages import JobResponse, Outcome
 
 TICK_S, ASK_SOURCE_AGAIN_S = 0.2, 0.02
-FRESH_ACTOR_LIMIT_S = 15.0  # after this, idle actors make room for one
+FRESH_ACTOR_LIMIT_S = 15.0  # idle actors are released once a retry has waited this long for a fresh one
 PREPARE_LIMIT_S = 300.0
 NODE_ANSWER_LIMIT_S = 120.0  # Ray gives up on a frozen node after about 65 s
 MAX_FAILED_STARTS = 3
@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
+    """Assigns a source's jobs to Ray actors, and handles the actors' responses, crashes and timeouts."""
+
     def __init__(
         self, config: RayConfig, connection: ProxyConnection, source: Source, record: RecordCallback
     ) -> None:
@@ -52,6 +54,7 @@ class Dispatcher:
         self._has_gpu_group = not config.placement.each
 
     def run(self, tick: Callable[[], None]) -> None:
+        """Upload the code and the tasks, then run jobs until none is left. `tick` is called after each step."""
         preparation = (
             package_archive(),
             self._config.kind,
@@ -64,7 +67,7 @@ class Dispatcher:
             tick()
 
     def _step(self) -> bool:
-        """Give out jobs, and wait a moment for answers. Returns whether there is more to do."""
+        """Assign jobs, wait briefly for responses and handle them. Return whether any work remains."""
         pool = self._pool
         pool.refresh_nodes()
         for actor in pool.in_state(ActorState.IDLE):
@@ -74,59 +77,66 @@ class Dispatcher:
         is_working = bool(pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD))
         if not (is_working or demand):
             return False
-        self._wait_monitor.check(is_working, self._nodes, pool.actors, self._unstarted())
-        asked_at = clock.monotonic()  # what is overdue by then is late whatever keeps the driver afterwards
-        answers = self._answers(ASK_SOURCE_AGAIN_S if pool.in_state(ActorState.IDLE) else TICK_S)
+        self._wait_monitor.check(is_working, self._nodes, pool.actors, self._waiting_jobs())
+        polled_at = clock.monotonic()  # a later delay in the driver must not count as a timeout
+        results = self._poll_results(ASK_SOURCE_AGAIN_S if pool.in_state(ActorState.IDLE) else TICK_S)
         for actor in list(pool.actors):
-            answer = answers.get(actor.key)
-            if isinstance(answer, bytes):
-                self._receive(actor, pickle.loads(answer))
-            elif answer or asked_at > actor.deadline:
-                self._fail(actor, answer)
+            response = results.get(actor.key)
+            if isinstance(response, bytes):
+                self._receive(actor, pickle.loads(response))
+            elif response or polled_at > actor.deadline:
+                self._on_failed_call(actor, response)
         return True
 
-    def _answers(self, limit_s: float) -> Mapping[int, bytes | str]:
+    def _poll_results(self, limit_s: float) -> Mapping[int, bytes | str]:
+        """Wait up to `limit_s` for calls to finish, and return their results by actor key."""
         if not any(actor.has_pending_call for actor in self._pool.actors):
             clock.sleep(limit_s)
             return {}
-        answers: Mapping[int, bytes | str] = self._connection.call("poll_results", limit_s)
-        return answers
+        results: Mapping[int, bytes | str] = self._connection.call("poll_results", limit_s)
+        return results
 
     def _demand(self) -> int:
-        """The actors that could be given something to do. Under `each`, a GPU not yet seen is a lane."""
+        """Count the further actors that could get work. With `cluster.each`, each unseen GPU adds one."""
         unseen = max(self._nodes.unseen_gpus, not self._has_gpu_group) if self._config.placement.each else 0
-        return self._unstarted().total() + unseen
+        return self._waiting_jobs().total() + unseen
 
-    def _unstarted(self) -> Counter[GpuGroup]:
-        # A source that is still thinking may guess 0, but its lane needs an actor all the same.
-        guesses = {gpu_group: max(count, 1) for gpu_group, count in self._source.waiting().items()}
-        return Counter(guesses) + self._retries.waiting()
+    def _waiting_jobs(self) -> Counter[GpuGroup]:
+        """Count the jobs that wait for an actor in each GPU group, including retries."""
+        # A source with no job ready may estimate 0, but its GPU group still needs an actor.
+        estimates = {gpu_group: max(count, 1) for gpu_group, count in self._source.waiting().items()}
+        return Counter(estimates) + self._retries.waiting()
 
-    # ---- An actor's answers
+    # ---- Responses
 
-    def _receive(self, actor: Actor, answer: Any) -> None:
+    def _receive(self, actor: Actor, response: Any) -> None:
+        """Pass an actor's response to the handler for the actor's current state."""
         if actor.state is ActorState.PENDING:
-            self._placed(actor, answer)
+            self._on_placed(actor, response)
         elif actor.state is ActorState.BUSY:
-            self._measured(actor, answer)
+            self._on_measured(actor, response)
         elif actor.state is ActorState.DEAD:
-            self._resolve(actor, stderr_tail=answer)
-        elif "failure" in answer:
-            self._broken(actor, answer["failure"], answer["missing"])
+            self._resolve(actor, stderr_tail=response)
+        elif "failure" in response:
+            self._on_broken(actor, response["failure"], response["missing"])
         elif actor.state is ActorState.PREPARING:
-            self._identified(actor, answer["result"])
+            self._on_identified(actor, response["result"])
         else:
-            self._opened(actor)
+            self._on_opened(actor)
 
-    def _placed(self, actor: Actor, hello: Mapping[str, Any]) -> None:
-        actor.node, actor.host, actor.gpu, actor.log = (hello[key] for key in ("node", "host", "gpu", "log"))
-        actor.pid = hello["pid"]
+    def _on_placed(self, actor: Actor, handshake: Mapping[str, Any]) -> None:
+        """Record where Ray placed the actor, and tell it to prepare."""
+        actor.node, actor.host, actor.gpu, actor.log = (
+            handshake[key] for key in ("node", "host", "gpu", "log")
+        )
+        actor.pid = handshake["pid"]
         self._nodes.failed_starts.pop("", None)
         if actor.node not in self._nodes.capacity:
             self._pool.refresh_nodes(force=True)
         actor.prepare(PREPARE_LIMIT_S)
 
-    def _identified(self, actor: Actor, identity: Row) -> None:
+    def _on_identified(self, actor: Actor, identity: Row) -> None:
+        """Record which GPU the actor has, and open that GPU if there are jobs for it."""
         actor.identity = identity
         self._wait_monitor.record_gpu_model(identity)
         if not self._config.placement.accepts(identity):
@@ -137,20 +147,22 @@ class Dispatcher:
         actor.gpu_group = self._config.placement.gpu_group(identity)
         self._source.add_gpu_group(actor.gpu_group)
         self._has_gpu_group = True
-        if self._unstarted()[actor.gpu_group]:
+        if self._waiting_jobs()[actor.gpu_group]:
             gpus = min(self._nodes.capacity.get(actor.node, 1), self._config.workers or math.inf)
             actor.call(ActorState.OPENING, "open", self._config.compilers, gpus)
         else:
-            self._dismiss(actor)
+            self._retire(actor)
 
-    def _opened(self, actor: Actor) -> None:
+    def _on_opened(self, actor: Actor) -> None:
+        """Give a job to an actor that has opened its GPU, unless enough actors are working."""
         self._nodes.failed_starts.pop(actor.node, None)
         if self._pool.is_full:  # another took its place while it waited for the GPU
             self._pool.release(actor)
         else:
             self._assign(actor)
 
-    def _broken(self, actor: Actor, failure: str, missing: str | None = None) -> None:
+    def _on_broken(self, actor: Actor, failure: str, missing: str | None = None) -> None:
+        """Stop using the actor's GPU, or its whole node if `missing` is set or the run is on the CPU."""
         problem = f"{actor.host} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
         self._wait_monitor.record_problem(problem)
         self._pool.park(
@@ -158,52 +170,53 @@ class Dispatcher:
         )
 
     def _assign(self, actor: Actor) -> None:
+        """Send the actor its next job, retries first. If there is none, idle, park or release the actor."""
         attempt = self._retries.take(actor.gpu_group, actor.is_fresh)
         job = attempt.job if attempt else self._source.ask(actor, actor.gpu_group)
         if isinstance(job, Job):
-            if actor.is_fresh and self._config.kind == "cuda" and not self._config.isolate_points:
-                actor.precompile_count = job.first_precompile_count
-            actor.attempt, actor.is_fresh = attempt or Attempt(job, self._record), False
-            precompile_points = self._source.upcoming(actor, actor.gpu_group, actor.precompile_count)
-            limit_s = job.points[0].method.timeout * (len(job.all_points) + bool(precompile_points))
-            actor.call(ActorState.BUSY, "measure", job.request(precompile_points), limit_s=limit_s)
+            actor.attempt = attempt or Attempt(job, self._record)
+            request = actor.request(job, self._source, is_last_job=self._config.isolate_points)
+            limit_s = job.points[0].method.timeout * (
+                len(job.all_points) + bool(request["precompile_points"])
+            )
+            actor.call(ActorState.BUSY, "measure", request, limit_s=limit_s)
         elif job is NoJob.WAIT and self._retries.longest_wait_s(actor.gpu_group) < FRESH_ACTOR_LIMIT_S:
             actor.idle()
-        elif self._retries.waiting()[actor.gpu_group]:  # for a fresh actor, which may need this GPU
+        elif self._retries.waiting()[actor.gpu_group]:  # a retry's fresh actor may need this GPU
             self._pool.release(actor)
         else:
-            self._dismiss(actor)
+            self._retire(actor)
 
-    def _dismiss(self, actor: Actor) -> None:
-        """Let go of an actor whose lane is finished."""
+    def _retire(self, actor: Actor) -> None:
+        """Release an actor whose GPU group is finished, or park it while other groups have work."""
         if self._demand():
             self._pool.park(actor, UnusedReason.FINISHED)
         else:
             self._pool.release(actor)
 
-    def _measured(self, actor: Actor, answer: JobResponse) -> None:
+    def _on_measured(self, actor: Actor, response: JobResponse) -> None:
+        """Record or retry a finished job, then reuse the actor unless its process must be replaced."""
         attempt = actor.attempt
         assert attempt
-        for outcome in answer["outcomes"]:
-            outcome["row"] |= {**actor.identity, "attempts": attempt.failures + 1}
-        actor.precompile_count = answer["precompile_count"]
-        needs_fresh_process = answer["context_broken"] or answer["out_of_memory"] is not None
+        actor.record_response(response)
+        actor.label_rows(response["outcomes"], attempt.failures + 1)
+        needs_fresh_process = response["context_broken"] or response["out_of_memory"] is not None
         if needs_fresh_process:
             self._retries.count_failure(
-                attempt, answer["outcomes"][answer["out_of_memory"] or 0], answer["printed"]
+                attempt, response["outcomes"][response["out_of_memory"] or 0], response["printed"]
             )
             self._pool.reopen_finished()
         else:
-            attempt.record(attempt.job, answer["outcomes"][: len(attempt.job.points)], answer["printed"])
-        if needs_fresh_process or answer["leak"] or self._config.isolate_points:
+            attempt.record(attempt.job, response["outcomes"][: len(attempt.job.points)], response["printed"])
+        if needs_fresh_process or response["leak"] or self._config.isolate_points:
             self._pool.release(actor)
         else:
             self._assign(actor)
 
-    # ---- Faults
+    # ---- Failures
 
-    def _fail(self, actor: Actor, error: str | None) -> None:
-        """Deal with a call that failed. `error` is Ray's, or None when its deadline has passed."""
+    def _on_failed_call(self, actor: Actor, error: str | None) -> None:
+        """Handle a failed call to an actor. `error` is Ray's error, or None after a timeout."""
         if actor.state is ActorState.BUSY:
             # A crash and a lost node raise the same error, and a frozen node looks like a hang.
             actor.death_cause, actor.ran_s = error, clock.monotonic() - actor.entered_at
@@ -212,36 +225,43 @@ class Dispatcher:
             self._source.remove_worker(actor)
             actor.request_stderr_tail(NODE_ANSWER_LIMIT_S)
         elif actor.state is ActorState.DEAD:
-            is_alive = "OutOfMemoryError" in (error or "")  # only a live node kills for that
+            is_alive = "OutOfMemoryError" in (error or "")  # only a live node kills a task for memory
             self._resolve(actor, stderr_tail="" if is_alive else None)
         else:
-            self._failed_to_start(actor, error or f"no answer within {PREPARE_LIMIT_S:.0f} s")
+            self._on_failed_start(actor, error or f"no answer within {PREPARE_LIMIT_S:.0f} s")
 
-    def _failed_to_start(self, actor: Actor, error: str) -> None:
+    def _on_failed_start(self, actor: Actor, error: str) -> None:
+        """Replace an actor that failed to start. Give up on its node, or the run, if that repeats."""
         self._nodes.failed_starts[actor.node] += 1
         failures = self._nodes.failed_starts[actor.node]
         if actor.node and failures >= MAX_FAILED_STARTS:
-            self._broken(actor, f"its actors die as they start ({one_line(error)[:200]})", missing="")
+            self._on_broken(actor, f"its actors die as they start ({one_line(error)[:200]})", missing="")
         elif failures >= MAX_FAILED_STARTS * max(4, self._nodes.usable_capacity):
             raise SweepError(f"Ray cannot start actors: {one_line(error)[:300]}; run `sweep doctor`")
         else:
             self._pool.release(actor)
 
     def _resolve(self, actor: Actor, stderr_tail: str | None) -> None:
-        """Blame or excuse a dead actor's job. `stderr_tail` is None when its node did not answer."""
+        """Count a failure against a dead actor's job, or requeue the job if the node was lost.
+
+        `stderr_tail` is None when the node did not answer.
+        """
         attempt = actor.attempt
         assert attempt
         self._pool.release(actor)
         started_at = clock.now() - timedelta(seconds=actor.ran_s)
-        known = {**actor.identity, "started_at": started_at, "elapsed_s": actor.ran_s}
+        outcome = Outcome(row={"started_at": started_at, "elapsed_s": actor.ran_s}, metrics={})
         if stderr_tail is None:
             log.warning("lost the node %s; its point goes back in the queue", actor.host)
-            self._retries.requeue(attempt, Outcome(row=known | failure_rows.lost_nodes_row(), metrics={}))
+            outcome["row"] |= failure_rows.lost_nodes_row()
+            actor.label_rows([outcome], max(attempt.failures, 1))
+            self._retries.requeue(attempt, outcome)
         else:
-            row = (
+            outcome["row"] |= (
                 failure_rows.crash_row(actor.death_cause, stderr_tail)
                 if actor.death_cause
                 else failure_rows.timeout_row(attempt.job, stderr_tail)
             )
-            self._retries.count_failure(attempt, Outcome(row=known | row, metrics={}))
+            actor.label_rows([outcome], attempt.failures + 1)
+            self._retries.count_failure(attempt, outcome)
         self._pool.reopen_finished()

@@ -1,4 +1,4 @@
-"""The row of a point whose process died or overran."""
+"""Result rows for points whose process crashed or timed out."""
 
 import itertools
 import re
@@ -17,7 +17,7 @@ _BUILD_LOCK_REMEDY = (
 
 
 def timeout_row(job: Job, stderr_tail: str) -> Row:
-    """Name the limit and the remedy, then the task's stack. `stderr_tail` holds Python's dump of that."""
+    """Build a timeout's row, with the limit, a remedy and the task's stack from `stderr_tail`."""
     dump = re.search(r"Stack \(most recent call first\):\n((?:  File .*\n)*)", stderr_tail)
     stack = _task_stack(dump[1]) if dump else ""
     waits_for_lock = re.search(r'/torch/utils/file_baton\.py", line \d+ in wait', stack)
@@ -27,6 +27,7 @@ def timeout_row(job: Job, stderr_tail: str) -> Row:
 
 
 def lost_nodes_row() -> Row:
+    """Build the row of a point whose node was lost on too many attempts."""
     return {
         "status": Status.CRASHED,
         "message": f"{MAX_LOST_NODES} nodes were lost while they ran it; check their logs",
@@ -34,26 +35,26 @@ def lost_nodes_row() -> Row:
 
 
 def _task_stack(dump: str) -> str:
-    """Python's dump of a thread, turned outermost first and with the user's own paths and frames."""
+    """Reduce a faulthandler stack dump to the task's frames, outermost first, with the user's paths."""
     # The dump is in ASCII. Surrogates stay escaped, as a row cannot hold them.
     escape = r"\\(?:x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U[0-9a-f]{8})"
     lines = re.sub(escape, lambda match: chr(int(match[0][2:], 16)), dump).split("\n")[:-1]
     callers = re.compile(r"/sweep/(worker/worker|cluster/remote)\.py")
-    theirs = [
+    task_frames = [
         line
         for line in itertools.takewhile(lambda line: not callers.search(line), lines)
-        if not _is_ours(line)
+        if not _is_sweep_frame(line)
     ]
-    return re.sub(r'".*/task-[0-9a-f]{16}/', '"/', "".join(f"{line}\n" for line in reversed(theirs)))
+    return re.sub(r'".*/task-[0-9a-f]{16}/', '"/', "".join(f"{line}\n" for line in reversed(task_frames)))
 
 
-def _is_ours(frame: str) -> bool:
+def _is_sweep_frame(frame: str) -> bool:
     is_installed_here = f'"{PACKAGE}/' in frame and f'"{TASKS}/' not in frame
     return is_installed_here or bool(re.search(r"/package-[0-9a-f]{16}/sweep/", frame))
 
 
 def crash_row(ray_error: str, stderr_tail: str) -> Row:
-    """Name the cause of a death, then the task's stack. `stderr_tail` ends stderr. Inline has no `ray_error`."""
+    """Build a crash's row, with the cause and the task's stack. `ray_error` is empty for an inline run."""
     fatal = re.search(r"Fatal Python error: (.*)\n\s*.*\n((?:  File .*\n)*)", stderr_tail)
     if fatal:
         message = f"the process died: {fatal[1]}\n{_task_stack(fatal[2])}"

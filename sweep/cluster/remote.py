@@ -1,4 +1,4 @@
-"""What Ray runs on the nodes. It travels by value and imports nothing of ours until our code is unpacked."""
+"""The code that Ray runs on the nodes. It is pickled by value, and imports sweep only after unpacking it."""
 
 import ctypes
 import hashlib
@@ -21,7 +21,7 @@ import ray
 
 STACK_LIMIT_S, STACK_POLL_S = 2.0, 0.05
 # Ray learns of a worker's death when its socket closes, which a child that inherited the socket prevents.
-_WATCHER = """
+_WATCHDOG = """
 import os, socket, sys, time
 actor, *descriptors = map(int, sys.argv[1:])
 while os.getppid() == actor:
@@ -35,8 +35,8 @@ os.killpg(actor, 9)
 """
 
 
-def place_files(contents: dict[Path, bytes]) -> None:
-    """Write the missing files. One by one, since other actors do the same, and cleaners of /tmp remove some."""
+def write_missing_files(contents: dict[Path, bytes]) -> None:
+    """Write each missing file atomically. Other actors do the same, and /tmp cleaners remove files."""
     for path, content in contents.items():
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,41 +46,45 @@ def place_files(contents: dict[Path, bytes]) -> None:
 
 
 def unpack_package(archive: bytes, scratch: str | None) -> Path:
-    """Make `import sweep` find the driver's copy, whatever the node has installed. Returns a scratch folder."""
+    """Unpack the driver's copy of sweep and put it first on `sys.path`. Return a scratch folder."""
     folder = Path(scratch or os.path.join(tempfile.gettempdir(), f"sweep-{os.getuid()}"))
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.stat().st_uid != os.getuid():  # code must not come from a folder that another user controls
         folder = Path(tempfile.mkdtemp(prefix="sweep-"))
     root = folder / f"package-{hashlib.sha256(archive).hexdigest()[:16]}"
     files = zipfile.ZipFile(io.BytesIO(archive))
-    place_files({root / name: files.read(name) for name in files.namelist()})
+    write_missing_files({root / name: files.read(name) for name in files.namelist()})
     sys.path.insert(0, str(root))
     return folder
 
 
 def _die_with_the_raylet() -> None:
-    """Have the kernel end this process with its raylet. Ray can leave it running, with its GPU locked."""
+    """Have the kernel kill this process when its raylet dies. Ray may leave it holding the GPU's lock."""
     if sys.platform == "linux":
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, ctypes.c_ulong(signal.SIGKILL))
 
 
-def _watch_for_death() -> subprocess.Popen[bytes]:
-    """Start a process that, once this one has died, lets Ray know and ends the children that a task left."""
-    with suppress(PermissionError):  # it leads a session, and so a group, already
+def _start_watchdog() -> subprocess.Popen[bytes]:
+    """Start a process that, when this one dies, closes Ray's sockets and kills the task's children."""
+    with suppress(PermissionError):  # a session leader already has its own process group
         os.setpgid(0, 0)
     sockets = [int(link.name) for link in Path("/proc/self/fd").glob("*") if link.is_socket()]
-    command = [sys.executable, "-I", "-S", "-c", _WATCHER, *map(str, [os.getpid(), *sockets])]
+    command = [sys.executable, "-I", "-S", "-c", _WATCHDOG, *map(str, [os.getpid(), *sockets])]
     return subprocess.Popen(command, pass_fds=sockets)
 
 
 class SweepActor:
+    """The Ray actor that hosts one worker on one GPU."""
+
     def call(self, method: str, arguments: bytes) -> bytes:
+        """Call a method by name with pickled arguments, and return its pickled result."""
         return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
 
     def handshake(self) -> dict[str, Any]:
+        """Arrange the cleanup at this process's death, and report its node, GPU, process ID and log."""
         _die_with_the_raylet()
-        self._watcher = _watch_for_death()
+        self._watchdog = _start_watchdog()
         if os.environ.get("OMP_NUM_THREADS") == "":  # it only kept Ray from setting it
             del os.environ["OMP_NUM_THREADS"]
         context = ray.get_runtime_context()
@@ -93,7 +97,7 @@ class SweepActor:
         }
 
     def prepare(self, archive: bytes, kind: str, bundles: Any, scratch: str | None) -> dict[str, Any]:
-        """Unpack our code and identify the GPU. `scratch` is given on the driver's own machine."""
+        """Unpack sweep, create the worker and return its identity. Only an embedded cluster has `scratch`."""
         folder = unpack_package(archive, scratch)
 
         def make_worker() -> Any:
@@ -102,17 +106,18 @@ class SweepActor:
             self._worker = Worker(kind, bundles, folder, on_driver_host=scratch is not None)
             return self._worker.identity
 
-        return _attempt(make_worker)
+        return _result_or_failure(make_worker)
 
     def open(self, compilers: int | None, gpus: int) -> dict[str, Any]:
-        return _attempt(lambda: self._worker.open(compilers, gpus))
+        """Have the worker lock and open its GPU."""
+        return _result_or_failure(lambda: self._worker.open(compilers, gpus))
 
     def measure(self, request: Any) -> Any:
         return self._worker.measure(request)
 
 
-def _attempt(step: Any) -> dict[str, Any]:
-    """The step's result, or its failure as text: the driver may lack the module of an error's class."""
+def _result_or_failure(step: Any) -> dict[str, Any]:
+    """Call `step` and return its result, or its error as text, as the driver may lack the error's class."""
     try:
         return {"result": step()}
     except (Exception, SystemExit) as error:
@@ -121,7 +126,7 @@ def _attempt(step: Any) -> dict[str, Any]:
 
 
 def stderr_tail(log: str, hung_pid: int | None) -> str:
-    """The end of a dead actor's standard error, or a hung one's stack. Any answer shows that the node is alive."""
+    """Return the end of a dead actor's stderr, or a hung actor's stack. Any reply shows that the node is alive."""
     if not os.path.isfile(log):
         return ""
     size = os.path.getsize(log)
@@ -145,10 +150,12 @@ def _wait_for_text(path: str, start: int) -> None:
 
 
 def call_shipped(archive: bytes, scratch: str | None, function: str, arguments: Any) -> dict[str, Any]:
+    """Unpack the driver's copy of sweep, and call `function` (`module:name`) from it."""
     unpack_package(archive, scratch)
-    return _attempt(lambda: pkgutil.resolve_name(function)(*arguments))
+    return _result_or_failure(lambda: pkgutil.resolve_name(function)(*arguments))
 
 
 def call(function: str, arguments: bytes) -> bytes:
+    """Call one of this module's functions with pickled arguments, and return its pickled result."""
     functions: dict[str, Any] = {"stderr_tail": stderr_tail, "call_shipped": call_shipped}
     return pickle.dumps(functions[function](*pickle.loads(arguments)))

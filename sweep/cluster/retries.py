@@ -1,4 +1,4 @@
-"""Jobs that get another try after a fault, and finding which of a job's points is to blame."""
+"""Retrying failed jobs, and finding which point of a job causes its failure."""
 
 import math
 from collections import Counter
@@ -7,40 +7,41 @@ from dataclasses import dataclass, replace
 
 from sweep.clock import clock
 from sweep.model.job import GpuGroup, Job, RecordCallback
-from sweep.model.messages import Outcome
+from sweep.model.messages import Outcome, warn_unpaired
 from sweep.model.status import Status
-from sweep.model.units import failure_reason
-from sweep.model.warnings import warn
 
-MAX_FAULTS = 2
+MAX_FAILURES = 2
 MAX_LOST_NODES = 5  # a point that takes its node down must not do so for ever
 
 
 @dataclass(eq=False)
 class Attempt:
-    """A job in the executor's hands."""
+    """A job that the executor has accepted, with its failure counts and the callback for its rows."""
 
     job: Job
     record: RecordCallback
-    failures: int = 0  # that were its own doing
+    failures: int = 0  # only those that the job caused
     lost_nodes: int = 0
     failed_at: float = math.inf
 
 
 class Retries:
+    """The queue of jobs that wait to be run again."""
+
     def __init__(self) -> None:
         self._waiting: list[Attempt] = []
 
     def waiting(self) -> Counter[GpuGroup]:
+        """Count the queued jobs in each GPU group."""
         return Counter(attempt.job.gpu_group for attempt in self._waiting)
 
     def longest_wait_s(self, gpu_group: GpuGroup) -> float:
-        """How long a blamed job of this lane has been waiting for a fresh actor."""
+        """Return the longest time that a failed job of this GPU group has waited for a fresh actor."""
         since = (attempt.failed_at for attempt in self._waiting if attempt.job.gpu_group == gpu_group)
         return max(0.0, clock.monotonic() - min(since, default=math.inf))
 
     def take(self, gpu_group: GpuGroup, is_fresh: bool) -> Attempt | None:
-        """The next try in this lane. A job that was blamed goes only to an actor that has run nothing yet."""
+        """Remove and return the GPU group's next retry. A job that has failed goes only to a fresh actor."""
         for attempt in self._waiting:
             if attempt.job.gpu_group == gpu_group and (is_fresh or not attempt.failures):
                 self._waiting.remove(attempt)
@@ -48,52 +49,51 @@ class Retries:
         return None
 
     def count_failure(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
-        """Count a fault of the job's own. `outcome` is its row, unless it gets another try."""
+        """Count a failure that the job caused, and queue the job again.
+
+        After `MAX_FAILURES`, a single point is recorded with `outcome`, and a job of several points is split.
+        """
         attempt.failures += 1
         attempt.failed_at = clock.monotonic()
-        outcome["row"]["attempts"] = attempt.failures
-        if attempt.failures < MAX_FAULTS:
+        if attempt.failures < MAX_FAILURES:
             self._waiting.append(attempt)
         elif len(attempt.job.all_points) == 1:
             attempt.record(attempt.job, [outcome], printed)
         else:
-            self._waiting += _EachAlone(attempt, outcome).attempts
+            self._waiting += _SplitJob(attempt, outcome).attempts
 
     def requeue(self, attempt: Attempt, outcome: Outcome) -> None:
-        """Count the loss of its node. `outcome` is the row of each of its points, if that was once too often."""
+        """Queue a job again after its node was lost. After too many losses, record `outcome` for each point."""
         attempt.lost_nodes += 1
-        outcome["row"]["attempts"] = max(attempt.failures, 1)
         if attempt.lost_nodes < MAX_LOST_NODES:
             self._waiting.append(attempt)
         else:
             attempt.record(attempt.job, [outcome] * len(attempt.job.points), "")
 
 
-class _EachAlone:
-    """The points of a job that kept failing, each run alone to show which of them is at fault."""
+class _SplitJob:
+    """Runs each point of a repeatedly failing job alone, to find which of them fails."""
 
-    def __init__(self, together: Attempt, fault: Outcome) -> None:
-        self._together = together
-        self._fault = fault
-        job = together.job
+    def __init__(self, original: Attempt, failure: Outcome) -> None:
+        self._original = original
+        self._failure = failure
+        job = original.job
         self.attempts = [
-            Attempt(replace(job, points=(one,), baseline=None), self._collect) for one in job.all_points
+            Attempt(replace(job, points=(point,), baseline=None), self._collect) for point in job.all_points
         ]
         self._outcomes: dict[Job, Outcome] = {}
         self._printed = ""
 
-    def _collect(self, alone: Job, outcomes: Sequence[Outcome], printed: str) -> None:
-        self._outcomes[alone] = outcomes[0]
+    def _collect(self, single: Job, outcomes: Sequence[Outcome], printed: str) -> None:
+        """Store one point's outcome. Once all have arrived, record them as the original job's outcomes."""
+        self._outcomes[single] = outcomes[0]
         self._printed += printed
         if len(self._outcomes) < len(self.attempts):
             return
-        job = self._together.job
+        job = self._original.job
         in_order = [self._outcomes[attempt.job] for attempt in self.attempts]
-        who, fault = "timed together, they", self._fault["row"]
+        subject, failure = "timed together, they", self._failure["row"]
         if job.baseline_index is not None and in_order[job.baseline_index]["row"]["status"] != Status.OK:
-            who, fault = "the baseline", in_order[job.baseline_index]["row"]
-        note = f"no speed-up: {who} ended as {fault['status']}: {failure_reason(fault['message'])}"
-        for outcome in in_order:
-            if outcome["row"]["status"] == Status.OK:
-                warn(outcome["row"], "unpaired", note)
-        self._together.record(job, in_order[: len(job.points)], self._printed)
+            subject, failure = "the baseline", in_order[job.baseline_index]["row"]
+        warn_unpaired(in_order, subject, failure)
+        self._original.record(job, in_order[: len(job.points)], self._printed)

@@ -1,4 +1,4 @@
-"""While no point is running: say what the pool waits for, and give up in time."""
+"""Reporting what a run waits for while no point is running, and ending a wait that lasts too long."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,60 +11,67 @@ from sweep.model.columns import Row
 from sweep.model.job import GpuGroup
 from sweep.model.placement import Placement
 
-# Where a GPU exists, a silence this long may be no more than an actor starting.
+# If a usable GPU exists, a wait this long may only mean that an actor is starting.
 START_ALLOWANCE_S = 15.0
 
 log = logging.getLogger(__name__)
 
 
 class WaitMonitor:
+    """Logs why no point is running, and stops the run once it has waited for `cluster.wait` seconds."""
+
     def __init__(self, kind: str, placement: Placement, limit_s: float, is_embedded: bool) -> None:
         self._resource = "GPU" if kind == "cuda" else "CPU"
         self._placement = placement
         self._limit_s = limit_s
         self._is_embedded = is_embedded
-        self._since = clock.monotonic()
-        self._said: set[str] = set()
+        self._last_active_at = clock.monotonic()
+        self._warned: set[str] = set()
         self._models: dict[str, None] = {}
         self._problems: dict[str, None] = {}
 
     def record_gpu_model(self, identity: Row) -> None:
+        """Remember a GPU model that the cluster has, to list it if the wanted one is missing."""
         self._models[identity.get("gpu_name", "cpu")] = None
 
     def record_problem(self, problem: str) -> None:
+        """Remember why a node cannot run points, to report it at the next check."""
         self._problems[problem] = None
 
     def check(
         self, is_working: bool, nodes: Nodes, actors: Sequence[Actor], gpu_groups: Mapping[GpuGroup, int]
     ) -> None:
-        """Raises SweepError when there is no point in waiting longer."""
+        """Log what the run is waiting for, and raise SweepError if waiting longer is useless."""
         if nodes.all_broken and not is_working:
             raise SweepError(list(self._problems)[-1])
         for problem in self._problems:
-            self._say(f"set aside: {problem}")
+            self._warn_once(f"set aside: {problem}")
         if is_working or any(actor.state is ActorState.PREPARING for actor in actors):
-            self._since = clock.monotonic()
+            self._last_active_at = clock.monotonic()
             return
-        waited_s = clock.monotonic() - self._since
+        waited_s = clock.monotonic() - self._last_active_at
         allowance_s = START_ALLOWANCE_S if nodes.usable_capacity else 0.0
         if self._is_embedded and not nodes.usable_capacity:
             raise SweepError(
-                f"this machine cannot give {self._wanted(nodes, actors, gpu_groups)}; see `sweep doctor`"
+                f"this machine cannot give {self._describe_wait(nodes, actors, gpu_groups)}; see `sweep doctor`"
             )
         if waited_s >= allowance_s:
-            wanted = self._wanted(nodes, actors, gpu_groups)
-            self._say(f"waiting up to {self._limit_s:g} s for {wanted}")
+            wanted = self._describe_wait(nodes, actors, gpu_groups)
+            self._warn_once(f"waiting up to {self._limit_s:g} s for {wanted}")
             if waited_s >= self._limit_s:
                 raise SweepError(
                     f"gave up after {waited_s:.0f} s waiting for {wanted}; add one, or raise cluster.wait"
                 )
 
-    def _say(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             log.warning("%s", message)
 
-    def _wanted(self, nodes: Nodes, actors: Sequence[Actor], gpu_groups: Mapping[GpuGroup, int]) -> str:
+    def _describe_wait(
+        self, nodes: Nodes, actors: Sequence[Actor], gpu_groups: Mapping[GpuGroup, int]
+    ) -> str:
+        """Describe the resource that the run is waiting for."""
         if opening := next((actor for actor in actors if actor.state is ActorState.OPENING), None):
             return (
                 f"a free {self._resource}: {opening.host} is still opening one, which another sweep may hold"

@@ -1,4 +1,4 @@
-"""The record of which points have crashed an inline run, so that the next command can go on past them."""
+"""Recording which points crashed an inline run, so that the next command can skip them."""
 
 import faulthandler
 import json
@@ -26,8 +26,8 @@ from sweep.results.parts import write_part
 from sweep.results.schema import axis_kinds, rows_to_table
 
 FOLDER = ".sweep-inline"
-# The point that is running, as a line of text and a line of JSON; Python's stack at a crash; its stack at
-# a signal that ended the process from outside; and the earlier crashes, as a line of JSON each.
+# The files hold, in order: the running point, as a line of text and a line of JSON; Python's stack at a
+# crash; its stack at a stop signal; and the earlier crashes, as one line of JSON each.
 _RUNNING, _STACK, _STOPPED, _CRASHES = _FILES = ("running", "stack", "stopped", "crashes")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # A process that has crashed cannot print. This shell does so for it, when its input closes.
@@ -38,7 +38,10 @@ log = logging.getLogger(__name__)
 
 
 class CrashLog:
-    """A crash is remembered until a command reaches its end. After that, the point is like any that failed."""
+    """Tracks the running point in files, so that a crash of this process can be attributed to it.
+
+    A crash is remembered until a command finishes. After that, the point is treated like any failed point.
+    """
 
     def __init__(
         self,
@@ -54,47 +57,48 @@ class CrashLog:
         self._run = run
         self._folder = run.absolute() / FOLDER  # a task may change the working folder
         self._failures: dict[str, Row] = {}  # the status and the message, for each key
-        self._running: int | None = None  # a descriptor of that file, while it is kept up to date
+        self._running_fd: int | None = None  # the `running` file, while crashes are recorded
         self._identity: Row = {}
         self._job: Job | None = None
-        self._entries: dict[int, bytes] = {}  # for the job's points, by their place in `timed`
+        self._entries: dict[int, bytes] = {}  # by index in the job's `all_points`
         self._active: int | None = None
 
     def recover(self, parts: Path) -> None:
-        """Read the earlier crashes, and store the row of the point that ended the last command, if one did."""
+        """Load the earlier crashes. If a point crashed the last command, store a crashed row for it."""
         # Ray tries such a point again in a process of its own, and a debugger's user wants to see the crash.
         if self._plan.settings.cluster.address != "inline" or _is_under_debugger():
             self.clear()
             return
         for line in self._read(_CRASHES).splitlines():
-            with suppress(ValueError):  # cut short
+            with suppress(ValueError):  # a truncated line
                 self._failures |= json.loads(line)
         if not self._read(_STOPPED) and (entry := self._last_entry()):
-            self._store(entry, parts)
+            self._store_crash_row(entry, parts)
         self._remove(_RUNNING, _STACK, _STOPPED)
 
     def failure(self, point: Point) -> Row | None:
-        """Give the status and the message of a point that must not run in this process."""
+        """Return the status and message of a point that crashed earlier and must not run again, or None."""
         return self._failures.get(self._key(point)) if self._failures else None
 
     def add(self, point: Point, row: Row) -> None:
-        """Remember a point that has made this process useless without ending it."""
-        if self._running is not None:
-            self._remember(self._key(point), row)
+        """Record a point that left this process unusable without killing it."""
+        if self._running_fd is not None:
+            self._append_crash(self._key(point), row)
 
     def clear(self) -> None:
+        """Forget all crashes by removing the log's files."""
         self._remove(*_FILES)
 
     @contextmanager
     def recording_crashes(self, identity: Row) -> Iterator[None]:
-        """Surround the jobs. An exception, such as Ctrl-C, blames no point."""
+        """Record and report a crash of this process within the block. An exception is not a crash."""
         if _is_under_debugger():  # it ends the process with SIGKILL when its user quits
             yield
             return
         self._identity = identity
         with ExitStack() as stack, ExitStack() as handlers:
             stack.callback(self._remove, _RUNNING, _STACK, _STOPPED)
-            with self._writing():
+            with self._explaining_write_errors():
                 self._folder.mkdir(exist_ok=True)
                 files = {
                     name: stack.enter_context((self._folder / name).open("wb", buffering=0))
@@ -107,61 +111,64 @@ class CrashLog:
             stack.callback(reporter.kill)
             assert reporter.stdin
             handlers.enter_context(reporter.stdin)
-            self._running = files[_RUNNING].fileno()
-            stack.callback(setattr, self, "_running", None)
+            self._running_fd = files[_RUNNING].fileno()
+            stack.callback(setattr, self, "_running_fd", None)
             if not faulthandler.is_enabled():
                 faulthandler.enable(files[_STACK], all_threads=False)
                 handlers.callback(faulthandler.disable)
             for number in _STOP_SIGNALS:
-                if signal.getsignal(number) is signal.SIG_DFL:  # no exception will tell of it
+                if signal.getsignal(number) is signal.SIG_DFL:  # this signal raises no exception
                     faulthandler.register(number, files[_STOPPED], all_threads=False, chain=True)
                     handlers.callback(faulthandler.unregister, number)
-            os.register_at_fork(after_in_child=handlers.close)  # a child's end says nothing of this process
+            os.register_at_fork(after_in_child=handlers.close)  # a child's crash is not this process's
             yield
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
-        """Surround one job. Its first point is blamed for a crash until `set_active` names another."""
+        """Mark a job as running. A crash is attributed to its first point until `set_active` names another."""
         self._job, self._entries, self._active = job, {}, None
         self.set_active(0)
         try:
             yield
         finally:
-            self._write(b"\n\n")
+            self._write_running(b"\n\n")
 
-    def set_active(self, place: int) -> None:
-        """Note that the point at this place in the job's `timed` is about to run."""
-        if place != self._active:
-            if place not in self._entries:
-                self._entries[place] = self._entry(place)
-            self._active = place
-            self._write(self._entries[place])
+    def set_active(self, index: int) -> None:
+        """Record that the point at this index of the job's `all_points` is about to run."""
+        if index != self._active:
+            if index not in self._entries:
+                self._entries[index] = self._entry(index)
+            self._active = index
+            self._write_running(self._entries[index])
 
     @property
     def active_index(self) -> int:
+        """The index in the job's `all_points` of the point that ran last."""
         return self._active or 0
 
-    def _entry(self, place: int) -> bytes:
+    def _entry(self, index: int) -> bytes:
+        """Encode a point for the `running` file, as a line with its name and a line of JSON."""
         job = self._job
         assert job
-        point, has_row = job.all_points[place], place < len(job.points)
+        point, has_row = job.all_points[index], index < len(job.points)
         name = units.printable(f"{'' if has_row else 'the baseline '}{point}")
-        start = self._base_row(point, job.repeat, job.gpu_group)
+        base_row = self._base_row(point, job.repeat, job.gpu_group)
         entry = {
             "name": name,
             "key": self._key(point),
             "task": point.task,
             "source_hash": self._plan.tasks[point.task].source_hash,
             "started_s": clock.now().timestamp(),
-            "row": start | with_column_keys(self._identity) if has_row else None,
+            "row": base_row | with_column_keys(self._identity) if has_row else None,
         }
         return f"{name}\n{json.dumps(entry)}\n".encode()
 
     def _key(self, point: Point) -> str:
+        """Return a key that identifies the point, its task's source and its measurement config."""
         return f"{point.id} {self._plan.tasks[point.task].source_hash} {point.method.settings_hash}"
 
     def _last_entry(self) -> dict[str, Any] | None:
-        """None if no point was running, or if its task has been edited since."""
+        """Return the entry of the point that was running, or None if none was or its task has been edited."""
         try:
             entry: dict[str, Any] = json.loads(self._read(_RUNNING).split("\n")[1])
         except (IndexError, ValueError):
@@ -169,35 +176,40 @@ class CrashLog:
         found = self._plan.tasks.get(entry["task"])
         return entry if found and found.source_hash == entry["source_hash"] else None
 
-    def _store(self, entry: Mapping[str, Any], parts: Path) -> None:
+    def _store_crash_row(self, entry: Mapping[str, Any], parts: Path) -> None:
+        """Store the row of the point that crashed the last command, and remember the crash."""
         failure = crash_row("", self._read(_STACK))
         log.warning("%s crashed the last command, and is not run again by this one", entry["name"])
         if entry["row"]:
-            last_sign_s = max(path.stat().st_mtime for path in self._folder.iterdir())
-            ours = failure | {
+            last_write_s = max(path.stat().st_mtime for path in self._folder.iterdir())
+            columns = failure | {
                 "attempts": 1,
                 "started_at": datetime.fromtimestamp(entry["started_s"], UTC),
-                "elapsed_s": max(last_sign_s - entry["started_s"], 0.0),
+                "elapsed_s": max(last_write_s - entry["started_s"], 0.0),
             }
             write_part(
-                rows_to_table([entry["row"] | with_column_keys(ours)], axis_kinds(self._plan.axes)),
+                rows_to_table([entry["row"] | with_column_keys(columns)], axis_kinds(self._plan.axes)),
                 parts,
             )
-        self._remember(entry["key"], failure)
+        self._append_crash(entry["key"], failure)
 
-    def _remember(self, key: str, row: Row) -> None:
+    def _append_crash(self, key: str, row: Row) -> None:
+        """Remember a crash, both in memory and in the `crashes` file."""
         self._failures[key] = {"status": row["status"], "message": row["message"]}
-        with self._writing(), (self._folder / _CRASHES).open("a") as file:
+        with self._explaining_write_errors(), (self._folder / _CRASHES).open("a") as file:
             print(json.dumps({key: self._failures[key]}), file=file)
 
-    def _write(self, lines: bytes) -> None:
-        """Overwrite the first two lines, which is all that is read. It need not reach the disk to outlive us."""
-        if self._running is not None:
-            with self._writing():
-                os.pwrite(self._running, lines, 0)
+    def _write_running(self, lines: bytes) -> None:
+        """Overwrite the first two lines of the `running` file, which are the only ones read.
+
+        No fsync is needed, because the page cache outlives this process.
+        """
+        if self._running_fd is not None:
+            with self._explaining_write_errors():
+                os.pwrite(self._running_fd, lines, 0)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _explaining_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -217,7 +229,10 @@ class CrashLog:
 
 
 def _is_under_debugger() -> bool:
-    """Whether gdb, cuda-gdb or an editor's debugger is attached. Leaving pdb raises an exception instead."""
+    """Return whether gdb, cuda-gdb or an editor's debugger is attached.
+
+    Quitting pdb raises an exception instead.
+    """
     status = Path("/proc/self/status")
     return "pydevd" in sys.modules or (
         status.exists() and bool(re.search(rb"TracerPid:\s*[1-9]", status.read_bytes()))

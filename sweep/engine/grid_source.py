@@ -1,4 +1,4 @@
-"""The source of a plain grid: every point that is not done, in a shuffled order."""
+"""The source of jobs for a grid sweep."""
 
 import itertools
 import random
@@ -13,14 +13,20 @@ from sweep.model.point import Point
 
 @dataclass
 class _Queue:
-    groups: deque[list[Job]]  # each is taken from its end
+    """The waiting jobs of one GPU group, in groups that share inputs."""
+
+    groups: deque[list[Job]]  # jobs are popped from the end of a group
     waiting: int
     claimed: dict[Hashable, list[Job]] = field(default_factory=dict)  # each worker's present group
 
 
 class GridSource:
-    """Repeats come in rounds. Within one, points that share inputs form a group; groups and their points
-    are shuffled. A worker keeps to one group, and takes from another's only when none is left."""
+    """Hands out every unfinished point of a grid, in a shuffled order.
+
+    Repeats come in rounds. Within a round, points that share inputs form a group, and both the groups and
+    their points are shuffled. A worker stays with one group, and takes from another worker's only when no
+    group is left.
+    """
 
     note = ""
 
@@ -47,11 +53,11 @@ class GridSource:
             for repeat in range(point.method.repeats):
                 if not self._is_done(point, repeat, gpu_group):
                     groups.setdefault((repeat, key), []).append(Job((point,), repeat, gpu_group, baseline))
-        shuffler = random.Random(self._points[0].method.seed)
+        rng = random.Random(self._points[0].method.seed)
         order = list(groups.values())
-        shuffler.shuffle(order)
+        rng.shuffle(order)
         for jobs in order:
-            shuffler.shuffle(jobs)
+            rng.shuffle(jobs)
         order.sort(key=lambda group: group[0].repeat)
         count = sum(map(len, order))
         self._queues[gpu_group] = _Queue(deque(order), count)
@@ -77,7 +83,7 @@ class GridSource:
         return list(itertools.islice(points, count))
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
-        """A grid does not depend on its results."""
+        """Ignore the rows, since a grid does not depend on its results."""
 
     def remove_worker(self, worker: Hashable) -> None:
         for queue in self._queues.values():

@@ -1,4 +1,4 @@
-"""A plan together with what this machine makes of it: the device, the folder and the executor."""
+"""The choices that turn a plan into a run on this machine."""
 
 import importlib.util
 import logging
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 
 class Invocation:
+    """A plan together with its resolved device, GPU placement, output folder and executor."""
+
     def __init__(self, application: Application, plan: Plan) -> None:
         self.plan = plan
         self._application = application
@@ -60,15 +62,16 @@ class Invocation:
 
     @property
     def workers_are_local(self) -> bool:
-        """Whether the workers are on this machine. A program's own connection to Ray may lead anywhere."""
+        """Whether the workers are on this machine. A program's own Ray connection may lead anywhere."""
         return self.plan.settings.cluster.address == "inline" or (self.is_local and not is_connected())
 
     @property
     def default_parent(self) -> Path:
+        """The folder in which a run is created when `out` is not given."""
         return _base_folder() / "results"
 
     def command(self, out: Path | None = None) -> str:
-        """Write what repeats the run: a command line, or a call where the task is a function."""
+        """Return the command line that repeats this run, or a Python call if the task is a function."""
         flags = self._application.flags
         words = [
             word
@@ -78,13 +81,14 @@ class Invocation:
         ]
         words += [line for line in flags.overrides if split_override(line)[1] != "out"]
         words += [f"out={out}"] if out else []
-        for found in self.plan.tasks.values():
-            if found.bundle["function"]:
-                return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={found.task.name})"
+        for loaded in self.plan.tasks.values():
+            if loaded.bundle["function"]:
+                return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={loaded.task.name})"
         mode = ["tune"] if self.plan.problems else ["-m"] if flags.multirun else []
         return " ".join(["python", "-m", "sweep", *mode, *map(shell_quote, words)])
 
     def require_device(self) -> None:
+        """Warn about a fallback to the CPU, and raise UsageError if a local CUDA run lacks a GPU or CuPy."""
         if self.falls_back_to_cpu:
             log.warning(
                 "no NVIDIA GPU here, so device=cpu: NumPy does the work, and the times say nothing of a GPU"
@@ -103,18 +107,19 @@ class Invocation:
                 raise UsageError(f"this machine has a GPU but no CuPy; {advice}, or use device=cpu")
 
     def require_sendable(self) -> None:
+        """Raise UsageError if a task cannot be pickled or is too large to send to the workers."""
         if self.plan.settings.cluster.address == "inline":
             return
-        for name, found in self.plan.tasks.items():
-            if found.bundle["function"] and (cause := found.bundle["function"]["pickle_error"]):
+        for name, loaded in self.plan.tasks.items():
+            if loaded.bundle["function"] and (cause := loaded.bundle["function"]["pickle_error"]):
                 raise UsageError(
                     f"the task {name} uses something that cannot be sent to a worker ({cause}); "
                     "make that inside the function, or use cluster.address=inline"
                 )
         sizes = {
             part: size
-            for found in self.plan.tasks.values()
-            for part, size in part_sizes(found.bundle).items()
+            for loaded in self.plan.tasks.values()
+            for part, size in part_sizes(loaded.bundle).items()
         }
         if not self.workers_are_local and sum(sizes.values()) > MAX_BYTES_SENT:
             raise UsageError(
@@ -123,7 +128,7 @@ class Invocation:
             )
 
     def call_on_nodes(self, function: str, *arguments: object) -> list[Any]:
-        """Call one of our functions on each node that could measure, and give the answers that come."""
+        """Call a sweep function on each node that could measure, and return the successful results."""
         from sweep.cluster.node_inventory import call_on_every_node
 
         with connect(self.plan.settings.cluster.address, 1, 0) as connection:
@@ -132,15 +137,16 @@ class Invocation:
 
     @cached_property
     def _git_states(self) -> dict[str, Row]:
-        return {name: git_state(found.bundle) for name, found in self.plan.tasks.items()}
+        return {name: git_state(loaded.bundle) for name, loaded in self.plan.tasks.items()}
 
     def row_key(self, point: Point, repeat: int, gpu_group: GpuGroup) -> RowKey:
+        """Return the key that identifies the row of this point, repeat and GPU group."""
         source_hash = self.plan.tasks[point.task].source_hash
         return RowKey(point.id, self.kind, gpu_group, repeat, source_hash, point.settings_hash)
 
     def base_row(self, point: Point, repeat: int, gpu_group: GpuGroup) -> Row:
-        """Give the axes, and the columns that say what was asked for, by their keys."""
-        ours = {
+        """Return the part of a row that is known before measuring: the axes and the requested config."""
+        columns = {
             **self.row_key(point, repeat, gpu_group)._asdict(),
             **self._git_states[point.task],
             "task": point.task,
@@ -153,12 +159,12 @@ class Invocation:
             "settings_variant": point.variant,
             "baseline": point.baseline and point.baseline.label,
         }
-        return {**point.axes, **with_column_keys(ours)}
+        return {**point.axes, **with_column_keys(columns)}
 
     def executor(self, crashes: "CrashLog | None" = None) -> Executor:
-        """Make the executor. An inline one needs `crashes`."""
+        """Create the inline or the Ray executor. The inline one needs `crashes`."""
         cluster = self.plan.settings.cluster
-        bundles = {name: found.bundle for name, found in self.plan.tasks.items()}
+        bundles = {name: loaded.bundle for name, loaded in self.plan.tasks.items()}
         if cluster.address == "inline":
             from sweep.engine.inline import InlineExecutor
 
@@ -179,12 +185,15 @@ class Invocation:
 
 
 def _base_folder() -> Path:
-    """Choose where results go. Ray deletes a job's working folder when the job ends, so there it is the home folder."""
+    """Return the folder that result paths are relative to.
+
+    Ray deletes a job's working folder when the job ends, so a Ray job uses the home folder.
+    """
     is_job_folder = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "runtime_resources" in Path.cwd().parts
     return Path.home() / "sweep" if is_job_folder else Path()
 
 
-def _out_folder(typed: str) -> Path:
-    """Read `out`. A `..` after a folder that does not exist would hide one that does."""
-    path = _base_folder() / os.path.expanduser(typed)
+def _out_folder(argument: str) -> Path:
+    """Convert `out` to a path. It is resolved if a `..` after a missing folder could hide an existing one."""
+    path = _base_folder() / os.path.expanduser(argument)
     return path.resolve() if ".." in path.parts and not os.path.exists(path) else path

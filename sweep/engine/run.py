@@ -28,17 +28,20 @@ from sweep.results.parts import PartWriter, write_part
 from sweep.results.plan_file import Goal, PlanFile
 from sweep.results.schema import axis_kinds
 
-MAX_ROWS_SHOWN_IN_A_HURRY = 5000  # an interrupted run has seconds to end in
+MAX_ROWS_REPORTED_ON_INTERRUPT = 5000  # an interrupted run must end within seconds
 
 log = logging.getLogger(__name__)
 
 
 def grid_source(invocation: Invocation, stored: StoredRows) -> Source:
-    shares = {name: found.task.shares for name, found in invocation.plan.tasks.items()}
+    """Create the source of jobs for the grid points that the folder lacks."""
+    shares = {name: loaded.task.shares for name, loaded in invocation.plan.tasks.items()}
     return GridSource(invocation.plan.points, shares, stored.is_done)
 
 
 class Run:
+    """Measures the jobs of one source, and stores and merges their rows in the run's folder."""
+
     def __init__(
         self, invocation: Invocation, make_source: Callable[[Invocation, StoredRows], Source] = grid_source
     ) -> None:
@@ -47,11 +50,14 @@ class Run:
         self._make_source = make_source
         self.has_failures = False  # among the points measured now
         self._reported_files: set[str] = set()
-        self._gpu_groups: dict[GpuGroup, None] = {}  # that have been given rows
+        self._gpu_groups: dict[GpuGroup, None] = {}  # those that have produced rows
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
 
     def execute(self) -> None:
-        """Measure what the folder lacks, and merge. Whatever stops it, the finished rows are saved."""
+        """Measure what the folder lacks, and merge the results.
+
+        Finished rows are saved even if the run stops early.
+        """
         invocation = self._invocation
         invocation.require_device()
         invocation.require_sendable()
@@ -68,15 +74,16 @@ class Run:
                 if invocation.placement.each:
                     PlanFile(self.path).record_gpu_groups(list(self._gpu_groups))
             except BaseException as error:
-                self._save_what_is_finished(folder, isinstance(error, KeyboardInterrupt))
+                self._save_partial_results(folder, isinstance(error, KeyboardInterrupt))
                 raise
             try:
                 self._merge(is_interrupted=False)
             except KeyboardInterrupt:
-                self._save_what_is_finished(folder, is_interrupted=True)
+                self._save_partial_results(folder, is_interrupted=True)
                 raise
 
     def _open_source(self, folder: RunFolder) -> Source:
+        """Load the stored rows, record the plan, and create the source of the remaining jobs."""
         invocation, plan = self._invocation, self._plan
         stored = StoredRows(invocation, merge_parts(self.path, self._reported_files, restore=True))
         source = self._make_source(invocation, stored)
@@ -91,19 +98,22 @@ class Run:
         return source
 
     def _record_plan(self, folder: RunFolder, stored: StoredRows) -> None:
+        """Save the planned points, the command and the config in the run's folder."""
         invocation, plan, plan_file = self._invocation, self._plan, PlanFile(self.path)
         defaults = {
-            name: {key: axis.default for key, axis in found.task.axes.items() if axis.default is not REQUIRED}
-            for name, found in plan.tasks.items()
+            name: {
+                key: axis.default for key, axis in loaded.task.axes.items() if axis.default is not REQUIRED
+            }
+            for name, loaded in plan.tasks.items()
         }
         goal = Goal(
             invocation.kind,
             None if invocation.placement.each else [invocation.placement.default_gpu_group],
-            {name: found.source_hash for name, found in plan.tasks.items()},
+            {name: loaded.source_hash for name, loaded in plan.tasks.items()},
             stored.outdated(plan_file.outdated),
             is_search=bool(plan.problems),
         )
-        specs = {name: found.spec for name, found in plan.tasks.items() if found.spec}
+        specs = {name: loaded.spec for name, loaded in plan.tasks.items() if loaded.spec}
         plan_file.record(
             plan.points,
             goal,
@@ -116,6 +126,7 @@ class Run:
         folder.describe(plan.config_yaml, plan_file.commands)
 
     def _measure(self, source: Source, folder: RunFolder, crashes: CrashLog) -> None:
+        """Run the source's jobs, writing each row to a part file and showing the progress."""
         with (
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.varying) as progress,
@@ -124,9 +135,9 @@ class Run:
             def record(job: Job, outcomes: Sequence[Outcome], printed: str) -> None:
                 rows = [
                     self._invocation.base_row(point, job.repeat, job.gpu_group)
-                    | with_column_keys(one["row"])
-                    | one["metrics"]
-                    for point, one in zip(job.points, outcomes, strict=True)
+                    | with_column_keys(outcome["row"])
+                    | outcome["metrics"]
+                    for point, outcome in zip(job.points, outcomes, strict=True)
                 ]
                 self._gpu_groups[job.gpu_group] = None
                 for row in rows:
@@ -142,7 +153,8 @@ class Run:
 
             self._invocation.executor(crashes).run(source, record, tick)
 
-    def _save_what_is_finished(self, folder: RunFolder, is_interrupted: bool) -> None:
+    def _save_partial_results(self, folder: RunFolder, is_interrupted: bool) -> None:
+        """Merge the rows of a run that stopped early, and log the command that resumes it."""
         resume = self._invocation.command(self.path)
         if any(folder.parts.iterdir()):
             log.warning("stopped early; resume with:\n  %s", resume)
@@ -157,18 +169,17 @@ class Run:
         return f"python -m sweep report {units.shell_quote(str(self.path))}"
 
     def _merge(self, is_interrupted: bool) -> None:
+        """Merge the part files into the results file, and write the HTML report."""
         self.table = merge_parts(self.path, self._reported_files, restore=True)
         try:
             write_arrow(self.table, self.path / RESULTS_FILE)
         except SweepError:
-            for stale in (
-                RESULTS_FILE,
-                REPORT_FILE,
-            ):  # they would pass for this run's, and the parts have every row
+            # Old files would be mistaken for this run's, and the parts still have every row.
+            for stale in (RESULTS_FILE, REPORT_FILE):
                 remove_if_ours(self.path / stale)
             log.warning("not merged; once that is mended, run: %s", self._report_command)
             raise
-        if is_interrupted and len(self.table) > MAX_ROWS_SHOWN_IN_A_HURRY:
+        if is_interrupted and len(self.table) > MAX_ROWS_REPORTED_ON_INTERRUPT:
             remove_if_ours(self.path / REPORT_FILE)
             self.table = None
             log.warning("merged; for the table and the page, run: %s", self._report_command)

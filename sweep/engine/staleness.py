@@ -1,4 +1,4 @@
-"""Whether what stored rows used is still as it was, on the machines that would measure them again."""
+"""Checking whether the dependencies of stored rows have changed on the machines that would measure them again."""
 
 import logging
 import os
@@ -19,13 +19,13 @@ from sweep.taskfile.tracking.fingerprints import (
 )
 
 _DRIVER = Dependency(DependencyKind.DRIVER, "NVIDIA")
-_SENT_ALONG = (DependencyKind.IN_TASK_FOLDER, DependencyKind.IN_CWD)
+_SENT_WITH_TASK = (DependencyKind.IN_TASK_FOLDER, DependencyKind.IN_CWD)
 
 log = logging.getLogger(__name__)
 
 
 class UsageRecord(NamedTuple):
-    """What a row says that it used. Many rows have the same."""
+    """The dependencies that a row recorded, with its task, host and driver. Many rows share one record."""
 
     task: str
     host: str | None
@@ -33,14 +33,15 @@ class UsageRecord(NamedTuple):
     used: tuple[str, ...]
 
 
-# The state of each task's things on one machine. None where it cannot be told.
+# The fingerprint of each task's dependencies on one machine, or None where it is unknown.
 States = Mapping[tuple[str, Dependency], str | None]
 
 
 def find_changes(invocation: Invocation, records: set[UsageRecord]) -> dict[UsageRecord, list[str]]:
-    """Say in words what has changed, for each record that no longer holds.
+    """Return descriptions of the changed dependencies, for each record that is out of date.
 
-    It is judged by the machine that made it or, if that is gone, by the one that is most like it.
+    A record is checked on the machine that made it or, if that is gone, on the machine with the fewest
+    differences.
     """
     used = {record: _dependencies(invocation, record) for record in records}
     written = {
@@ -49,30 +50,30 @@ def find_changes(invocation: Invocation, records: set[UsageRecord]) -> dict[Usag
         for dependency, state in dependencies.items()
         if state == WRITTEN
     }
-    # A library that the task builds holds while it is as any point left it, or gone.
+    # A library that the task builds is unchanged if it is missing, or matches what any point built.
     builds: dict[str, set[str]] = {}
     for dependencies in used.values():
         for dependency, state in dependencies.items():
             if state.startswith(BUILT):
                 builds.setdefault(dependency.name, {ABSENT}).add(state.removeprefix(BUILT))
-    asked = list(
+    wanted = list(
         {(record.task, dependency) for record, dependencies in used.items() for dependency in dependencies}
     )
-    machines = _look(invocation, asked) if asked else []
+    machines = _fingerprint_on_machines(invocation, wanted) if wanted else []
     changes = {}
     for record, dependencies in used.items():
-        judges = [states for host, states in machines if host == record.host] or [
+        candidates = [states for host, states in machines if host == record.host] or [
             states for _, states in machines
         ]
         differences = (
             [
-                _describe(dependency, then, now)
-                for dependency, then in dependencies.items()
+                _describe_change(dependency, before, now)
+                for dependency, before in dependencies.items()
                 if dependency.name not in written
                 and (now := states[record.task, dependency])
-                not in (then, None, *builds.get(dependency.name, ()))
+                not in (before, None, *builds.get(dependency.name, ()))
             ]
-            for states in judges
+            for states in candidates
         )
         if fewest := min(differences, key=len, default=None):
             changes[record] = fewest
@@ -80,7 +81,7 @@ def find_changes(invocation: Invocation, records: set[UsageRecord]) -> dict[Usag
 
 
 def _dependencies(invocation: Invocation, record: UsageRecord) -> dict[Dependency, str]:
-    """Read a record, with its files by the absolute paths that they have today."""
+    """Return the stored fingerprint of each dependency in a record, with files at their current absolute paths."""
     bundle = invocation.plan.tasks[record.task].bundle
     folders = {
         DependencyKind.IN_TASK_FOLDER: os.path.dirname(bundle["entry"]),
@@ -94,38 +95,40 @@ def _dependencies(invocation: Invocation, record: UsageRecord) -> dict[Dependenc
     return dependencies
 
 
-def _look(invocation: Invocation, asked: list[tuple[str, Dependency]]) -> list[tuple[str | None, States]]:
-    """Fingerprint things on each machine that could measure, and give its name too."""
+def _fingerprint_on_machines(
+    invocation: Invocation, wanted: list[tuple[str, Dependency]]
+) -> list[tuple[str | None, States]]:
+    """Return the host name and the current fingerprints for each machine that could measure."""
     bundles = {name: found.bundle for name, found in invocation.plan.tasks.items()}
-    questions = [
-        (str(dependency.kind), dependency.name, bundles[task]["import_roots"]) for task, dependency in asked
+    queries = [
+        (str(dependency.kind), dependency.name, bundles[task]["import_roots"]) for task, dependency in wanted
     ]
     if invocation.workers_are_local:
-        return [(None, dict(zip(asked, fingerprints.current_fingerprints(questions)[1], strict=True)))]
+        return [(None, dict(zip(wanted, fingerprints.current_fingerprints(queries)[1], strict=True)))]
     sent = {
         (task, dependency): fingerprints.file_fingerprint(Path(dependency.name))
         if dependency.name in bundles[task]["files"]
         else ABSENT
-        for task, dependency in asked
-        if dependency.kind in _SENT_ALONG
+        for task, dependency in wanted
+        if dependency.kind in _SENT_WITH_TASK
     }
     try:
-        answers = invocation.call_on_nodes(
-            "sweep.taskfile.tracking.fingerprints:current_fingerprints", questions
+        results = invocation.call_on_nodes(
+            "sweep.taskfile.tracking.fingerprints:current_fingerprints", queries
         )
     except SweepError as error:
         log.warning("%s", error)
-        answers = []
-    if not answers:
+        results = []
+    if not results:
         log.warning(
             "no node could say whether its files and libraries have changed; taking them to be as they were"
         )
-        answers = [(None, [None] * len(asked))]
-    return [(host, dict(zip(asked, states, strict=True)) | sent) for host, states in answers]
+        results = [(None, [None] * len(wanted))]
+    return [(host, dict(zip(wanted, states, strict=True)) | sent) for host, states in results]
 
 
-def _describe(dependency: Dependency, then: str, now: str | None) -> str:
-    if ABSENT in (then, now):
-        return f"{dependency} is {'new' if then == ABSENT else 'gone'}"
-    is_version = dependency.kind in (DependencyKind.MODULE, DependencyKind.DRIVER) and "." in then
-    return f"{dependency} went from {then} to {now}" if is_version else f"{dependency} has changed"
+def _describe_change(dependency: Dependency, before: str, now: str | None) -> str:
+    if ABSENT in (before, now):
+        return f"{dependency} is {'new' if before == ABSENT else 'gone'}"
+    is_version = dependency.kind in (DependencyKind.MODULE, DependencyKind.DRIVER) and "." in before
+    return f"{dependency} went from {before} to {now}" if is_version else f"{dependency} has changed"

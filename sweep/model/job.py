@@ -1,4 +1,4 @@
-"""A job, and the two seams that it passes through: the source that gives it and the executor that runs it."""
+"""Jobs, the interface of a source that produces them, and the interface of an executor that runs them."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -9,35 +9,36 @@ from sweep.model.columns import Row
 from sweep.model.messages import JobRequest, Outcome, PointRequest
 from sweep.model.point import Point
 
-# The model or GPU that a job must run on. None when any will do.
+# The GPU model or the single GPU that a job must run on. None when any will do.
 GpuGroup = str | None
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """One point, or a few that are timed in alternation on one GPU. Each of `points` gets a row."""
+    """One point, or a few that are timed interleaved on one GPU. Each of `points` gets a row."""
 
     points: tuple[Point, ...]
     repeat: int
     gpu_group: GpuGroup
-    baseline: Point | None = None  # what the speed-ups are over; it need not be among `points`
+    baseline: Point | None = None  # speed-ups are relative to it; it need not be among `points`
     slow_above_s: float | None = None  # sampling is cut short for a point that is clearly slower than this
     checked_runs: int = 0  # further runs of each point to check one by one, to catch a rare fault
-    first_precompile_count: int = 0  # upcoming points to compile for, if this is its worker's first job
+    first_precompile_count: int = 0  # upcoming points to precompile, if this is its worker's first job
 
     @property
     def all_points(self) -> tuple[Point, ...]:
-        """The points, then the reference if it is none of them."""
+        """The job's points, followed by the baseline if it is not one of them."""
         if self.baseline is None or any(point.id == self.baseline.id for point in self.points):
             return self.points
         return (*self.points, self.baseline)
 
     @property
     def baseline_index(self) -> int | None:
-        """The reference's place in `timed`."""
+        """The index of the baseline in `all_points`, or None if the job has no baseline."""
         return [point.id for point in self.all_points].index(self.baseline.id) if self.baseline else None
 
     def request(self, precompile_points: Sequence[Point] = ()) -> JobRequest:
+        """Convert the job to the plain data that is sent to a worker."""
         return JobRequest(
             points=[_point_request(point) for point in self.all_points],
             baseline=self.baseline_index,
@@ -63,37 +64,40 @@ def _point_request(point: Point) -> PointRequest:
 
 
 class NoJob(Enum):
+    """What a source returns when it has no job to give."""
+
     WAIT = auto()  # ask again: there will be more
-    DONE = auto()  # for this lane
+    DONE = auto()  # this GPU group has no more jobs
 
 
 class Source(Protocol):
-    """Decides what to measure next. `worker` is any value that stays the same for one actor."""
+    """Decides what to measure next. `worker` is any value that identifies one worker process."""
 
     @property
     def total(self) -> int:
-        """The rows that the open lanes will give, as far as is known."""
+        """The estimated number of rows that the GPU groups added so far will produce."""
 
     @property
     def note(self) -> str:
-        """A few words for the progress line."""
+        """A short status text for the progress line."""
 
     def add_gpu_group(self, gpu_group: GpuGroup) -> None:
-        """Hear that a GPU of this lane exists, perhaps not for the first time."""
+        """Register a GPU group that has a GPU available. Repeated calls have no effect."""
 
     def waiting(self) -> dict[GpuGroup, int]:
-        """The jobs not yet given out, for each lane that has or may yet get some. A guess will do."""
+        """Estimate the jobs not yet handed out, for each GPU group that has some or may get some."""
 
-    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob: ...
+    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
+        """Return the worker's next job, or say whether to wait for one or stop."""
 
     def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
-        """Up to `count` points that this worker will probably be given next."""
+        """Return up to `count` points that this worker will probably be given next."""
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
-        """Hear the stored rows of a job's points. Every job is told once, whatever became of it."""
+        """Receive the stored rows of a job. This is called once for every job, even one that failed."""
 
     def remove_worker(self, worker: Hashable) -> None:
-        """Hear that a worker has left."""
+        """Release whatever was reserved for a worker that has left."""
 
 
 # Takes a finished job, an outcome for each of its points, and whatever the tasks printed.
@@ -101,5 +105,7 @@ RecordCallback = Callable[[Job, Sequence[Outcome], str], None]
 
 
 class Executor(Protocol):
+    """Runs jobs on workers, either through Ray or in this process."""
+
     def run(self, source: Source, record: RecordCallback, tick: Callable[[], None]) -> None:
         """Run the source's jobs until it has no more. `tick` is called often, and may raise to stop it."""

@@ -1,12 +1,18 @@
-"""What goes to a worker and comes back: plain data, which needs none of our classes on the way."""
+"""The messages between the driver and a worker. They are plain data, so unpickling needs none of our classes."""
 
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 from sweep.model.columns import Row
 from sweep.model.point import Value
+from sweep.model.status import Status
+from sweep.model.units import failure_reason
+from sweep.model.warnings import warn
 
 
 class PointRequest(TypedDict):
+    """One point and the options for measuring it, as sent to a worker."""
+
     task: str
     axes: dict[str, Value]
     timer: str
@@ -18,27 +24,37 @@ class PointRequest(TypedDict):
 
 
 class JobRequest(TypedDict):
-    """A `Job`, whose fields these are."""
+    """A `Job` as sent to a worker. See `Job` for the meaning of the fields."""
 
     points: list[PointRequest]
     baseline: int | None
     repeat: int
     slow_above_s: float | None
     checked_runs: int
-    precompile_points: list[PointRequest]  # to compile for, before any timing
+    precompile_points: list[PointRequest]  # upcoming points, compiled before any timing starts
 
 
 class Outcome(TypedDict):
-    """Of one point. The task's metrics stay apart from our columns, whose names they may share."""
+    """The result of one point. The task's metrics are kept apart from our columns, as their names may clash."""
 
     row: Row
     metrics: Row
 
 
 class JobResponse(TypedDict):
+    """A worker's reply to a job, with an outcome for each point and the state of the worker's process."""
+
     outcomes: list[Outcome]
     printed: str
     context_broken: bool  # every later CUDA call in this process would fail
-    out_of_memory: int | None  # which point ran out of memory that other points may hold in this process
+    out_of_memory: int | None  # the index of a point that ran out of memory, which other points may hold
     leak: str | None  # what the job left in this process that cannot be undone
-    precompile_count: int  # how many upcoming points the next request should name
+    precompile_count: int  # how many upcoming points the next request should list
+
+
+def warn_unpaired(outcomes: Iterable[Outcome], subject: str, failure: Row) -> None:
+    """Warn in each ok row that it has no speed-up, because `subject` ended with the row `failure`."""
+    message = f"no speed-up: {subject} ended as {failure['status']}: {failure_reason(failure['message'])}"
+    for outcome in outcomes:
+        if outcome["row"]["status"] == Status.OK:
+            warn(outcome["row"], "unpaired", message)

@@ -14,24 +14,27 @@ def _words(name: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Placement:
+    """The GPUs that a run may use, from `cluster.gpu_model` and `cluster.each`."""
+
     gpu_model: str | None
     each: str | None  # "model" or "gpu"
 
     @property
     def default_gpu_group(self) -> GpuGroup:
-        """The lane of every job when `each` is not set."""
+        """The GPU group of every job when `each` is not set."""
         return " ".join(_words(self.gpu_model)) if self.gpu_model else None
 
     def accepts(self, identity: Row) -> bool:
-        """Whether the GPU is of the wanted model. By whole words, so that A10 is not an A100."""
+        """Return whether the GPU is of the wanted model. Whole words must match, so A10 is not an A100."""
         return not self.gpu_model or set(_words(self.gpu_model)) <= set(_words(identity["gpu_name"]))
 
     def matching_family(self, families: Iterable[str]) -> str | None:
-        """The broadest that every accepted GPU belongs to, as A100 is for `A100 80GB`."""
+        """Return the broadest of `families` that covers the wanted model, such as A100 for `A100 80GB`."""
         wanted = set(_words(self.gpu_model or ""))
         return min((family for family in families if set(_words(family)) <= wanted), key=len, default=None)
 
     def gpu_group(self, identity: Row) -> GpuGroup:
+        """Return the GPU group of the GPU that `identity` describes."""
         if self.each:
             return str(identity["gpu_name" if self.each == "model" else "gpu_uuid"])
         return self.default_gpu_group

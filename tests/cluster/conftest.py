@@ -9,6 +9,7 @@ from cluster.loopback import Cluster, Machine
 
 @pytest.fixture(scope="session")
 def bytecode(tmp_path_factory):
+    """Return a folder in which all of the tests' Ray processes share their compiled bytecode."""
     return tmp_path_factory.mktemp("bytecode")
 
 
@@ -20,7 +21,7 @@ def machine(bytecode):
 
 @pytest.fixture(scope="module")
 def cluster(bytecode):
-    """Not yet started."""
+    """Return a real loopback cluster that has not been started yet."""
     with closing(Cluster(bytecode)) as cluster:
         yield cluster
 

@@ -1,4 +1,4 @@
-"""A task that tells the test where it runs, waits for leave to go on, and notices a GPU that is shared."""
+"""A task that logs where it runs, waits until the test releases it, and detects a shared GPU."""
 
 import json
 
@@ -9,13 +9,13 @@ TASK = """
     import ctypes, fcntl, json
 
     SIGNALS = pathlib.Path({signals!r})
-    # Read behind sweep's back: it differs for each driver, which would make stored rows out of date.
+    # Read through C, which sweep does not track. It differs for each driver, and would make stored rows stale.
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_char_p
     NODE = getenv(b"SWEEP_TEST_PROCESS").decode()
 
     def claim_the_gpu(device):
-        '''Held until this process has gone, so another that gets the GPU too early finds it taken.'''
+        '''Lock the GPU until this process exits, so that another process that gets it too early notices.'''
         if device.kind == "cuda" and not hasattr(sys, "claim"):
             sys.claim = open(SIGNALS / device.xp.cuda.runtime.gpu().replace("/", " "), "w")
             try:
@@ -52,6 +52,8 @@ TASK = """
 
 
 class ControlledTask:
+    """Writes the controlled task to a folder, and communicates with its points through files."""
+
     def __init__(self, folder):
         self.folder = folder / "mon projet é"
         self.signals = folder / "signals"
@@ -60,6 +62,7 @@ class ControlledTask:
         self.run = self.folder / "run"
 
     def hold(self, *points):
+        """Make the points with these values of `i` wait in their set-up until they are released."""
         for i in points:
             (self.signals / f"hold {i}").touch()
 
@@ -69,6 +72,7 @@ class ControlledTask:
 
     @property
     def starts(self):
+        """The log of attempts so far, each with its axes, process ID and node."""
         path = self.signals / "starts"
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 

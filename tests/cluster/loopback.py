@@ -61,7 +61,7 @@ def free_port():
 
 
 def saved_rows(run):
-    """Every row in `parts/`, superseded or not."""
+    """Return every row in `parts/`, including superseded ones."""
     rows = []
     for part in sorted(Path(run).glob("parts/*.arrow")):
         with suppress(FileNotFoundError):
@@ -70,7 +70,7 @@ def saved_rows(run):
 
 
 class ProcessTree:
-    """A process and all that it starts. They end with the test run, even if that is killed."""
+    """A process and its descendants. They are killed when the test run ends, even if that is killed."""
 
     def __init__(self, folder):
         self.environment = {MARK: uuid.uuid4().hex, "SPT_NOENV": "1"}
@@ -87,6 +87,7 @@ class ProcessTree:
         return found
 
     def named(self, word):
+        """Return the processes whose program name contains `word`."""
         found = []
         for process in self.processes():
             with suppress(psutil.Error, IndexError):
@@ -99,7 +100,7 @@ class ProcessTree:
 
 
 class Machine:
-    """The home, the settings that keep Ray on this machine, and the processes started with them."""
+    """A temporary home folder and an environment that keeps Ray on this machine, for starting drivers."""
 
     def __init__(self, bytecode):
         self.folder = Path(tempfile.mkdtemp(prefix="sw", dir="/tmp"))  # socket paths end at 107 bytes
@@ -128,7 +129,7 @@ class Machine:
         return self._process_trees[-1]
 
     def without(self, *modules):
-        """A folder that, on PYTHONPATH, makes those modules seem not to be installed."""
+        """Return a folder that, on PYTHONPATH, makes these modules appear not to be installed."""
         folder = self.folder / f"without-{'-'.join(modules)}"
         if folder.exists():
             return str(folder)
@@ -140,13 +141,13 @@ class Machine:
         return str(folder)
 
     def driver_environment(self, **changes):
-        """Of a machine without CuPy. A change to None unsets the variable."""
+        """Return the environment of a driver without CuPy. A change to None unsets the variable."""
         path = os.pathsep.join([str(ROOT), self.without("cupy")])
         merged = self.environment | {"PYTHONPATH": path} | changes
         return {key: value for key, value in merged.items() if value is not None}
 
     def sweep(self, *arguments, cwd, env=None, **options):
-        """Starts a driver. Its `process_tree` has its processes."""
+        """Start a sweep command and return its process, whose `process_tree` holds its descendants."""
         process_tree = self.process_tree()
         environment = self.driver_environment(**process_tree.environment | (env or {}))
         driver = start_sweep(*arguments, cwd=cwd, env=environment, start_new_session=True, **options)
@@ -160,7 +161,10 @@ class Machine:
 
 
 class Cluster(Machine):
-    """No node can import sweep. Only a head `with_services` has more than a plain `ray` install."""
+    """A real Ray cluster on loopback, whose nodes cannot import sweep.
+
+    Only a head started `with_services` has more than a plain `ray` install.
+    """
 
     def __init__(self, bytecode):
         super().__init__(bytecode)
@@ -183,7 +187,7 @@ class Cluster(Machine):
         self.wait_for(self.head)
 
     def add_node(self, gpus, has_cupy=True):
-        """`gpus` are MODEL/NUMBER. Two nodes that name the same one share it."""
+        """Start a node with these GPUs, given as MODEL/NUMBER. Two nodes that name the same GPU share it."""
         return self._start(["-c", JOIN, self.address, str(len(gpus))], gpus, is_plain=True, has_cupy=has_cupy)
 
     def wait_for(self, *nodes):
@@ -193,6 +197,7 @@ class Cluster(Machine):
             assert node.main.poll() is None, log.read_text()
 
     def measure(self, *arguments, cwd, address=None, **options):
+        """Start a quick grid sweep on this cluster, and return the driver's process."""
         settings = (f"cluster.address={address or self.address}", "timer=wall", *QUICK_STOP)
         return self.sweep("-m", *arguments, *settings, cwd=cwd, **options)
 
@@ -206,6 +211,7 @@ class Cluster(Machine):
         return done.stdout.strip()
 
     def uuid(self, gpu):
+        """Return the UUID that the fake CuPy reports for this GPU."""
         return f"GPU-{uuid.UUID(bytes=hashlib.sha256(f'{gpu}/{self._serial}'.encode()).digest()[:16])}"
 
     def _start(self, arguments, gpus, is_plain, has_cupy):
@@ -235,7 +241,7 @@ class Cluster(Machine):
 
 
 class StderrLog:
-    """What a driver has said on standard error so far. Pass `file` as its stderr."""
+    """Captures a driver's standard error while it runs. Pass `file` as its stderr."""
 
     def __init__(self, folder):
         self._path = Path(folder) / f"stderr-{uuid.uuid4().hex}"

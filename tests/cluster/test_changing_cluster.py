@@ -1,4 +1,4 @@
-"""Nodes that come and go, and processes that are killed."""
+"""Tests on real Ray nodes that join, leave or have their processes killed."""
 
 import random
 import time
@@ -28,10 +28,10 @@ from sweep.cluster.connect.connection import connect
 from sweep.errors import SweepError
 ray.init(sys.argv[1])
 try:
-    with connect(sys.argv[1], 0, 0) as link:
-        assert link.call("nodes")
+    with connect(sys.argv[1], 0, 0) as connection:
+        assert connection.call("nodes")
         ray.shutdown()
-        link.call("nodes")
+        connection.call("nodes")
 except SweepError as error:
     print(error)
 """
@@ -46,13 +46,13 @@ def test_a_lost_connection_is_reported_and_not_replaced_by_one_with_rays_default
     assert cluster.ask(LOSING_THE_CONNECTION).startswith("lost the Ray cluster")
 
 
-def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cluster, controlled, tmp_path):
+def test_the_pool_waits_grows_and_shrinks_and_a_lost_node_is_no_failure(cluster, controlled, tmp_path):
     controlled.hold(0, 1)
-    said = StderrLog(tmp_path)
+    stderr = StderrLog(tmp_path)
     driver = cluster.measure(
-        "task=controlled_task.py", "i=0,1", "out=run", cwd=controlled.folder, stderr=said.file
+        "task=controlled_task.py", "i=0,1", "out=run", cwd=controlled.folder, stderr=stderr.file
     )
-    said.wait_for(WITH_NO_GPU, driver)
+    stderr.wait_for(WITH_NO_GPU, driver)
     cluster.ask(AWAIT_REQUEST, "{'GPU': 1.0}, count=1")
     controlled.file.unlink()  # the nodes can have only what was sent
 
@@ -63,7 +63,7 @@ def test_the_pool_waits_grows_and_shrinks_and_blames_no_point_for_a_lost_node(cl
     assert (lost["node"], kept["node"]) == (first.environment[MARK], second.environment[MARK])
 
     first.kill()
-    said.wait_for("lost the node", driver)
+    stderr.wait_for("lost the node", driver)
     controlled.release(0, 1)
     finish(driver)
     second.kill()
@@ -90,17 +90,17 @@ def test_random_kills_leave_one_row_for_each_point_and_never_share_a_gpu(cluster
     """The nodes both declare the GPU Beta/1, so only its lock keeps their actors apart."""
     nodes = [cluster.add_node(["Beta/0", "Beta/1"]), cluster.add_node(["Beta/1"])]
     cluster.wait_for(*nodes)
-    points, chance = 24, random.Random(5)
+    points, rng = 24, random.Random(5)
     arguments = ("task=controlled_task.py", f"i=range(0,{points})", "sleep_s=0.2", "out=run")
     driver = cluster.measure(*arguments, cwd=controlled.folder)
-    for count in sorted(chance.sample(range(3, 13), 3)):
+    for count in sorted(rng.sample(range(3, 13), 3)):
         victim = controlled.wait_for_starts(count, driver)[-1]
-        time.sleep(chance.uniform(0, 0.25))
+        time.sleep(rng.uniform(0, 0.25))
         with suppress(psutil.NoSuchProcess):
             psutil.Process(victim["pid"]).kill()
     controlled.wait_for_starts(16, driver)
     (raylet,) = nodes[0].named("raylet")
-    raylet.kill()  # alone: its actors must not live on and keep their GPUs
+    raylet.kill()  # its actors must die with it and free their GPUs
     driver.communicate(timeout=120)
     for node in nodes:
         node.kill()

@@ -1,4 +1,4 @@
-"""The embedded cluster: its safeguards, being stopped in every way, and resuming."""
+"""Tests of the embedded cluster's safeguards, of each way to stop it, and of resuming."""
 
 import ipaddress
 import os
@@ -18,9 +18,9 @@ import sweep
 from cluster.loopback import saved_rows, wait_until
 from commands import QUICK_STOP, finish, rows_of, write_task
 
-# Left to the product, which is what these tests are about. The guard against outside requests stays.
+# These tests check that the product sets these variables itself. The guard against outside requests stays.
 UNSET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": None, "RAY_AUTH_TOKEN": None, "OMP_NUM_THREADS": None}
-STRANGER = "import sys, ray; ray._raylet.GcsClient(sys.argv[1]).internal_kv_keys(b'', None, 5)"
+UNAUTHENTICATED_CLIENT = "import sys, ray; ray._raylet.GcsClient(sys.argv[1]).internal_kv_keys(b'', None, 5)"
 
 
 def start(machine, controlled, *arguments, **options):
@@ -31,7 +31,7 @@ def start(machine, controlled, *arguments, **options):
 
 
 def start_and_hold_the_last(machine, controlled, out="run"):
-    """Returns once point 0 is held and points 1 and 2 are on disk."""
+    """Start a sweep, and return its driver once point 0 is held and points 1 and 2 are on disk."""
     controlled.hold(0)
     driver = start(machine, controlled, "i=0,1,2", "cluster.workers=2", f"out={out}")
     wait_until(lambda: len(saved_rows(controlled.folder / out)) == 2, "two rows are saved", driver)
@@ -46,6 +46,7 @@ def scratch_of(driver):
 
 
 def check_safeguards(machine, driver):
+    """Check that the embedded cluster listens only on loopback, runs no extra service and requires its token."""
     processes = driver.process_tree.processes()
     listeners = [c.laddr for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
     addresses = {ipaddress.ip_address(listener.ip.removeprefix("::ffff:")) for listener in listeners}
@@ -61,9 +62,9 @@ def check_safeguards(machine, driver):
     assert stat.S_IMODE(scratch_of(driver).stat().st_mode) == 0o700
 
     (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
-    ask = [sys.executable, "-c", STRANGER, f"127.0.0.1:{port}"]
-    stranger = subprocess.run(ask, env=machine.environment, capture_output=True, text=True, timeout=100)
-    assert "Authentication" in stranger.stderr
+    command = [sys.executable, "-c", UNAUTHENTICATED_CLIENT, f"127.0.0.1:{port}"]
+    client = subprocess.run(command, env=machine.environment, capture_output=True, text=True, timeout=100)
+    assert "Authentication" in client.stderr
     assert not (machine.home / ".ray").exists()
 
 
@@ -101,11 +102,11 @@ def test_sigterm_or_a_dead_raylet_merges_quietly_and_leaves_nothing(machine, con
             process.terminate()
     else:
         driver.process_tree.named("raylet")[0].kill()
-    said = finish(driver, status=143 if victim == "driver" else 1).stderr
+    stderr = finish(driver, status=143 if victim == "driver" else 1).stderr
     assert [row["i"] for row in rows_of(controlled.run)] == [1, 2]
-    assert "resume with:" in said
-    assert ("lost the Ray cluster" in said) == (victim == "raylet")
-    assert not re.search(r"\*\*\*|\.cc:\d|Traceback", said)
+    assert "resume with:" in stderr
+    assert ("lost the Ray cluster" in stderr) == (victim == "raylet")
+    assert not re.search(r"\*\*\*|\.cc:\d|Traceback", stderr)
     assert not scratch.exists()
     wait_until(lambda: not driver.process_tree.processes(), "every process has gone")
 

@@ -1,4 +1,4 @@
-"""When the driver stops waiting or trying again. These cases would take minutes on a real cluster."""
+"""Tests of when the driver stops waiting or retrying. These cases would take minutes on a real cluster."""
 
 from multiprocessing import Pipe
 from types import SimpleNamespace
@@ -44,8 +44,8 @@ def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
     assert not caplog.messages
     for clock.now in (530, 599):
         wait.check(False, *situation)
-    (said,) = caplog.messages
-    assert wanted in said
+    (message,) = caplog.messages
+    assert wanted in message
     clock.now = 600
     with pytest.raises(SweepError, match=r"gave up after 100 s .* raise cluster\.wait"):
         wait.check(False, *situation)
@@ -67,9 +67,9 @@ def test_a_kill_by_rays_memory_monitor_is_named():
 
 
 def test_a_proxy_that_falls_silent_or_dies_is_given_up():
-    line, far_end = Pipe()
+    pipe, far_end = Pipe()
     with pytest.raises(RayProxyError, match="no answer within"):
-        ProxyConnection(line).call("nodes", limit_s=0.2)
+        ProxyConnection(pipe).call("nodes", limit_s=0.2)
     far_end.close()
     with pytest.raises(RayProxyError, match="Ray ended the process"):
-        ProxyConnection(line).call("nodes")
+        ProxyConnection(pipe).call("nodes")

@@ -1,4 +1,4 @@
-"""Memory that earlier points keep, and what a timeout says of its cause."""
+"""Tests of memory that earlier points keep, and of the cause that a timeout's row reports."""
 
 from commands import QUICK_STOP, finish, rows_of, write_task
 from sweep.cluster import failure_rows

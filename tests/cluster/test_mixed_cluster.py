@@ -1,4 +1,4 @@
-"""Faulty points and the choice of GPUs, on two models and a node without CuPy."""
+"""Tests of failing points and GPU placement on real nodes, with two GPU models and a node without CuPy."""
 
 import signal
 from collections import Counter
@@ -32,7 +32,7 @@ def test_doctor_shows_each_node_and_what_to_install(cluster, tmp_path):
     ).stdout
     driver, *nodes = report.split("\nnode ")
     assert "PROBLEM" not in driver
-    assert sorted(("CuPy 14.0+stand.in" in node, "install CuPy there" in node) for node in nodes) == [
+    assert sorted(("CuPy 14.0+fake" in node, "install CuPy there" in node) for node in nodes) == [
         (False, True),
         (True, False),
         (True, False),

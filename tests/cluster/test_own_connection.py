@@ -1,4 +1,4 @@
-"""A program that has called `ray.init` itself, on a machine without a GPU."""
+"""Tests of a program that has called `ray.init` itself, on a machine without a GPU."""
 
 from commands import QUICK_STOP, rows_of, write_task
 

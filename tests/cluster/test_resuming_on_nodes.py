@@ -1,4 +1,4 @@
-"""On a named cluster, it is the nodes that say whether what a row used has changed."""
+"""Tests that, on an existing cluster, a row's dependencies are checked on the nodes."""
 
 from commands import QUICK_STOP, finish, rows_of, write_task
 
@@ -11,7 +11,7 @@ TASK = """
 
 
 def test_the_nodes_files_and_variables_count_and_the_drivers_do_not(cluster, tmp_path):
-    def said(*more, address=None):
+    def run_stderr(*more, address=None):
         arguments = (
             "task=mine.py",
             f"place='{on_node}'",
@@ -29,11 +29,11 @@ def test_the_nodes_files_and_variables_count_and_the_drivers_do_not(cluster, tmp
     for path in (on_node, project / "sent.txt"):
         path.write_text("one")
     cluster.start_head(["Alpha 100/0"])
-    said()
+    run_stderr()
     assert rows_of(project / "run")[0]["saw"] == "one one unset"
-    assert "0 to measure" in said()
-    assert "no node could say" in said(address="127.0.0.1:1")
+    assert "0 to measure" in run_stderr()
+    assert "no node could say" in run_stderr(address="127.0.0.1:1")
     for path in (on_node, project / "sent.txt"):
         path.write_text("two")
-    assert f"1 row out of date: {on_node} has changed; {project}/sent.txt has changed\n" in said()
+    assert f"1 row out of date: {on_node} has changed; {project}/sent.txt has changed\n" in run_stderr()
     assert rows_of(project / "run")[0]["saw"] == "two two unset"

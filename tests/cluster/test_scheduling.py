@@ -1,4 +1,4 @@
-"""The scheduling policy, on a fake cluster: where points run, and what faults and other users cost."""
+"""Tests of the scheduling policy on a fake cluster, with placement, failures and other users."""
 
 import itertools
 import random
@@ -112,10 +112,10 @@ def test_each_model_gets_its_own_search_which_its_gpus_share(fake):
 
 def test_a_cluster_without_gpus_is_given_up_at_the_deadline(fake, capsys):
     assert command(fake, "cluster.wait=100") == 1
-    said = capsys.readouterr().err
-    assert "waiting up to 100 s for a node with a GPU, as the cluster has none" in said
-    assert "gave up after 100 s" in said
-    assert "raise cluster.wait" in said
+    text = capsys.readouterr().err
+    assert "waiting up to 100 s for a node with a GPU, as the cluster has none" in text
+    assert "gave up after 100 s" in text
+    assert "raise cluster.wait" in text
     assert not fake.starts
 
 
@@ -165,7 +165,7 @@ def test_a_pair_whose_baseline_crashes_keeps_its_own_time(fake):
 
 
 @pytest.mark.parametrize("frozen_for_s", [0, 65])
-def test_no_point_is_blamed_for_a_lost_or_frozen_node(fake, caplog, frozen_for_s):
+def test_a_lost_or_frozen_node_does_not_count_as_a_points_failure(fake, caplog, frozen_for_s):
     lost, kept = fake.add_node("Alpha"), fake.add_node("Alpha")
     fake.at(5, lambda: setattr(lost, "is_frozen", True))
     fake.at(5 + frozen_for_s, lambda: fake.remove_node(lost))
@@ -175,32 +175,32 @@ def test_no_point_is_blamed_for_a_lost_or_frozen_node(fake, caplog, frozen_for_s
 
 
 @pytest.mark.parametrize(
-    ("defect", "said"),
+    ("defect", "text"),
     [
         ({"has_cupy": False}, "install CuPy there"),
         ({"actors_die_at_start": True}, "actors die as they start"),
     ],
 )
-def test_a_broken_node_is_set_aside_and_named_once(fake, caplog, defect, said):
+def test_a_broken_node_is_set_aside_and_named_once(fake, caplog, defect, text):
     broken = fake.add_node("Alpha", **defect)
-    with pytest.raises(SweepError, match=said):
+    with pytest.raises(SweepError, match=text):
         run(fake)
     fake.add_node("Alpha")
     assert outcomes(run(fake, "i=range(0,10)")) == [("ok", 1)] * 10
     (warning,) = [message for message in caplog.messages if "set aside" in message]
     assert broken.host in warning
-    assert said in warning
+    assert text in warning
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_random_kills_and_lost_nodes_leave_one_row_for_each_point(fake, seed):
-    chance, points = random.Random(seed), 40
+    rng, points = random.Random(seed), 40
     first, *_ = nodes = [fake.add_node("Alpha", "Alpha") for _ in range(3)]
     for _ in range(8):
-        gpu = chance.choice(chance.choice(nodes).gpus)
-        fake.at(chance.uniform(0, 7), lambda gpu=gpu: fake.kill_actor_on(gpu))
-    fake.at(chance.uniform(1, 7), lambda: fake.remove_node(first))
-    fake.at(chance.uniform(1, 7), lambda: fake.add_node("Alpha"))
+        gpu = rng.choice(rng.choice(nodes).gpus)
+        fake.at(rng.uniform(0, 7), lambda gpu=gpu: fake.kill_actor_on(gpu))
+    fake.at(rng.uniform(1, 7), lambda: fake.remove_node(first))
+    fake.at(rng.uniform(1, 7), lambda: fake.add_node("Alpha"))
     rows = run(fake, f"i=range(0,{points})")
     assert sorted(row["i"] for row in saved_rows("run")) == list(range(points))
     assert set(outcomes(rows)) <= {("ok", 1), ("ok", 2), ("crashed", 2)}

@@ -1,4 +1,4 @@
-"""Each way of reaching a cluster whose token authentication is on, and each way of failing to."""
+"""Tests of each way to connect to a cluster with token authentication, and of each way that this fails."""
 
 import importlib.util
 import inspect
@@ -124,6 +124,7 @@ def test_a_job_runs_from_its_working_folder_and_keeps_its_results(cluster, proje
 
 
 def another_ray(folder):
+    """Return environment variables that make Ray report the version 2.1.0."""
     (folder / "sitecustomize.py").write_text(
         "import sys, types\n"
         "sys.modules['ray._version'] = types.SimpleNamespace(version='2.1.0', commit='another')"
@@ -157,7 +158,7 @@ def test_each_failure_to_connect_is_one_line_with_its_remedy(cluster, project, t
     assert not list(project.glob("run*"))
 
 
-def test_the_embedded_cluster_refuses_a_ray_that_it_cannot_vouch_for(cluster, project, tmp_path):
+def test_the_embedded_cluster_refuses_an_untested_ray_version(cluster, project, tmp_path):
     arguments = ("task=shipped.py", "device=cpu", "cluster.address=local")
     error = finish(cluster.sweep(*arguments, cwd=project, env=another_ray(tmp_path)), status=2).stderr
     assert "this is 2.1.0; use cluster.address=inline" in error.splitlines()[-1]

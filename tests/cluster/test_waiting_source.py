@@ -1,4 +1,4 @@
-"""Actors on a fake cluster, beside a source that has no job for them yet."""
+"""Tests of actors on a fake cluster whose source has no job for them yet."""
 
 from dataclasses import replace
 
@@ -18,8 +18,8 @@ TASK = """
 """
 
 
-class Thinking:
-    """Gives one job at a time, a while after it has heard of the last. It guesses that none is waiting."""
+class SlowSource:
+    """Gives one job at a time, a while after the previous one finished. It always estimates 0 waiting jobs."""
 
     note, total = "", 1
 
@@ -53,14 +53,14 @@ class Thinking:
         pass
 
 
-def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leftover(fake, tmp_path):
+def test_an_actor_waits_for_the_source_and_is_replaced_after_a_crash_or_a_leak(fake, tmp_path):
     fake.add_node("Alpha")
     write_task(tmp_path / "steps.py", TASK)
     application = Application(["task=steps.py", *ON_FAKE_CLUSTER, *QUICK_STOP])
     invocation = Invocation(application, make_plan(application))
     (point,) = invocation.plan.points
     steps = ("first", "second", "crashes", "third", "leaves something", "last")
-    source = Thinking(replace(point, axes={"step": step}) for step in steps)
+    source = SlowSource(replace(point, axes={"step": step}) for step in steps)
     seen = []
 
     def record(job, outcomes, printed):

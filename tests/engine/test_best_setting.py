@@ -14,7 +14,7 @@ H100, A100, A10 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA A10"
 
 
 def winner(tile, gpu=H100, task="matmul", **group):
-    """An entry with only what the first release wrote."""
+    """Return a best.json entry with only the fields that the first release wrote."""
     origin = {"task": task, "device": "cuda", "gpu_name": gpu, "timer": "hot"}
     return {**origin, "group": {**group, "timer_requested": "hot"}, "best": {"tile": tile}}
 
@@ -45,7 +45,7 @@ def test_a_shape_goes_to_the_nearest_in_all_its_parts(lookup):
         tile(shape=(4096, 4096))
 
 
-def test_a_dtype_is_matched_in_any_spelling_and_never_crossed(lookup):
+def test_a_dtype_matches_in_any_spelling_and_never_another_dtype(lookup):
     tile = lookup(
         winner(1, dtype="float", n=8), winner(2, dtype="bfloat16", n=10**9), winner(3, dtype="half", n=8)
     )
@@ -55,7 +55,7 @@ def test_a_dtype_is_matched_in_any_spelling_and_never_crossed(lookup):
         tile(dtype="double", n=8)
 
 
-def test_words_and_flags_are_never_crossed(lookup):
+def test_strings_and_flags_must_match_exactly(lookup):
     tile = lookup(winner(1, op="sum", fused=True, path=1), winner(2, op="max", fused=False, path=1))
     assert tile(op="max", path=2) == tile(fused=False) == 2
     for problem in ({"op": "min"}, {"op": "sum", "fused": False}):

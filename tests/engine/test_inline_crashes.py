@@ -1,4 +1,4 @@
-"""A point that ends an inline run's process is named, and the next command goes on past it."""
+"""Tests that a point which crashes an inline run is named, and that the next command skips it."""
 
 import signal
 import subprocess
@@ -49,13 +49,13 @@ def resume(*arguments):
 
 def test_a_grid_gets_past_each_point_that_crashes(tmp_path):
     arguments = ("-m", *INLINE, "fault=none,segfault,exit")
-    said = [
+    stderrs = [
         subprocess.run(
             [sys.executable, "-m", "sweep", *arguments], env=environment(), capture_output=True, text=True
         ).stderr
         for _ in range(2)
     ]
-    named = [line for text in said for line in text.splitlines() if "crashed this process" in line]
+    named = [line for text in stderrs for line in text.splitlines() if "crashed this process" in line]
     assert sorted(line.split()[3] for line in named) == ["fault=exit", "fault=segfault"]
     run_sweep(*arguments, cwd=tmp_path, status=1)
     fine, segfault, exited = rows_of("mon été")
@@ -93,13 +93,13 @@ def test_an_edited_task_is_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["SIGINT", "quit"])
-def test_an_interrupt_blames_no_point(fault):
+def test_an_interrupt_is_not_recorded_as_a_crash(fault):
     with pytest.raises(KeyboardInterrupt):
         resume(f"fault={fault}")
     assert [row["status"] for row in resume(f"fault={fault}")] == ["ok"]
 
 
-def test_sigterm_blames_no_point_in_a_program_that_does_not_handle_it():
+def test_an_unhandled_sigterm_is_not_recorded_as_a_crash():
     program = f"import sweep; sweep.run({[*INLINE, 'fault=SIGTERM']})"
     done = subprocess.run([sys.executable, "-c", program], env=environment(), capture_output=True, text=True)
     assert done.returncode == -signal.SIGTERM

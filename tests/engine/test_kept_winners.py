@@ -46,16 +46,18 @@ def tune(*overrides, status=0):
 
 
 def listed(run="run"):
+    """Return the winners that `sweep best --json` writes for a run."""
     assert main(["best", run, "--json", "listed.json"]) == 0
     return entries("listed.json")
 
 
 def as_format_2():
+    """Remove the metadata that format 2 lacks from the run's files."""
     for path in (Path("run/plan.arrow"), Path("run/results.arrow")):
         table = files.read_arrow(path)
         new = (b"sweep.problems", b"sweep.grid_failures")
-        notes = {key: text for key, text in table.schema.metadata.items() if key not in new}
-        files.write_arrow(table.replace_schema_metadata(notes), path)
+        metadata = {key: text for key, text in table.schema.metadata.items() if key not in new}
+        files.write_arrow(table.replace_schema_metadata(metadata), path)
         assert schema.read_metadata(files.read_arrow(path), "problems", None) is None
 
 
@@ -144,7 +146,7 @@ def test_a_damaged_file_is_set_aside_and_written_again():
 
 @pytest.mark.parametrize("is_older", [False, True])
 @pytest.mark.parametrize("n", [1, 2])
-def test_compare_excuses_a_searchs_failures_and_no_grids(n, is_older):
+def test_compare_ignores_a_searchs_failures_but_not_a_grids(n, is_older):
     command("-m", out="base")
     tune("x=1,2,4")
     if is_older:

@@ -1,4 +1,4 @@
-"""What a second command on the same folder measures, and what the run then holds."""
+"""Tests of what a second command in the same folder measures, and of the rows that the run then holds."""
 
 import shutil
 import subprocess
@@ -31,19 +31,20 @@ def project(tmp_path, monkeypatch):
 
 
 def interrupted_after(count, *overrides):
-    whole_run = InlineExecutor.run
+    """Run a sweep that gets Ctrl-C after `count` jobs, and return its rows."""
+    original_run = InlineExecutor.run
 
-    def cut_short(self, source, record, tick):
-        turns = iter(range(count))
+    def interrupted_run(self, source, record, tick):
+        ticks = iter(range(count))
 
-        def impatient():
-            if next(turns, None) is None:
+        def interrupting_tick():
+            if next(ticks, None) is None:
                 raise KeyboardInterrupt
 
-        whole_run(self, source, record, impatient)
+        original_run(self, source, record, interrupting_tick)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(InlineExecutor, "run", cut_short)
+        patch.setattr(InlineExecutor, "run", interrupted_run)
         with pytest.raises(KeyboardInterrupt):
             run(*overrides)
     return sweep.load("run")
@@ -75,7 +76,7 @@ def test_a_run_knows_how_much_of_its_latest_plan_it_has_not_reached():
     assert schema.unmeasured_rows(interrupted_after(1, *grid, "seed=1")) == 5
 
 
-def test_stale_rows_are_unreached_and_never_share_a_point_with_fresh_ones():
+def test_stale_rows_count_as_unmeasured_and_never_share_a_point_with_fresh_ones():
     grid = ("task=mine.py", "i=0,1", "repeats=2")
     first = run(*grid)
     Path("data.txt").write_text("two")
@@ -90,7 +91,7 @@ def test_stale_rows_are_unreached_and_never_share_a_point_with_fresh_ones():
     assert new_rows(second, run(*grid), "i", "repeat") == [(0, 1), (1, 0), (1, 1)]
 
 
-def test_compare_does_not_vouch_for_points_that_an_edited_task_never_ran():
+def test_compare_leaves_out_points_that_an_edited_task_never_ran():
     run("task=mine.py", "i=0,1,2")
     shutil.copytree("run", "before")
     write_task(Path("mine.py"), TASK.replace("lambda: None", "lambda: 1"))

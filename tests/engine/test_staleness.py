@@ -31,7 +31,7 @@ needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
-    """A working folder, and beside it `lib`, which stands for PYTHONPATH."""
+    """Create a working folder, and beside it a folder `lib` that is on the import path."""
     for name in ("work", "lib"):
         (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path / "work")
@@ -39,10 +39,10 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(run_module, "write_page", lambda table, path: None)
     yield
-    forget_helpers()
+    unload_helpers()
 
 
-def forget_helpers():
+def unload_helpers():
     for name in [name for name in sys.modules if name.startswith("aid")]:
         del sys.modules[name]
     importlib.invalidate_caches()
@@ -54,6 +54,7 @@ def put(name, text):
 
 
 def define(body, top=""):
+    """Write the task `mine` with this function body, and with `top` at module level."""
     head = f"import ctypes, functools, importlib, subprocess\n{top}\n@sweep.task\ndef mine(device, i: int = 0):\n"
     write_task(
         Path("mine.py"), head + textwrap.indent(f"{body}\nreturn sweep.Case(run=lambda: None)\n", "    ")
@@ -62,15 +63,15 @@ def define(body, top=""):
 
 @functools.cache
 def composed():
-    """Hydra takes longer than such a run, so it plans once."""
+    """Return the application and its plan. They are cached, because Hydra takes longer than the run."""
     application = Application(["-m", "task=mine.py", "i=0,1", "out=run", *INLINE])
     return application, make_plan(application)
 
 
 def rerun():
-    """Which points another command measures."""
+    """Run the sweep again, and return the values of `i` that it measured."""
     application, plan = composed()
-    forget_helpers()
+    unload_helpers()
     earlier = sweep.load("run") if Path("run").exists() else None
     again = Run(Invocation(application, dataclasses.replace(plan, tasks={"mine": find_task("mine.py")})))
     again.execute()
@@ -268,7 +269,7 @@ def test_a_rebuilt_library_is_noticed_through_ray(tmp_path):
         put("inner.c", f"int inner() {{ return {value}; }}")
         subprocess.run(["gcc", "-shared", "-fPIC", "-o", tmp_path / "lib/libinner.so", "inner.c"], check=True)
 
-    def said(*more):
+    def run_stderr(*more):
         arguments = ("task=mine.py", "out=run", "device=cpu", *QUICK_STOP, *more)
         return run_sweep(*arguments, cwd=os.getcwd(), env=environment(MY_KNOB="1")).stderr
 
@@ -280,10 +281,10 @@ def test_a_rebuilt_library_is_noticed_through_ray(tmp_path):
         "[os.getenv(name) for name in ('MY_KNOB', 'OMP_NUM_THREADS', 'CUDA_VISIBLE_DEVICES', 'TMPDIR')]"
     )
     define(f"ctypes.CDLL({str(tmp_path / 'lib')!r} + '/libouter' + '.so').outer(); {variables}")
-    assert "1 to measure" in said()
-    assert "out of date" not in said("dry_run=true")
+    assert "1 to measure" in run_stderr()
+    assert "out of date" not in run_stderr("dry_run=true")
     build(2)
-    assert "libinner.so has changed" in said("dry_run=true")
+    assert "libinner.so has changed" in run_stderr("dry_run=true")
 
 
 def test_a_project_that_has_moved_resumes(tmp_path, monkeypatch):
@@ -294,7 +295,7 @@ def test_a_project_that_has_moved_resumes(tmp_path, monkeypatch):
     assert rerun() == []
 
 
-def test_a_point_does_not_answer_for_files_read_after_it_or_beyond_the_limit(monkeypatch):
+def test_a_point_does_not_depend_on_files_read_after_it_or_beyond_the_limit(monkeypatch):
     monkeypatch.setattr(used_files, "MAX_INHERITED", 3)  # the task's own file is one
     for i in range(6):
         put(f"{i}.dat", "1")

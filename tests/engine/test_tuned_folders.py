@@ -1,4 +1,4 @@
-"""The winners of real searches, where a folder is used again or the time is not what is minimised."""
+"""Tests of the winners of real searches, when a folder is reused or the objective is not the time."""
 
 import json
 from pathlib import Path

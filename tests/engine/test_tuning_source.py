@@ -1,4 +1,4 @@
-"""How the tuning source shares its jobs among workers and GPUs."""
+"""Tests of how the tuning source shares its jobs among workers and GPUs."""
 
 from collections import Counter
 
@@ -20,6 +20,8 @@ BEST_X = {None: 20, "old GPU": 5, "new GPU": 25}
 
 
 class Cluster:
+    """Drives a tuning source with simulated workers and synthetic times."""
+
     def __init__(self, folder, *arguments):
         application = Application([f"task={write_task(folder / 'plain.py', TASK)}", "device=cpu", *arguments])
         self._invocation = Invocation(application, make_plan(application, tuning=True))
@@ -34,7 +36,7 @@ class Cluster:
         self.source.tell(job, rows)
 
     def run(self, gpu_groups, between=lambda worker, job: None):
-        """A worker for each lane listed. Returns how many were busy in each round."""
+        """Run the search with one worker for each listed GPU group. Return how many were busy in each round."""
         busy = []
         for gpu_group in gpu_groups:
             self.source.add_gpu_group(gpu_group)
@@ -77,10 +79,10 @@ def test_each_model_of_gpu_gets_its_own_winner(tmp_path):
 
 def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_path):
     plain, disturbed = (Cluster(tmp_path, "tune.budget=60") for _ in range(2))
-    foreseen = {}
+    upcoming = {}
 
     def disturb(worker, job):
-        foreseen[len(disturbed.jobs) + 1] = disturbed.source.upcoming(worker, None, 14)
+        upcoming[len(disturbed.jobs) + 1] = disturbed.source.upcoming(worker, None, 14)
         if len(disturbed.jobs) % 7 == 0:
             disturbed.source.remove_worker(worker)
 
@@ -88,6 +90,6 @@ def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_pa
     disturbed.run([None], disturb)
     order = [job.points[0].id for job in plain.jobs]
     assert [job.points[0].id for job in disturbed.jobs] == order
-    assert max(map(len, foreseen.values())) >= 9
-    for start, points in foreseen.items():
+    assert max(map(len, upcoming.values())) >= 9
+    for start, points in upcoming.items():
         assert [point.id for point in points] == order[start : start + len(points)]

@@ -1,1 +1,1 @@
-"""Reaching a Ray cluster, or starting a private one, through a relay process that alone imports Ray."""
+"""Joining a Ray cluster or starting a private one, through a proxy process that makes every Ray call."""

@@ -1,4 +1,4 @@
-"""A link to Ray, whichever way the address names."""
+"""Opening a connection to the Ray cluster that `cluster.address` names."""
 
 import logging
 import multiprocessing.connection
@@ -24,26 +24,26 @@ START_LIMIT_S, JOIN_LIMIT_S, SHUTDOWN_GRACE_S = 120.0, 20.0, 2.0
 MAX_CLIENT_TRIES = 3
 
 log = logging.getLogger(__name__)
-_started_ahead: ContextVar[tuple[object, RayProxyProcess] | None] = ContextVar("started_ahead", default=None)
+_prestarted: ContextVar[tuple[object, RayProxyProcess] | None] = ContextVar("prestarted", default=None)
 
 
 @contextmanager
 def prestart_ray(address: str, workers: int | None = None, gpus: int = 0) -> Iterator[None]:
-    """Start Ray while the caller does other things. A `connect` with the same arguments takes it over."""
+    """Start Ray in the background. A later `connect` with the same arguments takes it over."""
     if address == "inline" or is_connected():
         yield
         return
     with closing(_start_proxy(address, workers, gpus)) as proxy:
-        _started_ahead.set((_wanted(address, workers, gpus), proxy))
+        _prestarted.set((_proxy_spec(address, workers, gpus), proxy))
         try:
             yield
         finally:
-            _started_ahead.set(None)
+            _prestarted.set(None)
 
 
 @contextmanager
 def connect(address: str, workers: int | None, gpus: int) -> Iterator[ProxyConnection]:
-    """Reach the cluster at the address. The counts are for an embedded one."""
+    """Connect to the cluster at `address`. `workers` and `gpus` set the size of an embedded cluster."""
     with _open_connection(address, workers, gpus) as connection:
         try:
             yield connection
@@ -55,30 +55,31 @@ def connect(address: str, workers: int | None, gpus: int) -> Iterator[ProxyConne
 def _open_connection(address: str, workers: int | None, gpus: int) -> AbstractContextManager[ProxyConnection]:
     if is_connected():
         return _borrow_connection()
-    return _embed(_start_proxy(address, workers, gpus)) if address == "local" else _join(address)
+    return _connect_embedded(_start_proxy(address, workers, gpus)) if address == "local" else _join(address)
 
 
 def is_connected() -> bool:
-    """Whether the calling program has a connection to Ray of its own."""
+    """Return whether the calling program has already connected to Ray by itself."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def _wanted(address: str, workers: int | None, gpus: int) -> tuple[int, int] | str:
-    """An embedded cluster's CPUs and GPUs, or the address of another."""
+def _proxy_spec(address: str, workers: int | None, gpus: int) -> tuple[int, int] | str:
+    """Return what a proxy is started for: an embedded cluster's CPU and GPU counts, or an address."""
     # Ray starts an idle process for each CPU that it is told of, and actors take those first.
     return (min(filter(None, (workers, gpus)), default=1), gpus) if address == "local" else address
 
 
 def _start_proxy(address: str, workers: int | None = None, gpus: int = 0) -> RayProxyProcess:
-    wanted = _wanted(address, workers, gpus)
-    if (ahead := _started_ahead.get()) and ahead[0] == wanted:
-        _started_ahead.set(None)
-        return ahead[1]
-    if isinstance(wanted, str):
+    """Start a Ray proxy process, or take over a matching one from `prestart_ray`."""
+    spec = _proxy_spec(address, workers, gpus)
+    if (prestarted := _prestarted.get()) and prestarted[0] == spec:
+        _prestarted.set(None)
+        return prestarted[1]
+    if isinstance(spec, str):
         return RayProxyProcess(os.environ)
     proxy = RayProxyProcess(embedded_environment())
     # Ray opens its folder to every user, so it gets one inside ours.
-    ProxyConnection(proxy.pipe).send("start_embedded", *wanted, str(proxy.folder / "ray"))
+    ProxyConnection(proxy.pipe).send("start_embedded", *spec, str(proxy.folder / "ray"))
     return proxy
 
 
@@ -98,11 +99,12 @@ def _borrow_connection() -> Iterator[ProxyConnection]:
 
 
 @contextmanager
-def _embed(proxy: RayProxyProcess) -> Iterator[ProxyConnection]:
+def _connect_embedded(proxy: RayProxyProcess) -> Iterator[ProxyConnection]:
+    """Wait for the proxy's embedded cluster to start, and yield the connection to it."""
     with closing(proxy):
         connection = ProxyConnection(proxy.pipe, str(proxy.folder))
         try:
-            connection.call("nodes", limit_s=START_LIMIT_S)  # it is answered once the cluster has started
+            connection.call("nodes", limit_s=START_LIMIT_S)  # this returns once the cluster has started
         except RayProxyError as error:
             cause = last_error(f"{proxy.output}\n{error}") or error
             raise SweepError(
@@ -113,6 +115,7 @@ def _embed(proxy: RayProxyProcess) -> Iterator[ProxyConnection]:
 
 @contextmanager
 def _join(address: str) -> Iterator[ProxyConnection]:
+    """Join an existing cluster through a new proxy process, and yield the connection."""
     for tries_left in reversed(range(MAX_CLIENT_TRIES)):
         with closing(_start_proxy(address)) as proxy:
             connection = ProxyConnection(proxy.pipe)

@@ -3,7 +3,7 @@
 import os
 import secrets
 
-_SETTINGS = {
+_VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, 0 makes the node's address 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
@@ -16,5 +16,6 @@ _NOT_INHERITED = ("RAY_AUTH_", "RAY_ENABLE_K8S_", "RAY_REDIS_", "RAY_JOB_", "RAY
 
 
 def embedded_environment() -> dict[str, str]:
+    """Return the environment variables that keep an embedded cluster on loopback, behind a new token."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-    return inherited | _SETTINGS | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # the home folder is left alone
+    return inherited | _VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # the home folder is left alone

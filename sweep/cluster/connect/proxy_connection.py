@@ -1,15 +1,15 @@
-"""The driver's end of the line to the relay."""
+"""The driver's end of the pipe to the Ray proxy."""
 
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 POLL_S = 0.1
-SILENCE_LIMIT_S = 45.0  # after 60 s without its head, Ray ends the relay's process
+SILENCE_LIMIT_S = 45.0  # after 60 s without its head, Ray ends the proxy process
 
 
 class RayProxyError(Exception):
-    """The relay failed, died or fell silent, and serves no more."""
+    """The Ray proxy failed, died or stopped responding, and can no longer be used."""
 
 
 class ProxyConnection:
@@ -20,12 +20,13 @@ class ProxyConnection:
         self._pipe = pipe
 
     def send(self, method: str, *arguments: object) -> None:
-        """Call without waiting. A failure shows at the next `ask`."""
+        """Call a proxy method without waiting. A failure is raised by the next `call`."""
         self._send(method, arguments, wants_reply=False)
 
     def call(self, method: str, *arguments: object, limit_s: float = SILENCE_LIMIT_S) -> Any:
+        """Call a proxy method and return its result, waiting for up to `limit_s`."""
         self._send(method, arguments, wants_reply=True)
-        # Counting polls rather than time, so that a suspended driver does not blame the cluster.
+        # Polls are counted instead of time, so that suspending the driver does not cause a timeout.
         if not any(self._pipe.poll(POLL_S) for _ in range(round(limit_s / POLL_S))):
             raise RayProxyError(f"no answer within {limit_s:.0f} s")
         try:
@@ -37,5 +38,5 @@ class ProxyConnection:
         return reply
 
     def _send(self, method: str, arguments: tuple[object, ...], wants_reply: bool) -> None:
-        with suppress(OSError):  # why the relay left is still there to be read
+        with suppress(OSError):  # the next `call` reads the error that ended the proxy
             self._pipe.send((method, arguments, wants_reply))

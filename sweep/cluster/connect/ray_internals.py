@@ -1,6 +1,6 @@
 """Starting and joining Ray. Every private name of Ray's that sweep relies on is in this file.
 
-All but `without_auto_connect` change Ray for good, so they are for the relay's own process.
+All but `without_auto_connect` patch Ray permanently, so they are only for the proxy process.
 """
 
 import logging
@@ -19,10 +19,10 @@ from sweep.cluster.connect.ray_versions import require_embeddable
 from sweep.errors import SweepError
 
 OBJECT_STORE_BYTES = 256 * 2**20
-# The API server asks cloud metadata services who it is, even with the dashboard and statistics off.
+# The API server queries cloud metadata services, even with the dashboard and statistics off.
 # The autoscaler and the log forwarder have no work here, and would only slow the start.
 _UNWANTED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
-# Nor have the node's two agents, for which the raylet would wait 2 s. It insists on a process for each.
+# The node's two agents are not needed either, and would delay the raylet by 2 s. It requires a process for each.
 _WITHOUT_AGENTS = (
     "--dashboard_agent_command=sh -c 'exec sleep infinity'",
     "--runtime_env_agent_command=sh -c 'exec sleep infinity'",
@@ -33,7 +33,7 @@ _WITHOUT_AGENTS = (
 )
 _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
-    # The raylet can be ahead of its own object store, and would then sleep a whole second.
+    # The raylet can start before its object store, and would then sleep a whole second.
     "raylet_client_connect_timeout_milliseconds": 10,
     "raylet_client_num_connect_attempts": 1000,
 }
@@ -60,6 +60,7 @@ def start_embedded(cpus: int, gpus: int, folder: str) -> None:
 
 
 def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:
+    """Start one of Ray's processes, replacing the raylet's two agents with idle processes."""
     return start([*command, *_WITHOUT_AGENTS] if kind == "raylet" else command, kind, **options)
 
 
@@ -73,12 +74,12 @@ def _get_node_promptly(get_node: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def dead_embedded_processes() -> list[str]:
-    """Their kinds, such as `raylet`. Empty on a cluster that this process did not start."""
+    """Return the kinds of the embedded cluster's dead processes, such as `raylet`. Other clusters have none."""
     return [kind for kind, _ in worker._global_node.dead_processes()] if worker._global_node else []
 
 
 def find_cluster() -> str:
-    """The address of the cluster that runs on this machine."""
+    """Return the address of the Ray cluster that runs on this machine."""
     try:
         return str(services.get_ray_address_from_environment("auto", None))
     except ConnectionError as error:
@@ -89,6 +90,7 @@ def find_cluster() -> str:
 
 
 def join(address: str) -> None:
+    """Connect this process to the existing Ray cluster at `address`."""
     if address.startswith("ray://"):
         from ray.util.client import worker as client
 

@@ -1,6 +1,6 @@
 """Makes the driver's calls into Ray, in a process of its own.
 
-A call into Ray can block for minutes, deaf to signals, and Ray ends its process when its node dies.
+A call into Ray can block for minutes, ignoring signals, and Ray ends its process when its node dies.
 The driver must outlive both, to save its rows. What it sends to the nodes passes through here as bytes.
 """
 
@@ -25,7 +25,10 @@ from sweep.errors import SweepError
 
 
 class RayProxy:
-    """Each actor or task has a key, which the driver chooses, and at most one call in flight."""
+    """Makes Ray calls for the driver.
+
+    Each actor or task has a key from the driver, and at most one pending call.
+    """
 
     start_embedded = staticmethod(ray_internals.start_embedded)
     find_cluster = staticmethod(ray_internals.find_cluster)
@@ -42,44 +45,48 @@ class RayProxy:
         return ray.remote(max_restarts=0, enable_task_events=False)(remote.SweepActor)
 
     def nodes(self) -> list[dict[str, Any]]:
-        """The live ones."""
+        """Return Ray's records of the live nodes."""
         if dead := ray_internals.dead_embedded_processes():  # Ray would take 14 s or more to notice
             raise ConnectionError(f"its {dead[0]} died")
         return [node for node in ray.nodes() if node["Alive"]]
 
     def accelerator_types(self) -> list[str]:
+        """Return Ray's labels for NVIDIA GPU models."""
         return [name for constant, name in vars(accelerators).items() if constant.startswith("NVIDIA_")]
 
     def put_shared(self, arguments: bytes) -> None:
-        """Send once what many calls will be given: from a laptop the way to the cluster may be slow."""
+        """Upload arguments that many calls share, once, since the network to the cluster may be slow."""
         self._shared = ray.put(arguments)
 
     def start_actor(self, key: int, options: Mapping[str, Any]) -> None:
         self._actors[key] = self._actor_class.options(**options).remote()
 
     def call_actor(self, key: int, method: str, arguments: bytes | None) -> None:
-        """`arguments` is None for the shared ones."""
+        """Start a call to an actor's method. If `arguments` is None, the shared arguments are used."""
         self._calls[key] = self._actors[key].call.remote(method, arguments or self._shared)
 
     def call_on_node(self, key: int, node: str, function: str, arguments: bytes | None) -> None:
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
-        once = int(function == "call_shipped")  # it leaves our code in its process
-        task = ray.remote(num_cpus=0, max_retries=0, max_calls=once, scheduling_strategy=here)(remote.call)
+        """Start a Ray task that runs a function of `remote.py` on the given node."""
+        on_node = NodeAffinitySchedulingStrategy(node, soft=False)
+        max_calls = int(function == "call_shipped")  # its process keeps our code, so it is not reused
+        task = ray.remote(num_cpus=0, max_retries=0, max_calls=max_calls, scheduling_strategy=on_node)(
+            remote.call
+        )
         self._calls[key] = task.remote(function, arguments or self._shared)
 
     def kill(self, key: int) -> None:
-        """End the actor, if there is one, and drop its call."""
+        """Kill the actor with this key, if there is one, and forget its pending call."""
         self._calls.pop(key, None)
         if key in self._actors:
             ray.kill(self._actors.pop(key))
 
     def poll_results(self, limit_s: float) -> dict[int, bytes | str]:
-        """Wait for a call to end, and give all that have: each one's answer, or Ray's error as text."""
+        """Wait for a call to finish. Return each finished call's result, or Ray's error as text, by key."""
         keys = {call: key for key, call in self._calls.items()}
         ready, others = ray.wait(list(keys), timeout=limit_s)
         if ready and others:
             ready += ray.wait(others, num_returns=len(others), timeout=0)[0]
-        return {keys[call]: _answer(self._calls.pop(keys[call])) for call in ready}
+        return {keys[call]: _result_or_error(self._calls.pop(keys[call])) for call in ready}
 
     def kill_all(self) -> None:
         for key in list(self._actors):
@@ -87,7 +94,7 @@ class RayProxy:
                 self.kill(key)
 
 
-def _answer(call: Any) -> bytes | str:
+def _result_or_error(call: Any) -> bytes | str:
     try:
         return bytes(ray.get(call))
     except RayError as error:
@@ -95,7 +102,7 @@ def _answer(call: Any) -> bytes | str:
 
 
 def serve(pipe: Connection) -> None:
-    """Make the calls that arrive, until the line closes or one of them fails."""
+    """Run the calls that arrive on the pipe, until it closes or a call fails. Then kill the actors."""
     proxy = RayProxy()
     with pipe, ray_internals.without_auto_connect():
         try:
@@ -105,14 +112,15 @@ def serve(pipe: Connection) -> None:
                 if wants_reply:
                     pipe.send(reply)
         except Exception as error:
-            is_ours = isinstance(error, SweepError)
+            is_sweep_error = isinstance(error, SweepError)
             with suppress(OSError):
-                pipe.send(error if is_ours else RayProxyError(f"{type(error).__name__}: {error}"))
+                pipe.send(error if is_sweep_error else RayProxyError(f"{type(error).__name__}: {error}"))
         proxy.kill_all()
 
 
 def main(descriptor: int) -> None:
-    # Pass for the driver's script, whose folder Ray puts on the workers' path.
+    """Run the proxy process, serving the pipe with this file descriptor."""
+    # Take the name of the driver's script, because Ray puts that script's folder on the workers' path.
     sys.argv[0] = sys.modules["__main__"].__file__ = sys.argv.pop()
     serve(Connection(descriptor))
     ray.shutdown()

@@ -1,4 +1,4 @@
-"""Finding out in good time that a cluster cannot be joined, and why."""
+"""Detecting quickly that a cluster cannot be joined, and explaining why."""
 
 import importlib.util
 import re
@@ -13,13 +13,13 @@ CLIENT_SERVER_FAILED = "Starting Ray client server failed"
 
 
 def check_reachable(address: str) -> None:
-    """Raises SweepError with the cause and the remedy."""
+    """Raise SweepError if the address accepts no TCP connection, or needs Ray's client and that is missing."""
     is_client = address.startswith("ray://")
     if is_client and not importlib.util.find_spec("grpc"):
         raise SweepError("ray:// needs Ray's client; in sweep's checkout, run pip install \".[cluster]\"")
-    place = urlsplit(address if is_client else f"//{address}")
+    url = urlsplit(address if is_client else f"//{address}")
     try:
-        socket.create_connection((place.hostname, place.port or 0), REACH_LIMIT_S).close()
+        socket.create_connection((url.hostname, url.port or 0), REACH_LIMIT_S).close()
     except OSError as error:
         raise SweepError(
             f"cannot reach a Ray cluster at {address} ({error.strerror or error}); check the address, "
@@ -28,13 +28,13 @@ def check_reachable(address: str) -> None:
 
 
 def last_error(output: str) -> str | None:
-    """The last Python exception that the output names."""
+    """Return the last Python exception line in the output, if there is one."""
     errors = re.findall(r"^\w+(?:Error|Exception): .*", output, re.MULTILINE)
     return one_line(errors[-1])[:300] if errors else None
 
 
 def explain_join_failure(address: str, failure: str, printed: str) -> str:
-    """The cause and the remedy of a failure to join, given also what Ray printed meanwhile."""
+    """Return a message with the cause and the remedy of a failed join. `printed` is Ray's output."""
     output = f"{printed}\n{failure}"
     if len(versions := re.findall(r"Ray: (\d+\.\d+\S*)\s+Python: (\S+)", output)) >= 2:
         return _explain_mismatch(address, *versions[-2], *versions[-1])
@@ -60,12 +60,14 @@ def explain_join_failure(address: str, failure: str, printed: str) -> str:
     )
 
 
-def _explain_mismatch(address: str, their_ray: str, their_python: str, our_ray: str, our_python: str) -> str:
-    if ray_versions.is_supported(their_ray):
-        remedy = f"on Python {their_python}, pip install ray=={their_ray}"
+def _explain_mismatch(
+    address: str, cluster_ray: str, cluster_python: str, local_ray: str, local_python: str
+) -> str:
+    if ray_versions.is_supported(cluster_ray):
+        remedy = f"on Python {cluster_python}, pip install ray=={cluster_ray}"
     else:
         remedy = f"give both one version of Ray from {ray_versions.OLDEST} to {ray_versions.NEWEST}"
     return (
-        f"version mismatch: the cluster at {address} has Ray {their_ray} on Python {their_python}, "
-        f"and this is Ray {our_ray} on Python {our_python}; {remedy}"
+        f"version mismatch: the cluster at {address} has Ray {cluster_ray} on Python {cluster_python}, "
+        f"and this is Ray {local_ray} on Python {local_python}; {remedy}"
     )

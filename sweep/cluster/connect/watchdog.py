@@ -1,8 +1,8 @@
-"""A script that outlives the driver just long enough to end its relay and embedded cluster, even after SIGKILL.
+"""A script that stops the Ray proxy and its embedded cluster when the driver ends, even by SIGKILL.
 
     watchdog.py NAME=VALUE FOLDER
 
-At a line of input, or its end, it kills every process that inherited that variable and removes the folder.
+When stdin gives a line or closes, it kills every process that inherited that variable and removes the folder.
 """
 
 # ruff: noqa: TID251 (no task runs in this process)
@@ -18,6 +18,7 @@ GIVE_UP_AFTER_S = 10.0
 
 
 def marked_processes(mark: bytes) -> list[int]:
+    """Return the IDs of the processes whose environment contains `mark`, a NAME=VALUE entry."""
     found = []
     for environment in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
@@ -31,11 +32,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a batch system sends it to every process of a job
     sys.stdin.readline()
     deadline = time.monotonic() + GIVE_UP_AFTER_S
-    quiet_looks = 0
-    # A process shows no environment while it is being started, so one empty look proves nothing.
-    while quiet_looks < 2 and time.monotonic() < deadline:
+    empty_scans = 0
+    # A process shows no environment while it is being started, so one empty scan proves nothing.
+    while empty_scans < 2 and time.monotonic() < deadline:
         processes = marked_processes(mark.encode())
-        quiet_looks = 0 if processes else quiet_looks + 1
+        empty_scans = 0 if processes else empty_scans + 1
         for process in processes:
             with suppress(OSError):
                 os.kill(process, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""How much of a problem's budget is spent, across interruptions."""
+"""The budget of a search, as a number of settings or as time."""
 
 import itertools
 import math
@@ -12,11 +12,11 @@ from sweep.model.columns import Row
 from sweep.space.problem import Problem
 from sweep.space.product import MAX_POINTS
 
-LONGEST_PAUSE_S = 20.0  # between two rows of one run, as for compiling; a longer one lay between runs
+MAX_GAP_S = 20.0  # a longer gap between two rows is a break between runs, and not compile time
 
 
 def max_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float:
-    """How many settings the budget and the space allow. Under a time budget, infinity until all are tried."""
+    """Return how many settings the search may try. With a time budget, that is infinite until all are tried."""
     if tune.seconds is not None:
         is_exhausted = tried and len(problem.space.sample(tried + 1, random.Random(0))) <= tried
         return tried if is_exhausted else math.inf
@@ -29,19 +29,20 @@ def max_settings(problem: Problem, tune: TuneSettings, tried: int = 0) -> float:
 
 
 class BudgetClock:
-    """The wall time that a problem has had, from its first job on."""
+    """Measures the wall time spent on a problem since its first job, including earlier runs."""
 
     def __init__(self, stored: Sequence[Row]) -> None:
         spans = sorted(
             (row["started_at"].timestamp(), row["elapsed_s"]) for row in stored if row["started_at"]
         )
         self._earlier_s = sum(
-            then - start if then - start < elapsed_s + LONGEST_PAUSE_S else elapsed_s
-            for (start, elapsed_s), (then, _) in itertools.pairwise([*spans, (math.inf, 0)])
+            next_start - start if next_start - start < elapsed_s + MAX_GAP_S else elapsed_s
+            for (start, elapsed_s), (next_start, _) in itertools.pairwise([*spans, (math.inf, 0)])
         )
         self._began: float | None = None
 
     def start(self) -> None:
+        """Start the clock, unless it is already running."""
         self._began = self._began or clock.monotonic()
 
     @property

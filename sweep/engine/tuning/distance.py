@@ -1,4 +1,4 @@
-"""How far apart two problems are. Sizes and shapes are on a log scale; other values are equal or not."""
+"""The distance between two problems. Sizes and shapes are compared on a log scale."""
 
 import math
 import re
@@ -8,7 +8,7 @@ ACROSS_ZERO = 50.0  # more than the logarithm of any ratio of real sizes
 
 
 def sizes_of(stored: object) -> tuple[float, ...] | None:
-    """A stored number, or the parts of a stored shape. None for any other value."""
+    """Return a stored number or the extents of a stored shape as a tuple, or None for any other value."""
     if isinstance(stored, int | float) and not isinstance(stored, bool):
         return (stored,)
     if isinstance(stored, str) and _SHAPE.fullmatch(stored):
@@ -17,10 +17,11 @@ def sizes_of(stored: object) -> tuple[float, ...] | None:
 
 
 def squared_distance(one: tuple[float, ...], other: tuple[float, ...]) -> float:
-    return sum(_gap(a, b) ** 2 for a, b in zip(one, other, strict=True))
+    """Return the squared Euclidean distance between two tuples of sizes, on a log scale."""
+    return sum(_log_distance(a, b) ** 2 for a, b in zip(one, other, strict=True))
 
 
-def _gap(one: float, other: float) -> float:
+def _log_distance(one: float, other: float) -> float:
     if one == other:
         return 0.0
     if one * other > 0:

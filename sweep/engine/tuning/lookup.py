@@ -22,12 +22,13 @@ from sweep.model.units import as_text
 
 BEST_FILE = "best.json"
 _SHAPE_TYPES = (tuple, list, np.ndarray)
-_NO_PART_OF_A_PROBLEM = ("pinned_to", "settings_variant", "timer_requested")
+_NON_AXIS_KEYS = ("pinned_to", "settings_variant", "timer_requested")
 
 Winner = Mapping[str, Any]  # an entry of the file
 
 
 def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the winning setting of the tuned problem in `path` that is nearest to `problem`."""
     winners = _read_winners(Path(os.path.expanduser(path)))
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
@@ -37,11 +38,11 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     for name in asked.keys() - known.keys():
         if asked[name] is not None:  # the file leaves out an axis that is null
             raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
-    latest = {winner.get("source_hash"): place for place, winner in enumerate(winners)}
+    latest = {winner.get("source_hash"): index for index, winner in enumerate(winners)}
     axes_of_source = {(winner.get("source_hash"), name) for winner in winners for name in _problem(winner)}
 
     def has_fixed(winner: Winner, name: str) -> bool:
-        """Whether its task had this axis when it was tuned, and the search did not choose its value."""
+        """Return whether its task had this axis when it was tuned, and the search did not choose its value."""
         return name not in winner["best"] and (winner.get("source_hash"), name) in axes_of_source
 
     winners = _for_gpu(winners, gpu)
@@ -54,7 +55,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         if not near:
             raise UsageError(
                 f"{path} has no winner for {name}={value} with the rest of that problem; "
-                f"tune it, or choose from {_listed(tuned)}"
+                f"tune it, or choose from {_join_distinct(tuned)}"
             )
         winners, distances = [winners[one] for _, one in near], [distances[one] + gap for gap, one in near]
     # Of equally near problems, take that of the latest source, and then that with the most axes tuned.
@@ -64,20 +65,24 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     ]
     nearest = winners[ranks.index(min(ranks))]
     for name in (name for name in known if name not in asked and has_fixed(nearest, name)):
-        rivals = [winner for winner in winners if has_fixed(winner, name)]
-        tuned = [_problem(winner).get(name) for winner in rivals]
-        # A timer that differs only by a fallback is no choice to make.
-        chosen = [winner["group"].get("timer_requested") for winner in rivals] if name == "timer" else tuned
+        comparable = [winner for winner in winners if has_fixed(winner, name)]
+        tuned = [_problem(winner).get(name) for winner in comparable]
+        # A timer that differs only by a fallback is not a choice that the caller has to make.
+        chosen = (
+            [winner["group"].get("timer_requested") for winner in comparable] if name == "timer" else tuned
+        )
         if len(set(map(as_text, chosen))) > 1:
-            raise UsageError(f"{path} has winners for several values of {name}; give one: {_listed(tuned)}")
+            raise UsageError(
+                f"{path} has winners for several values of {name}; give one: {_join_distinct(tuned)}"
+            )
     return dict(nearest["best"])
 
 
 def _read_winners(path: Path) -> list[Winner]:
-    """From a file that `best --json` wrote, or from a run."""
+    """Read the winners from a JSON file such as best.json, or compute them from a run's rows."""
     file = path / BEST_FILE if path.is_dir() else path
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
-        return _winners_of_rows(path)
+        return _winners_from_rows(path)
     try:
         winners = json.loads(file.read_bytes())["winners"]
         return [{**one, "group": dict(one["group"]), "best": dict(one["best"])} for one in winners]
@@ -91,7 +96,7 @@ def _read_winners(path: Path) -> list[Winner]:
         ) from error
 
 
-def _winners_of_rows(path: Path) -> list[Winner]:
+def _winners_from_rows(path: Path) -> list[Winner]:
     from sweep.analysis.best import find_best
     from sweep.report.winners import winner_entries
     from sweep.results.merge import load_runs
@@ -100,54 +105,56 @@ def _winners_of_rows(path: Path) -> list[Winner]:
 
 
 def _problem(winner: Winner) -> dict[str, Any]:
-    axes = {name: value for name, value in winner["group"].items() if name not in _NO_PART_OF_A_PROBLEM}
+    """Return the fixed axes, task, device and timer for which a winner was tuned."""
+    axes = {name: value for name, value in winner["group"].items() if name not in _NON_AXIS_KEYS}
     return {**axes, **{name: winner.get(name) for name in ("task", "device", "timer")}}
 
 
-def _listed(values: Sequence[object]) -> str:
+def _join_distinct(values: Sequence[object]) -> str:
     return ", ".join(dict.fromkeys(map(as_text, values)))
 
 
 def _for_gpu(winners: list[Winner], asked: str | None) -> list[Winner]:
-    """Those of the GPU that was named, else of this machine's."""
+    """Return the winners for the named GPU model or, if none is named, for this machine's."""
     tuned = list(dict.fromkeys(winner.get("gpu_name") or "CPU" for winner in winners))
     if asked:
         gpus = [gpu for gpu in tuned if gpu.casefold() == asked.strip().casefold()]
         gpus = gpus or [gpu for gpu in tuned if Placement(asked, None).accepts({"gpu_name": gpu})]
     else:
-        here = list(dict.fromkeys(nvml.gpu_names())) if tuned != ["CPU"] else []
-        gpus = [gpu for gpu in tuned if [gpu] == here] or tuned
-        if len(gpus) == 1 and here not in ([], gpus):
+        local_gpus = list(dict.fromkeys(nvml.gpu_names())) if tuned != ["CPU"] else []
+        gpus = [gpu for gpu in tuned if [gpu] == local_gpus] or tuned
+        if len(gpus) == 1 and local_gpus not in ([], gpus):
             warnings.warn(
-                f"the setting was tuned on {gpus[0]}, and this machine has {_listed(here)}; "
+                f"the setting was tuned on {gpus[0]}, and this machine has {_join_distinct(local_gpus)}; "
                 f"tune it here, or accept it with gpu_name={gpus[0]!r}",
                 stacklevel=4,
             )
     if len(gpus) != 1:
         cause = f"gpu_name={asked!r} names {len(gpus)} of the" if asked else "there are several"
-        raise UsageError(f"{cause} tuned GPUs; give gpu_name= one of {_listed(tuned)}")
+        raise UsageError(f"{cause} tuned GPUs; give gpu_name= one of {_join_distinct(tuned)}")
     return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == gpus[0]]
 
 
 def _distance(value: Any, stored: Any) -> float:
-    """Infinite where the stored value's winner must not stand in for the value asked for."""
-    if _word(value) == _word(stored):
+    """Return the squared distance between two axis values, or infinity if one cannot replace the other."""
+    if _canonical_text(value) == _canonical_text(stored):
         return 0.0
     # A shape of one extent is stored as a number's text, which only a shape may be near to.
-    tuned = _sizes(stored) if isinstance(value, _SHAPE_TYPES) else sizes_of(stored)
-    wanted = _sizes(value)
+    tuned = _parse_sizes(stored) if isinstance(value, _SHAPE_TYPES) else sizes_of(stored)
+    wanted = _parse_sizes(value)
     return squared_distance(tuned, wanted) if tuned and wanted and len(tuned) == len(wanted) else math.inf
 
 
-def _word(value: Any) -> str:
-    """One spelling for each dtype, whether it is a word or NumPy's, JAX's or PyTorch's."""
+def _canonical_text(value: Any) -> str:
+    """Return a value as comparable text, with one spelling for the dtypes of NumPy, JAX and PyTorch."""
     with suppress(ValueError, TypeError):
         is_numpy = isinstance(value, type | np.dtype)
         return dtype_name(value if is_numpy else str(value).removeprefix("torch."))
     return as_text(value).strip().casefold()
 
 
-def _sizes(value: Any) -> tuple[float, ...] | None:
+def _parse_sizes(value: Any) -> tuple[float, ...] | None:
+    """Parse a number or a shape, such as `4Ki` or `8x8`, into a tuple. Return None for any other value."""
     is_shape = isinstance(value, _SHAPE_TYPES)
     parts = value if is_shape else re.split(r"[x×]", str(value), flags=re.IGNORECASE)  # noqa: RUF001
     try:

@@ -1,4 +1,4 @@
-"""What follows a search: the play-off of its best settings, and the winner's pairing with the baseline."""
+"""The jobs that follow a search: a play-off of its best settings, then the winner paired with the baseline."""
 
 import dataclasses
 import itertools
@@ -17,17 +17,18 @@ from sweep.model.status import Status
 from sweep.results.tuned_problems import AGAINST_BASELINE, PLAY_OFF, is_play_off, is_retimed
 from sweep.space.problem import Problem
 
-FINALISTS = 5  # and the default
+FINALISTS = 5  # not counting the default
 CHECKED_RUNS = 100  # a fault in one run of ten passes these 3 times in 100,000
-TIMES_A_SEARCH_ROW = 15  # about how much longer a point takes in a pair or a play-off
+PAIRED_TIME_FACTOR = 15  # about how much longer a point takes in a pair or a play-off
 
 
 def is_after_search(row: Row) -> bool:
+    """Return whether the row is from a play-off or from the winner's pair with the baseline."""
     return is_retimed(row["settings_variant"])
 
 
 def without_earlier_play_offs(rows: Sequence[Row], variant: str) -> list[Row]:
-    """One problem's rows, less the times of all play-offs but its own latest, which is the one that `best` ranks."""
+    """Drop the ok rows of every play-off but this variant's latest, which is the one that `best` ranks."""
     timed = [row for row in rows if is_play_off(row["settings_variant"]) and row["status"] == Status.OK]
     own = (row for row in timed if row["settings_variant"] == variant)
     latest = max(own, key=lambda row: row["started_at"], default={}).get("settings_hash")
@@ -36,9 +37,11 @@ def without_earlier_play_offs(rows: Sequence[Row], variant: str) -> list[Row]:
 
 
 class PlayOff:
-    """Works out from the rows so far what is left to run, so a resumed run needs no other state.
+    """Times a search's best settings together to choose the winner.
 
-    Whenever a finalist falls, the line-up changes and is played anew: only times of one play-off compare.
+    The remaining jobs follow from the rows so far, so a resumed run needs no other state. When a finalist
+    fails, the play-off is repeated with new finalists, because only times from the same play-off are
+    comparable.
     """
 
     def __init__(self, problem: Problem, gpu_group: GpuGroup, objective: Objective, variant: str) -> None:
@@ -48,18 +51,22 @@ class PlayOff:
         self.failed: set[Setting] = set()
 
     def record(self, setting: Setting, row: Row) -> None:
+        """Store a row that was measured after the search, and mark its setting if it failed."""
         self._rows[setting, row["settings_hash"], row["repeat"]] = row
         is_finalist = row["settings_variant"] == self._variant
         if row["status"] != Status.OK or (is_finalist and self._objective.cost(row) == math.inf):
             self.failed.add(setting)
 
     def finalists(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
-        """The best of the search's `ranked` settings that have not failed since, and the default."""
+        """Return the best `ranked` settings and the default, leaving out those that have since failed."""
         best = list(itertools.islice((one for one in ranked if one not in self.failed), FINALISTS))
         return [*best, default] if default and default not in self.failed and default not in best else best
 
     def jobs_left(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> Iterator[Job]:
-        """In order; the first one's rows may change the rest. `elapsed_s` is what each took in the search."""
+        """Yield the remaining jobs in order. The first job's rows may change the rest.
+
+        `elapsed_s` is the time that each setting took in the search.
+        """
         if not finalists:
             return
         points, repeats = self._points(finalists, elapsed_s), range(self._problem.method.repeats)
@@ -76,7 +83,7 @@ class PlayOff:
                 yield Job((paired,), repeat, self._gpu_group, paired.baseline.point)
 
     def winner(self, finalists: list[Setting]) -> Setting | None:
-        """None until this line-up has played."""
+        """Return the best finalist, or None until these finalists have been timed together."""
         repeats = range(self._problem.method.repeats)
         played = {
             setting: [row for repeat in repeats if (row := self._row(setting, point, repeat))]
@@ -92,35 +99,39 @@ class PlayOff:
         return rank_finalists(played, pooled, self._objective.key)[0]
 
     def expected_s(self, search_row_s: float) -> float:
+        """Estimate the duration of the play-off and the baseline pair from that of one search row."""
         points = FINALISTS + 1 + 2 * bool(self._problem.baseline)
-        return TIMES_A_SEARCH_ROW * search_row_s * points * self._problem.method.repeats
+        return PAIRED_TIME_FACTOR * search_row_s * points * self._problem.method.repeats
 
     def _row(self, setting: Setting, point: Point, repeat: int) -> Row | None:
         return self._rows.get((setting, point.settings_hash, repeat))
 
     def _baseline(self, finalists: list[Setting]) -> Setting:
+        """Return the finalist that the others are compared with: the default, or else the search's best."""
         return next(
             (setting for setting in finalists if setting == self._problem.space.default), finalists[0]
         )
 
     def _points(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> dict[Setting, Point]:
+        """Return the point to measure for each finalist, with a timeout that allows for the checked runs."""
         if not finalists:
             return {}
         problem, baseline = self._problem, self._baseline(finalists)
-        # No checked run takes longer than the whole of a search's row, which holds one.
+        # No checked run takes longer than a whole search row, which includes one.
         checks_s = CHECKED_RUNS * max(elapsed_s.get(setting, 0) for setting in finalists)
         method = dataclasses.replace(problem.method, timeout=problem.method.timeout + checks_s)
-        # The line-up is in the rows' settings hash, which tells this play-off from earlier ones.
+        # The finalists are part of the rows' settings hash, which distinguishes this play-off from earlier ones.
         ids = sorted(problem.point(setting).id for setting in finalists)
-        rivals = short_hash(ids if self._variant == PLAY_OFF else [self._variant, *ids])
+        finalists_hash = short_hash(ids if self._variant == PLAY_OFF else [self._variant, *ids])
         label = "default" if baseline == problem.space.default else "search leader"
-        against = Baseline(problem.point(baseline), label, rivals)
+        shared_baseline = Baseline(problem.point(baseline), label, finalists_hash)
         return {
             setting: dataclasses.replace(
-                problem.point(setting), method=method, variant=self._variant, baseline=against
+                problem.point(setting), method=method, variant=self._variant, baseline=shared_baseline
             )
             for setting in finalists
         }
 
     def _paired(self, winner: Setting) -> Point:
+        """Return the point that measures the winner against the user's baseline."""
         return dataclasses.replace(self._problem.point(winner), variant=AGAINST_BASELINE)

@@ -1,4 +1,4 @@
-"""What a problem can learn from: the run's other problems, and `tune.start_from`."""
+"""Warm-starting a search from related problems, both in this run and in `tune.start_from`."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,7 +21,7 @@ from sweep.space.problem import Problem
 
 MAX_RELATED = 2
 # Another dtype, GPU or task counts as much as a size that is 20 times larger.
-OTHER_VALUE = math.log(20) ** 2
+MISMATCH_DISTANCE = math.log(20) ** 2
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,19 @@ class ProblemRows:
 
 
 def labels_of(problem: Problem, gpu_group: GpuGroup) -> dict[str, Any]:
+    """Return the task, GPU and fixed axes by which problems are compared."""
     return {"task": problem.task, "gpu_name": gpu_group, **problem.axes}
 
 
 def nearest_costs(
     problem: Problem, gpu_group: GpuGroup, known: Iterable[ProblemRows], objective: Objective
 ) -> list[Costs]:
-    """From the few problems most like this one, the costs of the settings that this one has too."""
+    """Return the costs measured for the most similar problems, for the settings that this problem also has."""
     labels, reader = labels_of(problem, gpu_group), SettingReader(problem.space)
     found: list[Costs] = []
-    for experience in sorted(known, key=lambda experience: _distance(labels, experience.labels)):
+    for related in sorted(known, key=lambda related: _distance(labels, related.labels)):
         costs: dict[Setting, float] = {}
-        for row in experience.rows:
+        for row in related.rows:
             if (setting := reader.setting(row)) and not (is_after_search(row) and row["status"] == Status.OK):
                 costs[setting] = max(costs.get(setting, -math.inf), objective.cost(row))
         if best_first(costs):
@@ -55,11 +56,13 @@ def nearest_costs(
 
 
 def _distance(labels: Mapping[str, Any], others: Mapping[str, Any]) -> float:
+    """Return the squared distance between the labels of two problems."""
+
     def gap(value: Any, other: Any) -> float:
         one, two = sizes_of(value), sizes_of(other)
         if one and two and len(one) == len(two):
             return squared_distance(one, two)
-        return OTHER_VALUE * (as_text(value) != as_text(other))
+        return MISMATCH_DISTANCE * (as_text(value) != as_text(other))
 
     return sum(gap(value, others.get(name)) for name, value in labels.items())
 

@@ -17,7 +17,11 @@ from sweep.space.problem import Problem
 
 
 class TuningSource:
-    """A worker keeps to one problem. It then takes one that has no worker, and else helps with another's."""
+    """Hands out the jobs of one tuner for each problem and GPU group.
+
+    A worker stays with one problem. Then it takes a problem that has no worker, or else joins another
+    worker's.
+    """
 
     def __init__(self, plan: Plan, stored: Iterable[Row], records: ProblemRecords) -> None:
         self._records = records
@@ -27,16 +31,18 @@ class TuningSource:
         self._earlier: list[ProblemRows] = []
         if self._tune.start_from:
             self._earlier = read_problem_rows(self._tune.start_from, self._problems, self._objective)
-        self.rows: dict[Tuner, list[Row]] = {}  # stored ones too
+        self.rows: dict[Tuner, list[Row]] = {}  # including the stored rows
         self._unfinished: dict[GpuGroup, list[Tuner]] = {}
-        self._tuner_of: dict[Hashable, Tuner] = {}  # for each worker
-        self._givers: dict[Job, Tuner] = {}
-        self._told = 0
+        self._tuner_of_worker: dict[Hashable, Tuner] = {}
+        self._tuner_of_job: dict[Job, Tuner] = {}
+        self._rows_recorded = 0
         self.note = ""
 
     @property
     def total(self) -> int:
-        return self._told + sum(tuner.rows_left for tuners in self._unfinished.values() for tuner in tuners)
+        return self._rows_recorded + sum(
+            tuner.rows_left for tuners in self._unfinished.values() for tuner in tuners
+        )
 
     def add_gpu_group(self, gpu_group: GpuGroup) -> None:
         if gpu_group in self._unfinished:
@@ -45,7 +51,7 @@ class TuningSource:
         for problem, rows in self._stored_by_problem(gpu_group).items():
             record = self._records.describe(problem, gpu_group)
             self._records.start(record, any(row["settings_variant"] == record.play_off for row in rows))
-            tuner = Tuner(problem, gpu_group, self._tune, self._objective, record, rows, self._related)
+            tuner = Tuner(problem, gpu_group, self._tune, self._objective, record, rows, self._related_costs)
             self.rows[tuner] = rows
             if not tuner.is_finished:
                 self._unfinished[gpu_group].append(tuner)
@@ -61,10 +67,10 @@ class TuningSource:
         return {gpu_group: count for gpu_group, count in counts.items() if count}
 
     def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
-        own = self._tuner_of.get(worker)
+        own = self._tuner_of_worker.get(worker)
         for tuner in sorted(self._unfinished[gpu_group], key=lambda tuner: (tuner is not own, tuner.workers)):
             if job := tuner.ask(worker):
-                self._tuner_of[worker], self._givers[job] = tuner, tuner
+                self._tuner_of_worker[worker], self._tuner_of_job[job] = tuner, tuner
                 return job
             tuner.remove_worker(worker)
         for tuner in [tuner for tuner in self._unfinished[gpu_group] if tuner.is_finished]:
@@ -72,11 +78,15 @@ class TuningSource:
         return NoJob.WAIT if self._unfinished[gpu_group] else NoJob.DONE
 
     def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
-        return self._tuner_of[worker].upcoming(worker)[:count] if count and worker in self._tuner_of else []
+        return (
+            self._tuner_of_worker[worker].upcoming(worker)[:count]
+            if count and worker in self._tuner_of_worker
+            else []
+        )
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
-        tuner = self._givers.pop(job)
-        self._told += len(rows)
+        tuner = self._tuner_of_job.pop(job)
+        self._rows_recorded += len(rows)
         self.rows[tuner] += [{**row, "samples_s": None} for row in rows]
         tuner.tell(rows)
         self.note = self._best_so_far(tuner)
@@ -84,16 +94,18 @@ class TuningSource:
             self._finish(tuner)
 
     def remove_worker(self, worker: Hashable) -> None:
-        if tuner := self._tuner_of.pop(worker, None):
+        if tuner := self._tuner_of_worker.pop(worker, None):
             tuner.remove_worker(worker)
 
     def _finish(self, tuner: Tuner) -> None:
+        """Stop scheduling a finished tuner, and save its record if it has a winner."""
         self._unfinished[tuner.gpu_group].remove(tuner)
         if tuner.winner:
             self._records.finish(tuner.record)
             self._records.save()
 
     def _stored_by_problem(self, gpu_group: GpuGroup) -> dict[Problem, list[Row]]:
+        """Group the stored rows of a GPU group by problem."""
         found: dict[Problem, list[Row]] = {}
         grouped: dict[tuple[str, ...], dict[tuple[str, ...], list[Row]]] = {}  # for each choice of fixed axes
         for problem in self._problems:
@@ -111,7 +123,8 @@ class TuningSource:
             found[problem] = list(grouped[names][tuple(map(units.as_text, labels.values()))])
         return found
 
-    def _related(self, problem: Problem, gpu_group: GpuGroup) -> list[Costs]:
+    def _related_costs(self, problem: Problem, gpu_group: GpuGroup) -> list[Costs]:
+        """Return the costs from the finished and earlier problems that are most similar to this one."""
         others = [
             ProblemRows(labels_of(tuner.problem, tuner.gpu_group), rows)
             for tuner, rows in self.rows.items()
@@ -120,6 +133,7 @@ class TuningSource:
         return nearest_costs(problem, gpu_group, [*others, *self._earlier], self._objective)
 
     def _best_so_far(self, tuner: Tuner) -> str:
+        """Format the tuner's best cost for the progress line."""
         if tuner.best is None:
             return ""
         cost, objective = tuner.costs[tuner.best], self._objective

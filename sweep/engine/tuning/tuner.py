@@ -19,13 +19,15 @@ from sweep.search.scores import Costs
 from sweep.search.search import INITIAL_SETTINGS, MAX_BATCH, Search, batch_size
 from sweep.space.problem import Problem
 
-CLEARLY_SLOW = 1.2  # times the best so far
-EXHAUSTIVE_BATCH = 64  # a batch waits for its slowest compile, and here no setting needs another's time
-MODELLED_SETTINGS = 256  # when all are tried, the model only finds an early best, to drop slow ones by
+SLOW_FACTOR = 1.2  # sampling stops early above this multiple of the best time so far
+EXHAUSTIVE_BATCH = 64  # a batch waits for its slowest compile, and an exhaustive search needs no feedback
+MODELLED_SETTINGS = 256  # an exhaustive search uses the model only to find a good time to prune by
 GUESSED_SETTINGS = 100  # under a time budget, until the pace is known
 
 
 class Tuner:
+    """Searches one problem's settings on one GPU group within the budget, then runs the play-off."""
+
     def __init__(
         self,
         problem: Problem,
@@ -36,22 +38,23 @@ class Tuner:
         stored: Sequence[Row],
         related: Callable[[Problem, GpuGroup], Sequence[Costs]],
     ) -> None:
-        """`stored` are this problem's rows from earlier runs. `related` is asked when the search begins."""
+        """`stored` holds this problem's rows from earlier runs. `related` is called when the search begins."""
         self.problem, self.gpu_group, self.record = problem, gpu_group, record
         self._tune, self._objective, self._related = tune, objective, related
         self._reader = SettingReader(problem.space)
-        self._start_from(stored)
-        if not self._finalists():  # whatever failed them all may be mended
-            self._start_from(())
-        self._most = max_settings(problem, tune, len(self.costs))
+        self._restore(stored)
+        if not self._finalists():  # every setting failed, and the cause may have been fixed since
+            self._restore(())
+        self._max_settings = max_settings(problem, tune, len(self.costs))
         self._search: Search | None = None
-        self._held: dict[Hashable, deque[Setting]] = {}  # suggested, and kept for each worker
+        self._reserved: dict[Hashable, deque[Setting]] = {}  # suggested settings, for each worker
         self._running = 0
-        self._last_jobs: list[Job] | None = None  # known once the search is over
+        self._final_jobs: list[Job] | None = None  # known once the search is over
         self._batch_began_s, self._batch_s = math.inf, 0.0
-        self._move_on()
+        self._advance()
 
-    def _start_from(self, stored: Sequence[Row]) -> None:
+    def _restore(self, stored: Sequence[Row]) -> None:
+        """Reset the tuner's state, and replay the stored rows that belong to this search."""
         self.costs: dict[Setting, float] = {}
         self.best: Setting | None = None
         self._elapsed_s: dict[Setting, float] = {}
@@ -67,57 +70,64 @@ class Tuner:
                 if row["point_id"] == point.id and is_comparable:
                     self._record(setting, row)
 
-    # ---- Where it stands
+    # ---- State
 
     @property
     def is_finished(self) -> bool:
-        return self._last_jobs == [] and not self._running
+        return self._final_jobs == [] and not self._running
 
     @property
     def workers(self) -> int:
-        return len(self._held.keys() - {None})
+        """The number of workers that are searching this problem."""
+        return len(self._reserved.keys() - {None})
 
     @property
     def winner(self) -> Setting | None:
+        """The setting that won the play-off, or None if there is none yet."""
         return self._play_off.winner(self._finalists()) if self.is_finished else None
 
     @property
     def costs_with_failures(self) -> Costs:
-        """The costs, with the settings that fell later as failures."""
+        """The cost of each tried setting, with infinity for those that failed after the search."""
         return self.costs | dict.fromkeys(self._play_off.failed, math.inf)
 
     @property
     def jobs_waiting(self) -> int:
-        """Above zero until the last row is in, as any row may call for another play-off."""
-        if self._last_jobs is not None:
+        """The estimated number of waiting jobs.
+
+        It is above zero until the end, as any row may cause a new play-off.
+        """
+        if self._final_jobs is not None:
             return int(not self.is_finished)
         return max(self._settings_left() - self._running, 1)
 
     @property
     def rows_left(self) -> int:
-        if self._last_jobs is not None:
-            return sum(len(job.points) for job in self._last_jobs)
-        last_rows = int(min(FINALISTS + 1, self._most)) + bool(self.problem.baseline)
-        return self._settings_left() + last_rows * self.problem.method.repeats
+        """The estimated number of rows still to be measured, including those of the play-off."""
+        if self._final_jobs is not None:
+            return sum(len(job.points) for job in self._final_jobs)
+        final_rows = int(min(FINALISTS + 1, self._max_settings)) + bool(self.problem.baseline)
+        return self._settings_left() + final_rows * self.problem.method.repeats
 
     def _settings_left(self) -> int:
-        most, tried = self._most, len(self.costs)
+        """Estimate how many more settings the search will try."""
+        limit, tried = self._max_settings, len(self.costs)
         if self._tune.seconds is not None:
-            pace = (
+            settings_per_s = (
                 tried / self._clock.spent_s
                 if tried > INITIAL_SETTINGS
                 else GUESSED_SETTINGS / self._tune.seconds
             )
-            most = min(most, tried + max(pace * self._search_s_left(), self._running))
-        return max(int(most) - tried, 0)
+            limit = min(limit, tried + max(settings_per_s * self._search_s_left(), self._running))
+        return max(int(limit) - tried, 0)
 
     def _search_s_left(self) -> float:
-        """Less the room for the play-off."""
+        """Return the remaining time budget, minus the time reserved for the play-off."""
         if self._tune.seconds is None or not self.costs:
             return self._tune.seconds or math.inf
         took_s = [self._elapsed_s[setting] for setting in self._finalists()]
-        room_s = self._play_off.expected_s(statistics.median_low(took_s or [0]))
-        return self._tune.seconds - self._clock.spent_s - min(room_s, self._tune.seconds / 2)
+        play_off_s = self._play_off.expected_s(statistics.median_low(took_s or [0]))
+        return self._tune.seconds - self._clock.spent_s - min(play_off_s, self._tune.seconds / 2)
 
     def _finalists(self) -> list[Setting]:
         default = self.problem.space.default
@@ -127,13 +137,13 @@ class Tuner:
     # ---- Giving out jobs
 
     def ask(self, worker: Hashable) -> Job | None:
-        """None when what is left has to wait for other workers' rows."""
+        """Return the worker's next job, or None if the remaining work must wait for other workers' rows."""
         self._clock.start()
-        setting = self._next_setting(worker) if self._last_jobs is None else None
+        setting = self._next_setting(worker) if self._final_jobs is None else None
         if setting:
             self._running += 1
             may_drop = self._objective.is_time and self.best and self.costs[self.best] > 0
-            slow_above_s = CLEARLY_SLOW * self.costs[self.best] if self.best and may_drop else math.inf
+            slow_above_s = SLOW_FACTOR * self.costs[self.best] if self.best and may_drop else math.inf
             return Job(
                 (self._point(setting),),
                 0,
@@ -142,47 +152,51 @@ class Tuner:
                 slow_above_s,
                 first_precompile_count=MAX_BATCH,
             )
-        self._move_on()
-        if self._last_jobs and not self._running:
+        self._advance()
+        if self._final_jobs and not self._running:
             self._running += 1
-            return self._last_jobs[0]
+            return self._final_jobs[0]
         return None
 
     def upcoming(self, worker: Hashable) -> list[Point]:
-        return [self._point(setting) for setting in self._held.get(worker, ())]
+        """Return the points that are reserved for this worker."""
+        return [self._point(setting) for setting in self._reserved.get(worker, ())]
 
     def remove_worker(self, worker: Hashable) -> None:
-        """What was kept for the worker goes to the next one that asks."""
-        if left := self._held.pop(worker, None):
-            self._held.setdefault(None, deque()).extend(left)
+        """Pass the settings reserved for this worker on to the next worker that asks."""
+        if left := self._reserved.pop(worker, None):
+            self._reserved.setdefault(None, deque()).extend(left)
 
     def _point(self, setting: Setting) -> Point:
-        """Without its baseline, which only the winner meets."""
+        """Return the setting's point without the baseline, which only the winner is paired with."""
         return dataclasses.replace(self.problem.point(setting), baseline=None)
 
     def _next_setting(self, worker: Hashable) -> Setting | None:
+        """Take a setting from the worker's batch, from a new batch, or else from another worker's batch."""
         if self._search_s_left() <= 0:
-            self._held.clear()
-            self._most = len(self.costs) + self._running
+            self._reserved.clear()
+            self._max_settings = len(self.costs) + self._running
             return None
-        own = self._held[worker] = self._held.get(worker) or self._held.pop(None, deque())
-        # Sharing out the opening is better than lengthening it, as the model has nothing to go by yet.
-        if not own and (len(self.costs) >= INITIAL_SETTINGS or not any(self._held.values())):
+        own = self._reserved[worker] = self._reserved.get(worker) or self._reserved.pop(None, deque())
+        # Workers share the initial settings instead of adding more, since the model has no data yet.
+        if not own and (len(self.costs) >= INITIAL_SETTINGS or not any(self._reserved.values())):
             own += self._suggest()
         if own:
             return own.popleft()
-        longest = max(self._held.values(), key=len)
+        longest = max(self._reserved.values(), key=len)
         return longest.pop() if longest else None
 
     def _suggest(self) -> list[Setting]:
-        """A batch, which a worker can compile in parallel. Its size depends on no timing, but for a time budget."""
-        given = len(self.costs) + self._running + sum(map(len, self._held.values()))
+        """Ask the search for a batch of settings, which a worker can compile in parallel.
+
+        The batch size does not depend on timing, except under a time budget.
+        """
+        suggested = len(self.costs) + self._running + sum(map(len, self._reserved.values()))
         self._batch_s, self._batch_began_s = self._clock.spent_s - self._batch_began_s, self._clock.spent_s
-        if (
-            given > INITIAL_SETTINGS and self._search_s_left() < self._batch_s / 2
-        ):  # it would end during the compiling
-            self._most = given
-        if given >= self._most:
+        # Do not start a batch if the budget would run out while it compiles.
+        if suggested > INITIAL_SETTINGS and self._search_s_left() < self._batch_s / 2:
+            self._max_settings = suggested
+        if suggested >= self._max_settings:
             return []
         if self._search is None:
             self._search = Search(
@@ -193,16 +207,17 @@ class Tuner:
         size = batch_size(len(self.costs), self.workers)
         if is_exhaustive := self._tune.count is None and self._tune.seconds is None:
             size = EXHAUSTIVE_BATCH if self.costs else MAX_BATCH
-        wanted = int(min(size, self._most - given))
-        use_model = not is_exhaustive or given < MODELLED_SETTINGS
+        wanted = int(min(size, self._max_settings - suggested))
+        use_model = not is_exhaustive or suggested < MODELLED_SETTINGS
         batch = list(filter(None, (self._search.ask(use_model) for _ in range(wanted))))
         if len(batch) < wanted:
-            self._most = given + len(batch)
+            self._max_settings = suggested + len(batch)
         return batch
 
-    # ---- Hearing rows
+    # ---- Recording rows
 
     def tell(self, rows: Sequence[Row]) -> None:
+        """Record the rows of a finished job, and pass their costs to the search."""
         self._running -= 1
         for row in rows:
             setting = self._reader.setting(row)
@@ -211,9 +226,10 @@ class Tuner:
             self._objective.check(row)
             if self._search:
                 self._search.tell(setting, self.costs[setting])
-        self._move_on()
+        self._advance()
 
     def _record(self, setting: Setting, row: Row) -> None:
+        """Update the costs, the ranking and the best setting with one row."""
         if is_after_search(row):
             self._play_off.record(setting, row)
             if self.best in self._play_off.failed:
@@ -229,10 +245,10 @@ class Tuner:
         if cost < (self.costs[self.best] if self.best else math.inf) and setting not in self._play_off.failed:
             self.best = setting
 
-    def _move_on(self) -> None:
-        """End the search once its budget is spent and its rows are in, and see what is left after it."""
-        is_spent = len(self.costs) >= self._most or self._search_s_left() <= 0
-        if not self._running and (is_spent or self._last_jobs is not None):
+    def _advance(self) -> None:
+        """End the search once its budget is spent and its jobs are done, and list the jobs that follow it."""
+        is_spent = len(self.costs) >= self._max_settings or self._search_s_left() <= 0
+        if not self._running and (is_spent or self._final_jobs is not None):
             self._search = None
-            self._held.clear()
-            self._last_jobs = list(self._play_off.jobs_left(self._finalists(), self._elapsed_s))
+            self._reserved.clear()
+            self._final_jobs = list(self._play_off.jobs_left(self._finalists(), self._elapsed_s))

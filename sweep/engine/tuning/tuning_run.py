@@ -16,6 +16,8 @@ from sweep.results.ownership import require_replaceable
 
 
 class TuningRun:
+    """Runs the search for every problem, and writes the winners to best.json."""
+
     def __init__(self, invocation: Invocation) -> None:
         self._invocation = invocation
         self.run = Run(invocation, self._make_source)
@@ -27,11 +29,11 @@ class TuningRun:
         return list(self._source.rows)
 
     def execute(self) -> None:
-        """Search what the folder lacks, and store the new winners. Every other entry of best.json stays."""
+        """Run the unfinished searches, and store the new winners. The other entries of best.json are kept."""
         if self._invocation.out:
             require_replaceable(self._invocation.out / BEST_FILE)
         self.run.execute()
-        self.rankings = find_best(self._of_todays_source(self.run.table))
+        self.rankings = find_best(self._rows_of_current_source(self.run.table))
         solved = {tuner.record for tuner in self.tuners if tuner.winner}
         new: list[Ranking] = []
         earlier: list[Ranking] = []
@@ -45,8 +47,11 @@ class TuningRun:
         self._source = TuningSource(invocation.plan, stored.rows(), records)
         return self._source
 
-    def _of_todays_source(self, table: pa.Table) -> pa.Table:
-        """A search of an edited task tries other settings, so it does not replace the old rows as a grid does."""
-        for name, found in self._invocation.plan.tasks.items():
-            table = table.filter((pc.field("task") != name) | (pc.field("source_hash") == found.source_hash))
+    def _rows_of_current_source(self, table: pa.Table) -> pa.Table:
+        """Drop the rows from earlier versions of the tasks' source.
+
+        A search of an edited task tries other settings, so it does not replace the old rows as a grid does.
+        """
+        for name, loaded in self._invocation.plan.tasks.items():
+            table = table.filter((pc.field("task") != name) | (pc.field("source_hash") == loaded.source_hash))
         return table

@@ -1,4 +1,4 @@
-"""Answers the driver's calls as Ray and the actors would, in this process.
+"""A fake Ray proxy that responds to the driver's calls as Ray and the actors would, in this process.
 
 Each assumption about Ray that is made here has a test on real nodes:
 
@@ -50,7 +50,7 @@ class _Call:
 
 
 class FakeProxyConnection:
-    """A link to a `FakeCluster`. The real worker measures every job, on the CPU and in simulated time."""
+    """A connection to a `FakeCluster`. The real worker measures every job, on the CPU and in simulated time."""
 
     scratch = None
 

@@ -1,4 +1,4 @@
-"""A stand-in for CuPy, for tests of scheduling and never of timing: NumPy, and GPUs that are only names.
+"""A fake CuPy for tests of scheduling, never of timing. It computes with NumPy, and its GPUs are only names.
 
 FAKE_GPUS lists the node's GPUs as MODEL/SERIAL, with commas between them.
 """
@@ -9,7 +9,7 @@ import numpy as np
 
 from cupy import cuda as cuda
 
-__version__ = "14.0+stand.in"
+__version__ = "14.0+fake"
 
 
 def __getattr__(name):

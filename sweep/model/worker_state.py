@@ -1,0 +1,40 @@
+"""The part of running a job on a worker that is the same for every executor."""
+
+from collections.abc import Iterable
+
+from sweep.model.columns import Row
+from sweep.model.job import GpuGroup, Job, Source
+from sweep.model.messages import JobRequest, JobResponse, Outcome
+
+
+class WorkerState:
+    """What an executor knows about one worker process. A source identifies the worker by this object."""
+
+    def __init__(self) -> None:
+        self.identity: Row = {}  # the columns that describe the worker's host and GPU
+        self.gpu_group: GpuGroup = None
+        self._precompile_count: int | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the worker has not finished a job yet."""
+        return self._precompile_count is None
+
+    def request(self, job: Job, source: Source, is_last_job: bool = False) -> JobRequest:
+        """Build the request for a job, with the upcoming points that the worker should precompile.
+
+        The job says how many points a fresh worker gets. After that, the worker's last response says.
+        """
+        count = job.first_precompile_count if self._precompile_count is None else self._precompile_count
+        if is_last_job or self.identity["device"] != "cuda":
+            count = 0
+        return job.request(source.upcoming(self, self.gpu_group, count))
+
+    def record_response(self, response: JobResponse) -> None:
+        """Remember how many points the worker wants to precompile with its next job."""
+        self._precompile_count = response["precompile_count"]
+
+    def label_rows(self, outcomes: Iterable[Outcome], attempts: int) -> None:
+        """Add the worker's identity and the number of attempts to the row of each outcome."""
+        for outcome in outcomes:
+            outcome["row"] |= {**self.identity, "attempts": attempts}
