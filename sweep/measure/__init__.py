@@ -1,1 +1,1 @@
-"""Warmup, timers, stop rules, verification and statistics."""
+"""Timers, stop rules, sampling, checks and statistics. The entry point is `benchmark.Benchmark`."""

@@ -18,7 +18,7 @@ __device__ __forceinline__ T depending_on(T value, unsigned zero) {
   return value;
 }
 
-// The 32-bit clock is sometimes read by a slower instruction, and then the empty measurement is no match.
+// The 32-bit clock is sometimes read by a slower instruction, and then the empty measurement does not match.
 __device__ __forceinline__ unsigned long long read_clock() {
   unsigned long long cycles;
   asm volatile("mov.u64 %0, %%clock64;" : "=l"(cycles)::"memory");
@@ -48,7 +48,7 @@ __device__ __forceinline__ int cycles_of(Function function, SWEEP_IN input, unsi
 
 }  // namespace sweep_cycles
 
-// Each thread reports its calls' sum, sum of squares, least and most cycles.
+// Each thread reports its calls' sum, sum of squares, minimum and maximum cycles.
 extern "C" __global__ void sweep_time_function(const SWEEP_IN* inputs, SWEEP_OUT* results, long long* report,
                                                int iterations, unsigned zero) {
   using namespace sweep_cycles;

@@ -18,7 +18,7 @@ MAX_THREADS = 1024
 
 
 def with_timing_kernel(source: str | Path, macros: Iterable[str] = ()) -> str:
-    """`source` with the counting kernel after it, which sees neither `macros` nor those that it defines."""
+    """Return `source` followed by the timing kernel, which sees neither `macros` nor the source's own macros."""
     text = read_source(source) if isinstance(source, Path) else source
     names = [*(macro.partition("(")[0] for macro in macros), *re.findall(r"#[ \t]*define\s+(\w+)", text)]
     counter = read_source(Path(__file__).with_suffix(".cu"))
@@ -35,7 +35,7 @@ def time_device_function(
     defines: Mapping[str, object] | None = None,
     rtol: float | None = None,
 ) -> Case:
-    """A case that counts the cycles of one call of the `__device__` function `name`, in `source`.
+    """Return a case that counts the cycles of one call of the `__device__` function `name`, in `source`.
 
     One block runs, with a thread for each of `inputs`. The dtypes of `inputs` and `expected` are the
     function's argument and result types. The row gains `cycles_*` and `active_threads`.
@@ -60,38 +60,40 @@ def time_device_function(
     xp = device.xp
     arguments, results = xp.asarray(inputs), xp.empty(threads, expected.dtype)
     report = xp.empty((threads, 4), np.int64)
-    tally = _Tally(threads)
+    cycles = _CycleStatistics(threads)
 
     def launch(iterations: int = 1) -> None:
         kernel((1,), (threads,), (arguments, results, report, np.int32(iterations), np.uint32(0)))
 
     def measure(iterations: int) -> float:
         launch(iterations)
-        return max(tally.add(report.get(), iterations), 0.0) / event_timer.clock_hz()
+        return max(cycles.add(report.get(), iterations), 0.0) / event_timer.clock_hz()
 
-    return Case(launch, output=results, expected=expected, rtol=rtol, measure=measure, metrics=tally.metrics)
+    return Case(launch, output=results, expected=expected, rtol=rtol, measure=measure, metrics=cycles.metrics)
 
 
-class _Tally:
+class _CycleStatistics:
+    """The running statistics of the cycle counts that the timing kernel reports."""
+
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._calls = self._sum = self._squares = 0
-        self._least, self._most = 2**31, -(2**31)
+        self._min, self._max = 2**31, -(2**31)
 
     def add(self, report: npt.NDArray[np.int64], iterations: int) -> float:
-        """Returns this report's mean cycles."""
-        sums, squares, least, most = report.T.tolist()
+        """Add the report of one launch, and return its mean cycles per call."""
+        sums, squares, minima, maxima = report.T.tolist()
         self._calls += iterations * self._threads
         self._sum += sum(sums)
         self._squares += sum(squares)
-        self._least, self._most = min(self._least, *least), max(self._most, *most)
+        self._min, self._max = min(self._min, *minima), max(self._max, *maxima)
         return float(sum(sums) / (iterations * self._threads))
 
     def metrics(self) -> Metrics:
         return {
             "cycles_mean": self._sum / self._calls,
-            "cycles_min": self._least,
-            "cycles_max": self._most,
+            "cycles_min": self._min,
+            "cycles_max": self._max,
             "cycles_stddev": math.sqrt(self._calls * self._squares - self._sum**2) / self._calls,
             "active_threads": self._threads,
         }

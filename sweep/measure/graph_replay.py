@@ -1,4 +1,4 @@
-"""Putting all of a `run` between two CUDA events, or finding out that it cannot be done."""
+"""Timing all the work of a `run` between two CUDA events, and detecting when that is impossible."""
 
 import math
 from collections.abc import Callable
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from sweep.device.timing.cuda_graph import CudaGraph
     from sweep.device.timing.event_timer import EventTimer
 
-NODES_IN_A_GRAPH = 200  # more would take longer to build than to replay
+MAX_GRAPH_NODES = 200  # more would take longer to build than to replay
 MAX_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
-STRAY_RUNS, STRAY_BUDGET_S, STRAY_TRIES = 32, 0.02, 6
-STRAY_MARGIN_S = 15e-6  # under half of what STRAY_RUNS empty kernels take
-# A host that has not spoken to the GPU for a while is slower to hear from it: by this share of the while.
-SLUGGISHNESS, MAX_SLUGGISH_S = 0.01, 40e-6
-GATE_SLACK_S = 0.05
+PROBE_RUNS, PROBE_BUDGET_S, PROBE_TRIES = 32, 0.02, 6
+PROBE_MARGIN_S = 15e-6  # under half of what PROBE_RUNS empty kernels take
+# After a pause in its calls to the GPU, the host sees a result later, by this share of the pause.
+WAKE_UP_SHARE, MAX_WAKE_UP_S = 0.01, 40e-6
+BLOCK_SLACK_S = 0.05  # added to the time for which the stream may stay blocked
 
 
 class NotReplayableError(Exception):
@@ -25,6 +25,8 @@ class NotReplayableError(Exception):
 
 
 class GraphReplay:
+    """The CUDA graphs captured from one `run`, and their timing."""
+
     def __init__(
         self, run: Callable[[], Any], event_timer: "EventTimer", clock: Callable[[], float], wall_s: float
     ) -> None:
@@ -40,7 +42,7 @@ class GraphReplay:
             if self._graphs[1].has_unpaired_allocations():
                 raise NotReplayableError("run does not free all that it takes from cudaMallocAsync")
             self.launch_s = math.inf  # the host's time for one call
-            if self._has_stray_work(clock, wall_s):
+            if self._has_unjoined_work(clock, wall_s):
                 raise NotReplayableError("run launches work on another stream and does not join it")
         except NotReplayableError:
             raise
@@ -49,19 +51,20 @@ class GraphReplay:
             raise NotReplayableError(reason) from error
 
     def kernels(self) -> "Launches | None":
+        """Return the kernel launches of one run, as the graph holds them."""
         return self._graphs[1].kernels()
 
     def time_one(self) -> tuple[float, Any]:
-        """Device seconds for a run launched as a program would launch it, and what it returned."""
+        """Return the device seconds of one run that is launched as a program would launch it, and its result."""
         if self._nodes > MAX_QUEUED_LAUNCHES:
             return self.time_batch(1)
         returned = []
-        limit_s = GATE_SLACK_S + 10 * self.launch_s
+        limit_s = BLOCK_SLACK_S + 10 * self.launch_s
         return self.event_timer.time_queued(lambda: returned.append(self._run()), limit_s), returned[0]
 
     def time_batch(self, runs: int) -> tuple[float, Any]:
-        """Device seconds for `runs` back to back, and what the last returned."""
-        per_graph = max(1, NODES_IN_A_GRAPH // self._nodes)
+        """Return the total device seconds of `runs` back to back, and the result of the last."""
+        per_graph = max(1, MAX_GRAPH_NODES // self._nodes)
         whole, rest = divmod(runs, per_graph)
         graphs = [self._graph(count) for count in [per_graph] * whole + [rest] * bool(rest)]
 
@@ -69,29 +72,32 @@ class GraphReplay:
             for graph in graphs:
                 graph.replay()
 
-        return self.event_timer.time_queued(enqueue, GATE_SLACK_S), graphs[-1].returned
+        return self.event_timer.time_queued(enqueue, BLOCK_SLACK_S), graphs[-1].returned
 
     def _graph(self, runs: int) -> "CudaGraph":
+        """Return the uploaded graph of that many runs, capturing it on first use."""
         if runs not in self._graphs:
             self._graphs[runs] = self.event_timer.capture(self._run, runs, self._memory)
         self._graphs[runs].upload()
         return self._graphs[runs]
 
-    def _has_stray_work(self, clock: Callable[[], float], wall_s: float) -> bool:
-        """Look for other streams' work, which a capture lets through. Noise only adds time, so one clean try
-        decides."""
+    def _has_unjoined_work(self, clock: Callable[[], float], wall_s: float) -> bool:
+        """Return whether `run` leaves work on another stream, which a capture does not include.
+
+        Noise only adds time, so one try without extra time is enough to say no.
+        """
 
         def timed_run() -> None:
             began = clock()
             self._run()
             self.launch_s = min(self.launch_s, clock() - began)
 
-        runs = max(1, min(STRAY_RUNS, int(STRAY_BUDGET_S / max(wall_s, 1e-9))))
-        limit_s = GATE_SLACK_S + 4 * runs * wall_s
+        runs = max(1, min(PROBE_RUNS, int(PROBE_BUDGET_S / max(wall_s, 1e-9))))
+        limit_s = BLOCK_SLACK_S + 4 * runs * wall_s
         idle_s = min(self.event_timer.time_uncaptured(timed_run, 0, self._memory, limit_s) for _ in range(2))
-        for _ in range(STRAY_TRIES):
+        for _ in range(PROBE_TRIES):
             seconds = self.event_timer.time_uncaptured(timed_run, runs, self._memory, limit_s)
-            sluggish_s = min(SLUGGISHNESS * runs * self.launch_s, MAX_SLUGGISH_S)
-            if seconds <= idle_s + STRAY_MARGIN_S + sluggish_s:
+            wake_up_s = min(WAKE_UP_SHARE * runs * self.launch_s, MAX_WAKE_UP_S)
+            if seconds <= idle_s + PROBE_MARGIN_S + wake_up_s:
                 return False
         return True

@@ -185,7 +185,7 @@ class SamplingLoop:
 
     def _stop_reason(self, side: Side) -> str | None:
         sampler = self._samplers[side]
-        return sampler.stop_reason or ("dropped" if sampler.is_above(self._drop_above_s) else None)
+        return sampler.stop_reason or ("dropped" if sampler.is_clearly_slower(self._drop_above_s) else None)
 
     def _may_hit_power_limit(self, side: Side) -> bool:
         with side.activate():

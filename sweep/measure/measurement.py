@@ -1,4 +1,4 @@
-"""One point, measured: check, choose the timer, sample, check again, and describe the result."""
+"""The timer, checks and observers of one point, and the row that they produce."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,12 +23,12 @@ from sweep.model.status import Status
 from sweep.model.warnings import add_note, warn
 
 NVTX_RANGE = "sweep"
-# A run that is shorter, or has a kernel this plain and says only what bytes it moves, cannot draw much power.
+# A run cannot draw much power if it is shorter than this, or if its kernel is smaller and it only moves data.
 HIGH_POWER_MIN_S, HIGH_POWER_MIN_REGISTERS, HIGH_POWER_MIN_SHARED_BYTES = 10e-6, 65, 16 * 1024
 
 
 class Measurement:
-    """A point may have several cases in turn, each with its data in another place.
+    """Checks and times the cases of one point. A point may have several in turn, with data at other addresses.
 
     The methods raise WrongOutputError, FailedCaptureError, or whatever the case raises.
     """
@@ -39,7 +39,7 @@ class Measurement:
         self.rule = rule
         self.fallback: Fallback | None = None
         self._backend = backend
-        self._asked = timer
+        self._requested_timer = timer
         self._check_each = verify == "each"
         self._kernels = KernelObserver()
         self._clocks = ClockObserver(backend.monitor) if backend.monitor else None
@@ -53,7 +53,7 @@ class Measurement:
         self._observers = ObserverGroup(observers)
 
     def begin(self, case: Case, checks: CaseChecks) -> None:
-        """Take up a case: run and check it once, which also takes compiling out of the timing, and find its timer."""
+        """Run and check a new case once, which also compiles it outside the timing, and choose its timer."""
         self.case, self._checks = case, checks
         checks.watch(case)
         wall = WallTimer(case, self._backend, clock.perf_counter)
@@ -63,62 +63,62 @@ class Measurement:
         wall.wait = self._backend.frameworks.wait_function(wall.returned)
         checks.check_output(wall.returned, "before timing")
         checks.check_side_effects("before timing")
-        self.timer, self.fallback = choose_timer(self._asked, wall, first_run_s, self.fallback)
+        self.timer, self.fallback = choose_timer(self._requested_timer, wall, first_run_s, self.fallback)
         self._observers.before(self.timer)
 
     def end(self) -> None:
-        """Let go of the case and its memory."""
+        """Drop the current case, so that its memory can be freed."""
         for name in ("case", "_checks", "timer"):
             vars(self).pop(name, None)
 
     def sampler(self, rule: StopRule) -> Sampler:
-        """Make a sampler of whichever case is the present one."""
-        return Sampler(self._read, rule, clock.perf_counter, self.timer.shortest_sample_s)
+        """Return a sampler that always times the current case, even after a new one has begun."""
+        return Sampler(self._time_batch, rule, clock.perf_counter, self.timer.shortest_sample_s)
 
     @property
     def is_power_limited(self) -> bool:
         return bool(self._clocks and self._clocks.is_power_limited)
 
     def may_hit_power_limit(self) -> bool:
-        """Whether the case is worth running for the 0.2 s in which the limit would show."""
+        """Return whether the case may reach the GPU's power limit, which takes 0.2 s of running to show."""
         case, kernel = self.case, self._kernels.main
         if self._backend.kind == "cpu" or isinstance(self.timer, SelfTimer):
             return False
-        is_plain = not kernel or (
+        is_small_kernel = not kernel or (
             kernel.registers < HIGH_POWER_MIN_REGISTERS and kernel.shared_bytes < HIGH_POWER_MIN_SHARED_BYTES
         )
         only_moves_data = bool(case.bytes_processed or case.items_processed) and not case.flops
-        if is_plain and (
+        if is_small_kernel and (
             only_moves_data or (kernel and kernel.blocks < self._backend.properties.sm_count / 2)
         ):
             return False
         return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
 
     def check_after_timing(self, checked_runs: int = 0) -> None:
-        """Check the present case after its timing."""
+        """Check the current case's output and side effects after timing, and in `checked_runs` more runs."""
         if self._checks.checks_output:
-            if not self._check_each:  # what the timed runs left must be right, and they must really write it
-                self._checks.check_output(self._returned(), "after timing")
-                self._checked_read(1, "after timing")
+            if not self._check_each:  # the timed runs' output must be right, and a run must really write it
+                self._checks.check_output(self._last_returned(), "after timing")
+                self._time_checked_batch(1, "after timing")
             for run in range(checked_runs):
-                self._checked_read(1, f"in further run {run + 1} of {checked_runs}")
+                self._time_checked_batch(1, f"in further run {run + 1} of {checked_runs}")
         self._checks.check_side_effects("after timing")
 
     def make_row(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
-        """Finish with the present case, and make the columns of an `ok` row."""
+        """Do the final checks of the current case, and return an `ok` row with the statistics of `log`."""
         row = statistics.summarize(log.samples)
         row |= self._rates(row["median_s"])
         row |= {"status": Status.OK, "message": None, "warnings": [], "stop_reason": stop_reason}
         row |= {"iterations": sum(log.batches), "timer": self.timer.name}
-        self._warn(row, log)
+        self._add_timer_warnings(row, log)
         self._observers.after(self.timer, row)
         self.check_after_timing(checked_runs)
         self._checks.add_columns(row)
         return row
 
     def warn_if_unstable(self, row: Row, samples: Sequence[float]) -> None:
-        """Judge samples that one case gave, one after the other."""
-        # Under the power limit the clock never stops moving, which that warning says already.
+        """Warn if the consecutive samples of one case drift or have recurring slow outliers."""
+        # The clock keeps changing at the power limit, which the `power_limited` warning already says.
         if not self.is_power_limited and statistics.has_drift(samples, self.timer.drift_limit):
             warn(row, "drift")
         if statistics.is_lumpy(samples):
@@ -127,18 +127,23 @@ class Measurement:
             )
             warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
 
-    def _read(self, batch: int) -> Timing:
+    def _time_batch(self, batch: int) -> Timing:
+        """Time a batch, check its output under `verify=each`, and mark it invalid if an observer says so."""
         is_checked = self._check_each and self._checks.checks_output
-        timing = self._checked_read(batch, "during timing") if is_checked else self.timer.time_batch(batch)
+        timing = (
+            self._time_checked_batch(batch, "during timing") if is_checked else self.timer.time_batch(batch)
+        )
         return timing._replace(is_invalid=self._observers.invalidates_sample(self.timer))
 
-    def _checked_read(self, batch: int, when: str) -> Timing:
+    def _time_checked_batch(self, batch: int, when: str) -> Timing:
+        """Poison the output, time a batch, and check the output."""
         self._checks.poison(self.timer.returned)
         timing = self.timer.time_batch(batch)
-        self._checks.check_output(self._returned(), when)
+        self._checks.check_output(self._last_returned(), when)
         return timing
 
-    def _returned(self) -> Any:
+    def _last_returned(self) -> Any:
+        """Return the value that the last run returned."""
         timer: Timer = self.timer
         if isinstance(timer, SelfTimer) and self.case.output is None:
             timer = WallTimer(self.case, self._backend, clock.perf_counter)
@@ -146,6 +151,7 @@ class Measurement:
         return timer.returned
 
     def _rates(self, median_s: float) -> Row:
+        """Return the columns for the work of one run, its rates per second and its share of peak bandwidth."""
         case, peak = self.case, self._backend.properties.peak_bytes_per_second
         rates: Row = {
             "bytes_processed": case.bytes_processed,
@@ -160,13 +166,14 @@ class Measurement:
                 rates["peak_fraction"] = rates["bytes_per_second"] / peak
         return rates
 
-    def _warn(self, row: Row, log: SampleLog) -> None:
+    def _add_timer_warnings(self, row: Row, log: SampleLog) -> None:
+        """Add the warnings about a fallback timer, data that fits the L2 cache, and the timer's own limits."""
         case, timer, gpu = self.case, self.timer, self._backend.properties
         if self.fallback:
-            note = f"timed by {timer.name}, not {self._asked}: {self.fallback.reason}"
+            note = f"timed by {timer.name}, not {self._requested_timer}: {self.fallback.reason}"
             warn(row, f"{timer.name}_fallback", note)
         moved = case.bytes_processed if case.device_memory else None
-        is_flushed = self._asked == "cold" and timer.name in ("cold", "trace")
+        is_flushed = self._requested_timer == "cold" and timer.name in ("cold", "trace")
         if moved and moved <= gpu.l2_bytes and not is_flushed:
             warn(row, "cache_resident")
         if moved and self._backend.kind == "cuda" and not gpu.peak_bytes_per_second:

@@ -1,4 +1,4 @@
-"""Warming up, scaling the batch, and taking samples: one for each call, so that two cases can alternate."""
+"""Warming up, scaling the batch size and taking samples, one per call so that cases can be interleaved."""
 
 import math
 from collections.abc import Callable
@@ -7,85 +7,90 @@ from typing import NamedTuple
 from sweep.measure.stop import AUTO_BATCH, SampleLog, StopRule
 
 MAX_BATCH = 1_000_000
-LARGEST_GROWTH = 200  # a reading near zero says little of how much to grow
-RETAKE_FOR_S = 0.5
-READINGS_TO_DROP = 3
+MAX_GROWTH = 200  # a time near zero says little about how much the batch must grow
+MAX_RETAKE_S = 0.5
+SAMPLES_BEFORE_DROP = 3
 
 
 class Timing(NamedTuple):
+    """The result of timing one batch of runs."""
+
     seconds: float  # for one run
     spent_s: float  # for the batch, with whatever had to be done around each run
     is_invalid: bool = False
 
 
 class Sampler:
-    """Its times count only its own readings, not what happens between its calls."""
+    """Takes the samples of one point under a stop rule. Time that passes between its calls is not counted."""
 
     def __init__(
         self,
-        read: Callable[[int], Timing],
+        time_batch: Callable[[int], Timing],
         rule: StopRule,
         clock: Callable[[], float],
         shortest_sample_s: float = 0.0,
     ) -> None:
-        """`read` times a batch of runs. `shortest_sample_s` is the least that it can time well."""
+        """`time_batch` times a batch of runs. `shortest_sample_s` is the shortest batch that it times well."""
         self.rule = rule
         self.log = SampleLog()
-        self._read = read
+        self._time_batch = time_batch
         self._clock = clock
         self._sample_s = max(shortest_sample_s, rule.sample_s)
         self._batch = rule.next_batch(self.log) or 1
         self._retaken_s = 0.0
 
     def warm_up(self, gpu_was_busy: bool = False, slow_above_s: float = math.inf) -> list[Timing]:
-        """Run until the batch is scaled and the rule is content, or the case is clearly slow.
+        """Run until the batch size is scaled and the rule ends the warmup, or until the case is clearly slow.
 
-        Returns the readings that showed it, as far as they were taken as samples are.
+        Return the last timings, as far as they are good enough to be kept as samples.
         """
         began = self._clock()
         warmup = SampleLog()
         is_scaled = is_fixed = self.rule.next_batch(warmup) != AUTO_BATCH
         slow_in_a_row = 0
-        sound: list[Timing] = []
-        while slow_in_a_row < READINGS_TO_DROP and not (
+        usable: list[Timing] = []
+        while slow_in_a_row < SAMPLES_BEFORE_DROP and not (
             is_scaled and self.rule.is_warm(warmup, gpu_was_busy)
         ):
-            timing = self._read(self._batch)
+            timing = self._time_batch(self._batch)
             warmup.samples.append(timing.seconds)
             spent_s = self._clock() - began - warmup.total_s
             warmup.phase_s = warmup.total_s = warmup.total_s + spent_s
             if not is_fixed:
-                grown = _grown(self._batch, timing.spent_s, self._sample_s)
+                grown = _scaled_batch(self._batch, timing.spent_s, self._sample_s)
                 is_scaled, self._batch = grown == self._batch, grown
             slow_in_a_row = slow_in_a_row + 1 if is_scaled and timing.seconds > slow_above_s else 0
-            sound = [*sound[-READINGS_TO_DROP:], Timing(timing.seconds, spent_s)]
+            usable = [*usable[-SAMPLES_BEFORE_DROP:], Timing(timing.seconds, spent_s)]
             if timing.is_invalid or not is_scaled:
-                sound = []
+                usable = []
         self.log.total_s += warmup.total_s
-        count = slow_in_a_row if slow_in_a_row == READINGS_TO_DROP else self.rule.stable_sample_count(warmup)
-        return sound[-count:] if count else []
+        count = (
+            slow_in_a_row if slow_in_a_row == SAMPLES_BEFORE_DROP else self.rule.stable_sample_count(warmup)
+        )
+        return usable[-count:] if count else []
 
     def keep(self, timings: list[Timing]) -> None:
-        """Make the readings that ended the warmup the first samples."""
+        """Record the timings that `warm_up` returned as the first samples."""
         for timing in timings:
             self._record(timing.seconds, self._batch, timing.spent_s)
 
     def run_unrecorded(self) -> None:
-        self._read(self._batch)
+        """Run one batch without recording a sample."""
+        self._time_batch(self._batch)
 
     def sample(self, keep_batch_size: bool = False) -> float:
-        """Take one sample, and return its seconds for one run. A spoiled one is taken again while time allows.
+        """Take one sample, and return its seconds for one run. An invalid one is retaken while time allows.
 
-        `keep_batch_size` keeps the last sample's batch, for sampling on after a rule whose batches grow.
+        `keep_batch_size` repeats the last batch size, for sampling after the end of a rule whose batches grow.
         """
         batches = self.log.batches
         batch = batches[-1] if keep_batch_size and batches else self.rule.next_batch(self.log) or self._batch
         while True:
             before = self._clock()
-            timing = self._read(batch)
+            timing = self._time_batch(batch)
             spent_s = self._clock() - before
             self.log.total_s += spent_s
-            if not timing.is_invalid or self._retaken_s >= RETAKE_FOR_S:
+            if not timing.is_invalid or self._retaken_s >= MAX_RETAKE_S:
                 break
             self._retaken_s += spent_s
         self._record(timing.seconds, batch, spent_s)
@@ -96,18 +101,19 @@ class Sampler:
         self.log.batches.append(batch)
         self.log.phase_s += spent_s
 
-    def is_above(self, limit_s: float) -> bool:
-        """Whether the first few samples have just been taken, and each was slower than that."""
-        return len(self.log.samples) == READINGS_TO_DROP and min(self.log.samples) > limit_s
+    def is_clearly_slower(self, limit_s: float) -> bool:
+        """Return whether exactly the first three samples have been taken, and all were slower than `limit_s`."""
+        return len(self.log.samples) == SAMPLES_BEFORE_DROP and min(self.log.samples) > limit_s
 
     @property
     def stop_reason(self) -> str | None:
+        """The reason why the stop rule ends the sampling, or None while it wants more samples."""
         return self.rule.stop_reason(self.log) if self.log.samples else None
 
 
-def _grown(batch: int, spent_s: float, wanted_s: float) -> int:
-    """Scale a batch to the wanted time. Near enough is enough, since each new size costs `hot` a new graph."""
+def _scaled_batch(batch: int, spent_s: float, wanted_s: float) -> int:
+    """Return a batch size that takes about `wanted_s`. A close one stays, since `hot` needs a graph per size."""
     if spent_s >= 0.8 * wanted_s:
         return batch
-    factor = min(wanted_s / spent_s, LARGEST_GROWTH) if spent_s > 0 else LARGEST_GROWTH
+    factor = min(wanted_s / spent_s, MAX_GROWTH) if spent_s > 0 else MAX_GROWTH
     return min(math.ceil(batch * factor), MAX_BATCH)

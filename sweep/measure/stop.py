@@ -1,6 +1,6 @@
-"""Stop rules: when warmup is over, how many runs a sample holds, and when there are samples enough.
+"""Stop rules: when the warmup ends, how many runs a sample holds, and when there are enough samples.
 
-Each rule's settings and their defaults are in conf/stop/.
+Each rule's parameters and their defaults are in conf/stop/.
 """
 
 import abc
@@ -23,61 +23,69 @@ AUTO_BATCH = 0  # as a batch size: as many runs as make a sample long enough to 
 
 @dataclass
 class SampleLog:
-    """The readings of a warmup, or of the sampling. Both times are the wall's, so they count resets and flushes."""
+    """The timings of a warmup or of the sampling. Its two durations are wall time, with resets and flushes."""
 
     samples: list[float] = field(default_factory=list)  # seconds for one run
     batches: list[int] = field(default_factory=list)  # the runs in each sample
-    phase_s: float = 0.0
+    phase_s: float = 0.0  # spent on these samples
     total_s: float = 0.0  # since the warmup began
 
 
 class StopRule(abc.ABC):
+    """Decides when the warmup ends, how large each batch is, and when the sampling ends."""
+
     def is_noisy(self, samples: Sequence[float]) -> bool:
+        """Return whether the median's confidence interval is wide enough for a `noisy` warning."""
         return relative_width(samples) > 0.05
 
     @property
     def sample_s(self) -> float:
-        """How long a scaled batch should take, where the timer asks for less."""
+        """The shortest time that a scaled batch should take, even if the timer needs less."""
         return 0.0
 
     def sustained(self) -> "StopRule":
-        """The rule for a kernel that reaches the power limit. One that follows a benchmark stays as it is."""
+        """Return the rule for a kernel at the power limit. A rule that copies another benchmark returns itself."""
         return self
 
     def burst(self) -> "StopRule":
-        """The rule for ranking such a kernel quickly, before the limit acts."""
+        """Return the rule that ranks a high-power kernel quickly, before the power limit lowers the clock."""
         return self
 
     def aggregate(self, log: SampleLog) -> SampleLog:
-        """Turn the readings into the row's samples."""
+        """Return the samples that the row reports, given those that were taken."""
         return log
 
     def stable_sample_count(self, warmup: SampleLog) -> int:
-        """How many of a warmup's last readings are as good as samples."""
+        """Return how many of a warmup's last timings are stable enough to be kept as samples."""
         return 0
 
     @abc.abstractmethod
-    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool: ...
+    def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
+        """Return whether the warmup is over."""
 
     @abc.abstractmethod
-    def next_batch(self, log: SampleLog) -> int: ...
+    def next_batch(self, log: SampleLog) -> int:
+        """Return the number of runs in the next sample, or AUTO_BATCH."""
 
     @abc.abstractmethod
-    def stop_reason(self, log: SampleLog) -> str | None: ...
+    def stop_reason(self, log: SampleLog) -> str | None:
+        """Return why the sampling should end now, or None if it should go on."""
 
 
 @dataclass(frozen=True)
 class Precision(StopRule):
+    """Samples until the median's confidence interval is within `tolerance`, or until `max_time`."""
+
     tolerance: float
     min_samples: int
     min_time: float
     max_time: float
     warmup_time: float
 
-    SETTLED_WITHIN = 0.01
-    MIN_AT_CAP = 3
-    MIN_TO_JUDGE_NOISE = 40
-    LOOK_FOR_LUMPS_S = 0.5
+    STABLE_WITHIN = 0.01
+    MIN_SAMPLES_AT_MAX_TIME = 3
+    MIN_SAMPLES_FOR_NOISE = 40
+    OUTLIER_SEARCH_S = 0.5
 
     def is_noisy(self, samples: Sequence[float]) -> bool:
         return len(samples) < MIN_SAMPLES_FOR_INTERVAL or relative_width(samples) > self.tolerance
@@ -97,43 +105,45 @@ class Precision(StopRule):
         )
 
     def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
-        """Wait for the times to stop falling. A slow start looks as steady as the real thing, so an idle GPU
-        gets `warmup_time` regardless."""
+        """Return whether the times have stopped falling.
+
+        An idle GPU always gets `warmup_time`, since a slow start looks as steady as the final speed.
+        """
         if warmup.phase_s >= self.max_time / 2:
             return True
         return (gpu_was_busy or warmup.phase_s >= self.warmup_time) and bool(self.stable_sample_count(warmup))
 
     def stable_sample_count(self, warmup: SampleLog) -> int:
         times = warmup.samples
-        if len(times) < 4 or min(times[-2:]) < min(times[-4:-2]) * (1 - self.SETTLED_WITHIN):
+        if len(times) < 4 or min(times[-2:]) < min(times[-4:-2]) * (1 - self.STABLE_WITHIN):
             return 0
-        return 2 if min(times[-2:]) < times[-3] * (1 - self.SETTLED_WITHIN) else 3
+        return 2 if min(times[-2:]) < times[-3] * (1 - self.STABLE_WITHIN) else 3
 
     def next_batch(self, log: SampleLog) -> int:
         return AUTO_BATCH
 
     def stop_reason(self, log: SampleLog) -> str | None:
         count = len(log.samples)
-        # One slow sample may be chance, or the first of a cost that comes now and then.
+        # One slow sample may be chance, or the first of a cost that recurs.
         is_enough = log.phase_s >= self.min_time and (
-            log.phase_s >= self.LOOK_FOR_LUMPS_S or not mean_exceeds_median(log.samples)
+            log.phase_s >= self.OUTLIER_SEARCH_S or not mean_exceeds_median(log.samples)
         )
         if count >= max(self.min_samples, MIN_SAMPLES_FOR_INTERVAL) and is_enough:
             width = relative_width(log.samples)
             if width <= self.tolerance:
                 return "precise"
-            # The interval narrows with the root of the count; give up when that cannot be enough.
+            # The interval narrows with the square root of the count; stop if `max_time` is too short for that.
             needed_s = log.phase_s * (width / self.tolerance) ** 2
-            if count >= self.MIN_TO_JUDGE_NOISE and needed_s > self.max_time:
+            if count >= self.MIN_SAMPLES_FOR_NOISE and needed_s > self.max_time:
                 return "noisy"
-        if log.total_s >= self.max_time and count >= min(self.MIN_AT_CAP, self.min_samples):
+        if log.total_s >= self.max_time and count >= min(self.MIN_SAMPLES_AT_MAX_TIME, self.min_samples):
             return "max_time"
         return None
 
 
 @dataclass(frozen=True)
 class Sustained(StopRule):
-    """For a kernel under the power limit, which holds the mean power over a second.
+    """Samples a kernel at the power limit, which caps the mean power over one second.
 
     Within that second the clock swings by up to a fifth, and its median depends on what ran before. The mean does
     not, so each sample is the mean over a sliding window.
@@ -155,7 +165,9 @@ class Sustained(StopRule):
 
     def stop_reason(self, log: SampleLog) -> str | None:
         return (
-            "sustained" if log.phase_s >= self.min_time and len(log.samples) >= Precision.MIN_AT_CAP else None
+            "sustained"
+            if log.phase_s >= self.min_time and len(log.samples) >= Precision.MIN_SAMPLES_AT_MAX_TIME
+            else None
         )
 
     def aggregate(self, log: SampleLog) -> SampleLog:
@@ -165,6 +177,8 @@ class Sustained(StopRule):
 
 @dataclass(frozen=True)
 class _FixedWarmups(StopRule):
+    """A rule whose warmup is a fixed number of batches."""
+
     warmups: int
 
     def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
@@ -173,6 +187,8 @@ class _FixedWarmups(StopRule):
 
 @dataclass(frozen=True)
 class Time(_FixedWarmups):
+    """Samples until both `min_samples` and `min_time` are reached."""
+
     min_samples: int
     min_time: float
     batch: int
@@ -191,6 +207,8 @@ class Time(_FixedWarmups):
 
 @dataclass(frozen=True)
 class Count(_FixedWarmups):
+    """Takes a fixed number of samples."""
+
     samples: int
     batch: int
 
@@ -203,6 +221,8 @@ class Count(_FixedWarmups):
 
 @dataclass(frozen=True)
 class Converge(_FixedWarmups):
+    """Grows the batch with each sample until the running mean changes by less than `tolerance`."""
+
     tolerance: float
     growth: float
     min_samples: int
@@ -236,8 +256,8 @@ def _running_mean(samples: list[float], batches: list[int]) -> float:
 STOP_RULES: dict[str, Any] = {"precision": Precision, "time": Time, "count": Count, "converge": Converge}
 
 
-def make_stop_rule(settings: Mapping[str, Any]) -> StopRule:
-    rule: StopRule = STOP_RULES[settings["name"]](
-        **{key: value for key, value in settings.items() if key != "name"}
-    )
+def make_stop_rule(config: Mapping[str, Any]) -> StopRule:
+    """Return the rule that `config["name"]` names, with the other entries as its parameters."""
+    parameters = dict(config)
+    rule: StopRule = STOP_RULES[parameters.pop("name")](**parameters)
     return rule

@@ -1,4 +1,4 @@
-"""Choosing the timer for a case: the one asked for if it sees all the work, else the next best."""
+"""Choosing the timer for a case: the requested one if it sees all the work, otherwise the next best."""
 
 from typing import NamedTuple
 
@@ -7,25 +7,25 @@ from sweep.errors import SweepError
 from sweep.measure.graph_replay import GraphReplay, NotReplayableError
 from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, TraceTimer, WallTimer
 
-SURELY_SHORT_S = 500e-6
+NO_COMPILE_BELOW_S = 500e-6  # a first run this short cannot have compiled anything
 
 
 class Fallback(NamedTuple):
-    """A timer that stands in for the one asked for."""
+    """The timer that replaces the requested one, and the reason why."""
 
     timer: str
     reason: str
 
 
 class FailedCaptureError(Exception):
-    """A failed capture broke `run`, or CUPTI stopped working. A new case must be timed by the fallback."""
+    """A failed graph capture broke `run`, or CUPTI stopped working. The point must be retried with `fallback`."""
 
     def __init__(self, fallback: Fallback) -> None:
         self.fallback = fallback
 
 
 class _FallbackTraceTimer(TraceTimer):
-    """Stands in for another timer, and so gives way to `wall` whenever CUPTI fails."""
+    """A trace timer that replaces another timer, and so falls back to `wall` whenever CUPTI fails."""
 
     reason: str | None
 
@@ -37,48 +37,52 @@ class _FallbackTraceTimer(TraceTimer):
 
 
 def choose_timer(
-    asked: str, wall: WallTimer, first_run_s: float, known: Fallback | None
+    requested: str, wall: WallTimer, first_run_s: float, known: Fallback | None
 ) -> tuple[Timer, Fallback | None]:
-    """Choose for the case that `wall` has run once. `known` is what earlier cases of the point needed."""
+    """Return the timer for the case that `wall` has run once, and the fallback if it is not the requested one.
+
+    `known` is the fallback that earlier cases of the point needed.
+    """
     backend = wall.backend
     if wall.case.measure:
         return SelfTimer(wall.case, backend, wall.clock), None
-    if asked == "wall" or backend.kind == "cpu" or (known and known.timer == "wall"):
+    if requested == "wall" or backend.kind == "cpu" or (known and known.timer == "wall"):
         return wall, known
-    if asked == "trace" and not backend.tracer:
+    if requested == "trace" and not backend.tracer:
         raise SweepError(
             'timer=trace needs CUPTI on this machine; pip install ".[trace]", or use another timer'
         )
     assert backend.event_timer
-    if known or asked == "trace":
-        return _trace_or_wall(asked, wall, known and known.reason)
+    if known or requested == "trace":
+        return _trace_or_wall(requested, wall, known and known.reason)
     if backend.event_timer.unavailable_reason:  # a profiler that causes it would also keep CUPTI to itself
         return wall, Fallback("wall", backend.event_timer.unavailable_reason)
     if wall.wait:
-        return _trace_or_wall(asked, wall, "run returns arrays that JAX computes on streams of its own")
-    # The first run may have compiled; a second tells how long the work is.
-    wall_s = first_run_s if first_run_s < SURELY_SHORT_S else wall.time_batch(1).seconds
+        return _trace_or_wall(requested, wall, "run returns arrays that JAX computes on streams of its own")
+    # The first run may have compiled; a second run shows how long the work takes.
+    wall_s = first_run_s if first_run_s < NO_COMPILE_BELOW_S else wall.time_batch(1).seconds
     try:
         replay = GraphReplay(wall.case.run, backend.event_timer, wall.clock, wall_s)
     except NotReplayableError as error:
         reason = str(error)
     else:
-        return DEVICE_TIMERS[asked](wall.case, backend, wall.clock, replay), None
+        return DEVICE_TIMERS[requested](wall.case, backend, wall.clock, replay), None
     try:
         wall.time_batch(1)
     except Exception as error:  # CUDA refuses to wait for an event last recorded in a failed capture
         raise FailedCaptureError(Fallback("trace", reason)) from error
-    return _trace_or_wall(asked, wall, reason)
+    return _trace_or_wall(requested, wall, reason)
 
 
-def _trace_or_wall(asked: str, wall: WallTimer, reason: str | None) -> tuple[Timer, Fallback | None]:
+def _trace_or_wall(requested: str, wall: WallTimer, reason: str | None) -> tuple[Timer, Fallback | None]:
+    """Return a trace timer if CUPTI sees the case's work, and otherwise the wall timer, with the fallback."""
     fallback = Fallback("wall", reason or "CUPTI saw no work of run's on the GPU")
     if wall.backend.tracer:
         timer = TraceTimer(wall.case, wall.backend, wall.clock)
-        if asked != "trace":
+        if requested != "trace":
             timer = _FallbackTraceTimer(wall.case, wall.backend, wall.clock)
             timer.reason = reason
-        timer.wait, timer.flushes = wall.wait, asked == "cold"
+        timer.wait, timer.flushes_l2 = wall.wait, requested == "cold"
         try:
             if timer.trace(1).spans_ns:
                 return timer, Fallback("trace", reason) if reason else None

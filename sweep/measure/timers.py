@@ -1,4 +1,4 @@
-"""Timers. Each does a batch of runs and says what one took."""
+"""Timers, each of which does a batch of runs and returns the time of one run."""
 
 import abc
 import math
@@ -19,6 +19,8 @@ EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between t
 
 
 class Timer(abc.ABC):
+    """One way to time the runs of a case."""
+
     name: str
     shortest_sample_s = 0.0
     uses_device_clock = False
@@ -28,46 +30,49 @@ class Timer(abc.ABC):
         self.case = case
         self.backend = backend
         self.clock = clock
-        self.returned: Any = None  # by the last run
-        self.wait: Callable[[Any], object] | None = None  # for what a run returned, beyond synchronising
+        self.returned: Any = None  # what the last run returned
+        self.wait: Callable[[Any], object] | None = None  # waits for results that synchronising misses
 
     @abc.abstractmethod
-    def time_batch(self, batch: int) -> Timing: ...
+    def time_batch(self, batch: int) -> Timing:
+        """Do `batch` runs, and return the mean time of one and the time spent on all."""
 
     def warnings(self, median_s: float, batch: float) -> list[str]:
+        """Return the codes of the warnings that this timer gives for such a time and mean batch size."""
         return []
 
     def kernels(self) -> "Launches | None":
-        """The launches of one run, where the timer knows them. It may do a run to find out."""
+        """Return the kernel launches of one run, or None if unknown. This may run the case once."""
         return None
 
     def back_to_back(self) -> "Timer":
-        """A timer that keeps the GPU busy with this case and little else."""
+        """Return a timer that keeps the GPU busy with this case and little else."""
         return self
 
     def _reset(self) -> None:
+        """Call the case's `reset`, if it has one, and wait until the device is idle."""
         if self.case.reset:
             self.case.reset()
         self.backend.synchronize()
 
 
 class WallTimer(Timer):
-    """The host's clock, from the call until the device is idle and the result fetched."""
+    """Times by the host's clock, from the call until the device is idle and the result is fetched."""
 
     name = "wall"
     shortest_sample_s = 50e-6
-    drift_limit = 0.05  # a host's speed wanders by a few percent on its own
+    drift_limit = 0.05  # a host's speed varies by a few percent on its own
     LAUNCH_BOUND_BELOW_S = 20e-6
 
     def time_batch(self, batch: int) -> Timing:
         began = self.clock()
         if self.case.reset:
-            timed_s = sum(self._time(1) for _ in range(batch))
+            timed_s = sum(self._time_runs(1) for _ in range(batch))
             return Timing(timed_s / batch, self.clock() - began)
-        timed_s = self._time(batch)
+        timed_s = self._time_runs(batch)
         return Timing(timed_s / batch, timed_s)
 
-    def _time(self, runs: int) -> float:
+    def _time_runs(self, runs: int) -> float:
         run, fetch, synchronize = self.case.run, self.case.fetch, self.backend.synchronize
         wait = self.wait
         returned = self.returned = None
@@ -90,7 +95,7 @@ class WallTimer(Timer):
 
 
 class SelfTimer(Timer):
-    """The task's own `measure`."""
+    """Takes the time from the case's own `measure` function."""
 
     name = "self"
 
@@ -106,28 +111,29 @@ class SelfTimer(Timer):
 
 
 class TraceTimer(Timer):
-    """The time for which the GPU was busy, from CUPTI's records."""
+    """Measures the time for which the GPU was busy, from CUPTI's activity records."""
 
     name = "trace"
     shortest_sample_s = 3e-3
     uses_device_clock = True
-    flushes = False  # the L2 cache before each run, when it stands in for `cold`
+    flushes_l2 = False  # before each run, when this timer replaces `cold`
 
     def time_batch(self, batch: int) -> Timing:
         began = self.clock()
-        counts = [1] * batch if self.case.reset or self.flushes else [batch]
+        counts = [1] * batch if self.case.reset or self.flushes_l2 else [batch]
         busy_s = sum(self.trace(runs).busy_s for runs in counts)
         return Timing(busy_s / batch, self.clock() - began)
 
     def trace(self, runs: int) -> "Trace":
+        """Do that many runs under CUPTI, and return their activity records."""
         assert self.backend.tracer
         self._reset()
-        if self.flushes and self.backend.event_timer:
+        if self.flushes_l2 and self.backend.event_timer:
             self.backend.event_timer.flush_l2()
             self.backend.synchronize()
         with self.backend.tracer.tracing() as trace:
             for _ in range(runs):
-                self.returned = None  # so that each run can have the last one's memory
+                self.returned = None  # so that each run can reuse the memory of the last one's result
                 self.returned = self.case.run()
                 if self.wait:
                     self.wait(self.returned)
@@ -147,7 +153,7 @@ class TraceTimer(Timer):
 
 
 class _DeviceTimer(Timer):
-    """CUDA events around work that was queued while the stream was held, so no launch is waited for."""
+    """Times with CUDA events around work that was queued on a blocked stream, which excludes launch delays."""
 
     uses_device_clock = True
 
@@ -165,7 +171,8 @@ class _DeviceTimer(Timer):
     def back_to_back(self) -> Timer:
         return HotTimer(self.case, self.backend, self.clock, self.replay)
 
-    def _read_singly(self, batch: int, flush: bool) -> Timing:
+    def _time_each_run(self, batch: int, flush: bool) -> Timing:
+        """Time each run of the batch by itself, after a reset and an optional flush of the L2 cache."""
         began = self.clock()
         timed_s = 0.0
         for _ in range(batch):
@@ -179,14 +186,14 @@ class _DeviceTimer(Timer):
 
 
 class HotTimer(_DeviceTimer):
-    """Runs back to back from a graph. A reset cannot go between those untimed, so then each is timed alone."""
+    """Times runs back to back in a CUDA graph. With a `reset`, which must not be timed, it times each alone."""
 
     name = "hot"
-    shortest_sample_s = 3.1e-3  # thirteen just fill the default stop.min_time
+    shortest_sample_s = 3.1e-3  # thirteen such samples just fill the default stop.min_time
 
     def time_batch(self, batch: int) -> Timing:
         if self.case.reset:
-            return self._read_singly(batch, flush=False)
+            return self._time_each_run(batch, flush=False)
         timed_s, self.returned = self.replay.time_batch(batch)
         return Timing(timed_s / batch, timed_s)
 
@@ -197,12 +204,12 @@ class HotTimer(_DeviceTimer):
 
 
 class ColdTimer(_DeviceTimer):
-    """Each run alone, after the L2 cache was overwritten."""
+    """Times each run alone, after flushing the L2 cache."""
 
     name = "cold"
 
     def time_batch(self, batch: int) -> Timing:
-        return self._read_singly(batch, flush=True)
+        return self._time_each_run(batch, flush=True)
 
 
 DEVICE_TIMERS: dict[str, type[_DeviceTimer]] = {"hot": HotTimer, "cold": ColdTimer}

@@ -1,4 +1,4 @@
-"""A reading that fails leaves a point its time."""
+"""A point keeps its time when an optional reading fails."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sweep
-from harness import Harness, stop_rule
+from harness import stop_rule
 from sweep.device.backend import Backend
 from sweep.device.monitoring.occupancy import KernelLaunch
 from sweep.device.timing.tracer import CuptiError, Tracer
@@ -21,13 +21,6 @@ UNCAPTURABLE = Fallback("trace", "run synchronises")
 
 def fail(*_):
     raise OSError("not supported")
-
-
-@pytest.fixture
-def cpu():
-    made = Harness("cpu")
-    yield made
-    made.backend.close()
 
 
 @pytest.mark.parametrize("step", ["before", "invalidates_sample", "after"])
@@ -67,8 +60,8 @@ def test_the_main_kernel_is_never_guessed(launches, registers):
     assert (kernels.main and kernels.main.registers) == registers
 
 
-class Cupti:
-    """Reports one copy for each trace."""
+class FakeCupti:
+    """A fake CUPTI module that reports one memory copy for each trace."""
 
     ActivityKind = SimpleNamespace(CONCURRENT_KERNEL=0, MEMCPY=1, MEMCPY2=2, MEMSET=3)
     record = SimpleNamespace(kind=1, start=1000, end=3000)
@@ -83,15 +76,15 @@ class Cupti:
 
 @pytest.fixture
 def cupti(monkeypatch):
-    made = Cupti()
+    made = FakeCupti()
     monkeypatch.setitem(sys.modules, "cupti", SimpleNamespace(cupti=made))
     return made
 
 
-def choose(asked, known):
+def choose(requested, known):
     backend = Backend()
     backend.kind, backend.tracer, backend.event_timer = "cuda", Tracer(), object()
-    return choose_timer(asked, WallTimer(sweep.Case(int), backend, time.perf_counter), 1e-3, known)
+    return choose_timer(requested, WallTimer(sweep.Case(int), backend, time.perf_counter), 1e-3, known)
 
 
 @pytest.mark.parametrize(

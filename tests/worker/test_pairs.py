@@ -44,7 +44,7 @@ def task(tmp_path):
     return write_task(tmp_path / "known.py", TASK)
 
 
-def test_a_pair_alternates_and_gives_the_ratio(task):
+def test_a_pair_is_interleaved_and_gives_the_ratio(task):
     (row,) = run_inline(task, "baseline.impl=slow", *QUICK_STOP)
     assert (row["baseline"], row["verified"], row["warnings"]) == ("impl=slow", True, [])
     assert 1.98 < row["speedup_low"] < row["speedup"] < row["speedup_high"] < 2.02
@@ -63,7 +63,7 @@ def test_the_interval_covers_identical_pairs_whose_placements_differ(task):
     assert max(row["speedup_high"] / row["speedup_low"] for row in rows) < 1.015
 
 
-def test_yesterdays_file_is_a_baseline(task, tmp_path):
+def test_an_older_task_file_can_be_the_baseline(task, tmp_path):
     old = write_task(tmp_path / "old" / "known.py", TASK.replace("SCALE = 1", "SCALE = 3"))
     (row,) = run_inline(task, f"baseline.task={old}", *QUICK_STOP)
     assert (row["task"], row["speedup"]) == ("known", pytest.approx(3, rel=0.01))
@@ -72,7 +72,7 @@ def test_yesterdays_file_is_a_baseline(task, tmp_path):
 @pytest.mark.parametrize(
     ("point", "baseline", "speedup"), [("flagged", "mine", 4), ("mine", "flagged", 0.25)]
 )
-def test_each_side_has_its_own_settings(task, point, baseline, speedup):
+def test_each_side_has_its_own_process_options(task, point, baseline, speedup):
     (row,) = run_inline(task, f"impl={point}", f"baseline.impl={baseline}", *QUICK_STOP)
     assert row["speedup"] == pytest.approx(speedup, rel=0.01)
 
@@ -128,7 +128,7 @@ def test_every_case_of_a_pair_gets_the_rules_warmup(tmp_path):
 @pytest.mark.parametrize(
     ("point", "baseline", "code"), [("lumpy", "flat", "lumpy"), ("flat", "lumpy", "doubtful_baseline")]
 )
-def test_a_pair_shows_the_lumps_of_either_side(tmp_path, point, baseline, code):
+def test_a_pair_warns_of_slow_outliers_on_either_side(tmp_path, point, baseline, code):
     task = write_task(tmp_path / "history.py", HISTORY)
     (row,) = run_inline(
         task, f"kind={point}", f"baseline.kind={baseline}", "stop=count", "stop.samples=100", "stop.batch=1"

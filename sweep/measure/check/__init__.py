@@ -1,1 +1,1 @@
-"""Proving that a case's run does its work, and no more."""
+"""Checks that a case's run writes the right output and changes nothing else."""

@@ -1,4 +1,4 @@
-"""Keeping what one point writes into `device.cached` from every other point."""
+"""Detecting writes into `device.cached`, so that one point's changes never reach another point."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,28 +10,33 @@ from sweep.measure.check.fingerprints import Fingerprint, views_in
 
 
 class CachedInputCheck:
-    """The cache's entries that one case uses. An entry carries its fingerprint, since cases share it."""
+    """Checks the cache entries that one case uses. Each entry holds its own fingerprint, since cases share it."""
 
     def __init__(self, backend: Backend, cache: InputCache) -> None:
-        self.changed: list[CacheEntry] = []  # by `run`
+        self.changed: list[CacheEntry] = []  # the entries that `run` changed
         self._backend = backend
         self._cache = cache
         self._entries: list[CacheEntry] = []
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        def note(entry: CacheEntry) -> None:
+        """Fingerprint each entry that the set-up inserts into the cache."""
+
+        def record_fingerprint(entry: CacheEntry) -> None:
             entry.fingerprint = self._fingerprint(entry)
 
         self._cache.take_used()
-        self._cache.on_insert = note
+        self._cache.on_insert = record_fingerprint
         try:
             yield
         finally:
             self._cache.on_insert = None
 
     def watch(self) -> None:
-        """A set-up may plant a few elements for good. More than that may be the work of a warm-up run."""
+        """Fingerprint the entries that the set-up used, and drop those that it rewrote.
+
+        A set-up may change a few elements permanently. A larger change may be the result of a warmup run.
+        """
         self._entries = self._cache.take_used()
         for entry in self._entries:
             earlier, entry.fingerprint = entry.fingerprint, self._fingerprint(entry)
@@ -39,7 +44,10 @@ class CachedInputCheck:
                 self._cache.drop(entry)
 
     def check(self, is_first: bool) -> None:
-        """Drop the entries that have changed. After the first run, other cases may have run too, and all are told."""
+        """Record and drop the entries that have changed.
+
+        Other cases may have run since the first check, so a later change is reported by every case that uses it.
+        """
         self._entries += [entry for entry in self._cache.take_used() if entry not in self._entries]
         for entry in self._entries:
             if entry in self.changed:
@@ -53,6 +61,7 @@ class CachedInputCheck:
                 entry.fingerprint = now
 
     def views(self, include_changed: bool) -> list[ArrayView]:
+        """Return the arrays in the entries that the case uses."""
         entries = [entry for entry in self._entries if include_changed or entry not in self.changed]
         return [view for entry in entries for view in views_in(entry.value, self._backend.xp)]
 

@@ -1,4 +1,4 @@
-"""Everything that is checked about one case, from its set-up to its row."""
+"""All checks of one case, from its set-up to its row."""
 
 import sys
 from collections.abc import Iterator
@@ -21,12 +21,15 @@ MAX_RUNS_ON_POISONED_MEMORY = 3
 
 
 class CaseChecks:
-    """Its checks raise WrongOutputError. `when` completes their message, as in "before timing"."""
+    """Checks one case's output, inputs, cached data and array bounds.
+
+    A failed check raises WrongOutputError. `when` completes its message, as in "before timing".
+    """
 
     def __init__(self, backend: Backend, cache: InputCache, verify: str) -> None:
         self._backend = backend
         self._is_on = verify != "off"
-        self._shared = CachedInputCheck(backend, cache)
+        self._cached_inputs = CachedInputCheck(backend, cache)
         self._checker: OutputChecker | None = None
         self._guards: Guards | None = None
         self._inputs: Fingerprint | None = None
@@ -39,13 +42,13 @@ class CaseChecks:
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
-        """Surround the call of the task's function. Several inspections may be alive at once."""
+        """Guard the arrays and track the cache entries that a set-up makes. Other cases' checks may be alive."""
         _check_launches(True)
-        with self._guarding(), self._shared.setting_up() if self._is_on else nullcontext():
+        with self._guarding(), self._cached_inputs.setting_up() if self._is_on else nullcontext():
             yield
 
     def watch(self, case: Case) -> None:
-        """Take note of the case, before its first run."""
+        """Fingerprint the case's inputs and guard its arrays, before its first run."""
         self._case, xp = case, self._backend.xp
         _check_launches(True)
         if not self._is_on:
@@ -54,12 +57,15 @@ class CaseChecks:
             self._reset()
             self._inputs = Fingerprint(case.inputs, xp)
         self._backend.synchronize()
-        self._shared.watch()
+        self._cached_inputs.watch()
         if case.expected is not None:
             self._checker = OutputChecker(case, self._backend)
             self._checker.inputs = views_in(case.inputs, xp)
         if self._guards:
-            views = [*views_in((case.inputs, case.output), xp), *self._shared.views(include_changed=True)]
+            views = [
+                *views_in((case.inputs, case.output), xp),
+                *self._cached_inputs.views(include_changed=True),
+            ]
             self._guards.watch(view.data for view in views if view.is_on_device)
 
     @property
@@ -72,26 +78,26 @@ class CaseChecks:
             self._checker.poison(returned)
 
     def check_output(self, returned: Any, when: str) -> None:
+        """Compare the output with `expected`, if the case has one."""
         if not self._checker:
             return
         try:
             self._checker.check(returned, when)
         except WrongOutputError as wrong:
-            doubts = self._doubts()
-            raise WrongOutputError("\n".join([str(wrong), *doubts])) from None
+            raise WrongOutputError("\n".join([str(wrong), *_argument_warnings()])) from None
         if self._is_first:
             self._first_returned = returned
 
     def check_side_effects(self, when: str) -> None:
-        """Check what `run` must leave alone. Called after the first run and after the last."""
+        """Check that `run` left inputs, cached data and guard bytes alone. Call it after the first and last runs."""
         if self._is_on:
             self._backend.synchronize()
-            self._shared.check(self._is_first)
+            self._cached_inputs.check(self._is_first)
             self._check_guards(when)
             self._check_inputs(when)
         if self._is_first and self._checker:
             if self._case.output is None:  # then it may be a view of cached data, which is no output
-                self._checker.inputs += self._shared.views(include_changed=False)
+                self._checker.inputs += self._cached_inputs.views(include_changed=False)
             self._run_on_poisoned_memory(self._checker, when)
         self._is_first = False
         _check_launches(False)
@@ -104,16 +110,16 @@ class CaseChecks:
             row["max_error"] = checker.max_error
             if checker.unverified_reason:
                 warn(row, "weak_check", f"not verified: {checker.unverified_reason}")
-            elif weakness := checker.weak_check_reason():
-                warn(row, "weak_check", weakness)
-        if changed := self._shared.changed:
+            elif reason := checker.weak_check_reason():
+                warn(row, "weak_check", reason)
+        if changed := self._cached_inputs.changed:
             keys = ", ".join(
                 repr(entry.key[-1] if isinstance(entry.key, tuple) else entry.key) for entry in changed
             )
             warn(row, "cache_changed", f"run changed what device.cached holds for {keys}")
 
     def _run_on_poisoned_memory(self, checker: OutputChecker, when: str) -> None:
-        """A new array may lie where a right answer was freed. Run until one lies where a spoiled one was."""
+        """Run until the output lies in poisoned memory, since a new array may reuse a freed right answer."""
         returned, self._first_returned = self._first_returned, None
         filled: set[int] = set()
         for _ in range(MAX_RUNS_ON_POISONED_MEMORY):
@@ -132,21 +138,25 @@ class CaseChecks:
         checker.stop_tracking_memory()
 
     def _check_guards(self, when: str) -> None:
+        """Raise if a run wrote into the guard bytes around an array."""
         if not self._guards or not (overrun := self._guards.overrun()):
             return
         from sweep.device.memory.guards import GUARD_BYTES
 
         named = {"an input": self._case.inputs, "the output": self._case.output}
-        places = {
-            view.address: name for name, nest in named.items() for view in views_in(nest, self._backend.xp)
+        names = {
+            view.address: name
+            for name, arrays in named.items()
+            for view in views_in(arrays, self._backend.xp)
         }
         distance = f"{overrun.distance:,} bytes{' or more' if overrun.distance == GUARD_BYTES else ''}"
         raise WrongOutputError(
             f"write out of bounds {when}: as far as {distance} {overrun.side} of "
-            f"{places.get(overrun.address, 'an array')}, which has {overrun.size:,} bytes"
+            f"{names.get(overrun.address, 'an array')}, which has {overrun.size:,} bytes"
         )
 
     def _check_inputs(self, when: str) -> None:
+        """Raise if a run changed an input that `reset` does not restore."""
         case = self._case
         if not self._inputs or (case.reset and not self._is_first):
             return  # `metrics` may want what the last run left
@@ -168,12 +178,15 @@ class CaseChecks:
     def _guarding(self) -> AbstractContextManager[None]:
         return self._guards.guarding() if self._guards else nullcontext()
 
-    def _doubts(self) -> list[str]:
-        kernels = sys.modules.get("sweep.device.compiler.kernel")
-        return list(kernels.argument_warnings()) if kernels else []
+
+def _argument_warnings() -> list[str]:
+    """Return the warnings about the types of the kernels' arguments, which may explain a wrong output."""
+    kernels = sys.modules.get("sweep.device.compiler.kernel")
+    return list(kernels.argument_warnings()) if kernels else []
 
 
 def _check_launches(wanted: bool) -> None:
+    """Turn the checking of kernel launches on or off."""
     # That module needs CuPy, and is loaded with the first kernel.
     if kernels := sys.modules.get("sweep.device.compiler.kernel"):
         kernels.check_launches(wanted)

@@ -1,4 +1,4 @@
-"""One array against its reference: how they differ, how much their agreeing shows, and how to undo it."""
+"""Comparing one array with its reference, rating how much a match shows, and poisoning the array."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -9,28 +9,30 @@ import numpy as np
 from sweep.device.memory.arrays import ArrayView, is_narrow_float, storage_dtype
 
 DEFAULT_RTOL = {2: 2e-3, 4: 1e-5, 8: 1e-9}  # by the bytes of a float
-BFLOAT16_RTOL = 1.6e-2  # two steps, as for half
+BFLOAT16_RTOL = 1.6e-2  # two units in the last place, as for float16
 HOST_LIMIT = 1 << 16  # smaller device arrays are handled by NumPy, which has no kernels to compile
 CHUNK = 1 << 18  # bounds the temporaries of a comparison
 
 
 class Evidence(IntEnum):
-    """The most that any element of a reference can show."""
+    """How much a match with a reference shows, judged by its most informative element."""
 
     NOT_FINITE = 0
     ZERO = 1
-    NEAR_ZERO = 2  # within the tolerance of it
+    NEAR_ZERO = 2  # within the tolerance of zero
     SIGNIFICANT = 3
 
 
 class Difference(NamedTuple):
-    wrong: int
-    first: int  # of the wrong elements, if there is one
-    max_error: float
+    """The result of comparing an output with its reference."""
+
+    wrong: int  # the number of wrong elements
+    first: int  # the flat index of the first, if there is one
+    max_error: float  # among the elements that pass
 
 
 class Comparison:
-    """`expected` has the output's shape, or none."""
+    """An output array with its reference and tolerances. The reference has the same shape or is a scalar."""
 
     def __init__(self, output: ArrayView, expected: ArrayView, rtol: float | None, atol: float) -> None:
         self.output, self.expected = output, expected
@@ -39,6 +41,7 @@ class Comparison:
         self._evidence: Evidence | None = None
 
     def difference(self) -> Difference:
+        """Compare the output's current values with the reference."""
         if self.is_on_gpu:
             from sweep.device.memory import array_kernels
 
@@ -59,12 +62,12 @@ class Comparison:
         return Difference(wrong, first, worst)
 
     def evidence(self) -> Evidence:
-        """Call it after `difference`, which finds it on the way for an array on the GPU."""
+        """Return how much a match shows. Call it after `difference`, which computes it for a GPU array."""
         if self._evidence is not None:
             return self._evidence
         best = Evidence.NOT_FINITE
         for expected in self._chunks(self.expected):
-            sizes = np.abs(expected[np.isfinite(expected)].astype(_wide(expected)))
+            sizes = np.abs(expected[np.isfinite(expected)].astype(_double_type(expected)))
             if (sizes > self.atol + self.rtol * sizes).any():
                 return Evidence.SIGNIFICANT
             if sizes.size:
@@ -72,10 +75,10 @@ class Comparison:
         return best
 
     def values_at(self, index: int) -> tuple[Any, Any]:
-        """What the output and the reference hold at a flat index."""
-        place = tuple(slice(i, i + 1) for i in np.unravel_index(index, self.output.data.shape))
+        """Return the values of the output and the reference at a flat index."""
+        element = tuple(slice(i, i + 1) for i in np.unravel_index(index, self.output.data.shape))
         got, expected = (
-            _widened(view._replace(data=view.data[place] if view.data.ndim else view.data).on_host()).item()
+            _widened(view._replace(data=view.data[element] if view.data.ndim else view.data).on_host()).item()
             for view in (self.output, self.expected)
         )
         return got, expected
@@ -107,19 +110,20 @@ class Comparison:
             output.data[...] = dense
 
     def _chunks(self, view: ArrayView) -> Iterator[Any]:
+        """Yield the array's values on the host in flat chunks. A scalar is repeated for each chunk."""
         flat = view.on_host().reshape(-1)
         for start in range(0, self.output.data.size, CHUNK):
             yield _widened(flat[start : start + CHUNK] if flat.size > 1 else flat)
 
     def _agreement(self, got: Any, expected: Any) -> tuple[Any, float]:
-        """Which elements agree, and the largest error among those."""
+        """Return which elements agree, and the largest error among those."""
         equal = got == expected
         if got.dtype.kind in "iu" and expected.dtype.kind == "f":  # compared as floats, large integers round
             with np.errstate(invalid="ignore"):
                 return equal & (got == expected.astype(got.dtype)), 0.0
         if got.dtype.kind not in "fc" or equal.all():
             return equal, 0.0
-        got, expected = got.astype(_wide(got)), expected.astype(_wide(expected))
+        got, expected = got.astype(_double_type(got)), expected.astype(_double_type(expected))
         with np.errstate(invalid="ignore", over="ignore"):
             errors = np.abs(got - expected)
             close = (errors <= self.atol + self.rtol * np.abs(expected)) & np.isfinite(errors)
@@ -127,6 +131,7 @@ class Comparison:
 
 
 def _tolerances(dtype: np.dtype[Any], rtol: float | None, atol: float) -> tuple[float, float]:
+    """Return (rtol, atol) for a dtype: zero for integers, and the dtype's default if `rtol` is None."""
     if dtype.kind in "biu":
         return 0.0, 0.0
     if rtol is not None:
@@ -137,14 +142,15 @@ def _tolerances(dtype: np.dtype[Any], rtol: float | None, atol: float) -> tuple[
 
     if dtype.itemsize == 2:
         return BFLOAT16_RTOL, atol
-    # One step, also among the subnormals, which here are everyday values such as 0.01.
+    # One unit in the last place, also among the subnormals, which here are common values such as 0.01.
     limits = ml_dtypes.finfo(dtype)
     return float(limits.eps), atol or float(limits.smallest_subnormal)
 
 
 def _widened(array: Any) -> Any:
+    """Convert bfloat16 and 8-bit floats to float32, and return other arrays as they are."""
     return array.astype(np.float32) if is_narrow_float(array.dtype) else array
 
 
-def _wide(array: Any) -> type:
+def _double_type(array: Any) -> type:
     return np.complex128 if array.dtype.kind == "c" else np.float64

@@ -1,4 +1,4 @@
-"""Noticing that data has changed, without keeping a copy of it."""
+"""Detecting that data has changed, without keeping a copy of it."""
 
 import zlib
 from typing import Any, NamedTuple
@@ -14,52 +14,56 @@ SAMPLED_BYTES = 1 << 20
 FEW_SUMS = 5
 
 
-class _ArrayPrint(NamedTuple):
-    sums: Any  # to which neighbouring words add in turn, so that they tell a few changes from many
+class _ArrayChecksums(NamedTuple):
+    """The checksums of one array, and its size in 8-byte words."""
+
+    sums: Any  # neighbouring words add to different sums, which separates a few changes from many
     words: int
 
 
 class Fingerprint:
-    """Of the arrays, numbers and text in a value.
+    """A summary of the arrays, numbers and text in a value, which changes when they do.
 
-    Unless it `is_thorough`, it reads only a megabyte, evenly spread, of a larger array on the host.
+    Without `is_thorough`, it reads only a megabyte, evenly spread, of a larger array on the host.
     """
 
     def __init__(self, value: Any, xp: Any, is_thorough: bool = True) -> None:
         self._parts: dict[tuple[Any, ...], Any] = {}
         for path, part in find_leaves(value, xp).items():
-            if view := _watched_view(part, xp):
-                self._parts[path] = _of_array(view, is_thorough)
+            if view := _mutable_view(part, xp):
+                self._parts[path] = _array_checksums(view, is_thorough)
             elif is_jax_array(part):
                 self._parts[path] = id(part)
             elif not is_array(part, xp) and not isinstance(part, memoryview):
                 self._parts[path] = part if part == part else "NaN"
 
     def first_change(self, earlier: "Fingerprint") -> tuple[Any, ...] | None:
-        """The path of a part that differs."""
+        """Return the path of the first part that differs from `earlier`, or None."""
         for path in self._parts | earlier._parts:
             now, then = self._parts.get(path, ...), earlier._parts.get(path, ...)
             if type(now) is not type(then) or (
-                _changed_sums(now, then) if isinstance(now, _ArrayPrint) else now != then
+                _changed_sums(now, then) if isinstance(now, _ArrayChecksums) else now != then
             ):
                 return path
         return None
 
     def is_rewritten(self, earlier: "Fingerprint") -> bool:
-        """Whether some array has changed in more than a few of its elements."""
+        """Return whether some array has changed in more than a few of its elements."""
         return any(
             _changed_sums(now, then) > min(FEW_SUMS, now.words // 2)
             for path, now in self._parts.items()
-            if isinstance(now, _ArrayPrint) and isinstance(then := earlier._parts.get(path), _ArrayPrint)
+            if isinstance(now, _ArrayChecksums)
+            and isinstance(then := earlier._parts.get(path), _ArrayChecksums)
         )
 
 
 def views_in(value: Any, xp: Any) -> list[ArrayView]:
-    return [view for part in find_leaves(value, xp).values() if (view := _watched_view(part, xp))]
+    """Return a view of each mutable array inside the value."""
+    return [view for part in find_leaves(value, xp).values() if (view := _mutable_view(part, xp))]
 
 
-def _watched_view(part: Any, xp: Any) -> ArrayView | None:
-    """None for what cannot change, and for a tensor that is no plain block of numbers."""
+def _mutable_view(part: Any, xp: Any) -> ArrayView | None:
+    """Return a view of a mutable array, or None for anything else, such as a sparse tensor."""
     is_buffer = isinstance(part, bytearray | memoryview) and not isinstance(memoryview(part).obj, bytes)
     if (
         not (is_buffer or is_array(part, xp))
@@ -73,7 +77,8 @@ def _watched_view(part: Any, xp: Any) -> ArrayView | None:
         return None
 
 
-def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
+def _changed_sums(now: _ArrayChecksums, then: _ArrayChecksums) -> int:
+    """Return how many checksums differ, which is all of them if the size has changed."""
     return (
         int(np.count_nonzero(now.sums != then.sums))
         if now.words == then.words and len(now.sums) == len(then.sums)
@@ -81,14 +86,14 @@ def _changed_sums(now: _ArrayPrint, then: _ArrayPrint) -> int:
     )
 
 
-def _of_array(view: ArrayView, is_thorough: bool) -> _ArrayPrint:
+def _array_checksums(view: ArrayView, is_thorough: bool) -> _ArrayChecksums:
     if 0 in view.data.strides:  # broadcast, and perhaps far larger than its memory
         view = view._replace(data=view.data[tuple(slice(None if step else 1) for step in view.data.strides)])
     count = view.data.nbytes // 8
     if view.is_on_device and view.data.nbytes > FETCHED_BYTES:
         from sweep.device.memory import array_kernels
 
-        return _ArrayPrint(array_kernels.fingerprint(view.data), count)
+        return _ArrayChecksums(array_kernels.fingerprint(view.data), count)
     array = view.on_host()
     data = np.empty(0, np.uint8) if array.dtype.hasobject else array.ravel("K").view(np.uint8)
     whole = data.size - data.size % (8 * SUMS)
@@ -98,4 +103,4 @@ def _of_array(view: ArrayView, is_thorough: bool) -> _ArrayPrint:
     sums.view(np.uint8)[: rest.size] = rest
     sums[:SUMS] += (rows if is_thorough else sample).sum(axis=0)
     sums[SUMS] = zlib.crc32(sample.reshape(-1).data)  # sums alone would miss some reorderings
-    return _ArrayPrint(sums, count)
+    return _ArrayChecksums(sums, count)

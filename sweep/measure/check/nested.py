@@ -1,4 +1,4 @@
-"""Arrays inside tuples, lists, dicts and objects."""
+"""Finding the arrays inside tuples, lists, dicts and objects."""
 
 import gc
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from sweep.device.api import Device
 from sweep.device.memory.arrays import is_array
 
-MAX_CONTENTS = 4096
+MAX_ITEMS = 4096
 
 
 class MismatchError(Exception):
@@ -21,18 +21,18 @@ class MismatchError(Exception):
 
 
 def pair_arrays(output: Any, expected: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each array of the output with its reference, and its place in words, such as " 1" or " 'loss'"."""
+    """Yield (path, array, reference) for each array in the output. A path is text such as " 1" or " 'loss'"."""
     where = f" in output{path}" if path else ""
     if isinstance(output, Mapping) or isinstance(expected, Mapping):
-        got, wanted = (set(nest) if isinstance(nest, Mapping) else None for nest in (output, expected))
+        got, wanted = (set(value) if isinstance(value, Mapping) else None for value in (output, expected))
         if got != wanted:
-            raise MismatchError(f"got {_keys(output)}{where}, expected {_keys(expected)}")
+            raise MismatchError(f"got {_describe_keys(output)}{where}, expected {_describe_keys(expected)}")
         for key in output:
             yield from pair_arrays(output[key], expected[key], f"{path} {key!r}")
-    elif _is_several(output) or _is_several(expected):
-        outputs = output if _is_several(output) else [output]
+    elif _is_several_outputs(output) or _is_several_outputs(expected):
+        outputs = output if _is_several_outputs(output) else [output]
         is_one_for_each = isinstance(expected, list) and len(outputs) > 1
-        references = expected if _is_several(expected) or is_one_for_each else [expected]
+        references = expected if _is_several_outputs(expected) or is_one_for_each else [expected]
         if len(outputs) != len(references):
             raise MismatchError(f"got {len(outputs)} outputs{where}, expected {len(references)}")
         for index, pair in enumerate(zip(outputs, references, strict=True)):
@@ -44,22 +44,22 @@ def pair_arrays(output: Any, expected: Any, path: str = "") -> Iterator[tuple[st
 
 
 def find_leaves(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
-    """The arrays in `value`, and the numbers and text in its containers, by path. The nearest few thousand."""
+    """Return the arrays in `value`, and the numbers and text in its containers, by path, up to a few thousand."""
     found: dict[tuple[Any, ...], Any] = {}
     pending: deque[tuple[tuple[Any, ...], Any, bool]] = deque([((), value, False)])
-    seen: dict[int, Any] = {}  # which keeps each alive, so that no id is used twice
-    room = MAX_CONTENTS
+    seen: dict[int, Any] = {}  # keeps each value alive, so that no id is used twice
+    room = MAX_ITEMS
     while pending:
         path, value, is_private = pending.popleft()
         if value is None or isinstance(value, int | float | complex | str | np.generic):
-            if not is_private:  # objects keep counters and flags that change in honest use
+            if not is_private:  # objects keep counters and flags that change in normal use
                 found[path] = value
         elif is_array(value, xp) or isinstance(value, bytearray | memoryview):
             found[path] = value
         elif id(value) not in seen and not isinstance(value, type | ModuleType | Device):
             seen[id(value)] = value
             if not isinstance(value, dict | list | tuple):
-                value, is_private = _held_by(value), True
+                value, is_private = _referents(value), True
             parts = list(
                 itertools.islice(value.items() if isinstance(value, dict) else enumerate(value), room)
             )
@@ -68,7 +68,8 @@ def find_leaves(value: Any, xp: Any) -> dict[tuple[Any, ...], Any]:
     return found
 
 
-def _held_by(value: Any) -> dict[str, Any] | list[Any]:
+def _referents(value: Any) -> dict[str, Any] | list[Any]:
+    """Return the values that an object refers to: its attributes, closure or bound arguments."""
     if isinstance(value, FunctionType):
         return [gc.get_referents(cell) for cell in value.__closure__ or ()]
     if isinstance(value, partial | MethodType) or (
@@ -78,8 +79,8 @@ def _held_by(value: Any) -> dict[str, Any] | list[Any]:
     return dict(getattr(value, "__dict__", {}))
 
 
-def _is_several(value: Any) -> bool:
-    """A list of numbers, or of lists or tuples of numbers, is one array."""
+def _is_several_outputs(value: Any) -> bool:
+    """Return whether the value holds several outputs. A list of numbers, even a nested one, is one array."""
     return isinstance(value, tuple) or (isinstance(value, list) and not all(map(_is_numbers, value)))
 
 
@@ -89,5 +90,6 @@ def _is_numbers(value: Any) -> bool:
     return np.isscalar(value) or (isinstance(value, np.ndarray) and value.ndim == 0)
 
 
-def _keys(nest: Any) -> str:
-    return f"the keys {list(nest)}" if isinstance(nest, Mapping) else f"a {type(nest).__name__}"
+def _describe_keys(value: Any) -> str:
+    """Name a mapping's keys, or another value's type, for an error message."""
+    return f"the keys {list(value)}" if isinstance(value, Mapping) else f"a {type(value).__name__}"

@@ -1,4 +1,4 @@
-"""Checking a case's output, and spoiling it first so that only real work can pass."""
+"""Checking a case's output, and poisoning it first so that only real work can pass."""
 
 import weakref
 from collections.abc import Collection
@@ -19,11 +19,15 @@ _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
 
 class WrongOutputError(Exception):
-    """The message has the got and expected values."""
+    """A check of a case failed. The message says what was found and what was expected."""
 
 
 class OutputChecker:
-    """inputs: the arrays that must never be spoiled. unverified_reason: why passing does not show that `run` worked."""
+    """Poisons a case's output and compares it with `expected`.
+
+    `inputs` are the arrays that must never be poisoned. `unverified_reason` says why a passed check does not show
+    that `run` worked.
+    """
 
     def __init__(self, case: Case, backend: Backend) -> None:
         self.inputs: list[ArrayView] = []
@@ -31,12 +35,10 @@ class OutputChecker:
         self.max_error: float | None = None
         self._case = case
         self._backend = backend
-        self._moved: dict[str, ArrayView] = {}  # large references, beside their outputs
+        self._moved: dict[str, ArrayView] = {}  # large references, copied to their outputs' device
         self._evidence: dict[str, Evidence] = {}
-        self._frozen: dict[str, weakref.ref[Any]] = {}  # outputs that could not be spoiled
-        self._poisoned: set[int] | None = (
-            set()
-        )  # addresses, for as long as `saw_unpoisoned_memory` needs them
+        self._read_only: dict[str, weakref.ref[Any]] = {}  # outputs that could not be poisoned
+        self._poisoned: set[int] | None = set()  # addresses, while `saw_unpoisoned_memory` needs them
         self._checked: set[int] = set()
 
     def poison(self, returned: Any) -> None:
@@ -44,38 +46,39 @@ class OutputChecker:
         if self._case.output is None and returned is None:
             return
         try:
-            every = self._comparisons(returned)
-        except WrongOutputError:  # `run` may be yet to fill a dict or a list; the check will tell
+            comparisons = self._comparisons(returned)
+        except WrongOutputError:  # `run` may still have to fill a dict or a list; the check comes later
             return
         if self._poisoned is not None:
-            self._poisoned.update(comparison.output.address for comparison in every.values())
+            self._poisoned.update(comparison.output.address for comparison in comparisons.values())
         # An in-place kernel's output is its input, and only its reset may write that.
-        chosen = self._right_after_reset(every) if self._case.reset else every
+        chosen = self._passing_after_reset(comparisons) if self._case.reset else comparisons
         for label, comparison in chosen.items():
             self._poison_one(label, comparison, returned)
         if (
             self._case.reset
-            and len(chosen) == len(every)
-            and all(c.output.access is Access.WRITABLE for c in every.values())
-            and len(self._right_after_reset(every)) == len(every)
+            and len(chosen) == len(comparisons)
+            and all(c.output.access is Access.WRITABLE for c in comparisons.values())
+            and len(self._passing_after_reset(comparisons)) == len(comparisons)
         ):
             self.unverified_reason = "reset leaves the right answer in the output"
         self._backend.synchronize()
 
     def check(self, returned: Any, when: str) -> None:
+        """Compare every output with its reference, and raise WrongOutputError for the first that differs."""
         comparisons = self._comparisons(returned)
         if not comparisons:
             self.unverified_reason = "there is no output"
         for label, comparison in comparisons.items():
             difference, output = comparison.difference(), comparison.output
             if difference.wrong:
-                raise WrongOutputError(f"wrong {label} {when}: {self._in_words(comparison, difference)}")
+                raise WrongOutputError(f"wrong {label} {when}: {self._describe(comparison, difference)}")
             self.max_error = max(self.max_error or 0.0, difference.max_error)
             if not output.data.size:
                 self.unverified_reason = f"the {label} is empty"
             elif label not in self._evidence:
                 self._evidence[label] = comparison.evidence()
-            if label in self._frozen and self._frozen[label]() is _owner(output):
+            if label in self._read_only and self._read_only[label]() is _owner(output):
                 self.unverified_reason = f"the {label} is read-only, and was there before the run"
         if self._poisoned is not None:
             self._checked = {
@@ -83,25 +86,26 @@ class OutputChecker:
             }
 
     def saw_unpoisoned_memory(self, filled: Collection[int] = ()) -> bool:
-        """Whether the last check read memory that was neither spoiled nor `filled`, and so may hold an old answer."""
+        """Return whether the last check read memory, neither poisoned nor `filled`, that may hold an old answer."""
         return self._poisoned is not None and bool(self._checked.difference(self._poisoned, filled))
 
     def stop_tracking_memory(self) -> None:
         self._poisoned = None
 
     def weak_check_reason(self) -> str | None:
-        """Why a broken kernel could pass, if one easily could."""
-        is_any_telling = Evidence.SIGNIFICANT in self._evidence.values()
+        """Return why a broken kernel could easily pass the check, or None if it could not."""
+        is_any_significant = Evidence.SIGNIFICANT in self._evidence.values()
         for label, evidence in self._evidence.items():
             if evidence is Evidence.NOT_FINITE:
                 return f"the reference for the {label} is all NaN or infinite"
             if evidence is Evidence.NEAR_ZERO:
                 return f"an {label} of zeros would pass, since the tolerance is wider than the reference"
-            if evidence is Evidence.ZERO and not is_any_telling:  # beside a real result, it may be a flag
+            if evidence is Evidence.ZERO and not is_any_significant:  # beside a real result, it may be a flag
                 return f"an {label} of zeros would pass, since the reference is zero"
         return None
 
     def _poison_one(self, label: str, comparison: Comparison, returned: Any) -> None:
+        """Poison one output array, or record why it cannot be poisoned."""
         output = comparison.output
         if output.access is Access.PYTHON_VALUE:
             if self._case.output is not None:
@@ -113,7 +117,7 @@ class OutputChecker:
                 f"the {label} shares memory with an input, so it was not overwritten before the run"
             )
         elif output.access is Access.READ_ONLY:
-            self._frozen[label] = weakref.ref(_owner(output))
+            self._read_only[label] = weakref.ref(_owner(output))
         else:
             if output.is_on_device or output.data.flags.writeable:
                 comparison.poison()
@@ -123,7 +127,8 @@ class OutputChecker:
                     f"the {label} is a {kind}, which gives a copy that it is no use to overwrite"
                 )
 
-    def _right_after_reset(self, comparisons: dict[str, Comparison]) -> dict[str, Comparison]:
+    def _passing_after_reset(self, comparisons: dict[str, Comparison]) -> dict[str, Comparison]:
+        """Call `reset`, and return the comparisons that then pass without a run."""
         assert self._case.reset
         self._backend.synchronize()
         self._case.reset()
@@ -135,6 +140,7 @@ class OutputChecker:
         }
 
     def _comparisons(self, returned: Any) -> dict[str, Comparison]:
+        """Return a comparison for each output array, by its label in messages."""
         given = returned if self._case.output is None else self._case.output
         if given is None:
             raise ValueError(
@@ -147,6 +153,7 @@ class OutputChecker:
         return {f"output{path}": self._comparison(path, output, expected) for path, output, expected in pairs}
 
     def _comparison(self, path: str, given: Any, reference: Any) -> Comparison:
+        """Pair one output with its reference, after checking their shapes and that their memory is separate."""
         output, expected = self._view(given), self._moved.get(path) or self._view(reference)
         if output.overlaps(expected):
             if output.access is not Access.READ_ONLY:
@@ -176,24 +183,25 @@ class OutputChecker:
             )
         return view
 
-    def _in_words(self, comparison: Comparison, difference: Difference) -> str:
+    def _describe(self, comparison: Comparison, difference: Difference) -> str:
+        """Describe the first wrong element, with a hint if a likely cause is known."""
         got, expected = comparison.values_at(difference.first)
-        words, size = f"got {got!r}, expected {expected!r}", comparison.output.data.size
+        message, size = f"got {got!r}, expected {expected!r}", comparison.output.data.size
         if size > 1:
-            words += f" at index {difference.first} ({difference.wrong} of {size} differ)"
+            message += f" at index {difference.first} ({difference.wrong} of {size} differ)"
         is_single = comparison.output.dtype.name in ("float32", "complex64", "bfloat16")
         is_flushed = is_single and got == 0 and abs(expected) < _SMALLEST_NORMAL
         if self._backend.kind == "cuda" and (
             is_flushed or (got == got and any(map(_has_subnormals, self.inputs)))
         ):
-            return f"{words}; {FLUSH_HINT}"
+            return f"{message}; {FLUSH_HINT}"
         if self._case.output is None and self._evidence and difference.wrong == size:
-            return f"{words}\nIf run returns a view of an input, name that in inputs=, so that it is not overwritten."
-        return words
+            return f"{message}\nIf run returns a view of an input, name that in inputs=, so that it is not overwritten."
+        return message
 
 
 def _owner(view: ArrayView) -> Any:
-    """The object that holds the memory."""
+    """Return the object that owns the array's memory."""
     owner = view.source
     while isinstance(owner, np.ndarray) and isinstance(owner.base, np.ndarray):
         owner = owner.base

@@ -1,1 +1,1 @@
-"""What is watched while a case is timed."""
+"""Observers, which read the GPU's state while a case is timed."""

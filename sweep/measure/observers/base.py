@@ -1,4 +1,4 @@
-"""The seam for whatever is watched while a point is timed."""
+"""The interface of an observer, and the group that calls a point's observers."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,16 +9,16 @@ from sweep.model.warnings import add_note, warn
 
 
 class Observer:
-    """One serves one point, through all its cases."""
+    """Takes readings while a point is timed, and adds them to its row. One observer serves all the point's cases."""
 
     subject: str  # what it reads, for the message when that fails
     failure_warning: str | None = None
 
     def before(self, timer: Timer) -> None:
-        """Look before a case is sampled."""
+        """Take a reading before a case is sampled."""
 
     def invalidates_sample(self, timer: Timer) -> bool:
-        """Look after each reading, and say whether it should be taken again."""
+        """Take a reading after a sample, and return whether the sample should be retaken."""
         return False
 
     def after(self, timer: Timer, row: Row) -> None:
@@ -47,7 +47,7 @@ class ObserverGroup:
         for observer in self._observers:
             self._attempt(observer, observer.after, timer, row)
         if len(self._failures) > earlier_failures:
-            # It may have stopped halfway through a run. This makes the output whole, or raises if the case is at fault.
+            # A run may have stopped halfway. Another one completes the output, or raises if the case is at fault.
             timer.time_batch(1)
         for observer, cause in self._failures.items():
             add_note(row, f"{observer.subject} could not be read ({cause})")
@@ -55,6 +55,7 @@ class ObserverGroup:
                 warn(row, observer.failure_warning)
 
     def _attempt(self, observer: Observer, method: Callable[..., object], *arguments: object) -> object:
+        """Call an observer's method unless the observer has failed before, and record any exception."""
         if observer not in self._failures:
             try:
                 return method(*arguments)

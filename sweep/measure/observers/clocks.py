@@ -1,4 +1,4 @@
-"""The GPU's clocks, and whether its power limit or something else held them down."""
+"""Observing the GPU's clocks, and whether the power limit or throttling lowered them."""
 
 import math
 
@@ -9,30 +9,32 @@ from sweep.measure.timers import Timer
 from sweep.model.columns import Row
 from sweep.model.warnings import warn
 
-# Boost clocks wander above this share of the GPU's rated clock without anything being wrong.
+# Boost clocks vary above this share of the GPU's rated clock without anything being wrong.
 THROTTLED_BELOW = 0.75
-LIMITED_BELOW = 0.98  # of its highest clock
-LOOK_EVERY_S = 0.01
-POWER_IS_A_MEAN_OVER_S = 1.0
+LIMITED_BELOW = 0.98  # a share of the GPU's highest clock
+POLL_INTERVAL_S = 0.01
+POWER_WINDOW_S = 1.0
 
 
 class ClockObserver(Observer):
+    """Detects the power limit, invalidates throttled samples, and adds the GPU's readings to the row."""
+
     subject = "the clocks"
 
     def __init__(self, monitor: GpuMonitor) -> None:
         self._monitor = monitor
         self.is_power_limited = False
         self._throttled_by: set[str] = set()
-        self._began = self._looked_at = 0.0
+        self._began = self._polled_at = 0.0
 
     def before(self, timer: Timer) -> None:
         self._began = clock.perf_counter()
 
     def invalidates_sample(self, timer: Timer) -> bool:
         event_timer = timer.backend.event_timer if timer.uses_device_clock else None
-        if not event_timer and clock.perf_counter() - self._looked_at < LOOK_EVERY_S:
+        if not event_timer and clock.perf_counter() - self._polled_at < POLL_INTERVAL_S:
             return False
-        self._looked_at = clock.perf_counter()
+        self._polled_at = clock.perf_counter()
         reasons = self._monitor.slowdown_reasons()
         if reasons is None:
             reasons = {"a reason that NVML does not give"}
@@ -41,7 +43,7 @@ class ClockObserver(Observer):
         if not reasons:
             return False
         clock_hz = (event_timer.clock_hz() if event_timer else self._monitor.sm_clock_hz()) or math.inf
-        # NVML goes on naming the limit for a while after the clock is back.
+        # NVML keeps reporting the limit for a while after the clock has recovered.
         self.is_power_limited |= (
             POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz
         )
@@ -53,7 +55,7 @@ class ClockObserver(Observer):
 
     def after(self, timer: Timer, row: Row) -> None:
         row |= self._monitor.readings()
-        if clock.perf_counter() - self._began >= POWER_IS_A_MEAN_OVER_S:
+        if clock.perf_counter() - self._began >= POWER_WINDOW_S:
             row["power_w"] = self._monitor.power_w()
         if self.is_power_limited:
             warn(row, "power_limited")

@@ -1,4 +1,4 @@
-"""The energy of one run, from the GPU's counter."""
+"""Measuring the energy of one run with the GPU's energy counter."""
 
 import math
 import threading
@@ -13,13 +13,16 @@ from sweep.model.columns import Row
 from sweep.model.warnings import warn
 
 BATCH_S = 0.01
-RAMP_S = 0.15  # the first tick still holds what came before
-LONGEST_TICK_S = 1.0
+RAMP_S = 0.15  # the first tick still includes earlier work
+MAX_TICK_S = 1.0
 POLL_S = 0.001
 
 
 class EnergyObserver(Observer):
-    """Runs the case after its timing. The counter moves only every 0.1 s, so runs are counted between its ticks."""
+    """Measures the energy of one run by running the case again after its timing.
+
+    The counter changes only every 0.1 s, so the runs are counted between those ticks.
+    """
 
     subject = "the energy"
     failure_warning = "no_energy"
@@ -27,29 +30,30 @@ class EnergyObserver(Observer):
     def __init__(self, read_joules: Callable[[], float | None], seconds: float) -> None:
         self._read_joules = read_joules
         self._seconds = seconds
-        self._ticks: list[tuple[float, float]] = []  # when the counter moved, and to what
+        self._ticks: list[tuple[float, float]] = []  # when the counter changed, and its new value
 
     def after(self, timer: Timer, row: Row) -> None:
         if self._read_joules() is not None:
-            row["energy_j"] = self._joules_for_a_run(timer.back_to_back())
+            row["energy_j"] = self._joules_per_run(timer.back_to_back())
         if row.get("energy_j") is None:
             warn(row, "no_energy")
 
-    def _joules_for_a_run(self, timer: Timer) -> float | None:
+    def _joules_per_run(self, timer: Timer) -> float | None:
+        """Run the case back to back and return the joules per run, or None if the counter ticked too rarely."""
         batch = math.ceil(BATCH_S / max(timer.time_batch(1).spent_s, 1e-6))
         timer.time_batch(batch)  # may build a graph
         done = threading.Event()
         # A query takes 2 ms, for which the GPU would idle if this thread made it.
-        watcher = threading.Thread(target=self._watch, args=(done,), name="sweep-energy")
+        poller = threading.Thread(target=self._poll_counter, args=(done,), name="sweep-energy")
         ends = [clock.perf_counter()]
-        watcher.start()
+        poller.start()
         try:
-            while not self._is_long_enough() and ends[-1] - ends[0] < self._seconds + 2 * LONGEST_TICK_S:
+            while not self._is_long_enough() and ends[-1] - ends[0] < self._seconds + 2 * MAX_TICK_S:
                 timer.time_batch(batch)
                 ends.append(clock.perf_counter())
         finally:
             done.set()
-            watcher.join()
+            poller.join()
         ticks = [tick for tick in self._ticks if tick[0] <= ends[-1]]
         if len(ticks) < 2:
             return None
@@ -60,7 +64,8 @@ class EnergyObserver(Observer):
     def _is_long_enough(self) -> bool:
         return len(self._ticks) > 1 and self._ticks[-1][0] - self._ticks[0][0] >= 0.98 * self._seconds
 
-    def _watch(self, done: threading.Event) -> None:
+    def _poll_counter(self, done: threading.Event) -> None:
+        """Record each change of the energy counter until `done` is set."""
         done.wait(RAMP_S)
         last = self._read_joules()
         while not done.wait(POLL_S):

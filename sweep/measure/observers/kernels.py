@@ -1,4 +1,4 @@
-"""The kernels in a run, and the facts of the main one."""
+"""Observing the kernels that a run launches."""
 
 from collections import defaultdict
 
@@ -9,6 +9,8 @@ from sweep.model.columns import Row
 
 
 class KernelObserver(Observer):
+    """Adds the number of kernels in a run to the row, and the resources and occupancy of the main one."""
+
     subject = "the kernel facts"
 
     def __init__(self) -> None:
@@ -23,7 +25,7 @@ class KernelObserver(Observer):
         if any(launch.seconds is None for launch in launches):
             return launches[0] if len(set(launches)) == 1 else None
         by_kernel = defaultdict(list)
-        for launch in launches:  # without names, launches with the same facts count as one kernel
+        for launch in launches:  # without names, launches with the same resources count as one kernel
             by_kernel[launch.name or launch._replace(seconds=None)].append(launch)
         slowest = max(by_kernel.values(), key=lambda group: sum(map(_seconds, group)))
         return max(slowest, key=_seconds)
