@@ -1,4 +1,4 @@
-"""Failures that a user can act on. Each message is one line: the cause, then the remedy."""
+"""The errors that a user can act on. Each message is one line that gives the cause and then the remedy."""
 
 import difflib
 import errno
@@ -26,26 +26,27 @@ class SweepError(RuntimeError):
 
 
 class UsageError(SweepError, ValueError):
-    """A mistake in the call. Nothing was started."""
+    """The arguments or the config are invalid, so nothing was started."""
 
     exit_status = 2
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for a word that is not among `known`: the nearest one, else all of them."""
+def suggest(word: str, known: Iterable[str], fallback: str = "") -> str:
+    """Suggest the known word closest to a misspelled one. If none is close, return `fallback` or list them all."""
     by_folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1)
     if nearest:
         return f"did you mean '{by_folded[nearest[0]]}'?"
-    return f"choose from {', '.join(by_folded.values())}"
+    return fallback or f"choose from {', '.join(by_folded.values())}"
 
 
 def explain_write(error: OSError, elsewhere: str = "choose another place") -> str:
-    """Give the cause of a failed write, then its remedy. `elsewhere` says how to write to another place."""
+    """Return the cause and the remedy of a failed write. `elsewhere` says how to write to another place."""
     remedy = _WRITE_REMEDIES.get(error.errno or 0, "check that disk or mount")
     alternative = "" if error.errno == errno.EMFILE else f", or {elsewhere}"
     return f"{error.strerror or error}; {remedy}{alternative}"
 
 
 def one_line(text: object) -> str:
+    """Collapse each run of whitespace, including line breaks, into one space."""
     return " ".join(str(text).split())

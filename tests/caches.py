@@ -19,7 +19,7 @@ def cached_compositions():
     compose = Application.compose
 
     def cached(application):
-        overrides = application._sorted_overrides[0]
+        overrides = application._split_overrides[0]
         if application.config_dirs or any("hydra" in line for line in overrides):
             return compose(application)
         key = (application.flags.config_name, *overrides)

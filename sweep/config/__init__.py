@@ -1,1 +1,1 @@
-"""Hydra: from arguments to settings and lists of values."""
+"""This package uses Hydra to turn arguments into the run's config and each axis's list of values."""

@@ -1,4 +1,4 @@
-"""The interpolations between one grid's keys."""
+"""This module resolves the `${...}` interpolations between the keys of one grid."""
 
 import os
 import re
@@ -30,10 +30,11 @@ def references(text: str) -> list[str]:
 
 def referenced_keys(keys: KeyValues) -> set[str]:
     """Find the top-level keys that interpolations refer to."""
-    return {name.partition(".")[0] for text in _interpolations(keys) for name in references(text)}
+    return {name.partition(".")[0] for text in _interpolated_values(keys) for name in references(text)}
 
 
-def _interpolations(keys: KeyValues) -> Iterator[str]:
+def _interpolated_values(keys: KeyValues) -> Iterator[str]:
+    """Yield every value that contains an interpolation."""
     for key, values in keys.items():
         for text in filter(is_interpolation, () if isinstance(values, range) else values):
             reject_deep_nesting(key, text)
@@ -41,9 +42,10 @@ def _interpolations(keys: KeyValues) -> Iterator[str]:
 
 
 class Interpolations:
-    """Resolves references to keys, but for the `hidden` ones.
+    """A resolver for the `${...}` references between a grid's keys.
 
-    `varying` keys have a value only within a point; other lists are there to be referred to whole.
+    The `hidden` keys cannot be referenced. A `varying` key has a value only within a point. A reference to any
+    other key with several values gives the whole list.
     """
 
     def __init__(self, keys: KeyValues, varying: Sequence[str], hidden: Collection[str]) -> None:
@@ -52,8 +54,8 @@ class Interpolations:
         self._varying = varying
         self._config: DictConfig | None = None
 
-    def resolve_early(self, key: str) -> Sequence[Any]:
-        """Give the key's values, with the interpolations that do not depend on the point resolved."""
+    def resolve_static(self, key: str) -> Sequence[Any]:
+        """Return a key's values, resolving only the interpolations that do not depend on the point."""
         values = self._keys[key]
         if not has_interpolation(values):
             return values
@@ -64,7 +66,8 @@ class Interpolations:
         return resolved
 
     def resolve_point(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        config = self._built()
+        """Return a point's values with all their interpolations resolved."""
+        config = self._get_config()
         for key in self._varying:
             OmegaConf.update(config, key, point.get(key, MISSING))
         resolved = {key: self._resolve(key, value) for key, value in point.items() if is_interpolation(value)}
@@ -75,21 +78,25 @@ class Interpolations:
                 )
         return {**point, **resolved}
 
-    def _built(self) -> DictConfig:
+    def _get_config(self) -> DictConfig:
+        """Return the OmegaConf config that references are looked up in, building it on first use."""
         if self._config is None:
             self._config = OmegaConf.create()
-            # Only these are built, as the rest may be long lists.
-            referenced = set(_WORD.findall(" ".join(_interpolations(self._keys))))
+            # Only the referenced keys are added, because the others may be long lists.
+            referenced = set(_WORD.findall(" ".join(_interpolated_values(self._keys))))
             for key, values in self._keys.items():
                 if key.partition(".")[0] in referenced and key not in self._hidden:
-                    is_one = len(values) == 1
-                    value = MISSING if key in self._varying else values[0] if is_one else bounded_list(values)
+                    is_single = len(values) == 1
+                    value = (
+                        MISSING if key in self._varying else values[0] if is_single else bounded_list(values)
+                    )
                     OmegaConf.update(self._config, key, value)
         return self._config
 
     def _resolve(self, key: str, text: str) -> Any:
+        """Resolve one interpolated value. Return MISSING if it refers to a key that has no value yet."""
         try:
-            config = self._built()
+            config = self._get_config()
             config["_probe"] = text.replace("${hydra:runtime.cwd}", os.getcwd())
             value = config["_probe"]
             return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value

@@ -1,7 +1,7 @@
-"""The keys under `baseline.`, `tune.` and `energy.`, which give way to a user's axes and variables.
+"""The keys under `baseline.`, `tune.` and `energy.` yield to a user's axes and variables of the same name.
 
-Tasks and experiments could use those words before sweep did. So these keys have their defaults in the code,
-where no value of the user's has to merge with them, and interpolations do not see them.
+Tasks and experiments could use those words before sweep did. These keys therefore have their defaults in the
+code, so that a user's value never has to merge with them, and interpolations cannot see them.
 """
 
 from collections.abc import Collection, Iterable
@@ -10,10 +10,10 @@ NAMESPACES = ("baseline", "tune", "energy")
 
 
 def namespaced_keys(keys: Iterable[str], declared: Collection[str], referenced: Collection[str]) -> list[str]:
-    """Pick out those that are sweep's. `declared` are the keys that a file gives.
+    """Select the `baseline.`, `tune.` and `energy.` keys that are sweep's options and not a user's variables.
 
-    A key is the user's variable if it is `referenced` by an interpolation, or if a file declares it in a
-    mapping that has such a key.
+    A key is a user's variable if an interpolation refers to it (it is in `referenced`), or if a config file
+    declares it (it is in `declared`) in a mapping that has such a key.
     """
     mappings = {name.partition(".")[0] for name in referenced if "." in name}
     return [

@@ -1,4 +1,4 @@
-"""The keys that are not axes, read and checked."""
+"""This module reads and checks the config keys that are not axes."""
 
 import dataclasses
 import os
@@ -20,25 +20,31 @@ DEFAULT_BUDGET = 100
 
 @dataclass(frozen=True)
 class ClusterSettings:
+    """The values of the `cluster.` keys."""
+
     address: str  # "local" for an embedded cluster, "inline" for none
     workers: int | None
     gpu_model: str | None
     each: str | None
     isolation: str
     wait: float
-    compilers: int | None  # the most compiling processes on a node
+    compilers: int | None  # the maximum number of compiler processes on a node
 
 
 @dataclass(frozen=True)
 class TuneSettings:
-    count: int | None  # of settings for each problem; with `seconds` None too, all of them
+    """The values of the `tune.` keys that apply to the whole run."""
+
+    count: int | None  # settings to try for each problem; if `seconds` is None too, all are tried
     seconds: float | None
-    by: str | None  # None for the time
+    by: str | None  # the column to minimise; None means the time
     start_from: str | None
 
 
 @dataclass(frozen=True)
 class RunSettings:
+    """The config values that apply to the whole run."""
+
     device: str
     out: str | None
     dry_run: bool
@@ -46,102 +52,113 @@ class RunSettings:
     tune: TuneSettings
 
 
-def _one_of(*words: str, optional: bool = False) -> Callable[[Any], Any]:
+def _choice_reader(*words: str, optional: bool = False) -> Callable[[Any], Any]:
+    """Return a function that reads one of these words, in any letter case."""
     return Axis("", "text", optional=optional, choices={word: word for word in words}).read
 
 
-def _whole(least: int, optional: bool = False) -> Callable[[Any], Any]:
-    return Axis("", "int", optional=optional, allowed=range(least, 2**63)).read
+def _int_reader(minimum: int, optional: bool = False) -> Callable[[Any], Any]:
+    """Return a function that reads an integer of at least `minimum`."""
+    return Axis("", "int", optional=optional, allowed=range(minimum, 2**63)).read
 
 
-def _number(
-    least: float, inclusive: bool = True, as_float: Callable[[Any], float] = read_float
+def _float_reader(
+    minimum: float, inclusive: bool = True, as_float: Callable[[Any], float] = read_float
 ) -> Callable[[Any], float]:
-    def read(typed: Any) -> float:
-        number = as_float(typed)
-        if number < least or (number == least and not inclusive):
+    """Return a function that reads a number and checks it against `minimum`."""
+
+    def read(raw: Any) -> float:
+        number = as_float(raw)
+        if number < minimum or (number == minimum and not inclusive):
             raise ValueError(
-                f"{typed} is out of range; give {'at least' if inclusive else 'more than'} {least}"
+                f"{raw} is out of range; give {'at minimum' if inclusive else 'more than'} {minimum}"
             )
         return number
 
     return read
 
 
-def _verify(typed: Any) -> Any:
+def _read_verify(raw: Any) -> Any:
+    """Read the `verify` key, for which true means "ends" and false means "off"."""
     with suppress(ValueError):
-        return "ends" if read_bool(typed) else "off"
-    return _one_of("ends", "each", "off")(typed)
+        return "ends" if read_bool(raw) else "off"
+    return _choice_reader("ends", "each", "off")(raw)
 
 
-def _address(typed: Any) -> str:
-    address = str(typed or os.environ.get("RAY_ADDRESS") or "local").strip()
+def _read_address(raw: Any) -> str:
+    """Read and normalise `cluster.address`, which defaults to RAY_ADDRESS and then to `local`."""
+    address = str(raw or os.environ.get("RAY_ADDRESS") or "local").strip()
     if address.casefold() in ("local", "inline", "auto"):
         return address.casefold()
     match = re.fullmatch(r"(ray://)?([\w.-]+|\[[\da-f:]+\]):(\d{1,5})/?", address, re.IGNORECASE)
     if not match or int(match[3]) > 65535:
-        origin = "" if typed else " (from RAY_ADDRESS)"
+        origin = "" if raw else " (from RAY_ADDRESS)"
         raise ValueError(
             f"'{address}'{origin} is no Ray address; give local, inline, auto, HOST:PORT or ray://HOST:PORT"
         )
     return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
 
 
-def _budget(typed: Any) -> tuple[int | None, float | None]:
-    """Read a count of settings or a time. As in other times, 5m is five minutes."""
-    text = str(DEFAULT_BUDGET if typed is None else typed).strip()
+def _read_budget(raw: Any) -> tuple[int | None, float | None]:
+    """Read `tune.budget` as (count of settings, seconds). As in other times, 5m is five minutes."""
+    text = str(DEFAULT_BUDGET if raw is None else raw).strip()
     if text.casefold() == "all":
         return None, None
     try:
         if re.search(r"(m|(?i:s|min|h))$", text):
-            return None, _number(0, inclusive=False, as_float=read_seconds)(text)
-        return _whole(1)(text), None
+            return None, _float_reader(0, inclusive=False, as_float=read_seconds)(text)
+        return _int_reader(1)(text), None
     except ValueError:
         raise ValueError(f"'{text}' is no budget; give a count from 1, a time such as 2min, or all") from None
 
 
-_TEXT = Axis("", "text", optional=True).read
+_read_text = Axis("", "text", optional=True).read
 RUN_READERS: dict[str, Callable[[Any], Any]] = {
-    "device": _one_of("auto", "cuda", "cpu"),
-    "out": _TEXT,
+    "device": _choice_reader("auto", "cuda", "cpu"),
+    "out": _read_text,
     "dry_run": read_bool,
-    "cluster.address": _address,
-    "cluster.workers": _whole(1, optional=True),
-    "cluster.gpu_model": _TEXT,
-    "cluster.each": _one_of("model", "gpu", optional=True),
-    "cluster.isolation": _one_of("worker", "point"),
-    "cluster.wait": _number(0, as_float=read_seconds),
-    "cluster.compilers": _whole(0, optional=True),
+    "cluster.address": _read_address,
+    "cluster.workers": _int_reader(1, optional=True),
+    "cluster.gpu_model": _read_text,
+    "cluster.each": _choice_reader("model", "gpu", optional=True),
+    "cluster.isolation": _choice_reader("worker", "point"),
+    "cluster.wait": _float_reader(0, as_float=read_seconds),
+    "cluster.compilers": _int_reader(0, optional=True),
 }
 # A config that was written for an earlier release lacks these, and then reads them as null.
 ADDED_KEYS = ("cluster.compilers",)
 METHOD_READERS: dict[str, Callable[[Any], Any]] = {
-    "verify": _verify,
-    "seed": _whole(0),
-    "repeats": _whole(1),
-    "timeout": _number(0, inclusive=False, as_float=read_seconds),
+    "verify": _read_verify,
+    "seed": _int_reader(0),
+    "repeats": _int_reader(1),
+    "timeout": _float_reader(0, inclusive=False, as_float=read_seconds),
 }
 _STOP_READERS: dict[str, Callable[[Any], Any]] = {
-    "stop.name": _one_of(*STOP_RULES),
-    "stop.growth": _number(1),
-    "stop.tolerance": _number(0, inclusive=False),
-    **{f"stop.{name}": _whole(0) for name in ("warmups", "batch")},
-    **{f"stop.{name}": _whole(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")},
-    **{f"stop.{name}": _number(0, as_float=read_seconds) for name in ("min_time", "max_time", "warmup_time")},
+    "stop.name": _choice_reader(*STOP_RULES),
+    "stop.growth": _float_reader(1),
+    "stop.tolerance": _float_reader(0, inclusive=False),
+    **{f"stop.{name}": _int_reader(0) for name in ("warmups", "batch")},
+    **{
+        f"stop.{name}": _int_reader(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")
+    },
+    **{
+        f"stop.{name}": _float_reader(0, as_float=read_seconds)
+        for name in ("min_time", "max_time", "warmup_time")
+    },
 }
-# These are not in the config, and read a null as their default; namespaced_keys.py says why.
+# These keys are absent from conf/sweep.yaml and read null as their default; see namespaced_keys.py.
 NAMESPACED_READERS: dict[str, Callable[[Any], Any]] = {
-    "baseline.task": _TEXT,
-    "energy.time": lambda typed: _number(0, as_float=read_seconds)(0 if typed in (None, "off") else typed),
-    "tune.over": _TEXT,
-    "tune.budget": _budget,
-    "tune.by": _TEXT,
-    "tune.start_from": _TEXT,
+    "baseline.task": _read_text,
+    "energy.time": lambda raw: _float_reader(0, as_float=read_seconds)(0 if raw in (None, "off") else raw),
+    "tune.over": _read_text,
+    "tune.budget": _read_budget,
+    "tune.by": _read_text,
+    "tune.start_from": _read_text,
 }
 READERS = {
     "task": Axis("", "text").read,
-    "timer": _one_of(*TIMERS, optional=True),
-    "where": _TEXT,
+    "timer": _choice_reader(*TIMERS, optional=True),
+    "where": _read_text,
     **RUN_READERS,
     **METHOD_READERS,
     **_STOP_READERS,
@@ -149,36 +166,41 @@ READERS = {
 }
 
 
-def read_config_value(key: str, typed: Any) -> Any:
+def read_config_value(key: str, raw: Any) -> Any:
+    """Convert the raw value of a config key to its type. Raise UsageError if it is invalid."""
     try:
-        return READERS[key](typed)
+        return READERS[key](raw)
     except ValueError as error:
         raise UsageError(f"{key}: {error}") from error
 
 
 def run_settings(values: Mapping[str, Any]) -> RunSettings:
+    """Build the run-wide settings from config values that are already read."""
     cluster = {key.removeprefix("cluster."): values[key] for key in RUN_READERS if key.startswith("cluster.")}
     count, seconds = values["tune.budget"]
     tune = TuneSettings(count, seconds, values["tune.by"], values["tune.start_from"])
     return RunSettings(values["device"], values["out"], values["dry_run"], ClusterSettings(**cluster), tune)
 
 
-def make_method(values: Mapping[str, Any], typed: Sequence[str]) -> Method:
+def make_method(values: Mapping[str, Any], cli_keys: Sequence[str]) -> Method:
+    """Build a point's measurement method from config values, and check its stop rule's parameters."""
     stop = {key.removeprefix("stop."): value for key, value in values.items() if key.startswith("stop.")}
     name = stop.pop("name")
     fields = [field.name for field in dataclasses.fields(STOP_RULES[name])]
     for key in stop.keys() - fields:
-        owners = [other for other, rule in STOP_RULES.items() if key in rule.__dataclass_fields__]
+        rules_with_key = [other for other, rule in STOP_RULES.items() if key in rule.__dataclass_fields__]
         remedy = (
-            f"add stop={owners[0]}, or set one of {', '.join(fields)}" if owners else suggest(key, fields)
+            f"add stop={rules_with_key[0]}, or set one of {', '.join(fields)}"
+            if rules_with_key
+            else suggest(key, fields)
         )
         raise UsageError(f"stop={name} has no setting '{key}'; {remedy}")
     if missing := [key for key in fields if key not in stop]:
         raise UsageError(f"stop={name} lacks stop.{missing[0]}; set it, or choose the rule with stop={name}")
-    # A cap that was lowered simply wins, but a floor that was just raised must not be passed over in silence.
-    needed_s = 2 * stop.get("warmup_time", 0) * ("stop.warmup_time" in typed)
+    # A lowered max_time overrides the minimum times, but must not silently cancel one raised on the command line.
+    needed_s = 2 * stop.get("warmup_time", 0) * ("stop.warmup_time" in cli_keys)
     needed_s = max(
-        needed_s, stop.get("min_time", 0) + stop.get("warmup_time", 0) if "stop.min_time" in typed else 0
+        needed_s, stop.get("min_time", 0) + stop.get("warmup_time", 0) if "stop.min_time" in cli_keys else 0
     )
     if needed_s > stop.get("max_time", needed_s):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""The Hydra sweeper. It composes once for each choice of config groups; values are swept without it."""
+"""The Hydra sweeper composes one config for each choice of config groups. Axis values are swept without it."""
 
 import itertools
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from sweep.errors import UsageError
 
 @dataclass(frozen=True)
 class Composition:
+    """One composed config as plain data, with facts about the overrides that produced it."""
+
     config: dict[str, Any]  # with its interpolations unresolved
     swept_groups: list[str]  # the overrides of config groups that need -m
     stop_rule_overridden: bool
@@ -21,14 +23,17 @@ class Composition:
 
 
 class GridSweeper(Sweeper):
+    """A Hydra sweeper that returns the composed configs instead of launching jobs."""
+
     def __init__(self, max_batch_size: int | None = None, params: object = None) -> None:
-        """Take the settings of Hydra's basic sweeper. `params` is read from each composed config instead."""
+        """Accept and ignore the arguments of Hydra's basic sweeper. `params` is read from each composed config."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self._loader = hydra_context.config_loader
-        self._master = config
+        self._base_config = config
 
     def sweep(self, arguments: list[str]) -> list[Composition]:
+        """Compose one config for each combination of the swept config groups."""
         fixed, choices, swept = [], [], []
         for line in arguments:
             override = parse_override(line)
@@ -43,16 +48,17 @@ class GridSweeper(Sweeper):
             choices.append([f"{override.get_key_element()}='{option}'" for option in options])
             swept += [line.lstrip("+")] * (len(options) > 1)
         stop_rule_overridden = any(line.startswith("stop=") for line in arguments)
-        configs = [self._master]
+        configs = [self._base_config]
         if choices:
             configs = [
-                self._loader.load_sweep_config(self._master, [*fixed, *choice])
+                self._loader.load_sweep_config(self._base_config, [*fixed, *choice])
                 for choice in itertools.product(*choices)
             ]
-        return [_composition(config, swept, stop_rule_overridden) for config in configs]
+        return [_to_composition(config, swept, stop_rule_overridden) for config in configs]
 
 
-def _composition(config: DictConfig, swept_groups: list[str], stop_rule_overridden: bool) -> Composition:
+def _to_composition(config: DictConfig, swept_groups: list[str], stop_rule_overridden: bool) -> Composition:
+    """Convert a Hydra config to plain data, merging `hydra.sweeper.params` into its keys."""
     plain = cast(dict[str, Any], OmegaConf.to_container(config, enum_to_str=True))
     hydra = plain.pop("hydra")
     params = {key.lstrip("+"): value for key, value in (hydra["sweeper"].get("params") or {}).items()}

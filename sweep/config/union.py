@@ -1,4 +1,4 @@
-"""A composed config as a union of grids, each a flat mapping from keys to their values."""
+"""This module expands a composed config into grids, each a flat mapping from keys to their values."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,22 +14,29 @@ from sweep.measure.stop import STOP_RULES
 
 @dataclass(frozen=True)
 class GridKeys:
+    """The keys and raw values of one grid, merged from the config file and the command line."""
+
     keys: KeyValues
-    own: Sequence[str]  # those written in its entry under `grids`
-    namespaced: Sequence[
-        str
-    ]  # those under `baseline.`, `tune.` and `energy.` that are not the user's variables
-    replaced_where: str | None  # the file's, when the command line gives another
+    own: Sequence[str]  # the keys written in this grid's entry under `grids`
+    namespaced: Sequence[str]  # the `baseline.`, `tune.` and `energy.` keys that are not user variables
+    replaced_where: str | None  # the config file's `where`, if the command line replaces it
 
 
-def grids_of(compositions: Sequence[Composition], command_line: KeyValues) -> list[GridKeys]:
-    # From the whole text, since a variable stays one in the grids and overrides that do not refer to it.
+def expand_grids(compositions: Sequence[Composition], command_line: KeyValues) -> list[GridKeys]:
+    """List the grids of all composed configs, with the command line's values applied."""
+    # Search all the text, because a variable is still a variable in the grids that do not refer to it.
     referenced = set(references(str([command_line, *(composition.config for composition in compositions)])))
-    return [grid for composition in compositions for grid in _grids(composition, command_line, referenced)]
+    return [
+        grid
+        for composition in compositions
+        for grid in _expand_composition(composition, command_line, referenced)
+    ]
 
 
-def _grids(composition: Composition, command_line: KeyValues, referenced: set[str]) -> list[GridKeys]:
-    """List a config's grids. The command line goes before a grid, and a grid before the rest of its file."""
+def _expand_composition(
+    composition: Composition, command_line: KeyValues, referenced: set[str]
+) -> list[GridKeys]:
+    """List one config's grids. The command line overrides a grid, and a grid overrides the rest of its file."""
     config = dict(composition.config)
     entries = config.pop("grids", [{}])
     is_well_formed = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
@@ -37,24 +44,27 @@ def _grids(composition: Composition, command_line: KeyValues, referenced: set[st
         raise UsageError(
             "grids is empty or no list; write one `- {KEY: VALUES}` for each grid, in an experiment"
         )
-    typed = _flattened(command_line)
-    picks = any("task" in entry for entry in entries)
-    replaced = typed.keys() - {"where", *NAMESPACES, *["task"] * picks}
-    shared = _declared({key: value for key, value in config.items() if key not in replaced})
-    owns = [_declared(entry) for entry in entries]
-    files = [shared | own for own in owns]
+    cli_values = _flatten_cli_values(command_line)
+    names_tasks = any("task" in entry for entry in entries)
+    replaced = cli_values.keys() - {"where", *NAMESPACES, *["task"] * names_tasks}
+    shared = _flatten_config({key: value for key, value in config.items() if key not in replaced})
+    entry_keys = [_flatten_config(entry) for entry in entries]
+    file_keys = [shared | own for own in entry_keys]
     if composition.stop_rule_overridden:
-        files = [_without_other_rules(keys) for keys in files]
-    picked = _picked(files, typed.get("task", ())) if picks else None
+        file_keys = [_drop_other_stop_keys(keys) for keys in file_keys]
+    selected = _select_tasks(file_keys, cli_values.get("task", ())) if names_tasks else None
     return [
-        _grid_keys(keys, list(own), typed | ({"task": picked[index]} if picked else {}), referenced)
-        for index, (keys, own) in enumerate(zip(files, owns, strict=True))
-        if not picked or picked[index]
+        _grid_keys(keys, list(own), cli_values | ({"task": selected[index]} if selected else {}), referenced)
+        for index, (keys, own) in enumerate(zip(file_keys, entry_keys, strict=True))
+        if not selected or selected[index]
     ]
 
 
-def _grid_keys(declared: KeyValues, own: Sequence[str], typed: KeyValues, referenced: set[str]) -> GridKeys:
-    keys = declared | typed
+def _grid_keys(
+    declared: KeyValues, own: Sequence[str], cli_values: KeyValues, referenced: set[str]
+) -> GridKeys:
+    """Merge one grid's keys from the config file with those from the command line."""
+    keys = declared | cli_values
     where = next(iter(declared.get("where", ())), None)
     is_replaced = where and not any(
         "".join(str(where).split()) in "".join(str(text).split()) for text in keys["where"]
@@ -62,37 +72,41 @@ def _grid_keys(declared: KeyValues, own: Sequence[str], typed: KeyValues, refere
     return GridKeys(keys, own, namespaced_keys(keys, declared, referenced), where if is_replaced else None)
 
 
-def _flattened(typed: KeyValues) -> KeyValues:
+def _flatten_cli_values(cli_values: KeyValues) -> KeyValues:
     """Turn `cluster={workers:2}` into `cluster.workers=2`."""
     keys: KeyValues = {}
-    for key, values in typed.items():
+    for key, values in cli_values.items():
         if isinstance(values, range) or not any(isinstance(value, dict) for value in values):
             keys[key] = values
         elif len(values) == 1:
-            keys |= _declared({key: values[0]})
+            keys |= _flatten_config({key: values[0]})
         else:
             raise UsageError(f"{key} has several values in braces; sweep its keys, as in {key}.KEY=1,2")
     return keys
 
 
-def _picked(grids: Sequence[KeyValues], typed: Sequence[Any]) -> list[list[Any]] | None:
-    """Find each grid's tasks among the typed ones, or None if one is typed that no grid names."""
-    asked = {str(name).casefold() for name in bounded_list(typed)}
+def _select_tasks(grids: Sequence[KeyValues], cli_tasks: Sequence[Any]) -> list[list[Any]] | None:
+    """Return, for each grid, its tasks that the command line names.
+
+    Return None if the command line names no task, or names one that no grid has.
+    """
+    asked = {str(name).casefold() for name in bounded_list(cli_tasks)}
     named = {str(name).casefold() for keys in grids for name in keys.get("task", ())}
     if not asked or not asked <= named:
         return None
-    return [[name for name in keys.get("task", typed) if str(name).casefold() in asked] for keys in grids]
+    return [[name for name in keys.get("task", cli_tasks) if str(name).casefold() in asked] for keys in grids]
 
 
-def _without_other_rules(keys: KeyValues) -> KeyValues:
-    """Drop an experiment's settings for its own stop rule, which would stand in the way of another rule."""
+def _drop_other_stop_keys(keys: KeyValues) -> KeyValues:
+    """Drop the `stop.` keys of stop rules other than the chosen one, which would reject them."""
     chosen = STOP_RULES.get(str(keys["stop.name"][0])) if "stop.name" in keys else None
-    foreign = {f"stop.{field}" for rule in STOP_RULES.values() for field in rule.__dataclass_fields__}
-    foreign -= {f"stop.{field}" for field in chosen.__dataclass_fields__} if chosen else foreign
-    return {key: values for key, values in keys.items() if key not in foreign}
+    unwanted = {f"stop.{field}" for rule in STOP_RULES.values() for field in rule.__dataclass_fields__}
+    unwanted -= {f"stop.{field}" for field in chosen.__dataclass_fields__} if chosen else unwanted
+    return {key: values for key, values in keys.items() if key not in unwanted}
 
 
-def _declared(config: Mapping[Any, Any], prefix: str = "") -> KeyValues:
+def _flatten_config(config: Mapping[Any, Any], prefix: str = "") -> KeyValues:
+    """Flatten a nested config into dotted keys, each with its list of values."""
     keys: KeyValues = {}
     for name, value in config.items():
         key = f"{prefix}{name}"
@@ -102,6 +116,8 @@ def _declared(config: Mapping[Any, Any], prefix: str = "") -> KeyValues:
         if key[:1].isdigit():
             raise UsageError(f"YAML split a value at a comma, before {key}; put the whole value in quotes")
         keys |= (
-            _declared(value, f"{key}.") if isinstance(value, dict) else {key: parse_config_values(key, value)}
+            _flatten_config(value, f"{key}.")
+            if isinstance(value, dict)
+            else {key: parse_config_values(key, value)}
         )
     return keys

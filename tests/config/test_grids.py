@@ -1,11 +1,11 @@
 from collections import Counter
 
 import pytest
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 import caches
 from commands import write_task
 from planning import plan, values
+from sweep.config.hydra_internals import ConfigLoaderImpl
 
 
 @pytest.mark.parametrize(
