@@ -17,11 +17,11 @@ dry_run: false
 cluster:
   address: null      # local, inline, auto, HOST:PORT or ray://HOST:PORT; null is RAY_ADDRESS, else local
   workers: null      # null is every GPU, or 1 on the CPU
-  gpu_model: null    # words of the GPU's name
+  gpu_model: null    # words that the GPU's name must contain
   each: null         # model or gpu: measure every point once on each
   isolation: worker  # or point
-  wait: 600          # seconds to wait while no GPU can be had
-  compilers: null    # the most compiling processes on a node; null is 14 for each GPU, and 0 is none
+  wait: 600          # seconds to wait while no GPU is available
+  compilers: null    # the maximum compiler processes on a node; null is 14 for each GPU, and 0 is none
 
 hydra:
   sweeper:
@@ -50,7 +50,7 @@ hydra:
       == Keys (key=value; a task's axes are keys too) ==
       $CONFIG
       == More keys ==
-        baseline.AXIS=VALUE                time each point in alternation with the one that differs so
+        baseline.AXIS=VALUE                time each point interleaved with the one that has this value
         baseline.task=FILE                 or with the same point of another task
         energy.time=1s                     measure energy for this long at each point; 0 by default
         tune.over=threads,unroll           the axes that `sweep tune` searches; the task's by default

@@ -30,24 +30,28 @@ __all__ = [
 def run(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":
     """Run a sweep, given the command line's arguments (`-m` is implied), and return its results.
 
-    `task` is a function to measure in place of a file's, as defined in a notebook or a script.
-    Failed points are rows. A mistake in the call raises ValueError, a run that cannot finish RuntimeError.
+    `task` is a function to measure instead of a task file, such as one defined in a notebook or a script. A
+    point that fails is still a row. Invalid arguments raise ValueError, and a run that cannot finish raises
+    RuntimeError.
     """
-    from sweep.cli.python_api import call, run_overrides
+    from sweep.cli.python_api import call_exclusively, run_overrides
 
-    return call(run_overrides, overrides, task)
+    return call_exclusively(run_overrides, overrides, task)
 
 
 def tune(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":
-    """Search a task's tuning axes, given the arguments of `sweep tune`, and return the rows. Otherwise as `run`."""
-    from sweep.cli.python_api import call
+    """Search a task's tuning axes, given the arguments of `sweep tune`, and return the rows.
+
+    `task` and the exceptions are the same as for `run`.
+    """
+    from sweep.cli.python_api import call_exclusively
     from sweep.cli.tune import tune_overrides
 
-    return call(tune_overrides, overrides, task)
+    return call_exclusively(tune_overrides, overrides, task)
 
 
 def best_setting(path: str | os.PathLike[str], /, **problem: Any) -> dict[str, Any]:
-    """Give the winning setting for the tuned problem that is nearest to this one, from a run or its `best.json`."""
+    """Return the best setting of the tuned problem nearest to this one, from a run's folder or its `best.json`."""
     from sweep.engine.tuning import lookup
 
     return lookup.best_setting(path, problem)

@@ -1,4 +1,4 @@
-"""The clocks that we read and sleep by, whatever a task does to the `time` module."""
+"""Sweep reads the time and sleeps through `clock`, which still works if a task patches the `time` module."""
 
 import time
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from functools import partial
 
 
 class Clock:
-    """Python's own functions. They are kept in a class, since freezegun also replaces them among a module's names."""
+    """Python's original time functions. They are in a class because freezegun also patches module-level names."""
 
     perf_counter = staticmethod(time.perf_counter)
     monotonic = staticmethod(time.monotonic)

@@ -1,4 +1,4 @@
-"""Where the package's own files are. A wheel holds `conf` and `tasks` inside it, a checkout beside it."""
+"""This module locates the package's files. A wheel has `conf` and `tasks` inside it, a checkout beside it."""
 
 from pathlib import Path
 

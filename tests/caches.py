@@ -1,4 +1,4 @@
-"""Caches for the fixed costs of a run, which add up when one process does hundreds of runs."""
+"""These caches remove the fixed costs of a run, which add up when one process does hundreds of runs."""
 
 import copy
 from unittest import mock

@@ -1,4 +1,4 @@
-"""Running the command as a user would, and writing task files for it."""
+"""These helpers run the command as a user would, and write task files for it."""
 
 import os
 import subprocess
@@ -15,6 +15,7 @@ HEADER = "import os, pathlib, signal, sys, time\nimport numpy as np\nimport swee
 
 
 def environment(**more):
+    """Return the environment for a subprocess that imports this checkout and ignores RAY_ADDRESS."""
     inherited = {key: value for key, value in os.environ.items() if key != "RAY_ADDRESS"}
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return {**inherited, "PYTHONPATH": path, **more}
@@ -27,6 +28,7 @@ def start_sweep(*arguments, cwd, env=None, **options):
 
 
 def finish(process, status=0):
+    """Wait for a process, check its exit status and return its output."""
     try:
         stdout, stderr = process.communicate(timeout=240)
     finally:
@@ -40,7 +42,7 @@ def run_sweep(*arguments, cwd, status=0, env=None, **options):
 
 
 def run_inline(task, *arguments, device="cpu", folder=None):
-    """The rows of a sweep in this process, into a new folder beside the task's file."""
+    """Run a sweep in this process, into a new folder beside the task's file, and return its rows."""
     import sweep
 
     out = tempfile.mkdtemp(dir=folder or Path(task).parent)
@@ -56,5 +58,5 @@ def write_task(path, body):
 
 
 def rows_of(folder):
-    """As any Arrow reader sees them."""
+    """Read a run's rows with Arrow alone, as another program would."""
     return pa.ipc.open_file(Path(folder) / "results.arrow").read_all().to_pylist()

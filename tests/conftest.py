@@ -35,7 +35,7 @@ def caches():
 
 @pytest.fixture(autouse=True)
 def no_terminal_width(monkeypatch):
-    """A table's columns would otherwise depend on where the tests run."""
+    """Unset COLUMNS, so that a table's layout does not depend on where the tests run."""
     monkeypatch.delenv("COLUMNS", raising=False)
 
 
@@ -50,6 +50,6 @@ def gpu():
 def cpu():
     from harness import Harness
 
-    made = Harness("cpu")
-    yield made
-    made.backend.close()
+    harness = Harness("cpu")
+    yield harness
+    harness.backend.close()

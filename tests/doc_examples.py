@@ -1,4 +1,4 @@
-"""The files and commands that docs/reference/writing-a-task.md shows."""
+"""This module extracts the example files and commands from docs/reference/writing-a-task.md."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
 name: count
 warmups: 2
 samples: 10
-batch: 0  # runs in a sample; 0 scales it
+batch: 0  # runs in a sample; 0 chooses the number automatically

@@ -1,1 +1,1 @@
-"""What a task's author touches: `task`, `Case`, `Skip`, axes and dtypes."""
+"""This package holds what a task's author uses: `task`, `Case`, `Skip`, axes and dtypes."""

@@ -1,4 +1,4 @@
-"""A task's parameter as an axis: how typed values are read, stored and passed to the task."""
+"""An axis is a task's parameter. It defines how raw values are read, stored and passed to the task."""
 
 import enum
 import inspect
@@ -26,51 +26,53 @@ _MAX_LISTED = 1_000_000
 
 @dataclass(frozen=True)
 class Axis:
+    """One parameter of a task, with its type, its default and its allowed values."""
+
     name: str
-    kind: str  # of its column
+    kind: str  # the type of its column: bool, int, float or text
     default: Value = REQUIRED
     is_dtype: bool = False
     optional: bool = False
     allowed: range | None = None
-    choices: Mapping[Value, object] | None = None  # from the stored value to the task's
+    choices: Mapping[Value, object] | None = None  # maps each stored value to the task's argument
     is_shape: bool = False
     rank: int | None = None  # a shape's number of sizes; None for any
 
-    def read(self, typed: object) -> Value:
-        """Read a typed value as results hold it. Raises ValueError with the cause and the remedy."""
-        if typed is None or (self.optional and str(typed).casefold() in ("null", "none")):
+    def read(self, raw: object) -> Value:
+        """Convert a raw value to the form that results store. Raise ValueError with the cause and the remedy."""
+        if raw is None or (self.optional and str(raw).casefold() in ("null", "none")):
             if self.optional:
                 return None
             raise ValueError("it has no value; give one")
-        if isinstance(typed, enum.Enum):
-            typed = typed.name
+        if isinstance(raw, enum.Enum):
+            raw = raw.name
         if self.is_dtype:
-            typed = dtype_name(typed)
+            raw = dtype_name(raw)
         if self.is_shape:
-            typed = read_shape(typed)
-            if self.rank not in (None, len(shape_sizes(typed))):
-                raise ValueError(f"{typed} has the wrong number of sizes; give {self.shape_description}")
-        if isinstance(typed, Mapping | list | tuple):
-            raise ValueError(f"{typed} is not a single value; give numbers or words, separated by commas")
-        value = _READERS[self.kind](typed)
+            raw = read_shape(raw)
+            if self.rank not in (None, len(shape_sizes(raw))):
+                raise ValueError(f"{raw} has the wrong number of sizes; give {self.shape_description}")
+        if isinstance(raw, Mapping | list | tuple):
+            raise ValueError(f"{raw} is not a single value; give numbers or words, separated by commas")
+        value = _READERS[self.kind](raw)
         if self.allowed is not None and value not in self.allowed:
             raise ValueError(f"{value} is out of range; give {self.range_description}")
-        return value if self.choices is None else _choose(value, self.choices)
+        return value if self.choices is None else _match_choice(value, self.choices)
 
-    def read_all(self, typed: Iterable[object]) -> Sequence[Value]:
-        """Read several values, dropping duplicates. A range of whole numbers stays a range."""
-        if isinstance(typed, range):
+    def read_all(self, raw: Iterable[object]) -> Sequence[Value]:
+        """Read several values, dropping duplicates. A range of integers stays a range."""
+        if isinstance(raw, range):
             if self.kind == "int" and self.choices is None:
-                for value in (*typed[:2], *typed[-1:]):  # these settle whether all are allowed
+                for value in (*raw[:2], *raw[-1:]):  # if these are allowed, all are
                     self.read(value)
-                return typed
-            if typed[_MAX_LISTED:]:
+                return raw
+            if raw[_MAX_LISTED:]:
                 raise ValueError(f"its range is over the limit of {_MAX_LISTED:,} values; give fewer")
-        return list(dict.fromkeys(map(self.read, typed)))
+        return list(dict.fromkeys(map(self.read, raw)))
 
     @property
     def all_values(self) -> Sequence[Value] | None:
-        """All that the axis can be, if its annotation bounds that."""
+        """Return every value that the axis allows, or None if its annotation does not bound them."""
         if self.choices:
             return list(self.choices)
         if self.allowed and self.allowed[-1] < _UNBOUNDED:
@@ -84,12 +86,12 @@ class Axis:
     @property
     def range_description(self) -> str:
         assert self.allowed
-        least, most, step = self.allowed[0], self.allowed[-1], self.allowed.step
-        ends = f"{least} or more" if most >= _UNBOUNDED else f"from {least} to {most}"
+        lowest, highest, step = self.allowed[0], self.allowed[-1], self.allowed.step
+        ends = f"{lowest} or more" if highest >= _UNBOUNDED else f"from {lowest} to {highest}"
         return ends if step == 1 else f"{ends} in steps of {step}"
 
     def argument(self, value: Value) -> object:
-        """Turn a stored value into what the task receives."""
+        """Convert a stored value to the argument that the task receives."""
         if value is None:
             return None
         if self.is_dtype:
@@ -99,8 +101,8 @@ class Axis:
         return value if self.choices is None else self.choices[value]
 
 
-def _read_text(typed: object) -> str:
-    text = str(typed).lower() if isinstance(typed, bool) else str(typed)
+def _read_text(raw: object) -> str:
+    text = str(raw).lower() if isinstance(raw, bool) else str(raw)
     return text.encode(errors="backslashreplace").decode()  # Arrow holds only valid Unicode
 
 
@@ -112,40 +114,42 @@ _READERS: dict[str, Callable[[object], Value]] = {
 }
 
 
-def _choose(value: Value, choices: Mapping[Value, object]) -> Value:
+def _match_choice(value: Value, choices: Mapping[Value, object]) -> Value:
+    """Return the choice that equals the value, ignoring letter case if there is no exact match."""
     if value in choices:
         return value
-    alike = [choice for choice in choices if str(choice).casefold() == str(value).casefold()]
-    if len(alike) != 1:
+    matches = [choice for choice in choices if str(choice).casefold() == str(value).casefold()]
+    if len(matches) != 1:
         raise ValueError(f"unknown value '{value}'; {suggest(str(value), map(str, choices))}")
-    return alike[0]
+    return matches[0]
 
 
 def axis_from_parameter(name: str, annotation: Any, default: Any) -> Axis:
-    """Make the axis of a parameter. Raises ValueError if its annotation and default leave its type open."""
-    fields = _fields(name, annotation, default)
+    """Build a parameter's axis. Raise ValueError if its annotation and default do not determine its type."""
+    fields = _infer_fields(name, annotation, default)
     if name == "n" and fields["kind"] == "int" and default != 0:
         fields.setdefault("allowed", _SIZES)
     axis = Axis(name, **{"optional": default is None, **fields})
     return axis if default is REQUIRED else replace(axis, default=axis.read(default))
 
 
-def _fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
+def _infer_fields(name: str, annotation: Any, default: Any) -> dict[str, Any]:
+    """Infer an Axis's fields from a parameter's name, annotation and default."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
         ranges = [extra for extra in arguments[1:] if isinstance(extra, range)]
-        return _fields(name, arguments[0], default) | ({"allowed": ranges[0]} if ranges else {})
+        return _infer_fields(name, arguments[0], default) | ({"allowed": ranges[0]} if ranges else {})
     if annotation == npt.DTypeLike or np.dtype in (annotation, origin):
         return {"kind": "text", "is_dtype": True}
     if origin in (typing.Union, types.UnionType) and type(None) in arguments:
         others = tuple(argument for argument in arguments if argument is not type(None))
         inner = npt.DTypeLike if annotation == npt.DTypeLike | None else typing.Union[others]  # noqa: UP007
-        return _fields(name, inner, default) | {"optional": True}
+        return _infer_fields(name, inner, default) | {"optional": True}
     if annotation in (REQUIRED, Any):
         if isinstance(default, np.dtype | type) or name == "dtype":
             return {"kind": "text", "is_dtype": True}
         if default is not REQUIRED and default is not None:
-            return _fields(
+            return _infer_fields(
                 name, type(default.item() if isinstance(default, np.generic) else default), default
             )
     if origin is tuple and (arguments == (int, ...) or set(arguments) == {int}):

@@ -1,4 +1,4 @@
-"""What a task hands back: the work to time, and how to check and count it."""
+"""A task returns a `Case`, which holds the work to time and says how to check and count it."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -47,12 +47,13 @@ class Case:
     def __post_init__(self) -> None:
         if not callable(self.run):
             raise TypeError("run must be a function; write run=lambda: kernel(...), not run=kernel(...)")
-        self.bytes_processed = _count("bytes_processed", self.bytes_processed)
-        self.items_processed = _count("items_processed", self.items_processed)
-        self.flops = _count("flops", self.flops)
+        self.bytes_processed = _check_count("bytes_processed", self.bytes_processed)
+        self.items_processed = _check_count("items_processed", self.items_processed)
+        self.flops = _check_count("flops", self.flops)
 
 
-def _count(name: str, value: Any) -> int | None:
+def _check_count(name: str, value: Any) -> int | None:
+    """Return a count as an int. Raise if it is not an integer from 0 to 2**63 - 1."""
     if value is None:
         return None
     try:

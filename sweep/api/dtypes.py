@@ -1,4 +1,4 @@
-"""Element types by their C names. NumPy reads `uint` as 64 bits and `float` as double; C does not."""
+"""Element types go by their C names. NumPy reads `uint` as 64 bits and `float` as double; C does not."""
 
 from typing import Any
 
@@ -27,12 +27,12 @@ ML_DTYPES = {"bfloat16": "bfloat16", "float8_e4m3": "float8_e4m3fn", "float8_e5m
 _SPELLINGS = (
     {name: name for name in (*DTYPES, *ML_DTYPES)}
     | {dtype.name: name for name, dtype in DTYPES.items()}
-    | {theirs: name for name, theirs in ML_DTYPES.items()}
+    | {ml_name: name for name, ml_name in ML_DTYPES.items()}
 )
 
 
 def dtype_name(value: object) -> str:
-    """The one name that results hold for a word, an `np.dtype` or a scalar type."""
+    """Return the canonical name, as results store it, of a dtype given as text, `np.dtype` or a scalar type."""
     word = np.dtype(value).name if isinstance(value, type | np.dtype) else str(value).strip()
     if word == "float8_e4m3" and not isinstance(value, str):
         raise ValueError(
@@ -44,7 +44,7 @@ def dtype_name(value: object) -> str:
 
 
 def dtype_from_name(name: str) -> np.dtype[Any]:
-    """The dtype for a name that `dtype_name` gave. ml_dtypes is imported only for its own types."""
+    """Return the NumPy dtype for a canonical name. ml_dtypes is imported only for its own types."""
     if name in DTYPES:
         return DTYPES[name]
     import ml_dtypes

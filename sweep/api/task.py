@@ -1,4 +1,4 @@
-"""The `task` decorator: a function's parameters after `device` become axes."""
+"""The `task` decorator turns a function's parameters after `device` into axes."""
 
 import functools
 import inspect
@@ -17,7 +17,7 @@ from sweep.model.columns import RESERVED_NAMES
 from sweep.model.point import Value
 
 TIMERS = ("hot", "cold", "wall", "trace")
-# No axis can have one of these names. The set never grows: a later key gives way to a user's name.
+# No axis can have one of these names. The list must never grow: a new key yields to a user's axis.
 SETTING_KEYS = (
     *("task", "experiment", "device", "timer", "stop", "verify", "repeats", "seed", "where", "out"),
     *("timeout", "dry_run", "cluster", "grids", "hydra", "defaults"),
@@ -28,7 +28,7 @@ Candidates = Mapping[str, Iterable[object]]
 
 
 class Task:
-    """A task function, still callable as one, with what the planner needs to know of it."""
+    """A task function with its axes, timer and tuning declarations. It can still be called as the function."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ def task(
     """Mark a function as a task.
 
     timer: the timer for its points, unless the sweep names one.
-    shares: the axes that decide what it keeps in `device.cached`. Points that agree on them run together.
+    shares: the axes that its `device.cached` inputs depend on. Points that agree on them run together.
     tune: the axes that `sweep tune` searches, each with its candidates.
     where: one expression over its axes, or several, that every point must meet.
     """
@@ -92,7 +92,7 @@ def task(
 
 
 def _candidates(task: Task, tune: Candidates) -> dict[str, Sequence[Value]]:
-    """Read a declaration of tuning axes into stored values, in the order of the task's axes."""
+    """Check the `tune` argument, and return each tuned axis's candidates in the order of the task's axes."""
     if not isinstance(tune, Mapping):
         raise UsageError(f"task {task.name} has tune={tune!r}; write it like tune={{'threads': (64, 128)}}")
     read = {}
@@ -116,6 +116,7 @@ def _candidates(task: Task, tune: Candidates) -> dict[str, Sequence[Value]]:
 
 
 def _constraints(task: Task, where: str | Sequence[str]) -> tuple[str, ...]:
+    """Check the `where` argument, and return its expressions, each on one line."""
     texts = tuple(where) if isinstance(where, list | tuple) else (where,)
     if not all(isinstance(text, str) for text in texts):
         raise UsageError(
@@ -125,6 +126,7 @@ def _constraints(task: Task, where: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def _axes_of(function: TaskFunction) -> dict[str, Axis]:
+    """Build an axis for each of the function's parameters after the first."""
     parameters = list(inspect.signature(function).parameters.values())
     if not parameters or _looks_like_an_axis(parameters[0]):
         raise UsageError(f"task {function.__name__} takes no device; make `device` its first parameter")
@@ -143,6 +145,7 @@ def _axes_of(function: TaskFunction) -> dict[str, Axis]:
 
 
 def _looks_like_an_axis(first: inspect.Parameter) -> bool:
+    """Return whether a task's first parameter seems to be an axis, which means that `device` was forgotten."""
     is_plain = first.annotation in (int, float, str, bool, "int", "float", "str", "bool")
     return first.name != "device" and (
         is_plain or first.default is not REQUIRED or first.name in ("n", "dtype")
@@ -150,7 +153,7 @@ def _looks_like_an_axis(first: inspect.Parameter) -> bool:
 
 
 def _annotation(function: TaskFunction, parameter: inspect.Parameter) -> Any:
-    """Resolve one parameter's annotation, so that a name imported only for type checkers spoils no other."""
+    """Resolve one parameter's annotation alone, so that a type-checking-only name elsewhere does no harm."""
     holder = types.SimpleNamespace(__annotations__={"axis": parameter.annotation})
     names = {**vars(typing), **vars(npt), "np": np, "npt": npt, **inspect.unwrap(function).__globals__}
     try:

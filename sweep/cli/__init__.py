@@ -1,1 +1,1 @@
-"""Parsing, printing and exit status."""
+"""This package parses the subcommands' arguments, prints their output and sets the exit status."""

@@ -1,4 +1,4 @@
-"""`sweep best`."""
+"""`sweep best` prints the best settings of a run."""
 
 import argparse
 from pathlib import Path
@@ -8,6 +8,7 @@ from sweep.errors import SweepError
 
 
 def _axis_list(text: str) -> list[str]:
+    """Parse a comma-separated list of axis names."""
     names = [name.strip() for name in text.split(",") if name.strip()]
     if not names:
         raise argparse.ArgumentTypeError("name one or more axes, as in teams,threads")
@@ -15,6 +16,7 @@ def _axis_list(text: str) -> list[str]:
 
 
 def _json_path(text: str) -> Path:
+    """Parse a path that must end in .json."""
     if path_argument(text).suffix.lower() != ".json":
         raise argparse.ArgumentTypeError(f"'{text}' does not end in .json")
     return path_argument(text)
@@ -39,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    """The best setting of some axes for each setting of the others, with its margins and ties."""
+    """Show the best setting of some axes for each combination of the others, with its margins and ties."""
     from sweep.analysis.best import find_best
     from sweep.engine.tuning.lookup import BEST_FILE
     from sweep.report.terminal.best import print_best

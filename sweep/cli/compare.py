@@ -1,4 +1,4 @@
-"""`sweep compare`."""
+"""`sweep compare` compares two runs, or one run's points with their baselines."""
 
 import argparse
 import logging
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def _threshold(text: str) -> float:
-    """A bare 5 is refused: read as a fraction, it would let every slowdown through."""
+    """Parse 5% or 0.05 as a fraction. A bare 5 is rejected, because as a fraction it would allow any slowdown."""
     try:
         fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Faster, slower, same or unsure for each point. Exits 1 when one is slower, broken or missing."""
+    """Report each point as faster, slower, same or unsure. Exit 1 if one is slower, broken or missing."""
     from sweep.analysis.compare import UNUSED_BETWEEN_RUNS, UNUSED_IN_PAIRS, compare, compare_pairs
     from sweep.report.terminal.compare import print_comparison, print_markdown
     from sweep.results.merge import load_runs

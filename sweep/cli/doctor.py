@@ -1,4 +1,4 @@
-"""`sweep doctor`: what the driver and each node have, and what to install."""
+"""`sweep doctor` shows what the driver and each node have installed, and what they lack."""
 
 import argparse
 from collections.abc import Sequence
@@ -20,22 +20,23 @@ from sweep.version import VERSION
 
 
 def doctor(argv: Sequence[str]) -> int:
+    """Run `sweep doctor`. Return 1 if any machine has a problem, and 0 otherwise."""
     parser = argparse.ArgumentParser("sweep doctor", description="Show what each machine has and lacks.")
     parser.add_argument(
         "address", nargs="?", metavar="cluster.address=ADDRESS", help="default: RAY_ADDRESS, or local"
     )
-    key, _, typed = (parser.parse_args(argv).address or "").rpartition("=")
+    key, _, raw = (parser.parse_args(argv).address or "").rpartition("=")
     if key not in ("", "cluster.address"):
         raise UsageError(f"doctor has no key '{key}'; it takes only cluster.address")
-    address = read_config_value("cluster.address", typed)
-    is_here = address in ("local", "inline")
-    gpus = nvml.visible_gpu_count() if is_here else 0
+    address = read_config_value("cluster.address", raw)
+    is_local = address in ("local", "inline")
+    gpus = nvml.visible_gpu_count() if is_local else 0
     print(f"sweep {VERSION}, cluster.address={address}")
-    faults = _show("driver", collect_inventory(with_ray=address != "inline"), gpus)
-    if is_here and not gpus:
+    problems = _print_inventory("driver", collect_inventory(with_ray=address != "inline"), gpus)
+    if is_local and not gpus:
         print("  no NVIDIA GPU is visible, so device=auto runs on the CPU")
     if address == "inline":
-        return int(faults > 0)
+        return int(problems > 0)
     with connect(address, 1, gpus) as connection:
         nodes = call_on_every_node(connection, "sweep.device.monitoring.inventory:collect_inventory")
     for node in nodes:
@@ -44,40 +45,44 @@ def doctor(argv: Sequence[str]) -> int:
             print(
                 f"{title}\n  PROBLEM: {node['failure']}; {install_advice(node.get('missing') or 'Ray and NumPy')}"
             )
-            faults += 1
+            problems += 1
         else:
-            faults += _show(title, node["result"], node["gpus"])
+            problems += _print_inventory(title, node["result"], node["gpus"])
     if address != "local" and not any(node["gpus"] for node in nodes):
         print("no node has a GPU: a run waits for one to join, unless it says device=cpu")
-    return int(faults > 0)
+    return int(problems > 0)
 
 
-def _state(name: str, found: dict[str, Any]) -> str:
-    """The version of an optional package, or how to get it."""
-    if not found[name]:
-        return "; ".join(filter(None, ("is not installed", optional_command(name, found))))
+def _package_status(name: str, inventory: dict[str, Any]) -> str:
+    """Describe an optional package: its version, or how to install it."""
+    if not inventory[name]:
+        return "; ".join(filter(None, ("is not installed", optional_command(name, inventory))))
     if name == "torch":
-        return f"{found[name]}, " + (
-            f"for CUDA {found['torch_cuda']}" if found["torch_cuda"] else "without CUDA"
+        return f"{inventory[name]}, " + (
+            f"for CUDA {inventory['torch_cuda']}" if inventory["torch_cuda"] else "without CUDA"
         )
-    return str(found[name])
+    return str(inventory[name])
 
 
-def _show(title: str, found: dict[str, Any], gpus: int) -> int:
+def _print_inventory(title: str, inventory: dict[str, Any], gpus: int) -> int:
     """Print a machine's inventory, and return the number of its problems."""
     labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
-    print(f"{title}: {found['host']}")
+    print(f"{title}: {inventory['host']}")
     print(
         "  "
-        + ", ".join(f"{label} {found[key] or 'missing'}" for key, label in labels.items() if key in found)
+        + ", ".join(
+            f"{label} {inventory[key] or 'missing'}" for key, label in labels.items() if key in inventory
+        )
     )
     for name, use in OPTIONAL_PACKAGES.items():
-        print(f"  optional, for {use}: {name} {_state(name, found)}")
-    if found["gpus"]:
-        print(f"  {', '.join(found['gpus'])}; driver {found['driver']}, for up to CUDA {found['cuda_major']}")
+        print(f"  optional, for {use}: {name} {_package_status(name, inventory)}")
+    if inventory["gpus"]:
+        print(
+            f"  {', '.join(inventory['gpus'])}; driver {inventory['driver']}, for up to CUDA {inventory['cuda_major']}"
+        )
     elif gpus:
         print("  NVML does not answer, so rows will lack clocks and shared_gpu; pip install nvidia-ml-py")
-    faults = find_problems(found) if gpus else []
-    for fault in faults:
-        print(f"  PROBLEM: {fault}")
-    return len(faults)
+    problems = find_problems(inventory) if gpus else []
+    for problem in problems:
+        print(f"  PROBLEM: {problem}")
+    return len(problems)

@@ -1,4 +1,4 @@
-"""`sweep export`."""
+"""`sweep export` converts a run's results to another file format."""
 
 import argparse
 

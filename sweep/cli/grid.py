@@ -1,4 +1,4 @@
-"""The main command: plan a grid, run it, print the table."""
+"""The main command plans a grid, runs it and prints the results."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from sweep.engine.invocation import Invocation
 
 
 def sweep_command(argv: Sequence[str]) -> int:
+    """Run the main command. Return 1 if any point failed, and 0 otherwise."""
     application = Application(argv)
     if application.handle_info_flags():
         return 0

@@ -1,27 +1,29 @@
-"""Ctrl-C and SIGTERM, both as one KeyboardInterrupt."""
+"""This module turns Ctrl-C and SIGTERM into a single KeyboardInterrupt."""
 
 import signal
 from types import FrameType
 
 from sweep.clock import clock
 
-# Signals often come in pairs, from the terminal and from a wrapper. The second must not cut the saving short.
+# Signals often come in pairs, from the terminal and a wrapper. The second must not interrupt the saving of rows.
 GRACE_S = 5.0
 
 
 class Interruption:
+    """A context in which SIGINT and SIGTERM raise KeyboardInterrupt, at most once in `GRACE_S` seconds."""
+
     def __init__(self) -> None:
         self.signal_number: int = signal.SIGINT
         self._raised_at: float | None = None
 
     def __enter__(self) -> "Interruption":
-        self._earlier = {
+        self._previous_handlers = {
             number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)
         }
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._earlier.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

@@ -1,4 +1,4 @@
-"""The paths that subcommands take and write."""
+"""This module parses the subcommands' path arguments and prepares their output paths."""
 
 import argparse
 import os
@@ -11,9 +11,10 @@ RUN_HELP = "a run's folder, or a results.arrow"
 
 
 def path_argument(text: str) -> Path:
+    """Parse a path argument, expanding `~`."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text))  # Path's own raises for an unknown user
+    return Path(os.path.expanduser(text))  # Path.expanduser raises for an unknown user
 
 
 def make_folder(folder: Path) -> None:
@@ -24,12 +25,14 @@ def make_folder(folder: Path) -> None:
 
 
 def prepare_file(path: Path) -> None:
+    """Check that an output path is not a folder, and create its parent folder."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder; name a file")
     make_folder(path.parent)
 
 
 def print_paths(*paths: Path) -> None:
+    """Tell the user, on stderr, which files were written."""
     from sweep.report.text import show
 
     show([(f"See {' and '.join(map(str, paths))}", "")], sys.stderr)

@@ -1,4 +1,4 @@
-"""`sweep report`."""
+"""`sweep report` merges runs and writes their HTML report."""
 
 import argparse
 import time
@@ -8,8 +8,8 @@ from sweep.cli.paths import RUN_HELP, make_folder, path_argument, print_paths
 from sweep.errors import UsageError
 
 NEW_FOLDERS = Path("results")
-# Marks a results.arrow that `sweep report` derived from other runs, and so may replace.
-_DERIVED_NOTE = "derived"
+# This metadata key marks a results.arrow that `sweep report` derived from other runs, and so may replace.
+_DERIVED_KEY = "derived"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,15 +41,16 @@ def execute(options: argparse.Namespace) -> int:
         if is_refreshed:
             files.write_arrow(table, out / merge.RESULTS_FILE)
     else:
-        _refuse_to_replace_a_run(out)
-        files.write_arrow(schema.with_metadata(table, **{_DERIVED_NOTE: True}), out / merge.RESULTS_FILE)
+        _require_no_run_in(out)
+        files.write_arrow(schema.with_metadata(table, **{_DERIVED_KEY: True}), out / merge.RESULTS_FILE)
     write_page(table, out / merge.REPORT_FILE)
     print_results(table)
     print_paths(out / merge.RESULTS_FILE, out / merge.REPORT_FILE)
     return 0
 
 
-def _refuse_to_replace_a_run(out: Path) -> None:
+def _require_no_run_in(out: Path) -> None:
+    """Raise UsageError if the output folder holds results that `sweep report` did not derive."""
     from sweep.results import files, merge, ownership, plan_file
 
     inside_parts = (
@@ -61,7 +62,7 @@ def _refuse_to_replace_a_run(out: Path) -> None:
             metadata = files.read_results(out / merge.RESULTS_FILE).schema.metadata
         except ownership.ForeignFileError:
             metadata = {}
-        holds_a_run = f"sweep.{_DERIVED_NOTE}".encode() not in metadata
+        holds_a_run = f"sweep.{_DERIVED_KEY}".encode() not in metadata
     if holds_a_run:
         raise UsageError(
             f"{out} holds results of its own, which this would replace; give --out another folder"
@@ -69,6 +70,7 @@ def _refuse_to_replace_a_run(out: Path) -> None:
 
 
 def _new_folder() -> Path:
+    """Create a new folder for the report, named by the current time."""
     from sweep.results.files import make_unique_folder
 
     make_folder(NEW_FOLDERS)

@@ -1,6 +1,6 @@
-"""The subcommands that read results: report, best, compare and export.
+"""This module runs the subcommands that read results: report, best, compare and export.
 
-Each imports what it needs when it runs, so that `--help` and a mistake in the call answer at once.
+Each imports its dependencies only when it runs, so that `--help` and usage errors are quick.
 """
 
 import argparse
@@ -12,15 +12,18 @@ from typing import NoReturn
 from sweep.cli.without_pandas import start_arrow_without_pandas
 from sweep.errors import UsageError, explain_write, one_line
 
-_WRITES_ONLY = (errno.EROFS, errno.ENOSPC, errno.EDQUOT)
+_WRITE_ERRORS = (errno.EROFS, errno.ENOSPC, errno.EDQUOT)
 
 
 class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises UsageError instead of exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{one_line(message)}; see {self.prog} --help")
 
 
 def main(command: str, arguments: list[str]) -> int:
+    """Parse the arguments of one of these subcommands, run it and return its exit status."""
     module = importlib.import_module(f"sweep.cli.{command}")
     parser = _Parser(prog=f"sweep {command}", description=module.execute.__doc__, allow_abbrev=False)
     module.add_arguments(parser)
@@ -37,7 +40,7 @@ def main(command: str, arguments: list[str]) -> int:
         if error.filename is None:
             raise
         remedy = "check its permissions" if isinstance(error, PermissionError) else "check the path"
-        cause = explain_write(error) if error.errno in _WRITES_ONLY else f"{error.strerror}; {remedy}"
+        cause = explain_write(error) if error.errno in _WRITE_ERRORS else f"{error.strerror}; {remedy}"
         raise UsageError(f"cannot use {error.filename}: {cause}") from error
     finally:
         gc.set_threshold(*thresholds)

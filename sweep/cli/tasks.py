@@ -1,4 +1,4 @@
-"""`sweep tasks`: tasks with their axes and defaults, and the experiments."""
+"""`sweep tasks` lists tasks with their axes and defaults, and the experiments."""
 
 import argparse
 import inspect
@@ -12,6 +12,7 @@ from sweep.taskfile.loading.lookup import BUILT_IN, find_task
 
 
 def list_tasks(argv: Sequence[str]) -> int:
+    """Print the named tasks, or all built-in ones, and then the experiments."""
     parser = argparse.ArgumentParser(
         "sweep tasks", description="List tasks, their axes, and the experiments."
     )
@@ -26,10 +27,10 @@ def list_tasks(argv: Sequence[str]) -> int:
             f"{task.name}: {summary} (timer={task.timer})" if summary else f"{task.name} (timer={task.timer})"
         )
         for axis in task.axes.values():
-            setting = axis.name if axis.default is REQUIRED else f"{axis.name}={axis.default}"
-            print(f"  {setting:<22} {_values(axis)}")
+            label = axis.name if axis.default is REQUIRED else f"{axis.name}={axis.default}"
+            print(f"  {label:<22} {_describe_values(axis)}")
         for name, candidates in task.tune.items():
-            print(f"  tune {name}={_candidates(candidates)}")
+            print(f"  tune {name}={_format_candidates(candidates)}")
         for constraint in task.where:
             print(f"  where {constraint}")
         print()
@@ -39,14 +40,15 @@ def list_tasks(argv: Sequence[str]) -> int:
     return 0
 
 
-def _candidates(values: Sequence[Value]) -> str:
-    """Write candidates as the command line takes them."""
+def _format_candidates(values: Sequence[Value]) -> str:
+    """Format candidates in the syntax of the command line."""
     if isinstance(values, range):
         return format_range(values)
     return ",".join("null" if value is None else str(value) for value in values)
 
 
-def _values(axis: Axis) -> str:
+def _describe_values(axis: Axis) -> str:
+    """Describe the values that an axis accepts."""
     if axis.choices:
         values = ", ".join(map(str, axis.choices))
     elif axis.is_shape:

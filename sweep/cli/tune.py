@@ -1,4 +1,4 @@
-"""`sweep tune` and `sweep.tune`: plan the problems, search them, and give the winners."""
+"""`sweep tune` and `sweep.tune` plan the problems, search each one and report the winners."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -23,10 +23,11 @@ MAX_CAUSES_LISTED = 10
 
 
 def tune_command(argv: Sequence[str]) -> int:
+    """Run `sweep tune`. Return 1 if any problem has no winner, and 0 otherwise."""
     application = Application(argv)
     if application.handle_info_flags():
         return 0
-    invocation = _invocation(application, None)
+    invocation = _plan_tuning(application, None)
     if invocation.plan.settings.dry_run:
         print_problems(invocation)
         return 0
@@ -38,22 +39,24 @@ def tune_command(argv: Sequence[str]) -> int:
     from sweep.report.text import show
 
     print_best(tuning.rankings)
-    unsolved = _without_a_winner(tuning)
+    unsolved = _no_winner_lines(tuning)
     paths = [(f"Results: {tuning.run.path}", "")]
     if tuning.stored_winners:
         paths.append((f"Winners: {tuning.run.path / BEST_FILE}", ""))
-    show([*_failures(tuning), *unsolved, *paths])
+    show([*_failure_lines(tuning), *unsolved, *paths])
     return int(bool(unsolved))
 
 
 def tune_overrides(arguments: Sequence[str], task: FoundTask | None) -> "pa.Table":
-    invocation = _invocation(Application(arguments), task)
+    """Run the search that the arguments describe, and return its rows."""
+    invocation = _plan_tuning(Application(arguments), task)
     if invocation.plan.settings.dry_run:
         return problems_table(invocation)
     return _tune(invocation).run.table
 
 
 def _tune(invocation: Invocation) -> "TuningRun":
+    """Run the search, starting Ray while the slow imports load."""
     cluster = invocation.plan.settings.cluster
     with prestart_ray(cluster.address, cluster.workers, invocation.local_gpus):
         from sweep.engine.tuning.tuning_run import TuningRun
@@ -64,15 +67,16 @@ def _tune(invocation: Invocation) -> "TuningRun":
     return tuning
 
 
-def _invocation(application: Application, task: FoundTask | None) -> Invocation:
+def _plan_tuning(application: Application, task: FoundTask | None) -> Invocation:
+    """Plan the problems to tune. Raise UsageError if the config gives one of them several methods."""
     plan = make_plan(application, task, tuning=True)
     for variant in (problem.variant for problem in plan.problems if problem.variant):
         raise UsageError(f"a search measures in one way, and {variant} is one of several; give one value")
     return Invocation(application, plan)
 
 
-def _failures(tuning: "TuningRun") -> Iterator["Line"]:
-    """The settings without a time, by cause. Wrong ones come last, where the eye is."""
+def _failure_lines(tuning: "TuningRun") -> Iterator["Line"]:
+    """Yield a line for each cause of failed settings. Wrong results come last, where they are most visible."""
     from sweep.analysis.causes import failures
     from sweep.model.status import Status
 
@@ -92,7 +96,8 @@ def _failures(tuning: "TuningRun") -> Iterator["Line"]:
         yield (f"WRONG: {text}", "bold red") if is_wrong else (f"{cause.status}: {text}", "")
 
 
-def _without_a_winner(tuning: "TuningRun") -> list["Line"]:
+def _no_winner_lines(tuning: "TuningRun") -> list["Line"]:
+    """Return a line for each problem that has no winner."""
     unsolved = (tuner for tuner in tuning.tuners if not tuner.winner)
     names = (" on ".join(filter(None, [str(tuner.problem), tuner.gpu_group])) for tuner in unsolved)
     lines = [(f"No winner for {name}.", "bold red") for name in names]

@@ -77,7 +77,7 @@ def separate_overrides(
             raise UsageError(f"the key '{key}' has no value; write {key}=VALUE")
         elif key in groups:
             overrides[key] = (
-                f"{'' if key in _BUILT_IN_GROUPS else prefix}{key}={_normalise_group_options(key, text, groups[key])}"
+                f"{'' if key in _BUILT_IN_GROUPS else prefix}{key}={_check_options(key, text, groups[key])}"
             )
         else:
             values[key] = parse_cli_values(key, text)
@@ -89,7 +89,7 @@ def separate_overrides(
     return kept, values
 
 
-def _normalise_group_options(group: str, text: str, known: Sequence[str]) -> str:
+def _check_options(group: str, text: str, known: Sequence[str]) -> str:
     """Check the options given for a config group, and spell them as Hydra expects."""
     if "(" in text and text.rstrip().endswith(")"):
         return text

@@ -71,7 +71,7 @@ def _float_reader(
         number = as_float(raw)
         if number < minimum or (number == minimum and not inclusive):
             raise ValueError(
-                f"{raw} is out of range; give {'at minimum' if inclusive else 'more than'} {minimum}"
+                f"{raw} is out of range; give {'at least' if inclusive else 'more than'} {minimum}"
             )
         return number
 

@@ -1,1 +1,1 @@
-"""Which setting to try next: numbers in, numbers out."""
+"""This package chooses which setting to try next, by Bayesian optimisation over indices and costs."""

@@ -1,4 +1,4 @@
-"""How well a setting is expected to perform before any is measured, and how alike two are."""
+"""This module encodes settings as features, and defines the Gaussian process's prior mean and covariance."""
 
 import math
 from collections.abc import Sequence
@@ -11,24 +11,24 @@ from sweep.model.point import Setting
 
 Floats = NDArray[np.float32]
 
-# What each kind of difference on one axis adds to the squared distance.
-WHOLE_RANGE = 3.2
-ANY_CHANGE = 0.7
-POWER_OF_TWO = 0.9  # only one of the two values is
-OTHER_CHOICE = 3.3  # on an axis that has no order, or two values
+# Each weight is what one kind of difference on one axis adds to the squared distance.
+FULL_RANGE_WEIGHT = 3.2
+ANY_CHANGE_WEIGHT = 0.7
+POWER_OF_TWO_WEIGHT = 0.9  # only one of the two values is a power of two
+CATEGORICAL_WEIGHT = 3.3  # a change on an axis that has no order, or only two values
 
-# Round numbers suit a GPU: 128 is a better bet than 96, and 96 than 112.
-ODD_BIT = 0.15  # the promise lost for each bit of a value's odd factor
+# GPUs favour round numbers: 128 is more likely to be fast than 96, and 96 than 112.
+ODD_BIT_PENALTY = 0.15  # subtracted from the prior mean for each bit of a value's odd factor
 MAX_ODD_BITS = 4
 
 
 @dataclass(frozen=True)
 class EncodedSettings:
-    """Settings as arrays, with a column for each."""
+    """The feature arrays of several settings, with one column for each setting."""
 
     indices: NDArray[np.int64]
-    coordinates: Floats  # two rows for each axis of numbers: the position, and being a power of two
-    prior_mean: Floats  # the merit expected before any measurement, in deviations
+    coordinates: Floats  # two rows for each numeric axis: the position, and whether it is a power of two
+    prior_mean: Floats  # the score expected before any measurement, in standard deviations
 
     def __len__(self) -> int:
         return int(self.indices.shape[1])
@@ -46,45 +46,57 @@ class EncodedSettings:
         )
 
     def with_prior(self, coordinate: Floats, prior_mean: Floats) -> "EncodedSettings":
+        """Return a copy with one more coordinate, and with `prior_mean` added to the prior mean."""
         coordinates = np.vstack([self.coordinates, coordinate], dtype=np.float32)
         return EncodedSettings(self.indices, coordinates, self.prior_mean + prior_mean)
 
 
 class FeatureSpace:
+    """The encoding of a tuning space's settings as features, and the covariance between them."""
+
     def __init__(self, axes: Sequence[Sequence[object]]) -> None:
-        """Numbers ascend along an axis, which may be too long to walk."""
+        """Take each axis's candidates. Numbers must be ascending, and an axis may be too long to iterate over."""
         self._axes = axes
-        self._share = 1 / max(sum(len(values) > 1 for values in axes), 1)
+        self._axis_weight = 1 / max(sum(len(values) > 1 for values in axes), 1)
         self._ordered = [
             a for a, values in enumerate(axes) if len(values) > 2 and type(values[-1]) in (int, float)
         ]
-        changes = [ANY_CHANGE if axis in self._ordered else OTHER_CHOICE for axis in range(len(axes))]
-        self._change = self._share * np.array(changes, np.float32)
+        changes = [
+            ANY_CHANGE_WEIGHT if axis in self._ordered else CATEGORICAL_WEIGHT for axis in range(len(axes))
+        ]
+        self._change_weights = self._axis_weight * np.array(changes, np.float32)
 
     def encode(self, settings: Sequence[Setting]) -> EncodedSettings:
+        """Compute the coordinates and the prior mean of each setting."""
         indices = np.array(settings, np.int64).reshape(len(settings), len(self._axes)).T.copy()
         coordinates, prior_mean = [], np.zeros(len(settings), np.float32)
         for axis in self._ordered:
             values = self._axes[axis]
-            used, where = np.unique(indices[axis], return_inverse=True)
+            used, inverse = np.unique(indices[axis], return_inverse=True)
             is_power = np.array([_is_power_of_two(values[index]) for index in used.tolist()])
-            coordinates.append(indices[axis] / (len(values) - 1) * np.sqrt(self._share * WHOLE_RANGE))
-            coordinates.append(is_power[where] * np.sqrt(self._share * POWER_OF_TWO))
-            prior_mean -= ODD_BIT * np.array([_odd_bits(values[index]) for index in used.tolist()])[where]
+            coordinates.append(
+                indices[axis] / (len(values) - 1) * np.sqrt(self._axis_weight * FULL_RANGE_WEIGHT)
+            )
+            coordinates.append(is_power[inverse] * np.sqrt(self._axis_weight * POWER_OF_TWO_WEIGHT))
+            prior_mean -= (
+                ODD_BIT_PENALTY * np.array([_odd_bits(values[index]) for index in used.tolist()])[inverse]
+            )
         shape = len(coordinates), len(settings)
         return EncodedSettings(indices, np.array(coordinates, np.float32).reshape(shape), prior_mean)
 
     def covariance(self, one: EncodedSettings, many: EncodedSettings) -> Floats:
-        """The Matern 5/2 correlation of one setting with each of many."""
-        gaps = many.coordinates - one.coordinates
-        squared = np.einsum("ij,ij->j", gaps, gaps)
-        squared += np.einsum("i,ij->j", self._change, (many.indices != one.indices).astype(np.float32))
+        """Return the Matern 5/2 correlation between one setting and each of many."""
+        differences = many.coordinates - one.coordinates
+        squared = np.einsum("ij,ij->j", differences, differences)
+        squared += np.einsum(
+            "i,ij->j", self._change_weights, (many.indices != one.indices).astype(np.float32)
+        )
         scaled = np.sqrt(5 * squared)
         covariance: Floats = (1 + scaled + scaled * scaled / 3) * np.exp(-scaled)
         return covariance
 
     def neighbours(self, setting: Setting) -> list[Setting]:
-        """The settings that differ on one axis. Along a long axis they thin out with the distance."""
+        """List the settings that differ from this one on one axis. On a long axis, the steps are powers of two."""
         found = []
         for axis, index in enumerate(setting):
             length = len(self._axes[axis])
@@ -101,7 +113,7 @@ def _is_power_of_two(value: object) -> bool:
 
 
 def _odd_bits(value: object) -> float:
-    """The logarithm of what is left of a whole number once its twos are divided out."""
+    """Return log2 of an integer's largest odd factor, at most MAX_ODD_BITS. Other values give 0."""
     if type(value) is not int or value == 0:
         return 0
     return min(math.log2(abs(value) // (value & -value)), MAX_ODD_BITS)

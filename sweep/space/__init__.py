@@ -1,1 +1,1 @@
-"""From values and constraints to points, without Hydra."""
+"""This package turns axis values and constraints into points and problems. It does not use Hydra."""

@@ -1,4 +1,4 @@
-"""What `baseline.AXIS=VALUE` and `baseline.task=FILE` make of each point."""
+"""This module derives each point's baseline from `baseline.AXIS=VALUE` and `baseline.task=FILE`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,20 +10,24 @@ from sweep.model.point import Baseline, Method, Point, Value
 
 @dataclass(frozen=True)
 class BaselineRule:
-    task: str  # its name in the plan
-    axes: Mapping[str, Axis]  # of that task
-    values: Mapping[str, Value]  # those in which it differs from the point
+    """The rule that gives each point of a grid the baseline point that it is compared with."""
+
+    task: str  # the baseline task's name in the plan
+    axes: Mapping[str, Axis]  # the baseline task's axes
+    values: Mapping[str, Value]  # the axis values that replace the point's own
     label: str
     source_hash: str
 
-    def baseline_of(self, values: Mapping[str, Value], timer: str, method: Method) -> Baseline:
+    def for_point(self, values: Mapping[str, Value], timer: str, method: Method) -> Baseline:
+        """Return the baseline of the point that has these axis values, timer and method."""
         axes = {name: self._value(axis, values) for name, axis in self.axes.items()}
         return Baseline(Point(self.task, axes, timer, method), self.label, self.source_hash)
 
-    def _value(self, axis: Axis, of_point: Mapping[str, Value]) -> Value:
+    def _value(self, axis: Axis, point_values: Mapping[str, Value]) -> Value:
+        """Return the baseline's value of an axis: the rule's, else the point's, else the axis's default."""
         if axis.name in self.values:
             return self.values[axis.name]
-        value = of_point.get(axis.name, axis.default)
+        value = point_values.get(axis.name, axis.default)
         try:
             if value is REQUIRED:
                 raise ValueError("it has no default")

@@ -1,4 +1,4 @@
-"""One thing to tune: a setting of a task's other axes, with the space of its tuning axes."""
+"""A problem is the unit of work of `sweep tune`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,23 +11,26 @@ from sweep.space.space import Space
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """One thing to tune: a value for each axis that is not tuned, and the space of the tuned axes."""
+
     task: str
-    axes: Mapping[str, Value]  # those that are not tuned
+    axes: Mapping[str, Value]  # the values of the axes that are not tuned
     timer: str
     method: Method
     space: Space
     axis_order: tuple[str, ...]  # all the task's axes
     baseline: BaselineRule | None = None
-    variant: str | None = None  # as a point's
+    variant: str | None = None  # the same as Point.variant
 
     @property
     def id(self) -> str:
         return point_id(self.task, self.axes, self.timer)
 
     def point(self, setting: Setting) -> Point:
+        """Return the point that measures this problem with the given setting."""
         values = {**self.axes, **self.space.values(setting)}
         axes = {name: values[name] for name in self.axis_order}
-        baseline = self.baseline.baseline_of(axes, self.timer, self.method) if self.baseline else None
+        baseline = self.baseline.for_point(axes, self.timer, self.method) if self.baseline else None
         return Point(self.task, axes, self.timer, self.method, self.variant, baseline)
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The settings of a problem's tuning axes that a search may try."""
+"""A space holds the settings of a problem's tuning axes that a search may try."""
 
 import bisect
 import random
@@ -13,6 +13,8 @@ from sweep.space.where import Where
 
 
 class Space:
+    """The valid settings of a problem's tuning axes. A setting is a tuple of indices into the candidates."""
+
     def __init__(
         self,
         candidates: Mapping[str, Sequence[Value]],
@@ -20,26 +22,28 @@ class Space:
         fixed: Values | None = None,
         default: Values | None = None,
     ) -> None:
-        """Span the candidates, and the default if it is valid. `fixed` has the problem's other axes.
+        """Build the space from the candidates, plus the default if it is valid. `fixed` has the other axes.
 
-        A default that is no candidate, such as threads=0 for "choose for me", joins as that one setting.
+        A default that is not a candidate, such as threads=0 for "choose for me", is added as that one setting
+        only.
         """
         given = {name: _ascending(values) for name, values in candidates.items()}
         self._product = Product(given, constraints, fixed or {})
-        self._definition = given, [where.title for where in constraints]
+        self._definition = given, [(where.task, where.text) for where in constraints]
         self.candidates = dict(given)
         self.default: Setting | None = None
         self._added_at: list[int | None] = [None] * len(given)
-        if default is not None and _meets({**(fixed or {}), **default}, constraints):
-            places = [_place(values, default[name]) for name, values in given.items()]
-            self.default = tuple(index for index, _ in places)
-            self._added_at = [None if is_there else index for index, is_there in places]
+        if default is not None and _is_valid_default({**(fixed or {}), **default}, constraints):
+            found = [_find_index(values, default[name]) for name, values in given.items()]
+            self.default = tuple(index for index, _ in found)
+            self._added_at = [None if is_present else index for index, is_present in found]
             for (name, values), index in zip(given.items(), self._added_at, strict=True):
                 if index is not None:
                     self.candidates[name] = _inserted(values, index, default[name])
         self._has_added = any(index is not None for index in self._added_at)
 
     def values(self, setting: Setting) -> dict[str, Value]:
+        """Convert a setting's indices to a value for each tuning axis."""
         return {
             name: values[index]
             for (name, values), index in zip(self.candidates.items(), setting, strict=True)
@@ -53,7 +57,7 @@ class Space:
         return self._product.is_valid(self._shifted(setting, -1))
 
     def sample(self, count: int, rng: random.Random) -> list[Setting]:
-        """Draw distinct valid settings, near uniformly. Fewer than `count` are all that a bounded effort finds."""
+        """Draw up to `count` distinct valid settings, almost uniformly. Fewer are returned if no more are found."""
         settings = self._product.sample(count, rng)
         if self._has_added:
             settings = [self._shifted(setting, 1) for setting in settings]
@@ -65,23 +69,26 @@ class Space:
         return self.default is None and not self._product.sample(1, random.Random(0))
 
     def has_same_settings(self, other: "Space") -> bool:
+        """Return whether both spaces have the same candidates and constraints."""
         return self._definition == other._definition
 
     def unmet_constraints(self) -> str:
-        """Name the constraints that make it empty."""
+        """Name the constraints that leave the space empty."""
         return self._product.unmet_constraints()
 
     def _shifted(self, setting: Setting, step: int) -> Setting:
-        """Move indices past the default's added values, from the product's to the candidates' or back."""
+        """Convert indices from the product's to the candidates' (step 1) or back (-1), skipping added defaults."""
         return tuple(
             index + step * (added is not None and index >= added)
             for index, added in zip(setting, self._added_at, strict=True)
         )
 
 
-class _RangeWithOneMore(Sequence[Value]):
-    def __init__(self, values: range, place: int, added: Value) -> None:
-        self._values, self._place, self._added = values, place, added
+class _RangeWithExtraValue(Sequence[Value]):
+    """A range with one value inserted, which is never expanded into a list."""
+
+    def __init__(self, values: range, position: int, added: Value) -> None:
+        self._values, self._position, self._added = values, position, added
 
     def __len__(self) -> int:
         return len(self._values) + 1
@@ -90,35 +97,35 @@ class _RangeWithOneMore(Sequence[Value]):
         index = range(len(self))[index]
         if isinstance(index, range):
             return [self[one] for one in index]
-        return self._added if index == self._place else self._values[index - (index > self._place)]
+        return self._added if index == self._position else self._values[index - (index > self._position)]
 
 
-def _meets(default: Values, constraints: Sequence[Where]) -> bool:
+def _is_valid_default(default: Values, constraints: Sequence[Where]) -> bool:
     try:
         return all(where.is_satisfied(default) for where in constraints)
-    except UsageError:  # they may be written for the candidates alone, and divide by a default of 0
+    except UsageError:  # a constraint written for the candidates may divide by a default of 0
         return False
 
 
-def _inserted(values: Sequence[Value], place: int, added: Value) -> Sequence[Value]:
+def _inserted(values: Sequence[Value], position: int, added: Value) -> Sequence[Value]:
     if isinstance(values, range):
-        return _RangeWithOneMore(values, place, added)
-    return [*values[:place], added, *values[place:]]
+        return _RangeWithExtraValue(values, position, added)
+    return [*values[:position], added, *values[position:]]
 
 
-def _order(value: Value) -> float:
-    """Rank a value: null first, then numbers by size. Words all rank last, and so keep their order."""
+def _sort_key(value: Value) -> float:
+    """Sort null first, then numbers by size, then text in its original order."""
     return float("-inf") if value is None else float("inf") if isinstance(value, str) else value
 
 
 def _ascending(values: Sequence[Value]) -> Sequence[Value]:
     if isinstance(values, range):
         return values if values.step > 0 else values[::-1]
-    return sorted(values, key=_order)
+    return sorted(values, key=_sort_key)
 
 
-def _place(values: Sequence[Value], value: Value) -> tuple[int, bool]:
-    """Find where a value is among ascending ones, or where it belongs, and say whether it is there."""
+def _find_index(values: Sequence[Value], value: Value) -> tuple[int, bool]:
+    """Return a value's index among ascending values, or where to insert it, and whether it is present."""
     if (value is not None or not isinstance(values, range)) and value in values:
         return values.index(value), True
-    return bisect.bisect(values, _order(value), key=_order), False
+    return bisect.bisect(values, _sort_key(value), key=_sort_key), False

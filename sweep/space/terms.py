@@ -1,4 +1,4 @@
-"""The parts of a parsed expression, and their exact values."""
+"""This module defines the nodes of a parsed expression and evaluates them exactly."""
 
 import ast
 import operator
@@ -12,11 +12,13 @@ Values = Mapping[str, Any]
 Evaluate = Callable[[Values], Any]
 Operation = type | str
 
-_DEEPEST = 200
+_MAX_DEPTH = 200
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
+    """One node of a parsed expression: an axis, a constant, or an operation on other terms."""
+
     evaluate: Evaluate
     names: frozenset[str]  # the axes that it reads
     operation: Operation | None = None  # None for an axis or a constant
@@ -24,17 +26,17 @@ class Term:
     depth: int = 0
 
     def conjuncts(self) -> list["Term"]:
-        """Split it at each outermost `and`."""
+        """Split the term at each outermost `and`."""
         if self.operation is not ast.And:
             return [self]
         return [conjunct for part in self.parts for conjunct in part.conjuncts()]
 
 
-def _bounded(function: Callable[[Any, Any], Any], most_right: float = 1e300) -> Callable[[Any, Any], Any]:
-    """Limit an operator to numbers, of a size that is quick to compute with."""
+def _bounded(function: Callable[[Any, Any], Any], max_right: float = 1e300) -> Callable[[Any, Any], Any]:
+    """Wrap an operator so that it accepts only numbers that are small enough to compute with quickly."""
 
     def apply(left: Any, right: Any) -> Any:
-        if abs(left) > 1e300 or abs(right) > most_right:
+        if abs(left) > 1e300 or abs(right) > max_right:
             raise OverflowError("a number is too large")
         return function(left, right)
 
@@ -75,23 +77,27 @@ OPERATIONS: dict[Operation, Callable[..., Any]] = {
 
 
 def constant(value: object) -> Term:
+    """Build a term that always has this value."""
     return Term(lambda _: value, frozenset())
 
 
 def axis_term(name: str) -> Term:
+    """Build a term that reads an axis's value."""
     return Term(operator.itemgetter(name), frozenset([name]))
 
 
 def operation_term(operation: Operation, *parts: Term) -> Term:
+    """Build a term that applies an operation to other terms."""
     if operation is ast.And and len(parts) == 1:
         return parts[0]
     names = frozenset().union(*(part.names for part in parts))
-    if (depth := 1 + max((part.depth for part in parts), default=0)) > _DEEPEST:
+    if (depth := 1 + max((part.depth for part in parts), default=0)) > _MAX_DEPTH:
         raise RecursionError("too deep to evaluate")
     return Term(_evaluator(operation, [part.evaluate for part in parts]), names, operation, parts, depth)
 
 
 def _evaluator(operation: Operation, parts: Sequence[Evaluate]) -> Evaluate:
+    """Build the function that evaluates an operation, given the functions that evaluate its operands."""
     if operation in (ast.And, ast.Or):
         join = all if operation is ast.And else any
         return lambda values: join(part(values) for part in parts)

@@ -1,4 +1,4 @@
-"""Through real Hydra, Ray and Arrow, on the CPU."""
+"""Test the command through real Hydra, Ray and Arrow, on the CPU."""
 
 import os
 import pty
@@ -74,7 +74,7 @@ def test_the_main_job_on_a_machine_without_a_gpu(tmp_path):
 
 def test_each_kind_of_failure_is_one_row_and_shows_on_a_terminal_as_it_happens(tmp_path):
     write_task(tmp_path / "mes tâches/outcomes.py", OUTCOMES)
-    ours, theirs = pty.openpty()
+    controller, terminal_fd = pty.openpty()
     kinds = "kind=raises,exits,wrong,skips,returns nothing,clashes,ok"
     arguments = (
         "-m",
@@ -85,10 +85,10 @@ def test_each_kind_of_failure_is_one_row_and_shows_on_a_terminal_as_it_happens(t
         *QUICK_STOP,
         "out=é run",
     )
-    process = start_sweep(*arguments, cwd=tmp_path, stderr=theirs, env=environment(TERM="xterm"))
-    os.close(theirs)
+    process = start_sweep(*arguments, cwd=tmp_path, stderr=terminal_fd, env=environment(TERM="xterm"))
+    os.close(terminal_fd)
     screen = b""
-    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
+    with open(controller, "rb", buffering=0) as terminal, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
         while True:
             screen += terminal.read(4096)
     assert "setting up" not in finish(process, status=1).stdout

@@ -1,4 +1,4 @@
-"""The command in an ASCII locale, with a full output, and beside an old GPU."""
+"""Test the command in an ASCII locale, with a full stdout, and on a machine with an old GPU."""
 
 import os
 import shutil
@@ -48,7 +48,7 @@ def test_an_ascii_locale_keeps_accents(project):
 
 
 @pytest.mark.parametrize("arguments", [(*INLINE, "out=run"), ("--version",), ("doctor", "--help")])
-def test_a_full_output_is_one_line_and_loses_no_row(project, arguments):
+def test_a_full_stdout_gives_a_one_line_error_and_loses_no_row(project, arguments):
     with open("/dev/full", "w") as full:
         done = run_sweep(*arguments, cwd=project, status=1, stdout=full, env=environment(PYTHONUNBUFFERED=""))
     assert done.stderr.splitlines()[-1].startswith("sweep: error: cannot write the output: No space left")
@@ -58,7 +58,7 @@ def test_a_full_output_is_one_line_and_loses_no_row(project, arguments):
 
 @pytest.fixture(scope="module")
 def with_driver(tmp_path_factory):
-    """The environment of a machine with that driver, and with CuPy for CUDA 13."""
+    """Return the environment of a machine with the fake CUDA 13 driver and a fake CuPy for CUDA 13."""
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
     folder = tmp_path_factory.mktemp("driver")
@@ -74,10 +74,10 @@ def with_driver(tmp_path_factory):
 @pytest.mark.parametrize(("gpu", "status"), [("70", 1), ("75", 0)])
 def test_doctor_wants_cuda_12_for_a_gpu_that_13_cannot_compile_for(with_driver, tmp_path, gpu, status):
     env = with_driver | {"SM": gpu}
-    said = run_sweep("doctor", "cluster.address=inline", cwd=tmp_path, env=env, status=status).stdout
-    assert ('pip install "cupy-cuda12x[ctk]>=14,<14.4"' in said) == bool(status)
-    assert "optional, for timer=trace: cupti-python" in said
-    assert "Ray" not in said
+    output = run_sweep("doctor", "cluster.address=inline", cwd=tmp_path, env=env, status=status).stdout
+    assert ('pip install "cupy-cuda12x[ctk]>=14,<14.4"' in output) == bool(status)
+    assert "optional, for timer=trace: cupti-python" in output
+    assert "Ray" not in output
 
 
 def test_the_environment_gets_the_cupy_that_fits_the_gpu_and_drops_the_other(with_driver, tmp_path):

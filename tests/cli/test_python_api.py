@@ -1,4 +1,4 @@
-"""`sweep.run` with a function for its task, as in a notebook."""
+"""Test `sweep.run` with a function as its task, as in a notebook."""
 
 import linecache
 import re
@@ -91,7 +91,7 @@ def test_a_function_is_measured_with_its_closure_and_again_only_once_it_differs(
         ("sum(parts)", "max(parts)"),
     ],
 )
-def test_whatever_it_refers_to_is_in_its_hash(old, new):
+def test_a_functions_hash_covers_everything_that_it_references(old, new):
     hashes = [task_from_function(execute(cell)).source_hash for cell in (CELL, CELL, CELL.replace(old, new))]
     assert hashes[0] == hashes[1] != hashes[2]
 
@@ -109,7 +109,7 @@ def test_a_script_runs_through_ray_and_resumes_in_another_process(tmp_path):
     assert first == second
 
 
-def test_the_files_that_a_function_mentions_travel_and_count(tmp_path, monkeypatch):
+def test_files_that_a_function_references_are_bundled_and_hashed(tmp_path, monkeypatch):
     cell = """
         import pathlib, sweep
         SOURCE = pathlib.Path("kernel.cu").absolute()
@@ -129,7 +129,7 @@ def test_the_files_that_a_function_mentions_travel_and_count(tmp_path, monkeypat
         assert task(None) == ["near", "// one", "1 2"]
 
 
-def test_a_triton_kernel_in_a_cell_travels_with_its_source(tmp_path):
+def test_a_triton_kernel_in_a_cell_is_bundled_with_its_source(tmp_path):
     pytest.importorskip("triton")
     cell = """
         import triton, triton.language as tl
@@ -148,7 +148,7 @@ def test_a_triton_kernel_in_a_cell_travels_with_its_source(tmp_path):
     assert found.source_hash == again.source_hash
 
 
-def test_what_cannot_be_sent_is_refused_by_name_and_runs_inline(monkeypatch):
+def test_an_unpicklable_function_is_rejected_for_ray_but_runs_inline(monkeypatch):
     lock = threading.Lock()
 
     def locked(device):
@@ -175,18 +175,18 @@ def test_a_notebook_gets_one_bar_and_an_interrupt_keeps_the_rows(monkeypatch, ca
     monkeypatch.setitem(sys.modules, "IPython", ipython)
     calls = []
 
-    def impatient(device, i: int = 0):
+    def interrupted(device, i: int = 0):
         calls.append(i)
         if len(calls) == 3:
             raise KeyboardInterrupt
         return sweep.Case(run=lambda: None)
 
     with pytest.raises(KeyboardInterrupt):
-        run("i=range(0,4)", task=impatient)
+        run("i=range(0,4)", task=interrupted)
     assert shown[-1]["text/html"].startswith('<progress value="2" max="4">')
-    assert "'out=run'], task=impatient)" in caplog.messages[-1]
+    assert "'out=run'], task=interrupted)" in caplog.messages[-1]
     kept = sweep.load("run")
-    assert len(kept) == len(new_rows(kept, run("i=range(0,4)", task=impatient))) == 2
+    assert len(kept) == len(new_rows(kept, run("i=range(0,4)", task=interrupted))) == 2
 
 
 def test_a_second_thread_waits_for_the_first():
@@ -209,8 +209,8 @@ def test_the_command_does_not_import_pandas(tmp_path):
 
 def test_the_manuals_example_runs(monkeypatch):
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/runs.md").read_text(), re.DOTALL)
-    whole_run, names = sweep.run, {"__name__": "__main__"}
-    monkeypatch.setattr(sweep, "run", lambda overrides, task: whole_run([*overrides, *INLINE], task))
+    real_run, names = sweep.run, {"__name__": "__main__"}
+    monkeypatch.setattr(sweep, "run", lambda overrides, task: real_run([*overrides, *INLINE], task))
     exec(example, names)
     assert columns(names["rows"], "n", "status") == [(2**10, "ok"), (2**20, "ok")]
 
@@ -263,7 +263,7 @@ def is_unset(value=UNSET):
         ("s.SPACE.inner[0].tile = {}", "s.SPACE.inner[0].tile"),
     ],
 )
-def test_so_is_what_it_sets_in_a_modules_records_and_classes(tmp_path, monkeypatch, change, read):
+def test_what_a_cell_sets_in_a_modules_objects_and_classes_is_measured(tmp_path, monkeypatch, change, read):
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_settings.py").write_text(SETTINGS)
     cell = f"""

@@ -66,7 +66,7 @@ def test_a_dry_run_prints_the_points_and_writes_nothing(capsys, tmp_path, monkey
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["tasks"], ["dry_run=true"], ["team=1"]])
-def test_quick_answers_load_nothing_heavy(arguments, tmp_path):
+def test_quick_commands_import_no_slow_library(arguments, tmp_path):
     program = f"import sys, sweep.cli.main as m; m.main({arguments}); print(*sys.modules)"
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, env=environment(), capture_output=True, text=True

@@ -1,4 +1,4 @@
-"""`sweep tune` on the CPU, with tasks that state their own times."""
+"""Test `sweep tune` on the CPU, with tasks that report their own times."""
 
 import json
 import re
@@ -57,6 +57,7 @@ def tune(tmp_path, monkeypatch, capsys):
 
 
 def tried(out="tuned", variant=None, **fixed):
+    """List the (x, y) settings that were measured, in order."""
     rows = [
         row for row in rows_of(out) if row["settings_variant"] == variant and fixed.items() <= row.items()
     ]
@@ -68,7 +69,7 @@ def winners(out="tuned"):
         return json.load(file)["winners"]
 
 
-def test_it_finds_the_best_plays_it_off_and_teaches_the_next_problem(tune):
+def test_tune_finds_the_best_runs_a_play_off_and_seeds_the_next_problem(tune):
     printed = tune("n=1,1000", "tune.budget=40")
     assert [winner["best"] for winner in winners()] == [{"x": 13, "y": 7}] * 2
     assert (winners()[0]["time_s"], winners()[0]["default_ratio"]) == pytest.approx((1e-3, 2.54))
@@ -123,12 +124,12 @@ def test_failures_are_rows_and_wrong_ones_stand_out(tune):
 
 def test_a_race_in_one_run_of_ten_cannot_win(tune):
     tune("fault=race", "x=range(11,16)", "y=range(5,10)")
-    fallen = {(row["x"], row["y"]) for row in rows_of("tuned") if row["status"] == "wrong"}
-    assert fallen == {(13, 7), (12, 7), (14, 7), (13, 6), (13, 8)}
+    wrong = {(row["x"], row["y"]) for row in rows_of("tuned") if row["status"] == "wrong"}
+    assert wrong == {(13, 7), (12, 7), (14, 7), (13, 6), (13, 8)}
     assert winners()[0]["best"] in ({"x": 11, "y": 7}, {"x": 15, "y": 7})
 
 
-def test_a_problem_without_a_winner_fails_the_command_alone(tune):
+def test_a_problem_without_a_winner_fails_the_command_but_not_other_problems(tune):
     printed = tune("fault=none,all", "tune.budget=3", status=1)
     assert [winner["group"]["fault"] for winner in winners()] == ["none"]
     assert re.search(r"No winner for bowl .*fault=all", printed.out)
@@ -166,7 +167,7 @@ def test_slow_settings_are_dropped_but_not_when_a_metric_is_minimised(tune):
     assert winners("thrifty")[0]["best"] == {"x": 4, "y": 15}
 
 
-def test_only_the_winner_meets_the_baseline(tune):
+def test_only_the_winner_is_paired_with_the_baseline(tune):
     printed = tune("x=12,13", "y=6,7", "baseline.impl=theirs")
     paired = [row for row in rows_of("tuned") if row["baseline"] == "impl=theirs"]
     assert [(row["x"], row["y"], row["speedup"]) for row in paired] == [(13, 7, pytest.approx(2))]
@@ -174,7 +175,7 @@ def test_only_the_winner_meets_the_baseline(tune):
     assert "impl=theirs" in printed.out
 
 
-def test_a_time_budget_ends_the_search_and_is_not_given_twice(tune):
+def test_a_time_budget_ends_the_search_and_is_not_renewed_on_resume(tune):
     tune("fault=slow", "tune.budget=0.6s")
     before = rows_of("tuned")
     assert 1 <= len(tried()) < 16
@@ -200,7 +201,7 @@ def test_it_starts_from_a_plain_grid_of_another_size(tune):
         ("seed=1,2", "give one value"),
     ],
 )
-def test_a_mistake_is_named(tune, mistake, message):
+def test_a_usage_error_names_its_cause(tune, mistake, message):
     assert message in tune(mistake, status=2).err
 
 
@@ -231,7 +232,7 @@ def test_python_tunes_a_function_that_declares_nothing(tmp_path):
     assert sweep.best_setting(tmp_path) == {"mode": "b", "fused": True}
 
 
-def test_two_ray_workers_share_a_search_and_outlive_a_crashing_setting(tmp_path):
+def test_two_ray_workers_share_a_search_and_survive_a_crashing_setting(tmp_path):
     write_task(tmp_path / "bowl.py", BOWL)
     arguments = ("fault=crash", "x=9,10,11,12,13", "y=7", "cluster.workers=2", "out=tuned")
     run_sweep("tune", *TASK, *arguments, cwd=tmp_path)

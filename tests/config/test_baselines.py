@@ -4,7 +4,7 @@ from commands import write_task
 from planning import plan, values
 
 
-def test_a_baseline_is_the_same_point_but_for_its_values():
+def test_a_baseline_is_the_same_point_with_the_given_values_replaced():
     points = plan("-m n=1,2 timer=cold baseline.teams=1Ki baseline.impl=Plain where=teams<1000").points
     assert len(points) == 2
     for point in points:
@@ -26,7 +26,7 @@ def test_a_task_that_lacks_the_axis_or_the_choice_gets_none(typed, caplog):
     assert "task writer has no" in caplog.text
 
 
-def test_yesterdays_file(tmp_path, monkeypatch):
+def test_a_baseline_can_come_from_another_task_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_task(tmp_path / "new.py", "@sweep.task\ndef kernel(device, n=1, tile=4): pass")
     write_task(tmp_path / "old.py", "@sweep.task(timer='wall')\ndef kernel(device, a=2, b=3, n=5): pass")
@@ -58,7 +58,7 @@ def test_energy_is_off_unless_given_a_time():
     ]
 
 
-def test_axes_named_like_the_later_keys_keep_their_values(tmp_path, experiment):
+def test_axes_named_like_the_namespaced_keys_keep_their_values(tmp_path, experiment):
     path = write_task(
         tmp_path / "t.py", "@sweep.task\ndef t(device, baseline='a', tune=1, energy=0.5, k=1): pass"
     )
@@ -73,7 +73,7 @@ def test_axes_named_like_the_later_keys_keep_their_values(tmp_path, experiment):
     assert (tuned.settings.tune.count, tuned.problems[0].axes["tune"]) == (20, 3)
 
 
-def test_so_do_an_experiments_variables(experiment, caplog):
+def test_variables_named_like_the_namespaced_keys_keep_their_values(experiment, caplog):
     arguments = experiment("""
         baseline: {n: 5, teams: 6}
         energy: {time: 7}

@@ -73,14 +73,14 @@ dtype: UINT, int
     ],
     ids=["clean", "bom-crlf", "no-package-line", "sweeper-params"],
 )
-def test_an_experiment_of_the_users(experiment, content):
+def test_a_user_defined_experiment(experiment, content):
     arguments = experiment(content)
     assert values(arguments, "n", "dtype") == [(1000, "uint"), (1000, "int"), (2048, "uint"), (2048, "int")]
     method = plan(arguments).points[0].method
     assert (method.stop["name"], method.verify) == ("count", "off")
 
 
-def test_a_users_experiment_goes_before_a_built_in_one_of_its_name(experiment):
+def test_a_users_experiment_shadows_a_built_in_one(experiment):
     assert values(experiment("n: 7", "all"), "n") == [7]
 
 
@@ -124,7 +124,7 @@ def test_points_that_differ_only_in_method_stay_apart():
     assert [point.variant for point in plan("-m stop=time,count").points] == ["stop=time", "stop=count"]
 
 
-def test_two_tasks_of_one_name_go_by_their_files(tmp_path, monkeypatch):
+def test_two_tasks_with_one_name_are_named_by_their_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("old.py", "new.py"):
         write_task(tmp_path / name, "@sweep.task\ndef kernel(device): pass")
@@ -175,7 +175,7 @@ def test_where_orders_text_by_the_alphabet_and_no_text_equals_a_number(
     assert caplog.text.count(warning) == 1 if warning else not caplog.text
 
 
-def test_where_spares_tasks_without_its_axes():
+def test_where_does_not_filter_tasks_without_its_axes():
     assert values("-m task=reduction,writer n=1,2 'where=n>1'", "task", "n") == [
         ("reduction", 2),
         ("writer", None),
@@ -205,17 +205,17 @@ def test_a_grid_that_names_no_task_is_picked_by_its_files(experiment, typed, kep
     assert values([*arguments, "-m", f"task={typed}"], "task", "n") == kept
 
 
-def test_a_typed_task_takes_over_grids_that_name_none(experiment):
+def test_a_command_line_task_applies_to_grids_that_name_none(experiment):
     arguments = experiment("task: transform\ngrids: [{n: 1}, {n: 2}]")
     assert values([*arguments, "task=reduction"], "task", "n") == [("reduction", 1), ("reduction", 2)]
 
 
 @pytest.mark.parametrize("others", ["stop=count", "stop=count,time", "experiment=all task=writer"])
-def test_keys_typed_in_braces_hold_whatever_else_is_typed(others):
+def test_keys_in_braces_apply_with_any_other_override(others):
     assert plan(f"-m {others} cluster={{workers:2}}").settings.cluster.workers == 2
 
 
-def test_an_experiments_rule_and_keys_can_be_taken_back(experiment):
+def test_an_experiments_rule_and_keys_can_be_overridden_or_deleted(experiment):
     arguments = experiment(
         "defaults: [override /stop: count]\nstop: {samples: 20}\nn: ['geom(1,4)', 9]\nteams: 1"
     )
@@ -227,13 +227,13 @@ def test_an_experiments_rule_and_keys_can_be_taken_back(experiment):
 
 
 @pytest.mark.parametrize(
-    ("typed", "kept", "is_said"),
+    ("typed", "kept", "is_warned"),
     [("n<3", [1, 2], True), ("null", [1, 2, 3], True), ("n > 1 and n<3", [2], False), (None, [2, 3], False)],
 )
-def test_replacing_an_experiments_where_is_pointed_out(experiment, caplog, typed, kept, is_said):
+def test_replacing_an_experiments_where_gives_a_warning(experiment, caplog, typed, kept, is_warned):
     arguments = experiment("n: [1, 2, 3]\nwhere: n>1")
     assert values([*arguments, *([f"where={typed}"] if typed else [])], "n") == kept
-    assert ("replaces the experiment's (n>1)" in caplog.text) == is_said
+    assert ("replaces the experiment's (n>1)" in caplog.text) == is_warned
 
 
 def test_the_limit_counts_what_where_leaves():

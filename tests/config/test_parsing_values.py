@@ -70,7 +70,7 @@ def test_any_word_survives_hydras_grammar(word):
 
 
 @pytest.mark.parametrize("name", ["my runs/été (2)", "a,b", "1e3", "it's", "x=y [1]", "back\\slash"])
-def test_out_is_taken_whole(name):
+def test_out_is_not_split_or_parsed(name):
     assert plan([f"out={name}"]).settings.out == name
 
 
@@ -95,7 +95,7 @@ def test_annotations_say_how_to_read_values(tmp_path):
     assert planned.axes["e"][0].argument("RED").value == 1
 
 
-def test_a_size_that_may_have_thousands_separators_is_pointed_out(caplog):
+def test_a_size_that_may_have_thousands_separators_gives_a_warning(caplog):
     assert values("-m n=177,777,777", "n") == [177, 777]
     assert "write 177_777_777" in caplog.text
     caplog.clear()
@@ -162,7 +162,7 @@ def test_a_word_means_the_same_in_a_file_as_on_the_command_line(kinds, experimen
     ]
 
 
-def test_a_range_of_fractions_lands_on_them(kinds):
+def test_a_fractional_range_has_no_rounding_error(kinds):
     assert values([kinds, "-m", "x=range(0.1,0.5,0.1)"], "x") == [0.1, 0.2, 0.3, 0.4]
     assert values([kinds, "-m", "x=range(0.1,0.4,0.1),1", "where=x!=0.3"], "x") == [0.1, 0.2, 1]
 

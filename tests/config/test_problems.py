@@ -24,7 +24,7 @@ def settings(problem):
     return sorted(tuple(space.values(setting).values()) for setting in space.sample(1000, random.Random(0)))
 
 
-def test_each_setting_of_the_other_axes_is_a_problem(task):
+def test_each_combination_of_the_other_axes_is_a_problem(task):
     planned = plan([task, "n=64,96", "baseline.fused=true"], tuning=True)
     small, large = planned.problems
     assert (planned.points, planned.varying) == ([], {"n", "threads", "unroll"})
@@ -79,7 +79,7 @@ def test_the_tune_keys(task, typed, expected):
 
 
 @pytest.mark.parametrize(
-    ("typed", "said"),
+    ("typed", "message"),
     [
         ("tune.budget=0", "no budget"),
         ("tune.budget=1,2", "cannot be swept"),
@@ -91,10 +91,10 @@ def test_the_tune_keys(task, typed, expected):
         ("tile=${threads}", "which is tuned"),
     ],
 )
-def test_mistake(task, typed, said):
+def test_usage_error(task, typed, message):
     with pytest.raises(UsageError) as raised:
         plan([task, typed], tuning=True)
-    assert said in str(raised.value)
+    assert message in str(raised.value)
 
 
 def test_a_task_that_declares_nothing_needs_tune_over(tmp_path):

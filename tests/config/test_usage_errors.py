@@ -1,4 +1,4 @@
-"""A mistake is one line with its cause and remedy, status 2, and nothing started or written."""
+"""A usage error prints one line with its cause and remedy, exits with 2, and starts and writes nothing."""
 
 import shlex
 
@@ -43,7 +43,7 @@ EXPERIMENTS = {
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ("team=1", "did you mean 'teams'"),
         ("+team=1", "did you mean 'teams'"),
@@ -175,7 +175,7 @@ EXPERIMENTS = {
         ("hydra/launcher=ray", "cluster.address"),
     ],
 )
-def test_mistake(arguments, said, tmp_path, monkeypatch, capsys):
+def test_usage_error(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr("sweep.engine.run.Run._measure", lambda *_: pytest.fail("the run began"))
@@ -188,6 +188,6 @@ def test_mistake(arguments, said, tmp_path, monkeypatch, capsys):
     assert main(shlex.split(arguments)) == 2
     stdout, stderr = capsys.readouterr()
     (line,) = stderr.splitlines()
-    assert said in line
+    assert message in line
     assert "; " in line
     assert (stdout, set(tmp_path.rglob("*"))) == ("", before)
