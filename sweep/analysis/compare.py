@@ -18,6 +18,7 @@ from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS, RowKey
+from sweep.model.warnings import has_skipped_baseline
 from sweep.results import schema
 
 
@@ -54,8 +55,6 @@ _COMPARED = {
 }
 UNUSED_BETWEEN_RUNS = COLUMNS_BY_KEY.keys() - _COMPARED
 UNUSED_IN_PAIRS = {key for key in UNUSED_BETWEEN_RUNS if COLUMNS_BY_KEY[key].kind not in ("int", "float")}
-
-_SKIPPED_BASELINE = "the baseline ended as skipped"
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +195,7 @@ def _judge_pair(point: PooledPoint, threshold: float, comparisons: int) -> Match
         if 0 in (point.time_s, point.pooled("sweep.baseline_s")):
             return Match(None, point, Verdict.UNSURE)
         messages = point.values("message")
-        baseline_was_skipped = messages and all(_SKIPPED_BASELINE in message for message in messages)
+        baseline_was_skipped = messages and all(map(has_skipped_baseline, messages))
         return Match(None, point, Verdict.UNTIMED if baseline_was_skipped else Verdict.UNJUDGED)
     if (uncertainty := point.speedup_uncertainty()) is None:
         return Match(None, point, Verdict.UNSURE, 1 / speedup)

@@ -138,9 +138,7 @@ def column_key(word: str, user_names: Iterable[str]) -> str:
     }
     folded = {name.casefold(): key for name, key in keys.items()}
     if not (key := keys.get(word) or folded.get(word.casefold())):
-        remedy = suggest(word, keys)
-        if remedy.startswith("choose"):
-            remedy = "name a metric of the task, or a column such as median_s or energy_j"
+        remedy = suggest(word, keys, "name a metric of the task, or a column such as median_s or energy_j")
         raise UsageError(f"no numeric column is named '{printable(word)}'; {remedy}")
     if key in _HIGHER_IS_FASTER:
         raise UsageError(

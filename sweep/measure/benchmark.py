@@ -10,8 +10,7 @@ from sweep.measure.speedup import separate_speedup
 from sweep.measure.timer_choice import FailedCaptureError
 from sweep.model.columns import Row
 from sweep.model.status import Status
-from sweep.model.units import failure_reason
-from sweep.model.warnings import warn
+from sweep.model.warnings import THE_BASELINE, warn, warn_no_speedup
 
 BASELINE_WARNINGS = ("lumpy", "drift", "throttled", "weak_check", "cache_changed")  # that affect a speed-up
 
@@ -90,8 +89,7 @@ class Benchmark(Generic[SideT]):
         if row is baseline:
             row |= {"speedup": 1.0, "baseline_s": row["median_s"]}
         elif baseline["status"] != Status.OK:
-            reason = failure_reason(baseline["message"])
-            warn(row, "unpaired", f"no speed-up: the baseline ended as {baseline['status']}: {reason}")
+            warn_no_speedup(row, THE_BASELINE, baseline)
         else:
             warn(row, "unpaired", f"timed apart from its baseline: {self._why_separate}")
             row |= separate_speedup(row, baseline)

@@ -6,8 +6,7 @@ from typing import Any, TypedDict
 from sweep.model.columns import Row
 from sweep.model.point import Value
 from sweep.model.status import Status
-from sweep.model.units import failure_reason
-from sweep.model.warnings import warn
+from sweep.model.warnings import warn_no_speedup
 
 
 class PointRequest(TypedDict):
@@ -54,7 +53,6 @@ class JobResponse(TypedDict):
 
 def warn_unpaired(outcomes: Iterable[Outcome], subject: str, failure: Row) -> None:
     """Warn in each ok row that it has no speed-up, because `subject` ended with the row `failure`."""
-    message = f"no speed-up: {subject} ended as {failure['status']}: {failure_reason(failure['message'])}"
     for outcome in outcomes:
         if outcome["row"]["status"] == Status.OK:
-            warn(outcome["row"], "unpaired", message)
+            warn_no_speedup(outcome["row"], subject, failure)

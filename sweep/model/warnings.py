@@ -3,6 +3,12 @@
 from typing import NamedTuple
 
 from sweep.model.columns import Row
+from sweep.model.status import Status
+from sweep.model.units import failure_reason
+
+# No column holds the baseline's status, so this text is part of the stored format and must not be reworded.
+THE_BASELINE = "the baseline"
+_NO_SPEEDUP = "no speed-up: {subject} ended as {status}"
 
 
 class WarningKind(NamedTuple):
@@ -114,3 +120,14 @@ def warn(row: Row, code: str, note: str | None = None) -> None:
     row["warnings"] = list(dict.fromkeys([*row.get("warnings", ()), code]))
     if note:
         add_note(row, note)
+
+
+def warn_no_speedup(row: Row, subject: str, failure: Row) -> None:
+    """Warn that the row has no speed-up, because `subject` ended with the row `failure`."""
+    ending = _NO_SPEEDUP.format(subject=subject, status=failure["status"])
+    warn(row, "unpaired", f"{ending}: {failure_reason(failure['message'])}")
+
+
+def has_skipped_baseline(message: str) -> bool:
+    """Return whether a row's stored message records that its baseline was skipped."""
+    return _NO_SPEEDUP.format(subject=THE_BASELINE, status=Status.SKIPPED) in message
