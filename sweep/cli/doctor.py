@@ -53,36 +53,34 @@ def doctor(argv: Sequence[str]) -> int:
     return int(problems > 0)
 
 
-def _package_status(name: str, inventory: dict[str, Any]) -> str:
+def _package_status(name: str, machine: dict[str, Any]) -> str:
     """Describe an optional package: its version, or how to install it."""
-    if not inventory[name]:
-        return "; ".join(filter(None, ("is not installed", optional_command(name, inventory))))
+    if not machine[name]:
+        return "; ".join(filter(None, ("is not installed", optional_command(name, machine))))
     if name == "torch":
-        return f"{inventory[name]}, " + (
-            f"for CUDA {inventory['torch_cuda']}" if inventory["torch_cuda"] else "without CUDA"
+        return f"{machine[name]}, " + (
+            f"for CUDA {machine['torch_cuda']}" if machine["torch_cuda"] else "without CUDA"
         )
-    return str(inventory[name])
+    return str(machine[name])
 
 
-def _print_inventory(title: str, inventory: dict[str, Any], gpus: int) -> int:
+def _print_inventory(title: str, machine: dict[str, Any], gpus: int) -> int:
     """Print a machine's inventory, and return the number of its problems."""
     labels = {"python": "Python", "ray": "Ray", "numpy": "NumPy", "cupy": "CuPy", "nvrtc": "NVRTC"}
-    print(f"{title}: {inventory['host']}")
+    print(f"{title}: {machine['host']}")
     print(
         "  "
-        + ", ".join(
-            f"{label} {inventory[key] or 'missing'}" for key, label in labels.items() if key in inventory
-        )
+        + ", ".join(f"{label} {machine[key] or 'missing'}" for key, label in labels.items() if key in machine)
     )
     for name, use in OPTIONAL_PACKAGES.items():
-        print(f"  optional, for {use}: {name} {_package_status(name, inventory)}")
-    if inventory["gpus"]:
+        print(f"  optional, for {use}: {name} {_package_status(name, machine)}")
+    if machine["gpus"]:
         print(
-            f"  {', '.join(inventory['gpus'])}; driver {inventory['driver']}, for up to CUDA {inventory['cuda_major']}"
+            f"  {', '.join(machine['gpus'])}; driver {machine['driver']}, for up to CUDA {machine['cuda_major']}"
         )
     elif gpus:
         print("  NVML does not answer, so rows will lack clocks and shared_gpu; pip install nvidia-ml-py")
-    problems = find_problems(inventory) if gpus else []
+    problems = find_problems(machine) if gpus else []
     for problem in problems:
         print(f"  PROBLEM: {problem}")
     return len(problems)

@@ -95,13 +95,11 @@ def _check_keys(grids: Sequence[GridKeys], tasks: NamedTasks, tuning: bool) -> N
     for grid in grids:
         own = {name: tasks.measured[name] for name in tasks.names_in(grid)}
         baseline_axes = tasks.baseline_axes(grid)
-        user_keys = {
+        ignored = {
             key for key in grid.keys if key.partition(".")[0] in variables and key not in grid.namespaced
         }
-        _reject_unknown_keys(
-            [key for key in grid.keys if key not in user_keys], tasks.measured, baseline_axes
-        )
-        _reject_unknown_keys([key for key in grid.own if key not in user_keys], own, baseline_axes)
+        _reject_unknown_keys([key for key in grid.keys if key not in ignored], tasks.measured, baseline_axes)
+        _reject_unknown_keys([key for key in grid.own if key not in ignored], own, baseline_axes)
         for key in (key for key in grid.namespaced if key.startswith("tune.") and not tuning):
             raise UsageError(
                 f"{key} has no effect on a plain grid; start the command with `sweep tune`, or drop it"

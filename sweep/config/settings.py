@@ -17,6 +17,8 @@ from sweep.model.point import Method
 
 DEFAULT_BUDGET = 100
 
+Reader = Callable[[Any], Any]  # converts a raw value to its type, or raises ValueError
+
 
 @dataclass(frozen=True)
 class ClusterSettings:
@@ -52,12 +54,12 @@ class RunSettings:
     tune: TuneSettings
 
 
-def _choice_reader(*words: str, optional: bool = False) -> Callable[[Any], Any]:
+def _choice_reader(*words: str, optional: bool = False) -> Reader:
     """Return a function that reads one of these words, in any letter case."""
     return Axis("", "text", optional=optional, choices={word: word for word in words}).read
 
 
-def _int_reader(minimum: int, optional: bool = False) -> Callable[[Any], Any]:
+def _int_reader(minimum: int, optional: bool = False) -> Reader:
     """Return a function that reads an integer of at least `minimum`."""
     return Axis("", "int", optional=optional, allowed=range(minimum, 2**63)).read
 
@@ -106,14 +108,16 @@ def _read_budget(raw: Any) -> tuple[int | None, float | None]:
         return None, None
     try:
         if re.search(r"(m|(?i:s|min|h))$", text):
-            return None, _float_reader(0, inclusive=False, as_float=read_seconds)(text)
+            return None, _read_positive_time(text)
         return _int_reader(1)(text), None
     except ValueError:
         raise ValueError(f"'{text}' is no budget; give a count from 1, a time such as 2min, or all") from None
 
 
+_read_time = _float_reader(0, as_float=read_seconds)
+_read_positive_time = _float_reader(0, inclusive=False, as_float=read_seconds)
 _read_text = Axis("", "text", optional=True).read
-RUN_READERS: dict[str, Callable[[Any], Any]] = {
+RUN_READERS: dict[str, Reader] = {
     "device": _choice_reader("auto", "cuda", "cpu"),
     "out": _read_text,
     "dry_run": read_bool,
@@ -122,18 +126,18 @@ RUN_READERS: dict[str, Callable[[Any], Any]] = {
     "cluster.gpu_model": _read_text,
     "cluster.each": _choice_reader("model", "gpu", optional=True),
     "cluster.isolation": _choice_reader("worker", "point"),
-    "cluster.wait": _float_reader(0, as_float=read_seconds),
+    "cluster.wait": _read_time,
     "cluster.compilers": _int_reader(0, optional=True),
 }
 # A config that was written for an earlier release lacks these, and then reads them as null.
 ADDED_KEYS = ("cluster.compilers",)
-METHOD_READERS: dict[str, Callable[[Any], Any]] = {
+METHOD_READERS: dict[str, Reader] = {
     "verify": _read_verify,
     "seed": _int_reader(0),
     "repeats": _int_reader(1),
-    "timeout": _float_reader(0, inclusive=False, as_float=read_seconds),
+    "timeout": _read_positive_time,
 }
-_STOP_READERS: dict[str, Callable[[Any], Any]] = {
+_STOP_READERS: dict[str, Reader] = {
     "stop.name": _choice_reader(*STOP_RULES),
     "stop.growth": _float_reader(1),
     "stop.tolerance": _float_reader(0, inclusive=False),
@@ -141,15 +145,12 @@ _STOP_READERS: dict[str, Callable[[Any], Any]] = {
     **{
         f"stop.{name}": _int_reader(1) for name in ("samples", "min_samples", "max_samples", "max_iterations")
     },
-    **{
-        f"stop.{name}": _float_reader(0, as_float=read_seconds)
-        for name in ("min_time", "max_time", "warmup_time")
-    },
+    **{f"stop.{name}": _read_time for name in ("min_time", "max_time", "warmup_time")},
 }
 # These keys are absent from conf/sweep.yaml and read null as their default; see namespaced_keys.py.
-NAMESPACED_READERS: dict[str, Callable[[Any], Any]] = {
+NAMESPACED_READERS: dict[str, Reader] = {
     "baseline.task": _read_text,
-    "energy.time": lambda raw: _float_reader(0, as_float=read_seconds)(0 if raw in (None, "off") else raw),
+    "energy.time": lambda raw: _read_time(0 if raw in (None, "off") else raw),
     "tune.over": _read_text,
     "tune.budget": _read_budget,
     "tune.by": _read_text,

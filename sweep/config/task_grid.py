@@ -51,13 +51,8 @@ class TaskGrid:
         defaults = {key: [axis.default] for key, axis in task.axes.items() if axis.default is not REQUIRED}
         self.keys = defaults | keys | {"task": [name]}
         variables = referenced_keys(keys)
-        order = dict.fromkeys(
-            [
-                *(key for key in keys if key not in cli_keys),
-                *(key for key in cli_keys if key in keys),
-                *task.axes,
-            ]
-        )
+        file_keys = [key for key in keys if key not in cli_keys]
+        order = dict.fromkeys([*file_keys, *(key for key in cli_keys if key in keys), *task.axes])
         self._dimensions = [
             key for key in order if key in (*task.axes, "timer") or (key in cli_keys and key in variables)
         ]

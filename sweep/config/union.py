@@ -22,29 +22,23 @@ class GridKeys:
     replaced_where: str | None  # the config file's `where`, if the command line replaces it
 
 
-def expand_grids(compositions: Sequence[Composition], command_line: KeyValues) -> list[GridKeys]:
+def expand_grids(compositions: Sequence[Composition], cli: KeyValues) -> list[GridKeys]:
     """List the grids of all composed configs, with the command line's values applied."""
     # Search all the text, because a variable is still a variable in the grids that do not refer to it.
-    referenced = set(references(str([command_line, *(composition.config for composition in compositions)])))
-    return [
-        grid
-        for composition in compositions
-        for grid in _expand_composition(composition, command_line, referenced)
-    ]
+    referenced = set(references(str([cli, *(composition.config for composition in compositions)])))
+    return [grid for composition in compositions for grid in _grids_in(composition, cli, referenced)]
 
 
-def _expand_composition(
-    composition: Composition, command_line: KeyValues, referenced: set[str]
-) -> list[GridKeys]:
+def _grids_in(composition: Composition, cli: KeyValues, referenced: set[str]) -> list[GridKeys]:
     """List one config's grids. The command line overrides a grid, and a grid overrides the rest of its file."""
     config = dict(composition.config)
     entries = config.pop("grids", [{}])
     is_well_formed = isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)
-    if "grids" in command_line or not (entries and is_well_formed):
+    if "grids" in cli or not (entries and is_well_formed):
         raise UsageError(
             "grids is empty or no list; write one `- {KEY: VALUES}` for each grid, in an experiment"
         )
-    cli_values = _flatten_cli_values(command_line)
+    cli_values = _flatten_cli_values(cli)
     names_tasks = any("task" in entry for entry in entries)
     replaced = cli_values.keys() - {"where", *NAMESPACES, *["task"] * names_tasks}
     shared = _flatten_config({key: value for key, value in config.items() if key not in replaced})

@@ -57,14 +57,14 @@ class FeatureSpace:
     def __init__(self, axes: Sequence[Sequence[object]]) -> None:
         """Take each axis's candidates. Numbers must be ascending, and an axis may be too long to iterate over."""
         self._axes = axes
-        self._axis_weight = 1 / max(sum(len(values) > 1 for values in axes), 1)
+        self._scale = 1 / max(sum(len(values) > 1 for values in axes), 1)
         self._ordered = [
             a for a, values in enumerate(axes) if len(values) > 2 and type(values[-1]) in (int, float)
         ]
         changes = [
             ANY_CHANGE_WEIGHT if axis in self._ordered else CATEGORICAL_WEIGHT for axis in range(len(axes))
         ]
-        self._change_weights = self._axis_weight * np.array(changes, np.float32)
+        self._weights = self._scale * np.array(changes, np.float32)
 
     def encode(self, settings: Sequence[Setting]) -> EncodedSettings:
         """Compute the coordinates and the prior mean of each setting."""
@@ -74,10 +74,8 @@ class FeatureSpace:
             values = self._axes[axis]
             used, inverse = np.unique(indices[axis], return_inverse=True)
             is_power = np.array([_is_power_of_two(values[index]) for index in used.tolist()])
-            coordinates.append(
-                indices[axis] / (len(values) - 1) * np.sqrt(self._axis_weight * FULL_RANGE_WEIGHT)
-            )
-            coordinates.append(is_power[inverse] * np.sqrt(self._axis_weight * POWER_OF_TWO_WEIGHT))
+            coordinates.append(indices[axis] / (len(values) - 1) * np.sqrt(self._scale * FULL_RANGE_WEIGHT))
+            coordinates.append(is_power[inverse] * np.sqrt(self._scale * POWER_OF_TWO_WEIGHT))
             prior_mean -= (
                 ODD_BIT_PENALTY * np.array([_odd_bits(values[index]) for index in used.tolist()])[inverse]
             )
@@ -88,9 +86,7 @@ class FeatureSpace:
         """Return the Matern 5/2 correlation between one setting and each of many."""
         differences = many.coordinates - one.coordinates
         squared = np.einsum("ij,ij->j", differences, differences)
-        squared += np.einsum(
-            "i,ij->j", self._change_weights, (many.indices != one.indices).astype(np.float32)
-        )
+        squared += np.einsum("i,ij->j", self._weights, (many.indices != one.indices).astype(np.float32))
         scaled = np.sqrt(5 * squared)
         covariance: Floats = (1 + scaled + scaled * scaled / 3) * np.exp(-scaled)
         return covariance

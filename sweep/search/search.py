@@ -127,11 +127,8 @@ class Search:
         wanted = POOL_SIZE + len(self.costs) + len(self._pending)
         sample = sorted(self._space.sample(wanted, self._rng))
         self._rng.shuffle(sample)
-        self._sample, self._sample_size, self._sample_is_complete = (
-            deque(sample),
-            len(sample),
-            len(sample) < wanted,
-        )
+        self._sample, self._sample_size = deque(sample), len(sample)
+        self._sample_is_complete = len(sample) < wanted
 
     def _encode(self, settings: Sequence[Setting]) -> EncodedSettings:
         """Encode settings as features, including their rank on related problems."""

@@ -107,16 +107,12 @@ def _reduce_ends(
 
 
 def _corner_bounds(
-    function: Callable[[Any, Any], Any], a: Interval, b: Interval, is_monotonic: Any = None
+    function: Callable[[Any, Any], Any], a: Interval, b: Interval, valid: Any = None
 ) -> Interval:
-    """Bound a function of two intervals by its values at their ends. Where it is not monotonic, give no bound."""
+    """Bound a function of two intervals by its values at their ends. It must be monotonic wherever `valid`."""
     corners = [function(x, y) for x in a for y in b]
     low, high = functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
-    return (
-        (low, high)
-        if is_monotonic is None
-        else (np.where(is_monotonic, low, -np.inf), np.where(is_monotonic, high, np.inf))
-    )
+    return (low, high) if valid is None else (np.where(valid, low, -np.inf), np.where(valid, high, np.inf))
 
 
 def _remainder(a: Interval, b: Interval) -> Interval:

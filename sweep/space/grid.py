@@ -13,7 +13,7 @@ from sweep.errors import UsageError
 from sweep.model.point import Method, Point, Setting, Value
 from sweep.space.baseline import BaselineRule
 from sweep.space.problem import Problem
-from sweep.space.product import MAX_POINTS, Product, too_many_points
+from sweep.space.product import MAX_POINTS, Product, setting_values, too_many_points
 from sweep.space.space import Space
 from sweep.space.where import Where, join_titles
 
@@ -96,7 +96,7 @@ class Grid:
         """Yield the swept axes' values and the timer of each combination that meets the constraints."""
         names = [name for name in self.axes if name in self.columns]
         for setting in self._settings:
-            values: dict[str, Any] = self._product.values(setting)
+            values: dict[str, Any] = setting_values(self.columns, setting)
             if self.derived:
                 values = self.derive(values) | {"task": self.task}
                 if not all(where.is_satisfied(values) for where in self._derived_constraints):

@@ -33,6 +33,11 @@ def too_many_points(count: int, qualifier: str = "") -> UsageError:
     )
 
 
+def setting_values(columns: Mapping[str, Sequence[Value]], setting: Setting) -> dict[str, Value]:
+    """Convert a setting's indices to a value for each axis."""
+    return {name: column[index] for (name, column), index in zip(columns.items(), setting, strict=True)}
+
+
 class Product:
     """The Cartesian product of some axes' values, restricted by constraints."""
 
@@ -46,14 +51,8 @@ class Product:
         self._size = math.prod(map(len, columns.values()))
         self._has_warned = False
 
-    def values(self, setting: Setting) -> dict[str, Value]:
-        """Convert a setting's indices to a value for each axis."""
-        return {
-            name: column[index] for (name, column), index in zip(self._columns.items(), setting, strict=True)
-        }
-
     def is_valid(self, setting: Setting) -> bool:
-        values = self._fixed | self.values(setting)
+        values = self._fixed | setting_values(self._columns, setting)
         return all(constraint.is_satisfied(values) for constraint in self._constraints)
 
     def all_valid(self, rows_per_setting: int = 1) -> list[Setting]:

@@ -40,7 +40,7 @@ class LinkedAxes:
     ) -> None:
         self._conditions = [
             *conditions,
-            *(d for c in conditions for d in _divisibility_conditions(c, columns, fixed)),
+            *(d for c in conditions for d in _divisibility(c, columns, fixed)),
         ]
         self._bounds = Bounds(columns, fixed)
         self._lengths = {name: len(columns[name]) for name in _split_order(columns, conditions)}
@@ -128,9 +128,7 @@ def group_linked_axes(
     ]
 
 
-def _divisibility_conditions(
-    condition: Term, columns: Mapping[str, Sequence[Value]], fixed: Values
-) -> Iterator[Term]:
+def _divisibility(condition: Term, columns: Mapping[str, Sequence[Value]], fixed: Values) -> Iterator[Term]:
     """Derive from `a * b * c == n` or `n % (a * b * c) == 0` that each factor divides n.
 
     Interval bounds cannot show this, and it prunes far more blocks.

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweep.errors import UsageError
 from sweep.model.point import Setting, Value
-from sweep.space.product import Product
+from sweep.space.product import Product, setting_values
 from sweep.space.terms import Values
 from sweep.space.where import Where
 
@@ -44,10 +44,7 @@ class Space:
 
     def values(self, setting: Setting) -> dict[str, Value]:
         """Convert a setting's indices to a value for each tuning axis."""
-        return {
-            name: values[index]
-            for (name, values), index in zip(self.candidates.items(), setting, strict=True)
-        }
+        return setting_values(self.candidates, setting)
 
     def is_valid(self, setting: Setting) -> bool:
         if not self._has_added:
