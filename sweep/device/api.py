@@ -16,9 +16,10 @@ T = TypeVar("T")
 
 
 class Device:
-    """Made by sweep, for one point.
+    """The GPU or CPU that a task runs on. sweep creates one for each point and passes it to the task.
 
-    kind: "cuda" or "cpu". xp: CuPy or NumPy to match. seed: the sweep's, for data. properties: the GPU's.
+    `kind` is "cuda" or "cpu", and `xp` is CuPy or NumPy to match. `seed` is the sweep's seed for random
+    data. `properties` describes the GPU.
     """
 
     def __init__(self, backend: Backend, cache: InputCache, scope: Hashable, seed: int) -> None:
@@ -32,7 +33,7 @@ class Device:
 
     @property
     def stream(self) -> Any:
-        """The CuPy stream that the timers watch, which ctypes takes as a `cudaStream_t`. None on the CPU."""
+        """The CuPy stream that is timed, or None on the CPU. ctypes accepts it as a `cudaStream_t`."""
         return self._backend.stream
 
     def kernel(
@@ -43,10 +44,10 @@ class Device:
         defines: Mapping[str, object] | None = None,
         options: Sequence[str] = (),
     ) -> Any:
-        """A compiled `cupy.RawKernel`, from CUDA text or the Path of a file. Skips the point on the CPU.
+        """Compile a `cupy.RawKernel` from CUDA text or the Path of a file. On the CPU, skip the point.
 
         `defines` become macros; an `np.dtype` among them becomes its C type. A launch converts numbers to
-        the parameters' types, or refuses them. Subnormal floats are flushed, unless `options` has `--ftz=false`.
+        the parameters' types, or raises. Subnormal floats are flushed, unless `options` has `--ftz=false`.
         """
         text, options = prepare_source(source, defines or {}, options)
         if self.kind == "cpu":
@@ -58,18 +59,21 @@ class Device:
     def library(
         self, source: str | Path, *, defines: Mapping[str, object] | None = None, options: Sequence[str] = ()
     ) -> ctypes.CDLL:
-        """CUDA C++ with host code, built by nvcc and loaded. Takes what `kernel` takes, and skips as it does."""
+        """Build CUDA C++ with host code using nvcc, and load it. On the CPU, skip the point.
+
+        The arguments are the same as those of `kernel`.
+        """
         text, options = prepare_source(source, defines or {}, options)
         if self.kind == "cpu":
             raise Skip("it needs a CUDA library, and device=cpu has none")
         return ctypes.CDLL(str(build_library(text, options, self.properties.compute_capability)))
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """`make()`, or what it gave an earlier point of this task with the same key. Do not change it."""
+        """Return `make()`, or the value cached for this task under the same key. Do not modify the value."""
         return self._cache.get((self._scope, self.seed, key), make)
 
     def require_memory(self, needed_bytes: int) -> None:
-        """Skip the point if the device can never hold that much, and fail it if that much is not free."""
+        """Skip the point if the device is too small for `needed_bytes`, or fail it if too little is free."""
         if needed_bytes <= self._backend.free_bytes():
             return
         self._cache.clear()

@@ -1,4 +1,4 @@
-"""What the harness needs from the hardware. This base is the CPU; `cuda.py` has the GPU."""
+"""The interface to the hardware, with its CPU implementation. `cuda.py` has the GPU one."""
 
 import platform
 from contextlib import AbstractContextManager, nullcontext
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Properties:
-    """Of the GPU. On `device=cpu`, all but the name and the memory are zero."""
+    """The GPU's specifications. On `device=cpu`, all but the name and the memory are zero."""
 
     name: str
     memory_bytes: int
@@ -32,6 +32,8 @@ class Properties:
 
 
 class Backend:
+    """The hardware operations that measuring needs. This base class implements them for the CPU."""
+
     kind = "cpu"
     xp: Any = np
     stream: Any = None
@@ -47,15 +49,15 @@ class Backend:
         self.properties = Properties(platform.machine(), self._host_memory().total)
 
     def identity(self) -> Row:
-        """The columns that say which hardware and software this is."""
+        """Return the result columns that identify the hardware and the software versions."""
         return {"device": self.kind}
 
     def open(self) -> None:
-        """Take up the hardware. Until then the backend only describes it."""
+        """Prepare the device for running work. Before this call, the backend can only describe it."""
         self.frameworks = LoadedFrameworks(self.stream)
 
     def close(self) -> None:
-        """Leave the process as `open` found it."""
+        """Undo what `open` did to this process."""
         self.frameworks.close()
 
     def synchronize(self) -> None:
@@ -65,19 +67,19 @@ class Backend:
         return self._host_memory().available
 
     def untracked_bytes(self) -> int:
-        """The device memory in use that no live array of CuPy's or a framework's accounts for."""
+        """Return the device memory in use that neither CuPy's pool nor a framework accounts for."""
         return 0
 
     def release_memory(self) -> None:
-        """Give back what no array holds."""
+        """Free the cached memory that no array uses."""
         self.frameworks.release_memory()
 
     def cool_down(self, fully: bool) -> None:
-        """Wait until the power limit lets go of the clock, or nearly so."""
+        """Wait until the power limit no longer throttles the clock. Without `fully`, wait only briefly."""
 
     def reset_gpu_state(self) -> None:
-        """Undo what earlier work left in the cache and the scheduler, and wait until its frees no longer slow it."""
+        """Evict persisting L2 lines, reset the launch gap, and wait out the slowdown after a large free."""
 
     def nvtx_range(self, name: str) -> AbstractContextManager[object]:
-        """A range of work that a profiler can pick by its name."""
+        """Mark the enclosed work with a named NVTX range, which a profiler can select."""
         return nullcontext()

@@ -1,8 +1,7 @@
-"""The first GPU that is visible to this process, through CuPy."""
+"""The GPU backend, which uses the first visible GPU through CuPy."""
 
 import ctypes
 import functools
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ import cupy
 from cupy.cuda import runtime
 
 from sweep.clock import clock
-from sweep.device import driver
+from sweep.device import cupy_internals, driver
 from sweep.device.backend import Backend, Properties
 from sweep.device.monitoring.nvml import GpuMonitor, driver_version
 from sweep.device.monitoring.occupancy import SmLimits
@@ -23,24 +22,26 @@ from sweep.device.timing.free_slowdown import FreeSlowdownProbe
 from sweep.device.timing.tracer import Tracer
 from sweep.model.columns import Row
 
-# After a power-limited kernel the clock is nearly back in 0.1 s, and wholly in 0.4.
+# After a power-limited kernel the clock has nearly recovered in 0.1 s, and fully in 0.4 s.
 FULL_COOL_DOWN_S, BRIEF_COOL_DOWN_S = 0.6, 0.13
 
 
 @functools.cache
-def _our_stream() -> Any:
-    """One for the life of the process, since frameworks keep memory and workspaces by stream."""
+def _timed_stream() -> Any:
+    """Return the stream that is timed. A process has only one, as frameworks cache memory by stream."""
 
     class Stream(cupy.cuda.Stream):  # type: ignore[misc]
         @property
         def _as_parameter_(self) -> ctypes.c_void_p:
             return ctypes.c_void_p(self.ptr)
 
-    # A blocking stream: work sent to the default stream during a capture is then an error, not a loss.
+    # A blocking stream: work sent to the default stream during a capture then raises instead of being missed.
     return Stream(non_blocking=False)
 
 
 class CudaBackend(Backend):
+    """The backend for CUDA device 0."""
+
     kind = "cuda"
     xp = cupy
     monitor: GpuMonitor
@@ -62,7 +63,7 @@ class CudaBackend(Backend):
         )
         self.uuid = gpu_uuid(gpu["uuid"])
         self.monitor = GpuMonitor(self.uuid)
-        self._stays_limited = False
+        self._is_limited_when_idle = False
 
     def identity(self) -> Row:
         major, minor = divmod(runtime.runtimeGetVersion() // 10, 100)
@@ -78,8 +79,8 @@ class CudaBackend(Backend):
         }
 
     def open(self) -> None:
-        self.stream = _our_stream()
-        self.stream.__enter__()  # after a mere use(), a task's `with stream:` would return to the default
+        self.stream = _timed_stream()
+        self.stream.__enter__()  # after only use(), a task's `with stream:` would return to the default
         sizes = (self.properties.l2_bytes, self.properties.memory_bytes)
         self._free_slowdown_probe = FreeSlowdownProbe(self.stream, *sizes) if all(sizes) else None
         super().open()
@@ -95,6 +96,7 @@ class CudaBackend(Backend):
 
     @cached_property
     def tracer(self) -> Tracer | None:  # type: ignore[override]
+        """The CUPTI tracer, or None if cupti-python is not installed."""
         with suppress(ImportError):
             return Tracer()
         return None
@@ -125,7 +127,7 @@ class CudaBackend(Backend):
         if tracer := vars(self).get("tracer"):
             tracer.detach()
         super().release_memory()
-        if "cupy.cuda.cufft" in sys.modules:
+        if cupy_internals.is_cufft_loaded():
             cupy.fft.config.get_plan_cache().clear()
         cupy.get_default_memory_pool().free_all_blocks()
         cupy.get_default_pinned_memory_pool().free_all_blocks()
@@ -133,19 +135,18 @@ class CudaBackend(Backend):
 
     def cool_down(self, fully: bool) -> None:
         deadline = clock.perf_counter() + (FULL_COOL_DOWN_S if fully else BRIEF_COOL_DOWN_S)
-        while (is_limited := self.monitor.is_power_limited()) and not self._stays_limited:
+        while (is_limited := self.monitor.is_power_limited()) and not self._is_limited_when_idle:
             if clock.perf_counter() > deadline:
-                self._stays_limited = fully  # a GPU that is held back even at rest is not waited for again
+                self._is_limited_when_idle = fully  # do not wait for such a GPU again
                 return
             clock.sleep(0.005)
-        self._stays_limited &= is_limited
+        self._is_limited_when_idle &= is_limited
 
     def reset_gpu_state(self) -> None:
         if event_timer := vars(self).get("event_timer"):
             tracer = vars(self).get("tracer")
-            if event_timer.launch_gap_probe and not (
-                tracer and tracer.is_attached
-            ):  # CUPTI slows launches too
+            # CUPTI also slows launches, which the probe would take for a longer gap.
+            if event_timer.launch_gap_probe and not (tracer and tracer.is_attached):
                 event_timer.launch_gap_probe.restore()
             event_timer.evict_persisting_lines()
         if self._free_slowdown_probe:
@@ -164,6 +165,9 @@ class CudaBackend(Backend):
 
 
 def gpu_uuid(from_cupy: bytes) -> str:
-    """Spell device 0's UUID as NVML does. CuPy reads its 16 bytes as a C string, so a zero cuts them short."""
+    """Format device 0's UUID as NVML does.
+
+    CuPy reads the 16 bytes as a C string, so a zero byte truncates them. The driver is then asked instead.
+    """
     raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", 0).bytes
     return f"GPU-{uuid.UUID(bytes=raw[:16])}"

@@ -1,14 +1,37 @@
-"""Every private or undocumented name of CuPy's that compiling and loading a kernel relies on.
+"""Every private or undocumented name of CuPy that sweep uses.
 
 The extras in pyproject.toml allow only the releases that `scripts/test-versions cupy` has passed.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any, TextIO
 
 import cupy
 
 Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
+CompileException = cupy.cuda.compiler.CompileException
+CUDADriverError = cupy.cuda.driver.CUDADriverError
+
+
+class RawKernel(cupy.RawKernel):  # type: ignore[misc]
+    """A `cupy.RawKernel` whose function can be replaced."""
+
+    kernel: Any = None  # CuPy launches this function, and reads the kernel's attributes from it
+
+
+def is_cufft_loaded() -> bool:
+    return "cupy.cuda.cufft" in sys.modules
+
+
+def nvrtc_version() -> tuple[int, int]:
+    return cupy.cuda.nvrtc.getVersion()  # type: ignore[no-any-return]
+
+
+def function_attribute(function: Any, name: str) -> int:
+    """Return the attribute `CU_FUNC_ATTRIBUTE_<name>` of a loaded kernel function."""
+    driver = cupy.cuda.driver
+    return int(driver.funcGetAttribute(getattr(driver, f"CU_FUNC_ATTRIBUTE_{name}"), function.ptr))
 
 
 def compiler_options(options: tuple[str, ...]) -> tuple[str, ...]:
@@ -41,6 +64,7 @@ def link(code: bytes, library: str) -> bytes:
 
 
 def load_module(code: bytes) -> Any:
+    """Load a compiled binary onto the current GPU, and return the module."""
     module = cupy.cuda.function.Module()
     module.load(code)
     return module

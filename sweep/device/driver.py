@@ -1,4 +1,4 @@
-"""The CUDA driver, through cuda-bindings, for the few calls that CuPy does not offer."""
+"""Call the CUDA driver through cuda-bindings, for the few functions that CuPy does not offer."""
 
 import functools
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @functools.cache
 def bindings() -> Any:
-    """Import it when first needed, so that a node with CuPy alone can still time by the wall."""
+    """Import and return cuda-bindings' driver module. `timer=wall` works on a node without it."""
     try:
         from cuda.bindings import driver
     except ImportError as error:
@@ -17,7 +17,7 @@ def bindings() -> Any:
 
 
 def call(name: str, *arguments: object) -> Any:
-    """Call a function of the driver, and return what it gives besides its status."""
+    """Call the named driver function and return its outputs. Raise RuntimeError if it fails."""
     status, *values = getattr(bindings(), name)(*arguments)
     if status:
         raise RuntimeError(f"{name} failed with {status.name}")
@@ -25,7 +25,7 @@ def call(name: str, *arguments: object) -> Any:
 
 
 def optional(name: str, *arguments: object) -> Any:
-    """Like `call`, but give None if the call fails, or if this driver or these bindings lack the function."""
+    """Call the named driver function, but return None if it fails or this driver or these bindings lack it."""
     try:
         return call(name, *arguments)
     except Exception:
@@ -33,5 +33,5 @@ def optional(name: str, *arguments: object) -> Any:
 
 
 def cuda_13_extra_arguments() -> list[None]:
-    """The optional argument that CUDA 13 added to some functions, or nothing for an earlier version."""
+    """Return `[None]` for the optional argument that CUDA 13 added to some functions, or `[]` before 13."""
     return [None] if bindings().CUDA_VERSION >= 13000 else []

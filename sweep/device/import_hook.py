@@ -1,4 +1,4 @@
-"""Doing something around the import of a module, whoever imports it."""
+"""An import hook that runs each import inside a context manager."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 class ImportHook:
-    """Until it is closed, each Python file that is imported runs inside `around(module)`."""
+    """Runs the import of each Python file inside `around(module)`, until it is closed."""
 
     def __init__(self, around: Callable[[ModuleType], AbstractContextManager[object]]) -> None:
         self._around = around
@@ -20,6 +20,7 @@ class ImportHook:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Find the module with the other finders, and wrap its loader so that it runs inside `around`."""
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
@@ -27,7 +28,7 @@ class ImportHook:
             loader, execute = spec.loader, spec.loader.exec_module
 
             def execute_inside(module: ModuleType) -> None:
-                vars(loader).pop("exec_module", None)  # the module keeps its loader, as Python made it
+                vars(loader).pop("exec_module", None)  # restore the loader, since the module keeps it
                 with self._around(module):
                     execute(module)
 

@@ -1,3 +1,5 @@
+"""Test the preparation of CUDA source, the search for its headers, and the build cache."""
+
 import ctypes
 import shutil
 import subprocess
@@ -67,7 +69,9 @@ def test_ml_dtypes_is_imported_only_for_its_own_types():
         ({"k.cu": '#include "cutlass/a.h"', "cutlass/a.h": '#include "cute/v.h"', "cute/v.h": ""}, {}, []),
     ],
 )
-def test_an_edited_header_is_compiled_however_it_is_reached(tmp_path, monkeypatch, files, defines, options):
+def test_an_edited_header_is_recompiled_however_it_is_included(
+    tmp_path, monkeypatch, files, defines, options
+):
     monkeypatch.chdir(tmp_path)
     source, header = write(tmp_path, files), tmp_path / list(files)[-1]
     prepared = []
@@ -84,7 +88,7 @@ def test_the_files_that_a_macro_may_name_are_found_without_its_value(tmp_path):
     assert included_files("# include the others\n", [tmp_path]) == []
 
 
-def test_the_same_files_elsewhere_are_the_same_to_the_cache(tmp_path):
+def test_the_cache_key_does_not_depend_on_the_source_folder(tmp_path):
     files = {"k.cu": '#include "a.h"', "a.h": "#include <cuda_fp16.h>"}
     here, there = (
         prepare_source(write(tmp_path / name, files), {"T": 1}, []) for name in ("here", "there é")
@@ -127,7 +131,7 @@ def test_macros_do_not_reach_the_cycle_counter():
     )
 
 
-def test_many_at_once_build_once_and_a_failed_build_leaves_nothing():
+def test_concurrent_requests_build_once_and_a_failed_build_leaves_nothing():
     fills = []
 
     def fill(folder):
@@ -142,7 +146,7 @@ def test_many_at_once_build_once_and_a_failed_build_leaves_nothing():
 
 
 @needs_nvcc
-def test_libraries_are_built_by_defines_kept_and_loaded_apart(tmp_path):
+def test_libraries_are_cached_by_defines_and_share_no_statics(tmp_path):
     files = {
         "l.cu": '#include "l.h"\nextern "C" int first() { return kept(N); }',
         "l.h": "#include <array>\ninline int kept(T x) { static T first = x; return first; }",

@@ -1,4 +1,4 @@
-"""Every suite's kernels compile under the installed CuPy, which needs no GPU for that.
+"""Test CuPy's private names by compiling every suite's kernels with the installed CuPy, without a GPU.
 
 `scripts/test-versions cupy` runs this under the oldest and the newest CuPy for CUDA 12 and 13.
 """
@@ -45,13 +45,13 @@ SUITES = {
 
 @pytest.fixture(autouse=True)
 def without_a_gpu(monkeypatch, tmp_path):
-    """Name an architecture, which is all that CuPy asks of the GPU, and start from an empty cache."""
+    """Fake the architecture, which is all that CuPy needs from the GPU, and start with an empty cache."""
     monkeypatch.setattr(
         cupy.cuda.compiler, "_get_arch_for_options_for_nvrtc", lambda _=None: ("-arch=sm_90", "cubin")
     )
     monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
     yield
-    nvrtc._compiler.cache_clear()
+    nvrtc._compiler_id.cache_clear()
 
 
 def compiled(source, name, defines=None, options=()):
@@ -71,7 +71,7 @@ def test_a_suite_compiles_and_its_parameters_are_read(suite):
 
 
 @pytest.mark.parametrize(
-    ("file", "name"), [("memory/array_kernels.cu", "fingerprint"), ("timing/event_timer.cu", "gate")]
+    ("file", "name"), [("memory/array_kernels.cu", "fingerprint"), ("timing/event_timer.cu", "block_stream")]
 )
 def test_our_own_kernels_compile(file, name):
     assert compiled(PACKAGE / "device" / file, name).parameters
@@ -104,7 +104,7 @@ def test_the_device_runtime_is_found_or_its_remedy_is_given():
             assert "nvidia-cuda-runtime-cu12>=12.9" in str(error)  # noqa: PT017
 
 
-def test_what_loading_and_linking_need_is_there():
+def test_the_methods_for_loading_and_linking_exist():
     assert {"add_ptr_data", "add_ptr_file", "complete"} <= set(dir(cupy.cuda.function.LinkState))
     assert {"load", "get_function"} <= set(dir(cupy.cuda.function.Module))
 

@@ -5,7 +5,7 @@ import sweep
 from sweep.device.memory.input_cache import InputCache
 
 
-def test_the_least_recently_used_goes_first_and_the_newest_always_stays():
+def test_the_least_recently_used_entry_is_evicted_and_the_newest_is_kept():
     cache, made = InputCache(2500), []
 
     def get(key, size=1000):

@@ -1,4 +1,4 @@
-"""The commands that `sweep doctor` gives."""
+"""Test the install commands that `sweep doctor` prints."""
 
 import sys
 import tomllib
@@ -11,6 +11,7 @@ from sweep.device.monitoring.inventory import cupy_command, find_problems, optio
 
 
 def machine(cuda, **changes):
+    """Return the inventory of a working machine with this CUDA major version, with `changes` applied."""
     found = {"cuda_major": cuda, "supported_cuda_major": cuda, "cupy": "14.3.0", "nvrtc": f"{cuda}.0"}
     return found | {"cuda-bindings": f"{cuda}.9.0", "torch": None, "torch_cuda": None} | changes
 
@@ -46,7 +47,7 @@ def test_a_problem_on_cuda_12_ends_with_its_command(changes, remedy):
     assert problem.endswith(f"pip install {remedy}")
 
 
-def test_cuda_13s_libraries_must_go_from_a_cuda_12_machine():
+def test_a_cuda_12_machine_is_told_to_uninstall_cuda_13s_libraries():
     [problem] = find_problems(machine(12, nvrtc="13.0"))
     assert "pip uninstall cupy-cuda13x nvidia-cuda-nvrtc nvidia-cuda-runtime" in problem
 

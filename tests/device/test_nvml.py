@@ -1,4 +1,4 @@
-"""Readings of GPUs and drivers that we do not have, through the real pynvml with some queries replaced."""
+"""Test the readings of various GPUs and drivers, through the real pynvml with some queries replaced."""
 
 import pynvml
 import pytest
@@ -8,7 +8,7 @@ from sweep.device.monitoring import nvml
 
 @pytest.fixture
 def monitor_with(monkeypatch):
-    """Queries that are not given raise, since NVML has not been initialised or knows no such GPU."""
+    """Return a factory of monitors with fixed answers. Other queries raise, as NVML knows no such GPU."""
 
     def make(**answers):
         monkeypatch.setattr(nvml, "_library", lambda: pynvml)
@@ -20,10 +20,10 @@ def monitor_with(monkeypatch):
 
 
 def power_samples(watts):
-    """One every 20 ms."""
+    """Return NVML's answer for these power samples, taken 20 ms apart."""
     return 1, [
-        pynvml.c_nvmlSample_t(10**15 + 20_000 * place, pynvml.c_nvmlValue_t(uiVal=1000 * value))
-        for place, value in enumerate(watts)
+        pynvml.c_nvmlSample_t(10**15 + 20_000 * index, pynvml.c_nvmlValue_t(uiVal=1000 * value))
+        for index, value in enumerate(watts)
     ]
 
 
@@ -40,7 +40,7 @@ def test_an_instant_reading_is_never_given_as_the_mean(monitor_with, answers):
     assert monitor_with(CudaComputeCapability=(8, 0), PowerUsage=70_000, **answers).power_w() is None
 
 
-def test_an_older_driver_or_pynvml_still_tells_the_power_limit(monitor_with, monkeypatch):
+def test_an_older_driver_or_pynvml_still_reports_the_power_limit(monitor_with, monkeypatch):
     monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons")
     assert monitor_with(CurrentClocksThrottleReasons=4).is_power_limited()
 

@@ -1,3 +1,5 @@
+"""Test the reading of kernel signatures, the conversion of arguments, and the messages about launch limits."""
+
 import numpy as np
 import pytest
 
@@ -18,19 +20,19 @@ X, SCALE, WIDE, N, MASK, SIZE, MODE, TRIPLE = range(8)
 
 
 @pytest.fixture(scope="module")
-def found():
+def signatures():
     names = [*signature.kernel_names(SOURCE), "generic<short>"]
     cubin = compile_cubin(signature.with_probe(SOURCE, names), {"T": "float"})
     return {name: signature.read_parameters(cubin, number, name, SOURCE) for number, name in enumerate(names)}
 
 
-def fitted(found, place, value):
-    convert = signature.conversion(found["every"][place], value)
+def converted(signatures, index, value):
+    convert = signature.conversion(signatures["every"][index], value)
     return convert(value) if convert else value
 
 
-def test_the_compiler_tells_sizes_and_types(found):
-    described = {name: each and [(p.letter, p.size) for p in each] for name, each in found.items()}
+def test_parameter_sizes_and_types_are_read_from_the_binary(signatures):
+    described = {name: each and [(p.letter, p.size) for p in each] for name, each in signatures.items()}
     assert described == {
         "every": [("P", 8), ("f", 4), ("d", 8), ("i", 4), ("I", 4), ("Q", 8), ("V", 4), ("V", 12)],
         "generic": None,
@@ -40,7 +42,7 @@ def test_the_compiler_tells_sizes_and_types(found):
 
 
 @pytest.mark.parametrize(
-    ("place", "value"),
+    ("index", "value"),
     [
         *[(X, value) for value in (None, np.uint64(2**40), 2**40)],
         (SCALE, np.float32(2)),
@@ -53,12 +55,12 @@ def test_the_compiler_tells_sizes_and_types(found):
         (TRIPLE, np.zeros(1, "f4,f4,f4")),
     ],
 )
-def test_what_cupy_delivers_rightly_is_left_alone(found, place, value):
-    assert fitted(found, place, value) is value
+def test_arguments_that_cupy_passes_correctly_are_not_converted(signatures, index, value):
+    assert converted(signatures, index, value) is value
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "arrives"),
+    ("index", "value", "expected"),
     [
         (SCALE, 2.5, np.float32(2.5)),
         (SCALE, 2, np.float32(2)),
@@ -70,12 +72,12 @@ def test_what_cupy_delivers_rightly_is_left_alone(found, place, value):
         (SIZE, 2**64 - 1, np.uint64(2**64 - 1)),
     ],
 )
-def test_numbers_are_converted(found, place, value, arrives):
-    assert fitted(found, place, value).tobytes() == arrives.tobytes()
+def test_numbers_are_converted(signatures, index, value, expected):
+    assert converted(signatures, index, value).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "said"),
+    ("index", "value", "message"),
     [
         (N, 2.5, r"argument 4 of every \(int n\) cannot take a Python float"),
         (N, 2**31, "cannot hold 2,147,483,648"),
@@ -86,16 +88,16 @@ def test_numbers_are_converted(found, place, value, arrives):
         (TRIPLE, np.float64(1), "give a NumPy value of 12"),
     ],
 )
-def test_the_rest_is_refused_by_name(found, place, value, said):
-    with pytest.raises((TypeError, OverflowError), match=said):
-        fitted(found, place, value)
+def test_an_unconvertible_argument_raises_a_clear_error(signatures, index, value, message):
+    with pytest.raises((TypeError, OverflowError), match=message):
+        converted(signatures, index, value)
 
 
-def test_an_array_of_another_type_is_doubted(found):
-    assert signature.type_warning(found["every"][X], np.ones(2)).endswith(
+def test_an_array_of_another_type_gets_a_warning(signatures):
+    assert signature.type_warning(signatures["every"][X], np.ones(2)).endswith(
         "to float32, but the array holds float64"
     )
-    assert signature.type_warning(found["every"][X], np.ones(2, np.float32)) is None
+    assert signature.type_warning(signatures["every"][X], np.ones(2, np.float32)) is None
 
 
 GPU = {"MaxThreadsPerBlock": 1024, "MaxRegistersPerBlock": 65536, "MaxSharedMemoryPerBlockOptin": 100_000}
@@ -103,7 +105,7 @@ GPU |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in "
 
 
 @pytest.mark.parametrize(
-    ("grid", "block", "shared", "registers", "said"),
+    ("grid", "block", "shared", "registers", "message"),
     [
         ((1,), (64, 32), 0, 32, "2,048 threads in a block, and the limit is 1,024"),
         ((1, 70_000), (1,), 0, 32, "70,000 blocks along y, and the limit is from 1 to 65,535"),
@@ -113,6 +115,6 @@ GPU |= {f"Max{what}Dim{axis}": 65535 for what in ("Block", "Grid") for axis in "
         ((1,), (1,), 60_000, 32, "60,000 bytes of dynamic shared memory, and the limit is 49,136"),
     ],
 )
-def test_a_refused_launch_names_the_limit_and_the_amount(grid, block, shared, registers, said):
+def test_a_refused_launch_names_the_limit_and_the_amount(grid, block, shared, registers, message):
     kernel = {"MAX_THREADS_PER_BLOCK": 512, "SHARED_SIZE_BYTES": 16, "MAX_DYNAMIC_SHARED_SIZE_BYTES": 49_136}
-    assert said in exceeded_limit(grid, block, shared, GPU, {**kernel, "NUM_REGS": registers})
+    assert message in exceeded_limit(grid, block, shared, GPU, {**kernel, "NUM_REGS": registers})

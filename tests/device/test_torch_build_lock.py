@@ -1,4 +1,4 @@
-"""PyTorch's lock on the build of an extension, with the real PyTorch."""
+"""Test the lock for building extensions, with the real PyTorch."""
 
 import multiprocessing
 import os
@@ -41,7 +41,7 @@ def test_a_build_takes_over_the_lock_of_a_killed_one(lock, tmp_path):
     assert not os.path.lexists(lock)
 
 
-def test_a_running_build_keeps_out_ours_and_those_of_other_programs(lock):
+def test_a_running_build_blocks_our_builds_and_those_of_other_programs(lock):
     from torch.utils.file_baton import FileBaton
 
     first, second = extension.FileBaton(lock), extension.FileBaton(lock)
@@ -57,7 +57,7 @@ def test_a_running_build_keeps_out_ours_and_those_of_other_programs(lock):
     second.release()
 
 
-def test_the_lock_of_another_program_stays(lock):
+def test_the_lock_of_another_program_is_not_removed(lock):
     from torch.utils.file_baton import FileBaton
 
     assert FileBaton(lock).try_acquire()

@@ -1,4 +1,4 @@
-"""PyTorch's private names, and the captures that are refused.
+"""Test PyTorch's private names, and that unsafe captures are refused.
 
 The last tests need PyTorch but no GPU. `scripts/test-versions torch` runs them under the oldest and newest.
 """
@@ -13,7 +13,7 @@ from sweep.process_options.frameworks import OPTIONS_BY_MODULE
 
 
 class FakeTorch:
-    """Logs the calls to the allocator, which a real PyTorch only takes on a GPU."""
+    """Logs the calls to the allocator, which a real PyTorch accepts only on a GPU."""
 
     def __init__(self, version, end="endAllocateToPool"):
         self.__version__, self.calls, self.allocations = version, [], 0
@@ -37,7 +37,7 @@ class FakeTorch:
         ("2.16.0", "endAllocateToPool"),
     ],
 )
-def test_a_pool_is_left_after_a_failure_and_released_with_its_last_user(version, end):
+def test_pool_use_ends_after_a_failure_and_the_pool_is_released_with_its_last_reference(version, end):
     torch = FakeTorch(version, end)
     use = GraphPool(torch).use
     with use():

@@ -49,7 +49,7 @@ def test_reductions(op):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])
 def test_other_generations(arch):
     assert b"reduce" in reduction_cubin(dtype="uint", arch=arch)
-    assert b"gate" in compile_cubin(PACKAGE / "device/timing/event_timer.cu", arch=arch)
+    assert b"block_stream" in compile_cubin(PACKAGE / "device/timing/event_timer.cu", arch=arch)
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_89"])

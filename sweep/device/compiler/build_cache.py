@@ -1,4 +1,4 @@
-"""What compilers made, kept on disk by content and shared between processes."""
+"""A disk cache of compiler output, keyed by content and shared between processes."""
 
 import fcntl
 import hashlib
@@ -11,12 +11,12 @@ from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """A folder inside CuPy's kernel cache, so that one setting moves both and one command empties both."""
+    """Return the cache's folder. It is inside CuPy's kernel cache, so both are moved and emptied together."""
     return Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache").expanduser().absolute() / "sweep"
 
 
 def cached_build(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
-    """The folder that `fill` wrote for this JSON-like key, now or earlier. It appears whole or not at all."""
+    """Return the cache folder for this JSON-like key, calling `fill` to write it atomically if it is missing."""
     entry = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     if entry.is_dir():
         return entry

@@ -1,4 +1,4 @@
-"""CUDA C++ with host code, built by nvcc into a shared library."""
+"""Build CUDA C++ with host code into a shared library, using nvcc."""
 
 import functools
 import os
@@ -11,29 +11,29 @@ from pathlib import Path
 from sweep.device.compiler.build_cache import cached_build
 
 # Builds of one source with other macros are loaded side by side, and must share no symbol or static.
-_SHARED = ("-shared", "-Xcompiler=-fPIC,-fno-gnu-unique", "-Xlinker=-Bsymbolic")
-_READ_BY_NVCC = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+_SHARED_LIBRARY_FLAGS = ("-shared", "-Xcompiler=-fPIC,-fno-gnu-unique", "-Xlinker=-Bsymbolic")
+_NVCC_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
 
 
 class CompileError(Exception):
-    """The message is nvcc's output."""
+    """nvcc failed. The message is its output."""
 
 
 def build_library(text: str, options: Sequence[str], compute_capability: tuple[int, int]) -> Path:
-    """The library for what `prepare_source` gave. It needs no GPU, and is built only if no process has before."""
+    """Build the output of `prepare_source` unless it is cached, and return the library's path. No GPU is needed."""
     defaults = {
         r"-arch|--gpu-architecture|-gencode|--generate-code": "-arch=sm_{}{}".format(*compute_capability),
         r"--?std": "-std=c++17",
         r"-O|--optimize": "-O3",
     }
     unset = [flag for given, flag in defaults.items() if not any(re.match(given, o) for o in options)]
-    nvcc, arguments = find_nvcc(), [*_SHARED, *unset, *options]
+    nvcc, arguments = find_nvcc(), [*_SHARED_LIBRARY_FLAGS, *unset, *options]
 
     def fill(folder: Path) -> None:
         (folder / "library.cu").write_text(text, encoding="utf-8")
-        _output_of(nvcc, str(folder / "library.cu"), "-o", str(folder / "library.so"), *arguments)
+        _run(nvcc, str(folder / "library.cu"), "-o", str(folder / "library.so"), *arguments)
 
-    key = [text, arguments, _version(nvcc), [os.environ.get(name) for name in _READ_BY_NVCC]]
+    key = [text, arguments, _version(nvcc), [os.environ.get(name) for name in _NVCC_VARIABLES]]
     return cached_build("library", key, fill) / "library.so"
 
 
@@ -50,10 +50,11 @@ def find_nvcc() -> str:
 
 @functools.cache
 def _version(nvcc: str) -> str:
-    return _output_of(nvcc, "--version")
+    return _run(nvcc, "--version")
 
 
-def _output_of(*command: str) -> str:
+def _run(*command: str) -> str:
+    """Run a command and return its output. Raise CompileError if it fails."""
     done = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )

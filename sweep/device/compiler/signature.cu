@@ -1,5 +1,5 @@
-// Appended to a task's source, to leave each kernel's parameters in the binary for signature.py to read.
-// Every name starts with sweep_, since the task's macros are in force here.
+// Appended to a task's source, to store each kernel's parameter types in the binary for signature.py to read.
+// Every name starts with sweep_, since the task's macros are defined here.
 struct __half;
 struct __nv_bfloat16;
 struct sweep_missing {};
@@ -34,6 +34,6 @@ __device__ sweep_signature<sweep_number, sweep_types...> sweep_describe(void (*)
   __device__ sweep_missing sweep_find_##sweep_number(...);                                           \
   __device__ decltype(sweep_find_##sweep_number(0)) sweep_signature_##sweep_number = {};
 
-// A name that the preprocessor dropped is found here instead.
+// A kernel that the preprocessor removed resolves to a declaration in this namespace.
 namespace sweep_absent {}
 using namespace sweep_absent;

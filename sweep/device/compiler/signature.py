@@ -1,4 +1,4 @@
-"""A kernel's parameters as the compiler saw them, and fitting a launch's arguments to those."""
+"""Read a kernel's parameter types from its binary, and convert launch arguments to them."""
 
 import re
 import struct
@@ -20,10 +20,12 @@ Conversion = Callable[[Any], Any]
 
 
 class Parameter(NamedTuple):
+    """One parameter of a kernel: its name in messages, its type and its size in bytes."""
+
     label: str
-    letter: str  # as in signature.cu
+    letter: str  # NumPy's character code for the type, as extended in signature.cu
     size: int
-    pointee: str
+    pointee: str  # the code of the type that a pointer points to
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -31,12 +33,12 @@ class Parameter(NamedTuple):
 
 
 def kernel_names(text: str) -> list[str]:
-    """What look like the names of the kernels that `text` defines."""
+    """Return the names of the kernels that `text` appears to define, found with a regular expression."""
     return list(dict.fromkeys(name for name, _ in _KERNEL.findall(_COMMENT.sub(" ", text))))
 
 
 def with_probe(text: str, names: Sequence[str]) -> str:
-    """`text`, made to leave the parameters of these kernels in its binary."""
+    """Append code to `text` that stores the parameter types of these kernels in the binary."""
     lines = [text, f'\n#line 1 "{PROBE_FILE}"', _PROBE]
     for number, name in enumerate(names):
         if name.isidentifier():
@@ -46,7 +48,7 @@ def with_probe(text: str, names: Sequence[str]) -> str:
 
 
 def read_parameters(binary: bytes, number: int, name: str, text: str) -> list[Parameter] | None:
-    """The parameters of the kernel that `with_probe` had at this place, or None if it found no such kernel."""
+    """Return the parameters of the kernel at index `number` in `with_probe`, or None if it was not found."""
     start = binary.find(b"SWEEPSIG" + struct.pack("<I", number))
     if start < 0:
         return None
@@ -59,15 +61,16 @@ def read_parameters(binary: bytes, number: int, name: str, text: str) -> list[Pa
     declared = [" ".join(part.split()) for part in lists.pop().split(",")] if len(lists) == 1 else []
     labels = [f" ({part})" for part in declared] if len(declared) == count else [""] * count
     return [
-        Parameter(f"argument {place} of {name}{label}", chr(letter), size, chr(pointee))
-        for place, (label, (letter, pointee, size)) in enumerate(zip(labels, found, strict=True), 1)
+        Parameter(f"argument {position} of {name}{label}", chr(letter), size, chr(pointee))
+        for position, (label, (letter, pointee, size)) in enumerate(zip(labels, found, strict=True), 1)
     ]
 
 
 def conversion(parameter: Parameter, value: Any) -> Conversion | None:
-    """What values of this one's type must pass through, if anything. Raises TypeError if none can do.
+    """Return the function that converts values of this type for the parameter, or None if none is needed.
 
-    A conversion returns the very value that it was given if CuPy would deliver that rightly.
+    Raise TypeError if the type cannot be converted. The function returns its argument itself if CuPy
+    would pass that correctly.
     """
     is_integer = isinstance(value, int | np.integer | np.bool_)
     if (
@@ -81,24 +84,28 @@ def conversion(parameter: Parameter, value: Any) -> Conversion | None:
     if isinstance(value, np.ndarray | np.void):
         is_too_small = value.size == 1 and value.nbytes < parameter.size
         if value.size != 1 or is_too_small:
-            raise _refusal(parameter, value, f"it takes {parameter.size} bytes, and no array on the host")
+            raise _argument_error(
+                parameter, value, f"it takes {parameter.size} bytes, and no array on the host"
+            )
     elif not isinstance(value, int | float | complex | np.generic):
-        return _from_address(parameter, value)
+        return _pointer_conversion(parameter, value)
     elif parameter.letter in _FLOATS and not isinstance(value, complex | np.complexfloating):
-        are_its_bits = parameter.size == 2 and isinstance(value, np.uint16 | np.int16)
-        return None if are_its_bits or np.asarray(value).dtype == parameter.dtype else parameter.dtype.type
+        is_raw_bits = parameter.size == 2 and isinstance(value, np.uint16 | np.int16)
+        return None if is_raw_bits or np.asarray(value).dtype == parameter.dtype else parameter.dtype.type
     elif parameter.letter in _INTEGERS + "P" and is_integer:
-        return _from_integer(parameter, value)
+        return _integer_conversion(parameter, value)
     elif parameter.letter != "V":
         wanted = {"P": "an array on the device"}.get(parameter.letter, f"a value of {parameter.dtype}")
-        raise _refusal(parameter, value, f"give {wanted}")
+        raise _argument_error(parameter, value, f"give {wanted}")
     elif (size := np.asarray(value).nbytes) < parameter.size or (size > parameter.size and not is_integer):
-        raise _refusal(parameter, value, f"that has {size} bytes, so give a NumPy value of {parameter.size}")
+        raise _argument_error(
+            parameter, value, f"that has {size} bytes, so give a NumPy value of {parameter.size}"
+        )
     return None
 
 
 def type_warning(parameter: Parameter, value: Any) -> str | None:
-    """Why an array may not be what a pointer expects. It is no error, as kernels do reinterpret memory."""
+    """Return a warning if an array's dtype differs from the pointer's. It is no error, as kernels may reinterpret."""
     given = getattr(value, "dtype", None)
     if (
         parameter.letter != "P"
@@ -116,26 +123,28 @@ def type_warning(parameter: Parameter, value: Any) -> str | None:
     return None
 
 
-def _from_address(parameter: Parameter, value: Any) -> Conversion | None:
+def _pointer_conversion(parameter: Parameter, value: Any) -> Conversion | None:
+    """Check that the parameter can take a pointer, and return a conversion if `value` is a PyTorch tensor."""
     if parameter.letter in _FLOATS or parameter.size < 8:
-        raise _refusal(parameter, value, "it is no pointer, so give a number")
+        raise _argument_error(parameter, value, "it is no pointer, so give a number")
     if hasattr(value, "data_ptr"):  # PyTorch's
         return lambda tensor: np.uint64(tensor.data_ptr())
     return None
 
 
-def _from_integer(parameter: Parameter, value: Any) -> Conversion | None:
+def _integer_conversion(parameter: Parameter, value: Any) -> Conversion | None:
+    """Return a conversion that checks an integer's range and widens it, or None if it has the right size."""
     size = 8 if type(value) is int else np.asarray(value).itemsize
     if size == parameter.size and isinstance(value, np.generic):
         return None
     bits, is_signed = 8 * parameter.size, parameter.letter in "bhiq"
     # C's way of writing an unsigned mask is -1.
-    least, most = (0, 1) if parameter.letter == "?" else (-(2 ** (bits - 1)), 2 ** (bits - is_signed) - 1)
+    lowest, highest = (0, 1) if parameter.letter == "?" else (-(2 ** (bits - 1)), 2 ** (bits - is_signed) - 1)
     unsigned = np.dtype(f"u{parameter.size}").type
 
     def convert(given: Any) -> Any:
         number = int(given)
-        if not least <= number <= most:
+        if not lowest <= number <= highest:
             raise OverflowError(f"{parameter.label} cannot hold {number:,}; widen the parameter")
         # The low bytes of a wider integer are the same number.
         return given if size >= parameter.size and number < 2**63 else unsigned(number % 2**bits)
@@ -147,7 +156,8 @@ def _dtype(letter: str) -> np.dtype[Any]:
     return dtype_from_name("bfloat16") if letter == "E" else np.dtype(letter)
 
 
-def _refusal(parameter: Parameter, value: Any, remedy: str) -> TypeError:
+def _argument_error(parameter: Parameter, value: Any, remedy: str) -> TypeError:
+    """Build the TypeError for a value that the parameter cannot take."""
     kind = type(value)
     return TypeError(
         f"{parameter.label} cannot take a {kind.__module__}.{kind.__name__}; {remedy}".replace(

@@ -1,1 +1,1 @@
-"""What PyTorch and JAX need of the harness. Neither is imported unless a task imports it."""
+"""Support for PyTorch and JAX. Neither is imported unless a task imports it."""

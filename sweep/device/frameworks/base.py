@@ -1,35 +1,38 @@
-"""What the harness asks of a framework. One that needs nothing done keeps these answers."""
+"""The interface that each supported framework implements."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-# Each use routes allocations to memory that stays reserved, for a graph, for as long as this function lives.
+# Returns a context manager that routes allocations to a graph's pool. The pool lives as long as the function.
 GraphMemory = Callable[[], AbstractContextManager[object]]
 
 
 class Framework:
+    """An adapter for one imported framework. By default, each method does nothing."""
+
     def __init__(self, module: Any, stream: Any) -> None:
-        """`stream` is the one that we time, or None on the CPU."""
+        """`stream` is the stream that is timed, or None on the CPU."""
         self.module = module
         self.stream = stream
 
     def graph_memory(self) -> GraphMemory:
+        """Create a memory pool for the framework's allocations during the capture of CUDA graphs."""
         return nullcontext
 
     def wait_function(self, returned: Any) -> Callable[[Any], object] | None:
-        """A function that waits for what a run returns, if the framework computes that on its own streams."""
+        """Return a function that waits for `returned`, if the framework computes it on its own streams."""
         return None
 
     def live_bytes(self) -> int:
-        """The device memory that its arrays hold."""
+        """Return the device memory that the framework holds for its arrays."""
         return 0
 
     def release_memory(self) -> None:
-        """Give back what no array holds."""
+        """Free the cached memory that no array uses."""
 
     def reset_compiler(self) -> None:
-        """Drop compiled code that would shape the next case."""
+        """Drop compiled code, so that it cannot affect the next case."""
 
     def close(self) -> None:
-        """Undo what was done to the framework."""
+        """Undo the changes that this adapter made to the framework."""

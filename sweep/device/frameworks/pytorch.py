@@ -1,4 +1,4 @@
-"""PyTorch, and with it Triton: they launch on our stream, and their allocations can be captured."""
+"""Support for PyTorch, and through it for Triton."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -8,11 +8,13 @@ from sweep.device.frameworks.base import Framework, GraphMemory
 
 
 class PyTorch(Framework):
+    """Makes PyTorch launch on the timed stream, and lets a CUDA graph capture its allocations."""
+
     def __init__(self, module: Any, stream: Any) -> None:
         super().__init__(module, stream)
         self._on_gpu = stream is not None and module.cuda.is_available()
         if self._on_gpu:
-            self._earlier_stream = module.cuda.current_stream()
+            self._previous_stream = module.cuda.current_stream()
             module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
 
     def graph_memory(self) -> GraphMemory:
@@ -32,4 +34,4 @@ class PyTorch(Framework):
 
     def close(self) -> None:
         if self._on_gpu:
-            self.module.cuda.set_stream(self._earlier_stream)
+            self.module.cuda.set_stream(self._previous_stream)

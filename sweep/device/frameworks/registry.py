@@ -10,11 +10,12 @@ from sweep.device.frameworks.base import Framework, GraphMemory
 from sweep.device.frameworks.jax import Jax
 from sweep.device.frameworks.pytorch import PyTorch
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
+from sweep.device.frameworks.torch_internals import EXTENSION_MODULE
 from sweep.device.import_hook import ImportHook
 
 _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
-    "torch.utils.cpp_extension": TorchExtensions,
+    EXTENSION_MODULE: TorchExtensions,
     "jax": Jax,
 }
 
@@ -50,6 +51,7 @@ class LoadedFrameworks:
         self._loaded.append(_BY_MODULE[module.__name__](module, self.stream))
 
     def graph_memory(self) -> GraphMemory:
+        """Create a pool in each framework for its allocations during the capture of CUDA graphs."""
         memories = [framework.graph_memory() for framework in self._loaded]
 
         @contextmanager
@@ -62,6 +64,7 @@ class LoadedFrameworks:
         return use_all
 
     def wait_function(self, returned: Any) -> Callable[[Any], object] | None:
+        """Return a function that waits for `returned`, if a framework computes it on its own streams."""
         return next(filter(None, (framework.wait_function(returned) for framework in self._loaded)), None)
 
     def live_bytes(self) -> int:

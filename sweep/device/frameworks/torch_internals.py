@@ -1,4 +1,4 @@
-"""Every private name of PyTorch's that graph capture and the settings of torch.compile rely on.
+"""Every private or undocumented name of PyTorch that sweep uses.
 
 `scripts/test-versions torch` checks them against real releases.
 """
@@ -7,37 +7,49 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 OLDEST, NEWEST = (2, 6), (2, 16)
+EXTENSION_MODULE = "torch.utils.cpp_extension"
 COMPILE_CONFIG_MODULES = ("torch._dynamo.config", "torch._inductor.config")
 # From this release, routing allocations to a pool no longer tells the allocator that a capture is under
 # way. Only PyTorch's own graphs can tell it.
 _UNAWARE_OF_CAPTURE = (2, 13)
 
 
-def release(torch: Any) -> tuple[int, int]:
+def _version(torch: Any) -> tuple[int, int]:
+    """Return PyTorch's major and minor version."""
     major, minor = torch.__version__.split(".")[:2]
     return int(major), int(minor)
 
 
 def is_compiler_loaded() -> bool:
+    """Return whether torch.compile's modules have been imported."""
     return "torch._dynamo" in sys.modules
 
 
+def wrap_build_lock(extension_module: Any, lock_class: Callable[..., object]) -> Callable[[], None]:
+    """Make extension builds lock with `lock_class(FileBaton, ...)`, and return a function that undoes this."""
+    if not (original := getattr(extension_module, "FileBaton", None)):  # newer releases have a safe lock
+        return lambda: None
+    extension_module.FileBaton = partial(lock_class, original)
+    return partial(setattr, extension_module, "FileBaton", original)
+
+
 def pool_functions(torch: Any) -> list[Callable[..., None]] | None:
-    """The functions that begin, end and release the use of a pool. None for a release that is not known."""
-    end = "endAllocateToPool" if release(torch) >= (2, 8) else "endAllocateCurrentStreamToPool"
+    """Return the functions that begin, end and release the use of a pool, or None for an unknown release."""
+    end = "endAllocateToPool" if _version(torch) >= (2, 8) else "endAllocateCurrentStreamToPool"
     names = [f"_cuda_{name}" for name in ("beginAllocateToPool", end, "releasePool")]
-    if OLDEST <= release(torch) <= NEWEST and all(hasattr(torch._C, name) for name in names):
+    if OLDEST <= _version(torch) <= NEWEST and all(hasattr(torch._C, name) for name in names):
         return [getattr(torch._C, name) for name in names]
     return None
 
 
 class GraphPool:
-    """Memory that stays reserved for graphs for as long as this object lives.
+    """A PyTorch memory pool that stays reserved for CUDA graphs for as long as this object lives.
 
-    The public `use_mem_pool` would miss the thread of a backward pass, and `torch.cuda.graph` makes a
+    The public `use_mem_pool` would miss the thread of a backward pass, and `torch.cuda.graph` starts a
     capture of its own.
     """
 
@@ -47,9 +59,9 @@ class GraphPool:
 
     @contextmanager
     def use(self) -> Iterator[None]:
-        """Allocate from the pool during a capture. Raises RuntimeError if the graph would not be safe."""
+        """Allocate from the pool during a capture. Raise RuntimeError if the graph would not be safe."""
         torch = self._torch
-        is_unaware = release(torch) >= _UNAWARE_OF_CAPTURE
+        is_unaware = _version(torch) >= _UNAWARE_OF_CAPTURE
         with _refusing_record_stream(torch) if is_unaware else nullcontext():
             if functions := pool_functions(torch):
                 begin, end, release_pool = functions
@@ -66,7 +78,10 @@ class GraphPool:
 
 @contextmanager
 def _refusing_record_stream(torch: Any) -> Iterator[None]:
-    """Freeing such a tensor would record an event in the graph, and every later allocation would fail on it."""
+    """Make `Tensor.record_stream` raise inside the block.
+
+    Freeing such a tensor would record an event in the graph, and every later allocation would fail on it.
+    """
 
     def refuse(*_: object, **__: object) -> None:
         raise RuntimeError(f"Tensor.record_stream is not safe to capture under PyTorch {torch.__version__}")
@@ -80,7 +95,10 @@ def _refusing_record_stream(torch: Any) -> Iterator[None]:
 
 @contextmanager
 def _refusing_allocations(torch: Any) -> Iterator[None]:
-    """Without a pool, a graph would go on writing to memory that PyTorch gives to other tensors."""
+    """Raise RuntimeError if PyTorch allocates device memory inside the block.
+
+    Without a pool, a graph would keep writing to memory that PyTorch gives to other tensors.
+    """
 
     def allocations() -> int:
         return int(torch.cuda.memory_stats().get("allocation.all.allocated", 0))

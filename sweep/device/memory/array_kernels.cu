@@ -1,10 +1,10 @@
-// The passes that the checks make over large arrays. Types are told at run time, so that it compiles once.
+// Kernels that check large arrays. The element types are arguments, so that this file compiles only once.
 using Word = unsigned long long;
 
-// `letter` is NumPy's, or 0 for a type of one or two bytes, whose values are in `table`.
+// `letter` is NumPy's type code, or 0 for a type of one or two bytes, whose values are in `table`.
 struct Operand { const void* data; const double* table; int letter, size; long long step; };
 
-// What a double cannot hold of a 64-bit integer goes into y, so that integers compare exactly.
+// Loads element i. y is the imaginary part, or the low bits of a 64-bit integer so that integers compare exactly.
 __device__ double2 load(const Operand& from, long long i) {
   const char* at = static_cast<const char*>(from.data) + i * from.step;
   switch (from.letter) {
@@ -17,12 +17,12 @@ __device__ double2 load(const Operand& from, long long i) {
     case 'D': return {((const double*)at)[0], ((const double*)at)[1]};
     case 'l': {
       const long long value = *(const long long*)at;
-      const double most = __ll2double_rz(value);
-      return {most, double(value - (long long)most)};
+      const double high = __ll2double_rz(value);
+      return {high, double(value - (long long)high)};
     }
     default: {
-      const double most = __ull2double_rz(*(const Word*)at);
-      return {most, double(*(const Word*)at - Word(most))};
+      const double high = __ull2double_rz(*(const Word*)at);
+      return {high, double(*(const Word*)at - Word(high))};
     }
   }
 }
@@ -31,7 +31,7 @@ __device__ bool is_nan(double2 v) { return v.x != v.x || v.y != v.y; }
 __device__ bool is_finite(double2 v) { return isfinite(v.x) && isfinite(v.y); }
 __device__ double magnitude(double2 v) { return v.y == 0 ? fabs(v.x) : hypot(v.x, v.y); }
 
-// Negative if they do not agree.
+// Returns the absolute error, or -1 if it is outside the tolerance.
 __device__ double error(double2 got, double2 expected, double rtol, double atol) {
   if ((got.x == expected.x && got.y == expected.y) || (is_nan(got) && is_nan(expected))) return 0;
   const double distance = magnitude({got.x - expected.x, got.y - expected.y});
@@ -41,8 +41,8 @@ __device__ double error(double2 got, double2 expected, double rtol, double atol)
 #define EACH(i, count) \
   for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
 
-// `report` starts as zeros, and gets: the count that differ, `count` less the first of those, the bits of the
-// largest error, and the strongest `Evidence` of comparison.py.
+// `report` starts as zeros, and receives: the number of mismatches, `count` minus the index of the first, the
+// bits of the largest error, and the strongest `Evidence` of comparison.py.
 extern "C" __global__ void compare(Operand output, Operand reference, long long count, double rtol, double atol,
                                    Word* report) {
   Word wrong = 0, from_first = 0, evidence = 0;
@@ -62,7 +62,7 @@ extern "C" __global__ void compare(Operand output, Operand reference, long long 
   if (evidence > __ldcg(report + 3)) atomicMax(report + 3, evidence);
 }
 
-// The output has had all its bits set. Clears the elements for which that is the right answer.
+// The caller has set every bit of the output. This zeroes the elements for which that is the expected value.
 extern "C" __global__ void finish_poisoning(Operand output, Operand reference, long long count, double rtol,
                                            double atol) {
   EACH(i, count) {
@@ -71,8 +71,8 @@ extern "C" __global__ void finish_poisoning(Operand output, Operand reference, l
   }
 }
 
-__device__ Word mixed(Word value, Word place) {
-  value = (value + place * 0x9e3779b97f4a7c15ull) * 0xd6e8feb86659fd93ull;
+__device__ Word mix(Word value, Word index) {
+  value = (value + index * 0x9e3779b97f4a7c15ull) * 0xd6e8feb86659fd93ull;
   return (value ^ value >> 32) * 0xd6e8feb86659fd93ull;
 }
 
@@ -82,7 +82,7 @@ extern "C" __global__ void fingerprint(const unsigned char* bytes, long long cou
   const Word* aligned = reinterpret_cast<const Word*>(bytes + head);
   Word sum = 0;
 #pragma unroll 4
-  EACH(i, words) sum += mixed(aligned[i], i);
-  EACH(i, count - 8 * words) sum += mixed(bytes[i < head ? i : i + 8 * words], ~i);
+  EACH(i, words) sum += mix(aligned[i], i);
+  EACH(i, count - 8 * words) sum += mix(bytes[i < head ? i : i + 8 * words], ~i);
   atomicAdd(sums + threadIdx.x, sum);
 }

@@ -1,4 +1,4 @@
-"""Comparing, spoiling and fingerprinting large arrays where they lie on the GPU, each in one pass."""
+"""Compare, poison and fingerprint large arrays on the GPU, each in one pass."""
 
 import functools
 from pathlib import Path
@@ -16,7 +16,11 @@ _OPERAND = np.dtype([("data", "u8"), ("table", "u8"), ("letter", "i4"), ("size",
 
 
 def compare(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> tuple[int, int, float, int]:
-    """The count of elements that differ, the first of those, the largest error of the rest, and the evidence."""
+    """Compare an output with its expected values.
+
+    Return the number of mismatches, the index of the first, the largest error among the elements that match,
+    and the strongest `Evidence` (see comparison.py) that the expected values give.
+    """
     report = cupy.zeros(4, np.uint64)
     _launch_on_pair("compare", output, expected, rtol, atol, report)
     words = report.get()
@@ -24,17 +28,18 @@ def compare(output: ArrayView, expected: ArrayView, rtol: float, atol: float) ->
 
 
 def poison(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> None:
-    dense = (
+    """Overwrite `output` with values that do not match `expected`, so that a run must write every element."""
+    contiguous = (
         output.data if output.data.flags.c_contiguous else cupy.empty(output.data.shape, output.data.dtype)
     )
-    dense.data.memset_async(0xFF, dense.nbytes)
-    _launch_on_pair("finish_poisoning", output._replace(data=dense), expected, rtol, atol)
-    if dense is not output.data:
-        output.data[...] = dense
+    contiguous.data.memset_async(0xFF, contiguous.nbytes)
+    _launch_on_pair("finish_poisoning", output._replace(data=contiguous), expected, rtol, atol)
+    if contiguous is not output.data:
+        output.data[...] = contiguous
 
 
 def fingerprint(array: Any) -> Any:
-    """Sums to which neighbouring words of the array add in turn."""
+    """Return a checksum of the array's bytes, as one partial sum for each thread of a block."""
     sums = cupy.zeros(_THREADS, np.uint64)
     array = array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
     _launch("fingerprint", array.nbytes // 32, cupy.ascontiguousarray(array), np.int64(array.nbytes), sums)
@@ -42,19 +47,20 @@ def fingerprint(array: Any) -> Any:
 
 
 def _launch_on_pair(
-    name: str, output: ArrayView, expected: ArrayView, rtol: float, atol: float, *more: Any
+    name: str, output: ArrayView, expected: ArrayView, rtol: float, atol: float, *extra: Any
 ) -> None:
-    held, operands = [], []
+    """Launch the named kernel on the elements of an output and its expected values."""
+    keep_alive, operands = [], []
     for view in (output, expected.on_device(cupy)):
         data, size = cupy.ascontiguousarray(view.data), view.dtype.itemsize
-        table = cupy.asarray(_values_of(view.dtype)) if size <= 2 else data
+        table = cupy.asarray(_lookup_table(view.dtype)) if size <= 2 else data
         letter = 0 if size <= 2 else ord({"q": "l"}.get(view.dtype.char, view.dtype.char))
-        held += [data, table]
+        keep_alive += [data, table]
         operands += [
             np.array([(data.data.ptr, table.data.ptr, letter, size, size * (data.size > 1))], _OPERAND)
         ]
     count = output.data.size
-    _launch(name, count, *operands, np.int64(count), np.float64(rtol), np.float64(atol), *more)
+    _launch(name, count, *operands, np.int64(count), np.float64(rtol), np.float64(atol), *extra)
 
 
 def _launch(name: str, count: int, *arguments: Any) -> None:
@@ -63,6 +69,7 @@ def _launch(name: str, count: int, *arguments: Any) -> None:
 
 
 @functools.cache
-def _values_of(dtype: np.dtype[Any]) -> Any:
+def _lookup_table(dtype: np.dtype[Any]) -> Any:
+    """Return the float64 value of every bit pattern of a type of one or two bytes."""
     with np.errstate(invalid="ignore"):
         return np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float64)

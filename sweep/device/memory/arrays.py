@@ -1,4 +1,4 @@
-"""One view of the arrays of NumPy, CuPy, PyTorch and JAX, which copies nothing and imports no framework."""
+"""A common view of NumPy, CuPy, PyTorch and JAX arrays. It avoids copies and imports no framework."""
 
 import math
 import sys
@@ -10,6 +10,8 @@ import numpy as np
 
 
 class Access(Enum):
+    """Whether writing to a view changes the value that it was made from."""
+
     WRITABLE = auto()
     WRAPPED = auto()  # converted by the object's own code, which may have made a copy
     READ_ONLY = auto()  # must not or cannot be written
@@ -17,7 +19,10 @@ class Access(Enum):
 
 
 class ArrayView(NamedTuple):
-    """`data` is NumPy's or CuPy's. On the device, it holds the types that NumPy lacks as unsigned integers."""
+    """An array of any framework, seen as the NumPy or CuPy array `data`.
+
+    On the device, `data` stores the types that NumPy lacks as unsigned integers; `dtype` is the real type.
+    """
 
     data: Any
     dtype: np.dtype[Any]
@@ -33,9 +38,11 @@ class ArrayView(NamedTuple):
         return int(self.data.data.ptr if self.is_on_device else self.data.__array_interface__["data"][0])
 
     def on_host(self) -> Any:
+        """Return the values as a NumPy array, copying them from the device if necessary."""
         return self.data.get().view(self.dtype) if self.is_on_device else self.data
 
     def on_device(self, xp: Any) -> "ArrayView":
+        """Return a view on the device, copying the values there if necessary."""
         if self.is_on_device:
             return self
         data = self.data
@@ -46,12 +53,13 @@ class ArrayView(NamedTuple):
         )
 
     def overlaps(self, other: "ArrayView") -> bool:
+        """Return whether the two views share any memory."""
         if self.is_on_device != other.is_on_device or not (self.data.size and other.data.size):
             return False
-        return bool(np.shares_memory(self._outline(), other._outline()))
+        return bool(np.shares_memory(self._address_layout(), other._address_layout()))
 
-    def _outline(self) -> Any:
-        """A NumPy array at the same addresses, only for arithmetic on those."""
+    def _address_layout(self) -> Any:
+        """Return a NumPy array with the same addresses, for overlap tests only. It must not be read."""
         if not self.is_on_device:
             return self.data
         layout = {"shape": self.data.shape, "strides": self.data.strides, "typestr": self.data.dtype.str}
@@ -61,11 +69,12 @@ class ArrayView(NamedTuple):
 
 
 def is_narrow_float(dtype: np.dtype[Any]) -> bool:
-    """Whether it is one of the floating-point types that ml_dtypes adds."""
+    """Return whether `dtype` is one of ml_dtypes' floating-point types, such as bfloat16."""
     return dtype.type.__module__.startswith("ml_dtypes") and "float" in dtype.type.__name__
 
 
 def storage_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the unsigned integer type that stores a narrow float, or any other dtype unchanged."""
     return np.dtype(f"u{dtype.itemsize}") if is_narrow_float(dtype) else dtype
 
 
@@ -83,6 +92,7 @@ def is_jax_array(value: object) -> bool:
 
 
 def view_of(value: Any, xp: Any) -> ArrayView:
+    """Return an ArrayView of an array of any supported framework, or of a Python number or list."""
     if isinstance(value, np.ndarray):
         return ArrayView(
             np.asarray(value),
@@ -91,13 +101,13 @@ def view_of(value: Any, xp: Any) -> ArrayView:
             value,
         )
     if isinstance(value, xp.ndarray):
-        return _of_cupy(value, Access.WRITABLE, value, xp)
+        return _view_of_cupy(value, Access.WRITABLE, value, xp)
     if _is_instance(value, "torch", "Tensor"):
-        return _of_tensor(value, xp)
+        return _view_of_tensor(value, xp)
     if is_jax_array(value):
-        return _of_jax(value, xp)
+        return _view_of_jax(value, xp)
     if xp is not np and (interface := getattr(value, "__cuda_array_interface__", None)):
-        return _of_cupy(
+        return _view_of_cupy(
             xp.asarray(value), Access.READ_ONLY if interface["data"][1] else Access.WRAPPED, value, xp
         )
     array = np.asarray(value)
@@ -106,10 +116,11 @@ def view_of(value: Any, xp: Any) -> ArrayView:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
+    """Return whether `value` is an instance of `module.name`, without importing the module."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _of_cupy(array: Any, access: Access, source: Any, xp: Any) -> ArrayView:
+def _view_of_cupy(array: Any, access: Access, source: Any, xp: Any) -> ArrayView:
     if not is_narrow_float(array.dtype):
         return ArrayView(array, array.dtype, access, source)
     return ArrayView(
@@ -120,11 +131,11 @@ def _of_cupy(array: Any, access: Access, source: Any, xp: Any) -> ArrayView:
     )
 
 
-def _of_tensor(source: Any, xp: Any) -> ArrayView:
+def _view_of_tensor(source: Any, xp: Any) -> ArrayView:
     torch, tensor, access = sys.modules["torch"], source.detach(), Access.WRITABLE
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or (tensor.is_cuda and xp is np):
         tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.READ_ONLY
-    dtype = _dtype_named(str(tensor.dtype).removeprefix("torch."))
+    dtype = _torch_dtype_to_numpy(str(tensor.dtype).removeprefix("torch."))
     if not tensor.is_cuda or not tensor.numel() or not tensor.data_ptr():
         bits = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")) if is_narrow_float(dtype) else tensor
         return ArrayView(bits.cpu().numpy().view(dtype), dtype, access, source)
@@ -141,7 +152,7 @@ def _of_tensor(source: Any, xp: Any) -> ArrayView:
     )
 
 
-def _of_jax(source: Any, xp: Any) -> ArrayView:
+def _view_of_jax(source: Any, xp: Any) -> ArrayView:
     is_on_gpu = xp is not np and {device.platform for device in source.devices()} == {"gpu"}
     if not is_on_gpu or not math.prod(source.shape):
         array = np.asarray(source)
@@ -150,7 +161,8 @@ def _of_jax(source: Any, xp: Any) -> ArrayView:
     return ArrayView(xp.asarray(bits.block_until_ready()), source.dtype, Access.READ_ONLY, source)
 
 
-def _dtype_named(name: str) -> np.dtype[Any]:
+def _torch_dtype_to_numpy(name: str) -> np.dtype[Any]:
+    """Return the NumPy or ml_dtypes type that has this PyTorch type's name."""
     if not name.startswith(("bfloat", "float8")) and hasattr(np, name):
         return np.dtype(name)
     import ml_dtypes

@@ -1,4 +1,4 @@
-"""Costly inputs that neighbouring points share, bounded by their size."""
+"""A cache of the expensive inputs that consecutive points share."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
@@ -14,10 +14,12 @@ class CacheEntry:
     key: Hashable
     value: Any
     size: int
-    fingerprint: Any = None  # kept by the checks
+    fingerprint: Any = None  # set by the check that cached inputs are not modified
 
 
 class InputCache:
+    """A least-recently-used cache that is limited in bytes, but always keeps its newest entry."""
+
     def __init__(self, limit_bytes: int) -> None:
         self.on_insert: Callable[[CacheEntry], None] | None = None
         self._limit_bytes = limit_bytes
@@ -25,11 +27,12 @@ class InputCache:
         self._used: dict[Hashable, None] = {}
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value cached under `key`, calling `make` to create it if it is missing."""
         if key in self._entries:
             self._entries[key] = self._entries.pop(key)
         else:
             made = make()
-            self._entries[key] = CacheEntry(key, made, _size(made))
+            self._entries[key] = CacheEntry(key, made, _estimate_bytes(made))
             while len(self._entries) > MAX_ENTRIES or (
                 len(self._entries) > 1 and self.size > self._limit_bytes
             ):
@@ -41,7 +44,7 @@ class InputCache:
         return value
 
     def take_used(self) -> list[CacheEntry]:
-        """The entries that were asked for since the last call, and are still held."""
+        """Return the entries that were requested since the last call and are still cached."""
         used, self._used = self._used, {}
         return [self._entries[key] for key in used]
 
@@ -59,10 +62,12 @@ class InputCache:
 
     @property
     def size(self) -> int:
+        """The estimated bytes of all cached values."""
         return sum(entry.size for entry in self._entries.values())
 
 
-def _size(value: object, depth: int = 4) -> int:
+def _estimate_bytes(value: object, depth: int = 4) -> int:
+    """Estimate a value's size, following containers and attributes up to `depth` levels."""
     if isinstance(size := getattr(value, "nbytes", None), Integral):
         return int(size)
     if isinstance(value, bytes | bytearray | str):
@@ -71,4 +76,4 @@ def _size(value: object, depth: int = 4) -> int:
         parts = value
     else:
         parts = list((value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values())
-    return 8 + (sum(_size(part, depth - 1) for part in parts) if depth else 0)
+    return 8 + (sum(_estimate_bytes(part, depth - 1) for part in parts) if depth else 0)

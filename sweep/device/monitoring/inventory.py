@@ -1,4 +1,4 @@
-"""What a machine has of the things that sweep needs, and what to install for the rest."""
+"""List a machine's GPUs and packages, and give the commands that install what is missing."""
 
 import importlib
 import importlib.util
@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from sweep.device.compiler.library import find_nvcc as find_nvcc
+from sweep.device.compiler.library import find_nvcc
 from sweep.device.monitoring import nvml
 from sweep.errors import one_line
 
@@ -35,12 +35,14 @@ _REQUIREMENTS = {
 
 
 def install_advice(missing: str | None, cuda_major: int | None = None) -> str:
+    """Return the remedy for a node that cannot import the module `missing`."""
     if missing != "cupy":
         return f"install {missing} there" if missing else "run `sweep doctor` to see what it has"
     return f"install CuPy there: {cupy_command(cuda_major)}"
 
 
 def cupy_command(cuda_major: int | None, with_libraries: bool = True) -> str:
+    """Return the pip command that installs CuPy for this CUDA version, optionally with NVIDIA's libraries."""
     major, extra = min(cuda_major or 13, 13), "[ctk]" * with_libraries
     command = f'pip install "cupy-cuda{major}x{extra}>={OLDEST_CUPY},<{TOO_NEW_CUPY}"'
     return (
@@ -49,7 +51,7 @@ def cupy_command(cuda_major: int | None, with_libraries: bool = True) -> str:
 
 
 def optional_command(name: str, found: dict[str, Any]) -> str | None:
-    """The command that adds one of OPTIONAL_PACKAGES to a machine, for the CUDA that it uses. None if pip has none."""
+    """Return the pip command that installs one of OPTIONAL_PACKAGES for the machine's CUDA, or None if pip cannot."""
     if name not in _REQUIREMENTS:
         return None if name == "nvcc" else f"pip install {name}"
     major = min(filter(None, (found["supported_cuda_major"], _major(found["nvrtc"]), 13)))
@@ -60,26 +62,13 @@ def optional_command(name: str, found: dict[str, Any]) -> str | None:
 
 
 def supported_cuda_major() -> int | None:
-    """The newest CUDA that this machine's driver can run and that can compile for each of its GPUs."""
-    driver, oldest = nvml.driver_cuda_major(), _oldest_gpu()
+    """Return the newest CUDA major version that supports both this machine's driver and all its GPUs."""
+    driver, oldest = nvml.driver_cuda_major(), nvml.oldest_compute_capability()
     return min(driver, 12) if driver and oldest and oldest < OLDEST_GPU_FOR_CUDA_13 else driver
 
 
-def _oldest_gpu() -> int | None:
-    """The lowest compute capability here, as 70 for sm_70. None where NVML cannot say."""
-    with suppress(Exception):
-        import pynvml
-
-        pynvml.nvmlInit()
-        gpus = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return int(
-            min(10 * major + minor for major, minor in map(pynvml.nvmlDeviceGetCudaComputeCapability, gpus))
-        )
-    return None
-
-
 def collect_inventory(with_ray: bool = True) -> dict[str, Any]:
-    """Find this machine's GPUs and versions. It creates no CUDA context, so it disturbs no measurement."""
+    """Return this machine's GPUs and versions. It creates no CUDA context, so it disturbs no measurement."""
     found: dict[str, Any] = {"host": socket.gethostname(), "python": platform.python_version()}
     found |= {"gpus": nvml.gpu_names(), "driver": nvml.driver_version()}
     found |= {"cuda_major": nvml.driver_cuda_major(), "supported_cuda_major": supported_cuda_major()}
@@ -111,7 +100,7 @@ def _nvcc() -> str | None:
 
 
 def _torch_cuda() -> str | None:
-    """The CUDA version that PyTorch was built for, read without its slow import."""
+    """Return the CUDA version that PyTorch was built for, without the slow import of PyTorch."""
     with suppress(Exception):
         spec: Any = importlib.util.find_spec("torch")
         return runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"]  # type: ignore[no-any-return]
@@ -129,35 +118,43 @@ def _version(distribution: str) -> str | None:
 
 
 def find_problems(found: dict[str, Any]) -> list[str]:
-    """What keeps the machine from running points on its GPUs, each with its remedy."""
-    fitting, faults = found["supported_cuda_major"], _cupy_problems(found)
-    if fitting and _major(found["cuda-bindings"]) > found["cuda_major"]:
+    """Return a message, with its remedy, for each thing in an inventory that prevents running on the GPUs."""
+    supported, problems = found["supported_cuda_major"], _cupy_problems(found)
+    if supported and _major(found["cuda-bindings"]) > found["cuda_major"]:
         remedy = optional_command("cuda-bindings", found)
-        faults.append(f"cuda-bindings {found['cuda-bindings']} needs a newer driver; {remedy or 'update it'}")
-    if fitting and _major(found["torch_cuda"]) > fitting:
+        problems.append(
+            f"cuda-bindings {found['cuda-bindings']} needs a newer driver; {remedy or 'update it'}"
+        )
+    if supported and _major(found["torch_cuda"]) > supported:
         remedy = optional_command("torch", found) or "update the driver"
-        faults.append(f"PyTorch is for CUDA {found['torch_cuda']}, which this machine cannot use; {remedy}")
-    return faults
+        problems.append(f"PyTorch is for CUDA {found['torch_cuda']}, which this machine cannot use; {remedy}")
+    return problems
 
 
 def _cupy_problems(found: dict[str, Any]) -> list[str]:
-    fitting = found["supported_cuda_major"]
+    supported = found["supported_cuda_major"]
     # A PyTorch for the same CUDA has brought NVIDIA's libraries, in the versions that it pins.
-    has_libraries = bool(fitting) and _major(found["torch_cuda"]) == fitting
-    remedy = f"install CuPy there: {cupy_command(fitting, with_libraries=not has_libraries)}"
+    has_libraries = bool(supported) and _major(found["torch_cuda"]) == supported
+    remedy = f"install CuPy there: {cupy_command(supported, with_libraries=not has_libraries)}"
     if not found["cupy"]:
         return [f"CuPy does not import ({found['cupy_error']}); {remedy}"]
     if not found["nvrtc"]:
-        return [f"NVRTC does not load ({found['nvrtc_error']}); {install_advice('cupy', fitting)}"]
-    ours = _major(found["nvrtc"])
-    if fitting and ours > fitting:
-        fault = "the driver cannot run" if ours > found["cuda_major"] else "cannot compile for so old a GPU"
-        newer = " ".join([f"cupy-cuda{ours}x", *(f"nvidia-{name}" for name in _LIBRARIES)])
-        return [f"CuPy uses CUDA {ours}, which {fault}; pip uninstall {newer}, then {remedy}"]
+        return [f"NVRTC does not load ({found['nvrtc_error']}); {install_advice('cupy', supported)}"]
+    cupy_cuda_major = _major(found["nvrtc"])
+    if supported and cupy_cuda_major > supported:
+        cause = (
+            "the driver cannot run"
+            if cupy_cuda_major > found["cuda_major"]
+            else "cannot compile for so old a GPU"
+        )
+        newer = " ".join([f"cupy-cuda{cupy_cuda_major}x", *(f"nvidia-{name}" for name in _LIBRARIES)])
+        return [f"CuPy uses CUDA {cupy_cuda_major}, which {cause}; pip uninstall {newer}, then {remedy}"]
     oldest, release, too_new = (
         tuple(map(int, re.findall(r"\d+", version)[:2]))
         for version in (OLDEST_CUPY, found["cupy"], TOO_NEW_CUPY)
     )
     if not oldest <= release < too_new:
-        return [f"sweep does not support CuPy {found['cupy']}; {cupy_command(ours, with_libraries=False)}"]
+        return [
+            f"sweep does not support CuPy {found['cupy']}; {cupy_command(cupy_cuda_major, with_libraries=False)}"
+        ]
     return []

@@ -1,4 +1,4 @@
-"""Runs captured as a CUDA graph, and the kernels in it."""
+"""Capture runs as a CUDA graph, replay it, and describe its kernels."""
 
 import itertools
 from collections.abc import Callable
@@ -13,11 +13,11 @@ from sweep.device.monitoring.occupancy import KernelLaunch, Launches
 
 
 class CudaGraph:
-    """`count` calls of a function as a CUDA graph."""
+    """A CUDA graph captured from `count` calls of a function."""
 
     def __init__(self, stream: Any, memory: GraphMemory, run: Callable[[], Any], count: int) -> None:
         self._stream = stream
-        # The graph goes on using what `run` allocated and freed, so nothing else may draw on that memory.
+        # The graph keeps using what `run` allocated and freed, so nothing else may reuse that memory.
         self._memory = memory
         with memory():
             stream.begin_capture()
@@ -34,7 +34,7 @@ class CudaGraph:
         self._is_uploaded = False
 
     def upload(self) -> None:
-        """Send the graph to the GPU, so that its first replay is like the others. Replay it afterwards."""
+        """Upload the graph to the GPU, so that its first replay is no slower. Always replay it afterwards."""
         if not self._is_uploaded:
             self._graph.upload(self._stream)
             self._is_uploaded = True
@@ -43,15 +43,14 @@ class CudaGraph:
         self._graph.launch(self._stream)
 
     def has_unpaired_allocations(self) -> bool:
-        """Whether a stream-ordered allocation crosses the graph's bounds. CUDA launches such a graph only once."""
+        """Return whether the graph's allocations and frees differ in number. CUDA launches such a graph only once."""
         kinds = [kind for _, kind in self._nodes_of(self._graph.graph)]
         return kinds.count("MEM_ALLOC") != kinds.count("MEM_FREE")
 
     def kernels(self) -> Launches | None:
-        """Describe each kernel launch, or give None for one that the driver will not describe.
+        """Describe each kernel launch in the graph, with None for one that the driver cannot describe.
 
-        Where there are several, this replays the graph once to time them. The whole result is None if
-        launches may be hidden in nested graphs.
+        If there are several, replay the graph once to time them. Return None if nested graphs may hide launches.
         """
         nodes = self._nodes_of(self._graph.graph)
         if any(kind in ("GRAPH", "CONDITIONAL", None) for _, kind in nodes):
@@ -70,6 +69,7 @@ class CudaGraph:
         return list(zip(nodes, names, strict=True))
 
     def _timed_kernels(self) -> Launches:
+        """Describe each kernel launch with its duration, measured on a clone of the graph."""
         graph = driver.call("cuGraphClone", self._graph.graph)
         try:
             nodes = self._nodes_of(graph)
@@ -83,7 +83,7 @@ class CudaGraph:
             driver.call("cuGraphDestroy", graph)
 
     def _time_nodes(self, graph: Any, nodes: list[Any]) -> list[float]:
-        """Put an event after each node, and give each the time since the one before it ended."""
+        """Run the graph with an event after each node, and return each node's seconds since the previous end."""
         start, *ends = (cupy.cuda.Event() for _ in range(len(nodes) + 1))
         for node, end in zip(nodes, ends, strict=True):
             driver.call("cuGraphAddEventRecordNode", graph, [node], 1, end.ptr)
@@ -93,19 +93,21 @@ class CudaGraph:
             driver.call(
                 "cuGraphAddDependencies", graph, [first], [root], *driver.cuda_13_extra_arguments(), 1
             )
-        runnable = driver.call("cuGraphInstantiate", graph, 0)
+        executable = driver.call("cuGraphInstantiate", graph, 0)
         try:
-            driver.call("cuGraphLaunch", runnable, self._stream.ptr)
+            driver.call("cuGraphLaunch", executable, self._stream.ptr)
             self._stream.synchronize()
         finally:
-            driver.call("cuGraphExecDestroy", runnable)
-        ended = [cupy.cuda.get_elapsed_time(start, end) / 1e3 for end in ends]
-        lasted = {later: later - earlier for earlier, later in itertools.pairwise([0.0, *sorted(set(ended))])}
-        return [lasted[moment] for moment in ended]
+            driver.call("cuGraphExecDestroy", executable)
+        end_times = [cupy.cuda.get_elapsed_time(start, end) / 1e3 for end in ends]
+        durations = {
+            later: later - earlier for earlier, later in itertools.pairwise([0.0, *sorted(set(end_times))])
+        }
+        return [durations[end_time] for end_time in end_times]
 
 
 def release_graph_memory() -> None:
-    """Give back the memory of destroyed graphs' allocation nodes, which CUDA keeps until it is asked."""
+    """Free the memory that destroyed graphs allocated, which CUDA otherwise keeps reserved."""
     with suppress(RuntimeError):
         reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
         if int(driver.optional("cuDeviceGetGraphMemAttribute", 0, reserved) or 0):
@@ -113,6 +115,8 @@ def release_graph_memory() -> None:
 
 
 def _describe(node: Any, seconds: float | None) -> KernelLaunch | None:
+    """Return a kernel node's name, size and resource use, or None if the driver cannot give them."""
+
     def attribute(name: str) -> int:
         which = getattr(driver.bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return int(driver.call("cuFuncGetAttribute", which, function))

@@ -1,5 +1,5 @@
 // `signals` is mapped host memory.
-enum Signal { OPENED, EXPIRED, CYCLES, NANOSECONDS };
+enum Signal { UNBLOCKED, TIMED_OUT, CYCLES, NANOSECONDS };
 
 __device__ long long nanoseconds() {
   long long now;
@@ -7,21 +7,21 @@ __device__ long long nanoseconds() {
   return now;
 }
 
-// Holds the stream until the host opens `ticket`. The limit ends the wait when the host is itself waiting
-// for the stream. Only block 0 polls the host; it passes the news on through `relay`, in device memory.
-extern "C" __global__ void gate(volatile long long* signals, volatile long long* relay, long long ticket,
-                                long long limit_ns) {
+// Blocks the stream until the host writes `sequence` to signals[UNBLOCKED]. The limit ends the wait if the host is
+// itself waiting for the stream. Only block 0 polls the host; the other blocks poll `device_flag`.
+extern "C" __global__ void block_stream(volatile long long* signals, volatile long long* device_flag,
+                                        long long sequence, long long limit_ns) {
   if (threadIdx.x == 0 && blockIdx.x == 0) {
     const long long start = nanoseconds();
-    while (signals[OPENED] < ticket) {
+    while (signals[UNBLOCKED] < sequence) {
       if (nanoseconds() - start > limit_ns) {
-        signals[EXPIRED] = ticket;
+        signals[TIMED_OUT] = sequence;
         break;
       }
     }
-    *relay = ticket;
+    *device_flag = sequence;
   } else if (threadIdx.x == 0) {
-    while (*relay < ticket) {
+    while (*device_flag < sequence) {
     }
   }
   __syncthreads();  // keeps every warp resident, so that a grid of these leaves no room on the GPU
@@ -42,7 +42,7 @@ extern "C" __global__ void read_clock(volatile long long* signals, long long spa
 
 extern "C" __global__ void empty() {}
 
-// Only lines with an evict-last policy can push out others that have it. Each thread takes 16 bytes.
+// Only lines with an evict-last policy can evict others that have it. Each thread writes 16 bytes at a time.
 extern "C" __global__ void pin_lines(uint4* data, long long count) {
 #if __CUDA_ARCH__ >= 800
   unsigned long long policy;
@@ -52,6 +52,7 @@ extern "C" __global__ void pin_lines(uint4* data, long long count) {
 #endif
 }
 
+// Gives the lines that pin_lines wrote the normal eviction priority again.
 extern "C" __global__ void unpin_lines(uint4* data, long long count) {
 #if __CUDA_ARCH__ >= 800
   for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)

@@ -1,4 +1,4 @@
-"""The CUDA means of timing: events behind a gate, graphs, the L2 flush and the clock probe."""
+"""Time GPU work with CUDA events, capture graphs, flush the L2 cache and read the SM clock."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -19,34 +19,39 @@ from sweep.device.timing.cuda_graph import CudaGraph
 from sweep.device.timing.launch_gap import LaunchGapProbe
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
-_OPENED, _EXPIRED, _CYCLES, _NANOSECONDS = range(4)
-_FILLING_THREADS = 512  # divides every GPU's threads per SM
+_UNBLOCKED, _TIMED_OUT, _CYCLES, _NANOSECONDS = range(4)
+_BLOCK_THREADS = 512  # divides every GPU's threads per SM
 _CLOCK_SPAN_NS = 10_000
 _LAUNCH_GAP_KERNELS = 50
-_SET_BY_TOOLS = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
+_PROFILER_VARIABLES = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
 class EventTimer:
+    """Times launches with CUDA events, while a kernel blocks the stream until all of them are queued.
+
+    `unavailable_reason` says why that cannot work in this process, or is None.
+    """
+
     def __init__(self, stream: Any, gpu_threads: int, l2_bytes: int, frameworks: LoadedFrameworks) -> None:
         self._stream = stream
         self._gpu_threads = gpu_threads
         self._l2_bytes = l2_bytes
         self._frameworks = frameworks
         module = cupy.RawModule(code=_SOURCE)
-        self._block_kernel = module.get_function("gate")
+        self._block_kernel = module.get_function("block_stream")
         self._read_clock = module.get_function("read_clock")
-        self._evicting = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
+        self._eviction_kernels = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
         memory = cupy.cuda.alloc_pinned_memory(4 * 8)
         self._signals = np.frombuffer(memory, np.int64, 4)
         self._signals[:] = 0
         self._signals_address = np.uint64(memory.ptr)
-        self._relay = cupy.zeros(1, np.int64)
-        self._ticket = 0
+        self._device_flag = cupy.zeros(1, np.int64)
+        self._sequence = 0
         self._start, self._end = cupy.cuda.Event(), cupy.cuda.Event()
-        # A kernel's first launch loads it, which waits for the GPU and so must not happen behind the gate.
+        # A kernel's first launch loads it, which waits for the GPU and so must not happen on a blocked stream.
         self.time_queued(lambda: None, 0.01)
         self.clock_hz()
-        self.unavailable_reason = self._find_obstacle()
+        self.unavailable_reason = self._find_unavailable_reason()
         self.launch_gap_probe = None
         if not self.unavailable_reason:
             launch_empty = partial(module.get_function("empty"), (1,), (1,), (), stream=stream)
@@ -56,22 +61,22 @@ class EventTimer:
                 partial(self.time_queued, chain.replay, 0.05), self.clock_hz
             )
 
-    def _find_obstacle(self) -> str | None:
-        """Say why events behind the gate cannot time anything in this process, if they cannot."""
+    def _find_unavailable_reason(self) -> str | None:
+        """Return why timing on a blocked stream cannot work in this process, or None if it can."""
         try:
             driver.bindings()
         except RuntimeError as error:
             return str(error)
-        if any(name.startswith(_SET_BY_TOOLS) for name in os.environ):
+        if any(name.startswith(_PROFILER_VARIABLES) for name in os.environ):
             return "a profiler or a sanitizer is attached, which slows every launch"
         for _ in range(3):
             self.time_queued(lambda: None, 0.05)
-            if self._signals[_EXPIRED] != self._ticket:
+            if self._signals[_TIMED_OUT] != self._sequence:
                 return None
         return "every launch waits for the GPU, as under CUDA_LAUNCH_BLOCKING=1"
 
     def time_queued(self, enqueue: Callable[[], object], limit_s: float) -> float:
-        """Device seconds for what `enqueue` launches. The stream is held meanwhile, up to `limit_s`."""
+        """Return the GPU seconds of what `enqueue` launches. The stream is blocked meanwhile, up to `limit_s`."""
         with self._block_stream(limit_s):
             self._start.record(self._stream)
             enqueue()
@@ -80,77 +85,85 @@ class EventTimer:
         return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
 
     def graph_memory(self) -> GraphMemory:
-        """Make the memory for one case's graphs to allocate from."""
-        pool, of_frameworks = cupy.cuda.MemoryPool(), self._frameworks.graph_memory()
+        """Create the memory pools that one case's graphs allocate from, in CuPy and in each framework."""
+        pool, framework_memory = cupy.cuda.MemoryPool(), self._frameworks.graph_memory()
 
         @contextmanager
         def use() -> Iterator[None]:
-            with cupy.cuda.using_allocator(pool.malloc), of_frameworks():
+            with cupy.cuda.using_allocator(pool.malloc), framework_memory():
                 yield
 
         return use
 
     def capture(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> CudaGraph:
-        """Capture `count` runs. Raises whatever CUDA or `run` raises when that cannot be done."""
+        """Capture `count` runs as a CUDA graph. If that fails, raise the error of CUDA or of `run`."""
         return CudaGraph(self._stream, memory, run, count)
 
     def time_uncaptured(
         self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
     ) -> float:
-        """Host seconds until the GPU is idle, for the part of `count` runs that a capture lets through.
+        """Return the host seconds that the GPU needs for the work of `count` runs that a capture misses.
 
-        The gate fills every SM, so kernels on other streams pile up behind it instead of hiding in the
-        time that the host takes to launch them. A `run` that waits for them gives `limit_s`.
+        The blocking kernel fills every SM, so kernels on other streams queue behind it instead of running
+        while the host launches them. If `run` waits for them, the result is `limit_s`.
         """
-        blocks = self._gpu_threads // _FILLING_THREADS
+        blocks = self._gpu_threads // _BLOCK_THREADS
         runtime.deviceSynchronize()
-        with self._block_stream(limit_s, blocks, _FILLING_THREADS), memory():
+        with self._block_stream(limit_s, blocks, _BLOCK_THREADS), memory():
             runtime.streamBeginCapture(self._stream.ptr, runtime.streamCaptureModeRelaxed)
             try:
                 for _ in range(count):
                     run()
             finally:
                 graph = runtime.streamEndCapture(self._stream.ptr)
-        opened = clock.perf_counter()
+        unblocked_at = clock.perf_counter()
         runtime.deviceSynchronize()
-        seconds = clock.perf_counter() - opened
+        seconds = clock.perf_counter() - unblocked_at
         runtime.graphDestroy(graph)
-        return limit_s if self._signals[_EXPIRED] == self._ticket else seconds
+        return limit_s if self._signals[_TIMED_OUT] == self._sequence else seconds
 
     def evict_persisting_lines(self) -> None:
-        """Push out of L2 what was loaded with an evict-last policy.
+        """Evict the L2 lines that were loaded with an evict-last policy.
 
-        Not by cuCtxResetPersistingL2Cache: eight calls of that lengthen the gap between launches.
+        cuCtxResetPersistingL2Cache is not used, since eight calls of it lengthen the gap between launches.
         """
         if self.unavailable_reason:
             return
-        grid = (self._gpu_threads // _FILLING_THREADS,)
-        arguments = (np.uint64(self._l2_sized.ptr), np.int64(self._l2_bytes // 16))
-        for kernel in self._evicting:
-            kernel(grid, (_FILLING_THREADS,), arguments, stream=self._stream)
+        grid = (self._gpu_threads // _BLOCK_THREADS,)
+        arguments = (np.uint64(self._flush_buffer.ptr), np.int64(self._l2_bytes // 16))
+        for kernel in self._eviction_kernels:
+            kernel(grid, (_BLOCK_THREADS,), arguments, stream=self._stream)
 
     def flush_l2(self) -> None:
+        """Clear the L2 cache by overwriting a buffer of its size."""
         self.evict_persisting_lines()
-        self._l2_sized.memset_async(0, self._l2_bytes, self._stream)
+        self._flush_buffer.memset_async(0, self._l2_bytes, self._stream)
 
     def clock_hz(self) -> float:
-        """The SM clock as it is now."""
+        """Measure the current SM clock with a short kernel."""
         arguments = (self._signals_address, np.int64(_CLOCK_SPAN_NS))
         self._read_clock((1,), (1,), arguments, stream=self._stream)
         self._stream.synchronize()
         return float(self._signals[_CYCLES] / self._signals[_NANOSECONDS] * 1e9)
 
     @cached_property
-    def _l2_sized(self) -> Any:
-        # Outside the pool, where it could pin a larger block that it was cut from.
+    def _flush_buffer(self) -> Any:
+        """A device buffer of the size of the L2 cache."""
+        # It is allocated outside the pool, where it could keep a larger block from being freed.
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._l2_bytes), 0)
 
     @contextmanager
     def _block_stream(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:
-        self._ticket += 1
-        arguments = (self._signals_address, self._relay, np.int64(self._ticket), np.int64(limit_s * 1e9))
+        """Block the stream with a spinning kernel until the `with` block ends or `limit_s` has passed."""
+        self._sequence += 1
+        arguments = (
+            self._signals_address,
+            self._device_flag,
+            np.int64(self._sequence),
+            np.int64(limit_s * 1e9),
+        )
         self._block_kernel((blocks,), (threads,), arguments, stream=self._stream)
         try:
             yield
         finally:
-            self._signals[_OPENED] = self._ticket
+            self._signals[_UNBLOCKED] = self._sequence

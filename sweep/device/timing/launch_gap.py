@@ -1,7 +1,7 @@
-"""Keeping the gap between launches as short as a new process has it.
+"""Keep the gap between launches as short as it is in a new process.
 
-Some things leave an H100 taking 0.18 us longer for every later launch: a large graph that is uploaded and never
-launched is one. No query shows that, so a chain of empty kernels is timed. Only a switch to another context undoes it.
+Some operations, such as uploading a large graph and never launching it, add 0.18 us to every later launch on
+an H100. No query shows that, so a chain of empty kernels is timed. Only a switch to another context undoes it.
 """
 
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from sweep.device import driver
 
-SLOW_ABOVE = 1.1
-SAME_CLOCK_ABOVE = 0.97
+SLOWDOWN_RATIO = 1.1
+SAME_CLOCK_RATIO = 0.97
 
 
 class LaunchGapProbe:
@@ -20,25 +20,26 @@ class LaunchGapProbe:
         """`time_launches` returns the seconds that a fixed chain of empty kernels takes."""
         self._time_launches = time_launches
         self._read_clock_hz = read_clock_hz
-        self._quickest_s = self._best_of_five()
+        self._best_s = self._best_of_five()
         self._clock_hz = read_clock_hz()
 
     def restore(self) -> None:
+        """Switch contexts if launches have become slower and a lower clock does not explain it."""
         for _ in range(4):  # noise only adds time
-            if (seconds := self._time_launches()) <= SLOW_ABOVE * self._quickest_s:
-                self._quickest_s = min(self._quickest_s, seconds)
+            if (seconds := self._time_launches()) <= SLOWDOWN_RATIO * self._best_s:
+                self._best_s = min(self._best_s, seconds)
                 return
         clock_hz = self._read_clock_hz()
         self._clock_hz = max(self._clock_hz, clock_hz)
-        if clock_hz > SAME_CLOCK_ABOVE * self._clock_hz:
-            _visit_another_context()
-            self._quickest_s = self._best_of_five()  # if that was no cure, it is not tried again
+        if clock_hz > SAME_CLOCK_RATIO * self._clock_hz:
+            _switch_context()
+            self._best_s = self._best_of_five()  # so that a switch that did not help is not repeated
 
     def _best_of_five(self) -> float:
         return min(self._time_launches() for _ in range(5))
 
 
-def _visit_another_context() -> None:
-    """Make a context and destroy it, which takes a few tenths of a second."""
-    with suppress(RuntimeError):  # there may be no room for it
+def _switch_context() -> None:
+    """Create a CUDA context and destroy it, which takes a few tenths of a second."""
+    with suppress(RuntimeError):  # there may be too little memory for it
         driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.cuda_13_extra_arguments(), 0, 0))

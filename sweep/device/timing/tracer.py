@@ -1,4 +1,4 @@
-"""What the GPU did and when, from CUPTI's activity records."""
+"""Record the GPU's kernels, copies and fills with CUPTI's activity API."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,12 +13,14 @@ _BUFFER_BYTES = 2**20
 
 @dataclass
 class Trace:
+    """The GPU activity that was recorded during one `Tracer.tracing` block."""
+
     spans_ns: list[tuple[int, int]] = field(default_factory=list)  # of kernels, copies and fills
     kernels: list[KernelLaunch] = field(default_factory=list)
 
     @property
     def busy_s(self) -> float:
-        """The time for which anything ran. Work that overlaps counts once."""
+        """The seconds during which the GPU ran anything. Overlapping work counts once."""
         busy = covered = 0
         for start, end in sorted(self.spans_ns):
             busy += max(end - max(start, covered), 0)
@@ -38,6 +40,7 @@ class CuptiError(SweepError):
 
 @contextmanager
 def _calling_cupti() -> Iterator[None]:
+    """Turn any exception inside the block into a CuptiError."""
     try:
         yield
     except Exception as error:
@@ -45,7 +48,10 @@ def _calling_cupti() -> Iterator[None]:
 
 
 class Tracer:
-    """Raises ImportError without the extra `trace`. Any other fault of CUPTI's is raised by `tracing`."""
+    """Records GPU activity with CUPTI.
+
+    Creating one raises ImportError without the `trace` extra. `tracing` raises any other CUPTI failure.
+    """
 
     def __init__(self) -> None:
         try:
@@ -53,15 +59,15 @@ class Tracer:
         except ModuleNotFoundError:
             raise
         except Exception:
-            pass  # `tracing` meets it again, and reports it
+            pass  # `tracing` gets the same error, and reports it
         self._trace = Trace()
-        self._unreadable: Exception | None = None
+        self._record_error: Exception | None = None
         self.is_attached = False
 
     @contextmanager
     def tracing(self) -> Iterator[Trace]:
-        """Record the work that starts and ends inside. The trace is whole afterwards. Raises CuptiError."""
-        self._trace, self._unreadable = Trace(), None
+        """Record the work that starts and ends inside the block. The trace is complete after it. Raises CuptiError."""
+        self._trace, self._record_error = Trace(), None
         with _calling_cupti():
             self._attach()
             for kind in self._kinds:
@@ -75,7 +81,7 @@ class Tracer:
         self._stop()
 
     def detach(self) -> None:
-        """Take CUPTI out of the driver, where even switched off it adds a microsecond to every launch."""
+        """Detach CUPTI from the driver, since even when disabled it adds a microsecond to every launch."""
         if self.is_attached:
             self.is_attached = False
             with suppress(Exception):
@@ -91,18 +97,20 @@ class Tracer:
             self.is_attached = True
 
     def _stop(self) -> None:
+        """Flush the remaining records and disable tracing. Raise CuptiError if any record was unreadable."""
         with _calling_cupti():
             self._cupti.activity_flush_all(1)
             for kind in self._kinds:
                 self._cupti.activity_disable(kind)
-        if self._unreadable:
-            raise CuptiError(self._unreadable)
+        if self._record_error:
+            raise CuptiError(self._record_error)
 
     def _receive(self, records: Sequence[Any]) -> None:
+        """Add a buffer of records from CUPTI to the trace, and save any error for `_stop` to raise."""
         try:
             self._add(records)
-        except Exception as error:  # CUPTI would drop it, and the time would lack the remaining records
-            self._unreadable = error
+        except Exception as error:  # CUPTI would ignore it, and the time would lack the remaining records
+            self._record_error = error
 
     def _add(self, records: Sequence[Any]) -> None:
         for record in records:
