@@ -39,7 +39,7 @@ def main() -> None:
         for items in (0, 3):
             launch(transform, dtype=dtype, n=20_003, items_per_thread=items)
     for fn in ("isalnum", "isalpha", "sin", "exp", "sqrt"):
-        launch(latency, fn=fn, threads=45)  # also the gate and the clock probe
+        launch(latency, fn=fn, threads=45)  # also the blocking and clock kernels
     for program in ("add_two", "add_many"):
         for impl in ("separate", "tuned"):
             launch(roundtrip, program=program, impl=impl)

@@ -113,3 +113,9 @@ def test_the_core_options_can_be_read_and_written():
     for read, write in cupy_internals.core_options().values():
         write(value := read())
         assert read() == value
+
+
+def test_the_names_for_checking_launches_exist():
+    assert "kernel" in dir(cupy.RawKernel)
+    assert {"funcGetAttribute", "CU_FUNC_ATTRIBUTE_NUM_REGS"} <= set(dir(cupy.cuda.driver))
+    assert issubclass(cupy_internals.CUDADriverError, RuntimeError)

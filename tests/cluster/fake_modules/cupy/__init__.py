@@ -21,6 +21,7 @@ def get_default_memory_pool():
 
 
 get_default_pinned_memory_pool = get_default_memory_pool
+RawKernel = object
 
 
 cuda.get_allocator = lambda: None

@@ -41,3 +41,5 @@ class Stream(nullcontext):
 
 runtime = Runtime()
 nvrtc = SimpleNamespace(getVersion=lambda: (12, 0))
+compiler = SimpleNamespace(CompileException=RuntimeError)
+driver = SimpleNamespace(CUDADriverError=RuntimeError)
