@@ -1,15 +1,15 @@
-"""Large inputs made from one random block, so that their reference values cost the host next to nothing."""
+"""Build large inputs by repeating one random block, so that the host can compute the answers cheaply."""
 
 from typing import Any
 
 import numpy.typing as npt
 
-# A prime: an index that is off by a tile, a stride or 2**32 lands on other data.
+# The period is prime, so an index that is off by a tile, a stride or 2**32 reads different data.
 PERIOD = 262_139
 
 
 def repeated(xp: Any, block: npt.NDArray[Any], n: int) -> Any:
-    """`block` over and over, as an array of `n` elements on the device."""
+    """Return a device array of `n` elements that is filled with copies of `block`."""
     array = xp.empty(n, block.dtype)
     filled = min(n, len(block))
     array[:filled] = xp.asarray(block[:filled])

@@ -1,4 +1,4 @@
-"""`sweep compare` on a real GPU: how often it flags unchanged code, and catches a planted slowdown."""
+"""Measure how often `sweep compare` flags unchanged code on a GPU, and how often it finds a 5% slowdown."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""The timers beside Triton's and PyTorch's on kernels of known length, and one kernel launched in three ways.
+"""Compare our timers with Triton's and PyTorch's on kernels of known duration, launched in three ways.
 
 Needs PyTorch, Triton, nvcc and the extra `trace`.
 """

@@ -1,4 +1,4 @@
-"""The states of the GPU that the harness guards against, and what `trace` leaves. Needs PyTorch and CUPTI."""
+"""Measure how earlier work changes later timings, and the memory `trace` leaks. Needs PyTorch and CUPTI."""
 
 import subprocess
 import sys
@@ -28,7 +28,7 @@ extern "C" __global__ void read(const float4* x, float* out, int n) {
 
 
 def back_to_back(run: Callable[[], object], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """When each of `count` runs ended, and how long it took, in ms. Nothing shields them from the past."""
+    """Return the end times and durations, in ms, of `count` runs, without resetting the GPU's state."""
     start, *ends = events = [cupy.cuda.Event() for _ in range(count + 1)]
     for event in events:
         run()
@@ -39,21 +39,23 @@ def back_to_back(run: Callable[[], object], count: int) -> tuple[np.ndarray, np.
 
 
 def after_a_free(gpu: Harness, targets: Targets) -> None:
+    """Measure how long copies stay slow after a large block of GPU memory is freed."""
     x, y = cupy.ones((2, 2**27), np.float32)
     for share in (0.1, 0.5):
         size = int(share * gpu.device.properties.memory_bytes)
         memory = cupy.cuda.Memory(size)
         time.sleep(1)
         del memory
-        _, lasted = back_to_back(lambda: y.data.copy_from_device_async(x.data, x.nbytes), 2000)
-        slowing = lasted / np.median(lasted[-500:])
-        is_slow = slowing > 1.06
-        note = f"copies take {np.median(slowing[is_slow]):.2f} times as long"
-        per_gib = lasted[is_slow].sum() / (size / 2**30)
+        _, durations = back_to_back(lambda: y.data.copy_from_device_async(x.data, x.nbytes), 2000)
+        slowdown = durations / np.median(durations[-500:])
+        is_slow = slowdown > 1.06
+        note = f"copies take {np.median(slowdown[is_slow]):.2f} times as long"
+        per_gib = durations[is_slow].sum() / (size / 2**30)
         targets.show(f"slow spell after a free of {size >> 30} GiB, ms a GiB", per_gib, note=note)
 
 
 def after_an_idle_graph(gpu: Harness, targets: Targets) -> None:
+    """Measure the launch delay that an uploaded but unused graph adds, before and after the reset."""
     spin, event_timer, launches = gpu.spin_kernel(0), gpu.backend.event_timer, 200
     assert event_timer
     spin()
@@ -62,7 +64,7 @@ def after_an_idle_graph(gpu: Harness, targets: Targets) -> None:
     def launch_us() -> float:
         return min(event_timer.time_queued(chain.replay, LIMIT_S) for _ in range(20)) / launches * 1e6
 
-    # Another process on the GPU puts its scheduler back as it was at the start.
+    # Running another process on the GPU resets the GPU's scheduler.
     subprocess.run([sys.executable, "-c", "import cupy; cupy.cuda.Memory(1)"], check=True)
     before = launch_us()
     event_timer.capture(spin, launches, event_timer.graph_memory()).upload()
@@ -72,6 +74,7 @@ def after_an_idle_graph(gpu: Harness, targets: Targets) -> None:
 
 
 def evict_last(gpu: Harness, targets: Targets) -> None:
+    """Compare the cold times of loads with the evict-last and the normal L2 policy."""
     out, cuda = cupy.zeros(1, np.float32), driver.bindings()
     limit = cuda.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE
     largest = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
@@ -92,19 +95,21 @@ def evict_last(gpu: Harness, targets: Targets) -> None:
 
 
 def power_limit(gpu: Harness, targets: Targets) -> None:
+    """Measure how much, and how soon, the power limit slows a sustained matmul."""
     import torch
 
     a, b = torch.randn(2, 8192, 8192, device="cuda", dtype=torch.half)
     gpu.measure(sweep.Case(lambda: a @ b), rule=stop_rule("count", samples=3))
     for _ in range(3):
         time.sleep(2)
-        ended, lasted = back_to_back(lambda: a @ b, 1500)
-        slowing = lasted / np.median(lasted[:10])
-        note = f"from {ended[np.argmax(slowing > 1.03)]:.0f} ms on"
-        targets.show("a matmul's sustained time over its first", slowing[-750:].mean(), note=note)
+        ended, durations = back_to_back(lambda: a @ b, 1500)
+        slowdown = durations / np.median(durations[:10])
+        note = f"from {ended[np.argmax(slowdown > 1.03)]:.0f} ms on"
+        targets.show("a matmul's sustained time over its first", slowdown[-750:].mean(), note=note)
 
 
-def left_by_the_trace(gpu: Harness, targets: Targets) -> None:
+def trace_memory_leak(gpu: Harness, targets: Targets) -> None:
+    """Measure the GPU memory that each point timed with `trace` leaves allocated."""
     case, held = sweep.Case(gpu.spin_kernel(0)), []
     for _ in range(41):
         gpu.measure(case, "trace", stop_rule("count", samples=3))
@@ -115,7 +120,7 @@ def left_by_the_trace(gpu: Harness, targets: Targets) -> None:
 
 def main() -> int:
     gpu, targets = Harness(), Targets()
-    for section in (after_a_free, after_an_idle_graph, power_limit, evict_last, left_by_the_trace):
+    for section in (after_a_free, after_an_idle_graph, power_limit, evict_last, trace_memory_leak):
         section(gpu, targets)
     return targets.exit_status()
 

@@ -2,7 +2,7 @@
 
     python scripts/bench/large_report.py [--rows 100000] [--samples 15]
 
-The rows are made up. Opening the page needs Playwright and a chromium on PATH.
+The rows are synthetic. Opening the page needs Playwright and a chromium on PATH.
 """
 
 import argparse
@@ -37,7 +37,7 @@ BROWSER_FLAGS = [
 
 
 def synthetic_rows(samples: int) -> Iterator[Row]:
-    """Every row is a point of its own, which is the most work for the report."""
+    """Yield result rows without end. Each is a separate point, which is the most work for the report."""
     rng = np.random.default_rng(0)
     widths = {"double": 8, "float": 4, "uint": 4, "ulong": 8}
     sizes = [round(1000 * 1.7**step) for step in range(25)]
@@ -61,6 +61,7 @@ def synthetic_rows(samples: int) -> Iterator[Row]:
 
 
 def write_runs(runs: list[Path], total: int, samples: int) -> None:
+    """Write `total` synthetic rows as part files, spread evenly over the run folders."""
     rows = itertools.islice(synthetic_rows(samples), total)
     for number, run in enumerate(itertools.cycle(runs)):
         if not (part := list(itertools.islice(rows, ROWS_IN_A_PART))):
@@ -70,6 +71,7 @@ def write_runs(runs: list[Path], total: int, samples: int) -> None:
 
 
 def report(runs: list[Path], out: Path) -> dict[str, float]:
+    """Run `sweep report`, and return its time, its peak memory and the size of the page."""
     command = [sys.executable, "-m", "sweep", "report", *map(str, runs), "--out", str(out)]
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -82,7 +84,7 @@ def report(runs: list[Path], out: Path) -> dict[str, float]:
 
 
 def seconds_to_open(page: Path, chromium: str) -> float:
-    """Until a chart and the table's rows are drawn."""
+    """Return the seconds that Chromium takes to draw the report's first chart and its table rows."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

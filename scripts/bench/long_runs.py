@@ -50,6 +50,7 @@ def run_sweep(arguments: str, folder: Path, checkout: Path = ROOT) -> float:
 
 
 def search(folder: Path, targets: Targets) -> None:
+    """Compare the CPU time per setting early and late in a search of 10,000 settings."""
     run_sweep(f"tune {INLINE} tune.budget=all out=search", folder)
     rows = files.read_arrow(folder / "search" / merge.RESULTS_FILE, mapped=True)
     cpu_s = sorted(rows.filter(rows["settings_variant"].is_null())["cpu_s"].to_pylist())
@@ -60,7 +61,7 @@ def search(folder: Path, targets: Targets) -> None:
 
 
 def write_runs(folder: Path) -> None:
-    """Make two runs, of copies of one real row."""
+    """Write two large runs whose rows are copies of one real row."""
     row, base = merge.load_runs([folder / "one"]), folder / "base"
     (base / merge.PARTS_FOLDER).mkdir(parents=True)
     for start in range(0, ROWS, ROWS_IN_A_PART):
@@ -73,6 +74,7 @@ def write_runs(folder: Path) -> None:
 
 
 def compare(folder: Path, targets: Targets, peer: Path | None) -> None:
+    """Measure the peak memory of `sweep compare` on two large runs, here and in the peer checkout."""
     run_sweep(f"{INLINE} out=one", folder)
     # A child's peak memory starts from its parent's, so the parent stays small.
     writer = multiprocessing.get_context("spawn").Process(target=write_runs, args=(folder,))

@@ -1,4 +1,4 @@
-"""The task of the benchmarks of order and of pairs. `copy` changes nothing; `more` adds that share of work."""
+"""Define the task that order.py, pairs.py and observers.py measure."""
 
 from typing import Literal
 
@@ -28,6 +28,7 @@ def mixed(
     more: float = 0.0,
     copy: int = 0,
 ) -> sweep.Case:
+    """Run a small, memory-bound or tensor kernel. `copy` has no effect; `more` adds that fraction of work."""
     xp = device.xp
     spare = None
     if freed_by == "torch":

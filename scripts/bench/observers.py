@@ -1,4 +1,4 @@
-"""How well the energy of a run repeats, and what the kernel facts cost. Needs PyTorch."""
+"""Measure how repeatable a run's energy is, and how long reading kernel attributes takes. Needs PyTorch."""
 
 import statistics
 import sys

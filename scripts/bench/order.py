@@ -1,4 +1,4 @@
-"""Whether a point's time depends on what ran before it: a mixed grid in three orders, and in fresh processes.
+"""Check that a point's time is the same in three orders of a mixed grid, and in fresh processes.
 
 Needs PyTorch, and a GPU with more than 60 GiB.
 """
@@ -27,18 +27,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--inline", action="store_true", help="leave out Ray and the fresh processes")
     is_inline = parser.parse_args().inline
-    ways = [
+    variants = [
         [f"seed={seed}", "copy=0,1" if seed == 1 else "copy=0", "cluster.address=inline"]
         for seed in (1, 2, 3)
     ]
     if not is_inline:
-        ways.insert(0, ["cluster.isolation=point", "cluster.address=local"])
+        variants.insert(0, ["cluster.isolation=point", "cluster.address=local"])
     rows = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "experiment").mkdir()
         Path(folder, "experiment/mixed.yaml").write_text(GRID)
-        for number, way in enumerate(ways):
-            table = sweep.run(["-cd", folder, "experiment=mixed", *way, f"out={folder}/{number}"])
+        for number, variant in enumerate(variants):
+            table = sweep.run(["-cd", folder, "experiment=mixed", *variant, f"out={folder}/{number}"])
             for row in table.to_pylist():
                 if row["status"] != "ok":
                     sys.exit(row["message"])
@@ -46,9 +46,9 @@ def main() -> int:
                 rows[f"{row['kind']} {row['n']}{freed}"].append(row)
     print(table["gpu_name"][0])
     targets = Targets()
-    for name, alike in rows.items():
-        times = [row["median_s"] for row in alike]
-        warnings = {code for row in alike for code in row["warnings"]}
+    for name, point_rows in rows.items():
+        times = [row["median_s"] for row in point_rows]
+        warnings = {code for row in point_rows for code in row["warnings"]}
         is_limited = name.startswith("tensor")
         note = " ".join([*(f"{seconds * 1e6:.2f}" for seconds in times), "us", *sorted(warnings)])
         targets.show(
@@ -57,7 +57,7 @@ def main() -> int:
         if is_limited:  # the median, as a process's first point also imports PyTorch
             targets.show(
                 f"{name}: a point takes, s",
-                sorted(row["elapsed_s"] for row in alike)[len(alike) // 2],
+                sorted(row["elapsed_s"] for row in point_rows)[len(point_rows) // 2],
                 at_most=2,
             )
     return targets.exit_status()

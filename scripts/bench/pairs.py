@@ -1,4 +1,4 @@
-"""Paired comparisons: how identical pairs scatter, and whether a planted 0.5% is found. Needs PyTorch."""
+"""Measure the scatter of identical pairs, and whether a pair detects a 0.5% slowdown. Needs PyTorch."""
 
 import argparse
 import statistics
@@ -16,6 +16,7 @@ LONG_FROM_S = 40e-6
 
 
 def pairs(*overrides: str) -> list[Row]:
+    """Run the mixed task inline with these overrides, and return its rows. Exit if any is unpaired."""
     with tempfile.TemporaryDirectory() as folder:
         task = f"task={ROOT / 'scripts/bench/mixed_task.py'}"
         rows: list[Row] = sweep.run([task, *overrides, "cluster.address=inline", f"out={folder}"]).to_pylist()
@@ -25,7 +26,7 @@ def pairs(*overrides: str) -> list[Row]:
 
 
 def scatter(rows: list[Row]) -> float:
-    """The root mean square of the speed-ups' distance from 1, in percent."""
+    """Return the root mean square of the speed-ups' distance from 1, in percent."""
     return 100 * float(statistics.fmean((row["speedup"] - 1) ** 2 for row in rows) ** 0.5)
 
 
@@ -39,15 +40,15 @@ def main() -> int:
     same = pairs(f"n={SIZES}", f"copy=range(1,{count // 5 + 1})", "baseline.copy=0")
     print(same[0]["gpu_name"])
     for n in dict.fromkeys(row["n"] for row in same):
-        alike = [row for row in same if row["n"] == n]
-        seconds = alike[0]["median_s"]
-        half_width = 50 * statistics.median(row["speedup_high"] - row["speedup_low"] for row in alike)
-        most = 0.15 if seconds >= LONG_FROM_S else float("inf")
+        size_rows = [row for row in same if row["n"] == n]
+        seconds = size_rows[0]["median_s"]
+        half_width = 50 * statistics.median(row["speedup_high"] - row["speedup_low"] for row in size_rows)
+        limit = 0.15 if seconds >= LONG_FROM_S else float("inf")
         targets.show(
             f"identical pairs of {seconds * 1e6:.1f} us: scatter, %",
-            scatter(alike),
-            at_most=most,
-            note=f"interval ±{half_width:.2f}%, mean {statistics.fmean(row['speedup'] for row in alike):.4f}",
+            scatter(size_rows),
+            at_most=limit,
+            note=f"interval ±{half_width:.2f}%, mean {statistics.fmean(row['speedup'] for row in size_rows):.4f}",
         )
     covered = statistics.fmean(row["speedup_low"] <= 1 <= row["speedup_high"] for row in same)
     targets.show("intervals that cover 1, %", 100 * covered, at_least=93, note=f"of {len(same)}")

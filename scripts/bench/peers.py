@@ -1,4 +1,4 @@
-"""Every speed target, as ratios to peers in the same run on one GPU. Needs PyTorch and JAX besides CuPy."""
+"""Check every speed target against other libraries in one run on one GPU. Needs PyTorch, JAX and CuPy."""
 
 import argparse
 import sys
@@ -11,7 +11,7 @@ import peers_suites
 from harness import Harness
 from targets import Targets
 
-ON_THE_GPU = {
+GPU_SECTIONS = {
     "large": peers_reduction.large,
     "ops": peers_reduction.other_ops,
     "sizes": peers_reduction.sizes,
@@ -23,7 +23,7 @@ ON_THE_GPU = {
 
 
 def main() -> int:
-    everything = ["commands", *ON_THE_GPU]
+    everything = ["commands", *GPU_SECTIONS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     parser.add_argument("--keep", type=Path, help="a new folder for the commands' runs")
@@ -34,7 +34,7 @@ def main() -> int:
             peers_commands.commands((flags.keep or Path(folder)).absolute(), targets)
     gpu = Harness()
     print(gpu.backend.identity())
-    for name, section in ON_THE_GPU.items():
+    for name, section in GPU_SECTIONS.items():
         if name in flags.only:
             section(gpu, targets)
     return targets.exit_status()

@@ -1,4 +1,4 @@
-"""The reduction kernels beside CuPy's CUB reductions, PyTorch and cuBLAS, and beside an empty launch.
+"""Compare the reduction kernels with CuPy's CUB reductions, PyTorch, cuBLAS and an empty launch.
 
 peers.py runs the sections. Run alone, this file does `any_teams`, or with --quick a part of it.
 """
@@ -44,10 +44,12 @@ Problem = tuple[str, str, int]  # op, dtype and n
 
 
 def suite_sizes() -> list[int]:
+    """Return the array sizes of the `xteam_full` experiment."""
     return list(yaml.safe_load((ROOT / "conf/experiment/xteam_full.yaml").read_text())["grids"][0]["n"])
 
 
 def peers(gpu: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, sweep.Case]:
+    """Return cases that compute the same reduction with CuPy, and with PyTorch or cuBLAS."""
     import torch
 
     xp = gpu.device.xp
@@ -66,7 +68,7 @@ def peers(gpu: Harness, op: str, dtype: np.dtype[Any], n: int) -> dict[str, swee
 def against_peers(
     gpu: Harness, op: str, dtype: np.dtype[Any], n: int, *teams: int
 ) -> tuple[list[float], str, float]:
-    """Our seconds for each count of teams, then the fastest peer and its seconds."""
+    """Return our time for each count of teams, the name of the fastest library, and its time."""
     theirs = peers(gpu, op, dtype, n)
     ours = {
         str(count): reduction.reduction(gpu.device, op=op, dtype=dtype, n=n, teams=count) for count in teams
@@ -77,6 +79,7 @@ def against_peers(
 
 
 def large(gpu: Harness, targets: Targets) -> None:
+    """Compare sum, max and dot on the largest array with the fastest library and with peak bandwidth."""
     peak = gpu.device.properties.peak_bytes_per_second
     for name, dtype in DTYPES.items():
         for op in ("sum", "max", "dot"):
@@ -94,6 +97,7 @@ def large(gpu: Harness, targets: Targets) -> None:
 
 
 def other_ops(gpu: Harness, targets: Targets) -> None:
+    """Compare the time of the other ops with that of a plain sum."""
     for name, dtype in DTYPES.items():
         for teams in (208, 0):
             seconds: dict[str, float] = {}
@@ -116,6 +120,7 @@ def other_ops(gpu: Harness, targets: Targets) -> None:
 
 
 def sizes(gpu: Harness, targets: Targets) -> None:
+    """Compare a sum with the fastest library at every size of the suite."""
     for name, dtype in DTYPES.items():
         for n in suite_sizes():
             (ours,), peer, theirs = against_peers(gpu, "sum", dtype, n, 0)
@@ -129,7 +134,7 @@ def sizes(gpu: Harness, targets: Targets) -> None:
 
 
 def any_teams(gpu: Harness, targets: Targets, quick: bool = False) -> None:
-    """Each count of teams over the sum of a bare launch of that grid and the time with `teams=0`."""
+    """Check that any count of teams takes about the time of `teams=0` plus an empty launch of its grid."""
     problems = team_problems(quick)
     precompile(gpu, problems)
     rule = stop_rule("count", samples=3, warmups=1, batch=10)
@@ -165,7 +170,7 @@ def any_teams(gpu: Harness, targets: Targets, quick: bool = False) -> None:
 
 
 def team_problems(quick: bool) -> list[Problem]:
-    """In an order in which neighbours share their data."""
+    """Return the problems for `any_teams`, ordered so that neighbours share their cached inputs."""
     ops = [op for op in get_args(reduction.Op) if op != "pi"]
     names, sizes = list(DTYPES), suite_sizes()
     if quick:
@@ -176,6 +181,7 @@ def team_problems(quick: bool) -> list[Problem]:
 
 
 def bare_launch(gpu: Harness, name: str, teams: int) -> sweep.Case:
+    """Return a case that launches `teams` blocks of a kernel that reads no memory."""
     kernel = gpu.device.kernel(LAUNCHES, name)
     arguments = (gpu.device.xp.empty(1, np.float32), np.float32(-1))
     return sweep.Case(lambda: kernel((teams,), (THREADS,), arguments))

@@ -1,4 +1,4 @@
-"""Transform, writer and roundtrip beside a device copy, a host copy, JAX and ordinary CuPy."""
+"""Compare the transform, writer and roundtrip tasks with a device copy, a host copy, JAX and plain CuPy."""
 
 import dataclasses
 import os
@@ -21,6 +21,7 @@ def transforms(gpu: Harness, targets: Targets) -> None:
 
 
 def _transform(gpu: Harness, targets: Targets, name: str) -> None:
+    """Compare the default and best launch shapes of `transform` with a device copy, for one dtype."""
     dtype = DTYPES[name]
     default = transform(gpu.device, dtype=dtype)
     source, copy = default.expected, gpu.device.xp.empty_like(default.expected)
@@ -61,6 +62,7 @@ def _transform(gpu: Harness, targets: Targets, name: str) -> None:
 
 
 def writers(gpu: Harness, targets: Targets) -> None:
+    """Compare buffered with unbuffered writes, and the tuned writer with a host copy."""
     small = 8 * 2**20  # unbuffered, the full size takes seconds a pass at the same cost for each write
     source = memoryview(np.random.default_rng(0).bytes(128 * 2**20))
 
@@ -98,18 +100,19 @@ def writers(gpu: Harness, targets: Targets) -> None:
 
 
 def roundtrips(gpu: Harness, targets: Targets) -> None:
+    """Compare the tuned round trip with the same work in JAX and in plain CuPy."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for program, over_cupy in (("add_two", 2.5), ("add_many", 15)):
         tuned = roundtrip(gpu.device, program=program)
         seconds = gpu.interleaved(
             {"tuned": tuned, **_ordinary_roundtrips(gpu, program, tuned.expected)}, "wall", rounds=3
         )
-        for peer, least in (("JAX", 20), ("CuPy", over_cupy)):
+        for peer, min_speedup in (("JAX", 20), ("CuPy", over_cupy)):
             note = f"{seconds['tuned'] * 1e6:.1f} us, {peer} {seconds[peer] * 1e6:.0f}"
             targets.show(
                 f"roundtrip {program}, over {peer}",
                 seconds[peer] / seconds["tuned"],
-                at_least=least,
+                at_least=min_speedup,
                 note=note,
             )
 

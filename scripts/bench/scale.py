@@ -47,12 +47,16 @@ trivial()
 
 @dataclass(frozen=True)
 class Cost:
+    """The wall time, CPU time and peak memory of one command."""
+
     wall_s: float
-    cpu_s: float  # of the driver and its relay, not of the cluster's processes
+    cpu_s: float  # of the driver and its Ray proxy, not of the cluster's processes
     peak_mib: float
 
 
 class Bench:
+    """Runs a trivial grid through sweep or hydra-ray-launcher in a scratch folder, and measures its cost."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         (folder / "trivial.py").write_text(TASK)
@@ -79,6 +83,7 @@ class Bench:
         return self._cost([python, "peer.py", "-m", *launcher, f"+i=range(0,{points})"])
 
     def rows(self, out: str, expected: int) -> pa.Table:
+        """Return a run's results. Exit unless it has exactly `expected` rows, all of them ok."""
         table = pa.ipc.open_file(pa.memory_map(str(self.folder / out / "results.arrow"))).read_all()
         if table["status"].to_pylist() != ["ok"] * expected:
             sys.exit(f"{out} does not hold {expected} good rows")
@@ -103,6 +108,7 @@ class Bench:
 
 
 def install_peer(folder: Path) -> str:
+    """Install hydra-ray-launcher in a new virtual environment, and return its Python."""
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
     python = str(folder / "bin" / "python")
     packages = ["hydra-ray-launcher==1.2.2", f"ray=={version('ray')}"]
@@ -111,16 +117,18 @@ def install_peer(folder: Path) -> str:
 
 
 def cpu_of_a_point(bench: Bench, targets: Targets, one: Cost) -> None:
+    """Measure the CPU time per point in the driver and the actor. `one` is the cost of a one-point run."""
     many = bench.sweep(5000, "cpu")
     actor_s = bench.rows("cpu", 5000)["actor_cpu_s"].to_pylist()
     driver_ms, actor_ms = (many.cpu_s - one.cpu_s) / 4999 * 1e3, (max(actor_s) - min(actor_s)) / 4999 * 1e3
-    targets.show("CPU time for a point, in the driver and relay (ms)", driver_ms)
+    targets.show("CPU time for a point, in the driver and proxy (ms)", driver_ms)
     targets.show("in the actor (ms)", actor_ms)
     targets.show("together (ms)", driver_ms + actor_ms, at_most=3)
     targets.show("GPUs that one driver can feed with 1 s points", 1e3 / driver_ms, note="extrapolated")
 
 
 def overhead(bench: Bench, targets: Targets, one: Cost, peer_python: str) -> None:
+    """Compare the wall time per point with hydra-ray-launcher's, leaving out start-up."""
     many = bench.sweep(2000, "overhead")
     bench.rows("overhead", 2000)
     ours_ms = (many.wall_s - one.wall_s) / 1999 * 1e3
@@ -132,6 +140,7 @@ def overhead(bench: Bench, targets: Targets, one: Cost, peer_python: str) -> Non
 
 
 def growth(bench: Bench, targets: Targets, one: Cost) -> None:
+    """Check that time and memory grow linearly up to 100,000 points, and that resuming is quick."""
     planning = bench.sweep(100_000, "large", "dry_run=true")
     targets.show("planning 100,000 points (s)", planning.wall_s, at_most=60)
     small, large = bench.sweep(10_000, "small"), bench.sweep(100_000, "large")
@@ -155,6 +164,7 @@ def growth(bench: Bench, targets: Targets, one: Cost) -> None:
 
 
 def busy(bench: Bench, targets: Targets) -> None:
+    """Measure the fraction of the time that the actors spend on points of one second."""
     points = ACTORS * POINTS_FOR_EACH_ACTOR
     bench.sweep(points, "busy", "sleep_s=1", f"cluster.workers={ACTORS}")
     rows = bench.rows("busy", points).select(["actor", "started_at"]).to_pylist()
@@ -181,7 +191,7 @@ def main() -> int:
     targets = Targets()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch))
-        # The quickest of three, so that a slow start cannot flatter the figures that it is taken from.
+        # The quickest of three, so that a slow start cannot improve the figures that it is subtracted from.
         one = min((bench.sweep(1, f"one{i}") for i in range(3)), key=lambda cost: cost.wall_s)
         targets.show("a run of one point (s)", one.wall_s)
         if "cpu" in parts:

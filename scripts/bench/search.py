@@ -22,6 +22,8 @@ from targets import Targets
 
 
 class MeasuredSpace:
+    """A search space in which the time of every valid setting is read from a Parquet file."""
+
     default = None
 
     def __init__(self, path: Path) -> None:
@@ -34,6 +36,7 @@ class MeasuredSpace:
         self.times = self.times_as_settings_of(self)
 
     def times_as_settings_of(self, other: "MeasuredSpace") -> Costs:
+        """Return this space's times, keyed by the settings of `other`. Settings that it lacks are left out."""
         indices = []
         for name, values in other.candidates.items():
             index_of = {value: index for index, value in enumerate(values)}
@@ -56,7 +59,7 @@ def replay(
     noise: float = 0.0,
     related: Sequence[Costs] = (),
 ) -> list[float]:
-    """After each setting, the true share of the best speed of the one that seems fastest."""
+    """Simulate a search. Return, after each setting, the leader's true speed as a fraction of the best."""
     search, rng, best_ms = Search(space, seed, related), random.Random(seed), min(space.times.values())
     shares: list[float] = []
     leader = (math.inf, 0.0)
@@ -73,7 +76,7 @@ def replay(
 
 
 def suggestion_ms(space: MeasuredSpace, after: int) -> float:
-    """The mean over enough suggestions to include the model's rebuilding."""
+    """Return the mean CPU time of a suggestion after `after` settings, including refits of the model."""
     search, began, count = Search(space, 0), 0.0, 200
     for tried in range(after + count):
         if tried == after:

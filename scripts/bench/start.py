@@ -51,6 +51,8 @@ ON_LOOPBACK = {
 
 
 class Bench:
+    """Times the main command, a plain script and a bare Ray actor, each in a new process."""
+
     def __init__(self, folder: Path, on_cpu: bool) -> None:
         self._folder = folder
         self._device = "cpu" if on_cpu else "cuda"
@@ -63,7 +65,7 @@ class Bench:
     def bare_actor(self) -> float:
         return self._seconds("-c", self._call + self._actor, **ON_LOOPBACK)
 
-    def ours(self, address: str, has_empty_cache: bool = False) -> float:
+    def sweep_command(self, address: str, has_empty_cache: bool = False) -> float:
         out = Path(tempfile.mkdtemp(dir=self._folder), "run")
         empty = {"XDG_CACHE_HOME": f"{out}-cache", "CUPY_CACHE_DIR": f"{out}-cupy", "CUDA_CACHE_DISABLE": "1"}
         settings = (f"device={self._device}", f"cluster.address={address}", f"out={out}")
@@ -96,13 +98,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # Ray's socket paths must be short
         bench = Bench(Path(scratch), options.cpu)
         bench.plain()  # these two fill the kernel cache
-        bench.ours("inline")
+        bench.sweep_command("inline")
         for _ in range(options.rounds):
             times["plain script"].append(bench.plain())
-            times["inline"].append(bench.ours("inline"))
+            times["inline"].append(bench.sweep_command("inline"))
             times["bare actor"].append(bench.bare_actor())
-            times["full cache"].append(bench.ours("local"))
-            times["empty cache"].append(bench.ours("local", has_empty_cache=True))
+            times["full cache"].append(bench.sweep_command("local"))
+            times["empty cache"].append(bench.sweep_command("local", has_empty_cache=True))
     targets = Targets()
     median = {name: statistics.median(seconds) for name, seconds in times.items()}
     for name, seconds in times.items():

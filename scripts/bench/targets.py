@@ -1,15 +1,18 @@
-"""Printing figures beside their targets."""
+"""Print measured figures beside their targets."""
 
 import math
 
 
 class Targets:
+    """Prints benchmark figures, and records which of them miss their targets."""
+
     def __init__(self) -> None:
         self.missed: list[str] = []
 
     def show(
         self, what: str, figure: float, at_least: float = -math.inf, at_most: float = math.inf, note: str = ""
     ) -> None:
+        """Print a figure and whether it is within its bounds, and record a miss."""
         is_met = at_least <= figure <= at_most
         bounds = [
             f"{sign} {bound:g}" for sign, bound in ((">=", at_least), ("<=", at_most)) if math.isfinite(bound)
@@ -20,5 +23,6 @@ class Targets:
             self.missed.append(what)
 
     def exit_status(self) -> int:
+        """Print the number of missed targets, and return 1 if there are any, or else 0."""
         print(f"{len(self.missed)} targets missed")
         return int(bool(self.missed))

@@ -1,4 +1,4 @@
-"""The timers beside nvbench, Triton's do_bench and cupyx.profiler.benchmark, on one GPU in one run.
+"""Compare our timers with nvbench, Triton's do_bench and cupyx.profiler.benchmark on one GPU.
 
 Needs cuda-bench, PyTorch and Triton besides CuPy.
 """
@@ -23,7 +23,8 @@ SUMS = (1024, 10**6, 23_445_657, 177_777_777)
 Runs = dict[str, Callable[[], Any]]
 
 
-def eight_cases(gpu: Harness) -> Runs:
+def benchmark_runs(gpu: Harness) -> Runs:
+    """Return four spin kernels and four sums by name, each already run once."""
     runs = {f"spin {us} us": gpu.spin_kernel(us * 1e-6) for us in SPINS_US}
     runs |= {f"sum of {n}": gpu.device.xp.random.random(n).sum for n in SUMS}
     for run in runs.values():
@@ -32,12 +33,12 @@ def eight_cases(gpu: Harness) -> Runs:
     return runs
 
 
-def serve_as_nvbench(results: str) -> None:
-    """In a process of its own, which nvbench takes over."""
+def run_nvbench_process(results: str) -> None:
+    """Time the runs with nvbench and write its JSON to `results`. nvbench needs a process of its own."""
     import cuda.bench as bench
 
     gpu = Harness()
-    runs, stream = eight_cases(gpu), gpu.device.xp.cuda.get_current_stream()
+    runs, stream = benchmark_runs(gpu), gpu.device.xp.cuda.get_current_stream()
 
     def case(state: Any) -> None:
         run = runs[state.get_string("case")]
@@ -51,7 +52,7 @@ def serve_as_nvbench(results: str) -> None:
 
 
 def nvbench() -> tuple[dict[str, dict[str, float]], float]:
-    """Each case's cold and batch seconds, and the wall time of them all."""
+    """Return nvbench's cold and batch times for each case, and its total wall time."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "nvbench.json")
         subprocess.run(
@@ -69,6 +70,7 @@ def nvbench() -> tuple[dict[str, dict[str, float]], float]:
 def accuracy_and_speed(
     gpu: Harness, runs: Runs, theirs: tuple[dict[str, dict[str, float]], float], targets: Targets
 ) -> None:
+    """Print every tool's times, and check our timers' error and our wall time against nvbench's."""
     import torch
     from cupyx.profiler import benchmark
     from triton.testing import do_bench
@@ -110,6 +112,7 @@ def accuracy_and_speed(
 
 
 def repeatability(gpu: Harness, runs: Runs, targets: Targets) -> None:
+    """Check how far twelve default measurements lie from one that lasts two seconds."""
     for name in ("spin 100 us", *(f"sum of {n}" for n in SUMS)):
         case = sweep.Case(runs[name])
         long = gpu.measure(case, rule=stop_rule("time", min_time=2.0))["median_s"]
@@ -123,7 +126,8 @@ def repeatability(gpu: Harness, runs: Runs, targets: Targets) -> None:
         )
 
 
-def serve_as_load() -> None:
+def run_load_process() -> None:
+    """Keep the GPU busy until this process is killed."""
     gpu = Harness()
     spin = gpu.spin_kernel(1e-3)
     print("loading", flush=True)
@@ -133,6 +137,8 @@ def serve_as_load() -> None:
 
 
 def sharing(gpu: Harness, runs: Runs, targets: Targets) -> None:
+    """Check that points get the `shared_gpu` warning only while another process uses the GPU."""
+
     def flagged() -> int:
         rule = stop_rule(max_time=0.3)
         return sum(
@@ -155,12 +161,12 @@ def main() -> int:
     parser.add_argument("--as-load", action="store_true", help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if flags.as_nvbench or flags.as_load:
-        serve_as_nvbench(flags.as_nvbench) if flags.as_nvbench else serve_as_load()
+        run_nvbench_process(flags.as_nvbench) if flags.as_nvbench else run_load_process()
         return 0
     theirs = nvbench()  # first, while the GPU has no other process
     gpu, targets = Harness(), Targets()
     print(gpu.backend.identity())
-    runs = eight_cases(gpu)
+    runs = benchmark_runs(gpu)
     accuracy_and_speed(gpu, runs, theirs, targets)
     repeatability(gpu, runs, targets)
     sharing(gpu, runs, targets)

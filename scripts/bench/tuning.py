@@ -1,4 +1,4 @@
-"""`sweep tune` on one GPU with empty caches: against cuBLAS, and against `triton.autotune`. Needs Triton."""
+"""Compare `sweep tune`, with empty caches, with cuBLAS and with `triton.autotune`. Needs Triton."""
 
 import argparse
 import json
@@ -30,13 +30,14 @@ Values = Mapping[str, Any]
 
 
 def tune(folder: Path, *arguments: str) -> tuple[float, Values]:
-    """The whole command's seconds, and its entry in best.json."""
+    """Run `sweep tune` on the matmul, and return its wall time and its entry in best.json."""
     os.environ["TRITON_CACHE_DIR"] = f"{folder}-triton"
     seconds = timed("tune", *PROBLEM, *arguments, f"out={folder}", kernel_cache=Path(f"{folder}-kernels"))
     return seconds, json.loads((folder / "best.json").read_text())["winners"][0]
 
 
 def against_cublas(folder: Path, targets: Targets) -> None:
+    """Check the time that tuning takes, and the winner's speed relative to cuBLAS."""
     seconds, winner = tune(folder / "cublas", "baseline.impl=cublas")
     targets.show("tuning a bfloat16 matmul of 4096 cubed, s", seconds, at_most=60)
     targets.show(
@@ -45,11 +46,12 @@ def against_cublas(folder: Path, targets: Targets) -> None:
 
 
 def against_autotune(folder: Path, targets: Targets, count: int) -> None:
+    """Give both tuners the same `count` settings, and compare their wall times and their winners."""
     space = make_plan(Application(PROBLEM), tuning=True).problems[0].space
     settings = [space.values(setting) for setting in space.sample(count, random.Random(0))]
     # So that neither side waits for the disk.
     subprocess.run([sys.executable, "-c", "import torch, triton"], check=True)
-    ours_s, ours = tune(folder / "same", "tune.budget=all", f"where='{_only(settings)}'")
+    ours_s, ours = tune(folder / "same", "tune.budget=all", f"where='{_where_clause(settings)}'")
     rows = [row for row in sweep.load(folder / "same").to_pylist() if row["settings_variant"] is None]
     if len(rows) != len(settings):
         raise RuntimeError(f"sweep did not try exactly the {len(settings)} settings")
@@ -70,15 +72,15 @@ def against_autotune(folder: Path, targets: Targets, count: int) -> None:
     targets.show("our winner's speed over autotune's, paired", row["speedup"], at_least=0.995)
 
 
-def _only(settings: Sequence[Values]) -> str:
-    """A `where` that keeps just these, by reading a setting's values as the digits of a number."""
+def _where_clause(settings: Sequence[Values]) -> str:
+    """Return a `where` that keeps only these settings, by reading their values as a number's digits."""
     number = " + ".join(f"{name} * {RADIX**place}" for place, name in enumerate(AXES))
     numbers = (sum(values[name] * RADIX**place for place, name in enumerate(AXES)) for values in settings)
     return f"{number} in ({', '.join(map(str, numbers))},)"
 
 
 def autotune(rows: Sequence[Values]) -> tuple[float, Values]:
-    """The seconds that Triton's tuner takes over the settings of our rows, and its winner."""
+    """Run Triton's autotuner on the settings of our rows, and return its time and its winner."""
     sys.path.insert(0, str(TASKS / "matmul"))
     import numpy as np
     import torch

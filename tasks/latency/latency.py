@@ -1,4 +1,4 @@
-"""The cycles of one call of a device function, after LLVM libc's GPU benchmarks."""
+"""Count the cycles of one call of a device function. The suite follows LLVM libc's GPU benchmarks."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,24 +21,28 @@ def latency(
     threads: Annotated[int, range(1, 1025)] = 64,
 ) -> sweep.Case:
     """Count the cycles that one call of a device function takes."""
-    argument, answer = _classify(fn, input) if fn.startswith("is") else _calculate(fn, input)
+    argument, answer = (
+        _character_and_answer(fn, input) if fn.startswith("is") else _number_and_answer(fn, input)
+    )
     active = {"thread": 1, "warp": WARP, "block": threads}[mode]
     return sweep.time_device_function(
         device, SOURCE, f"latency_{fn}", inputs=np.full(active, argument), expected=np.full(active, answer)
     )
 
 
-def _classify(fn: str, typed: str) -> tuple[Any, Any]:
-    character = DEFAULT_CHARACTER if typed == "auto" else typed
+def _character_and_answer(fn: str, text: str) -> tuple[Any, Any]:
+    """Parse the input of a character test such as `isalpha`, and return it with the expected result."""
+    character = DEFAULT_CHARACTER if text == "auto" else text
     if len(character) != 1:
-        raise sweep.Skip(f"fn={fn} takes one character as its input, not '{typed}'")
+        raise sweep.Skip(f"fn={fn} takes one character as its input, not '{text}'")
     return np.int32(ord(character)), np.int32(character.isascii() and getattr(character, fn)())
 
 
-def _calculate(fn: str, typed: str) -> tuple[Any, Any]:
+def _number_and_answer(fn: str, text: str) -> tuple[Any, Any]:
+    """Parse the input of a math function such as `sin`, and return it with the expected result."""
     try:
-        number = np.float64(DEFAULT_NUMBER if typed == "auto" else typed)
+        number = np.float64(DEFAULT_NUMBER if text == "auto" else text)
     except ValueError:
-        raise sweep.Skip(f"fn={fn} takes a number as its input, not '{typed}'") from None
+        raise sweep.Skip(f"fn={fn} takes a number as its input, not '{text}'") from None
     with np.errstate(all="ignore"):
         return number, getattr(np, fn)(number)

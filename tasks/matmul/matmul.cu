@@ -1,14 +1,14 @@
 // c = a b, row-major, through tiles in shared memory and without tensor cores.
-// Macros: T, the element type; SUM, the type of the sums; TILE, the side of a block's square of c; PATCH, the
-// side of a thread's share of that.
+// Macros: T, the element type; SUM, the accumulator type; TILE, the side of the square of c that a block
+// computes; PATCH, the side of the part that one thread computes.
 using Index = long long;
 
-constexpr int STEP = 16;  // of k
+constexpr int STEP = 16;  // elements of the k dimension in one shared-memory tile
 constexpr int SIDE = TILE / PATCH, THREADS = SIDE * SIDE;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 matmul(const T* __restrict__ a, const T* __restrict__ b, T* __restrict__ c, Index m, Index n, Index k) {
-  __shared__ SUM a_tile[STEP][TILE + 1], b_tile[STEP][TILE];  // the padding spreads a's stores over the banks
+  __shared__ SUM a_tile[STEP][TILE + 1], b_tile[STEP][TILE];  // the padding avoids bank conflicts in a's stores
   const Index tiles_across = (n + TILE - 1) / TILE;
   const Index top = blockIdx.x / tiles_across * TILE, left = blockIdx.x % tiles_across * TILE;
   SUM sums[PATCH][PATCH] = {};

@@ -1,4 +1,4 @@
-"""A matrix product by cuBLAS, by a tiled CUDA kernel and by a Triton kernel, with the kernels' tuning space."""
+"""Benchmark and tune a matrix product, computed by cuBLAS, a tiled CUDA kernel or a Triton kernel."""
 
 import importlib.util
 from collections.abc import Callable
@@ -13,7 +13,12 @@ from matmul_data import operands_and_product
 
 SOURCE = Path(__file__).with_suffix(".cu")
 LIBRARIES = {"cublas": ("torch",), "cuda": (), "triton": ("torch", "triton")}
-SUMMED_IN = {"float16": np.float32, "bfloat16": np.float32, "float32": np.float32, "float64": np.float64}
+ACCUMULATOR_DTYPES = {
+    "float16": np.float32,
+    "bfloat16": np.float32,
+    "float32": np.float32,
+    "float64": np.float64,
+}
 
 
 @sweep.task(
@@ -36,8 +41,8 @@ SUMMED_IN = {"float16": np.float32, "bfloat16": np.float32, "float32": np.float3
         "impl == triton or (stages == 0 and group == 8 and persistent == true and subtile == true)",
         "impl == cuda or (tile == 128 and patch == 8)",
         "tile % patch == 0 and 4 <= tile // patch <= 32",
-        "block_m * block_n <= 128 * 32 * warps",  # more sums than that for a thread spill its registers
-        # The stages and the piece of the result that is being stored, in elements of Hopper's shared memory.
+        "block_m * block_n <= 128 * 32 * warps",  # more accumulators per thread would spill registers
+        # The pipeline stages and the output tile must fit in Hopper's shared memory, counted in elements.
         "(block_m + block_n) * block_k * max(stages, 2) + block_m * block_n / (1 + subtile) <= 112Ki",
         "(block_m + block_n) * block_k * max(stages, 1) + block_m * block_n / (1 + subtile) <= 56Ki"
         " or dtype != float",
@@ -61,7 +66,7 @@ def matmul(
 ) -> sweep.Case:
     """Multiply an M x K matrix by a K x N one, for a shape of MxNxK."""
     (m, n, k), dtype, xp = shape, np.dtype(dtype), device.xp
-    _skip_unless_possible(device, shape, dtype, impl)
+    _skip_if_unsupported(device, shape, dtype, impl)
     moved_bytes = (m * k + k * n + m * n) * dtype.itemsize
     device.require_memory(moved_bytes + m * n * dtype.itemsize)
     a, b, expected = device.cached(
@@ -70,16 +75,16 @@ def matmul(
     c = xp.empty((m, n), dtype)
     metrics = None
     if device.kind == "cpu":
-        run = _with_numpy(a, b, c)
+        run = _numpy_launcher(a, b, c)
     elif impl == "cublas":
-        run = _with_cublas(*_tensors(a, b, c))
+        run = _cublas_launcher(*_as_tensors(a, b, c))
     elif impl == "cuda":
-        run = _with_cuda(device, a, b, c, tile, patch)
+        run = _cuda_launcher(device, a, b, c, tile, patch)
     else:
         from matmul_triton import Tiling, launcher
 
         tiling = Tiling(block_m, block_n, block_k, warps, stages, group, persistent, subtile)
-        run, metrics = launcher(tiling, *_tensors(a, b, c))
+        run, metrics = launcher(tiling, *_as_tensors(a, b, c))
     return sweep.Case(
         run,
         output=c,
@@ -92,10 +97,10 @@ def matmul(
     )
 
 
-def _skip_unless_possible(
+def _skip_if_unsupported(
     device: sweep.Device, shape: tuple[int, int, int], dtype: np.dtype[Any], impl: str
 ) -> None:
-    if dtype.name not in SUMMED_IN:
+    if dtype.name not in ACCUMULATOR_DTYPES:
         raise sweep.Skip("matmul takes half, bfloat16, float or double")
     if not all(0 < size < 2**31 for size in shape):
         raise sweep.Skip("matmul takes sizes from 1 to 2**31 - 1")
@@ -109,8 +114,8 @@ def _skip_unless_possible(
         raise sweep.Skip("impl=triton takes half, bfloat16 or float")
 
 
-def _tensors(*arrays: Any) -> list[Any]:
-    """CuPy's arrays as PyTorch sees them, in the same memory, so that every impl is timed on the same data."""
+def _as_tensors(*arrays: Any) -> list[Any]:
+    """Return PyTorch views of CuPy arrays, without copying, so that every impl is timed on the same data."""
     import torch
 
     if not torch.cuda.is_available():
@@ -120,11 +125,11 @@ def _tensors(*arrays: Any) -> list[Any]:
     ]
 
 
-def _with_numpy(a: Any, b: Any, c: Any) -> Callable[[], Any]:
-    return lambda: np.matmul(a, b, out=c, dtype=SUMMED_IN[c.dtype.name], casting="unsafe")
+def _numpy_launcher(a: Any, b: Any, c: Any) -> Callable[[], Any]:
+    return lambda: np.matmul(a, b, out=c, dtype=ACCUMULATOR_DTYPES[c.dtype.name], casting="unsafe")
 
 
-def _with_cublas(a: Any, b: Any, c: Any) -> Callable[[], Any]:
+def _cublas_launcher(a: Any, b: Any, c: Any) -> Callable[[], Any]:
     import torch
 
     # Otherwise cuBLAS may round partial sums to 16 bits, which the other impls never do.
@@ -134,10 +139,11 @@ def _with_cublas(a: Any, b: Any, c: Any) -> Callable[[], Any]:
 
 
 def cuda_defines(dtype: np.dtype[Any], tile: int, patch: int) -> dict[str, object]:
-    return {"T": dtype, "SUM": SUMMED_IN[dtype.name], "TILE": tile, "PATCH": patch}
+    """Return the macros with which matmul.cu is compiled."""
+    return {"T": dtype, "SUM": ACCUMULATOR_DTYPES[dtype.name], "TILE": tile, "PATCH": patch}
 
 
-def _with_cuda(device: sweep.Device, a: Any, b: Any, c: Any, tile: int, patch: int) -> Callable[[], Any]:
+def _cuda_launcher(device: sweep.Device, a: Any, b: Any, c: Any, tile: int, patch: int) -> Callable[[], Any]:
     (m, n), k = c.shape, len(b)
     kernel = device.kernel(SOURCE, "matmul", defines=cuda_defines(c.dtype, tile, patch))
     grid, block = (-(-m // tile) * -(-n // tile),), (tile // patch, tile // patch)

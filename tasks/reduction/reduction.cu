@@ -5,7 +5,7 @@
 
 using Index = long long;
 
-constexpr int TERMS = 4;  // of pi's series, that a thread has in flight; an even number
+constexpr int TERMS = 4;  // terms of pi's series that a thread has in flight; must be even
 constexpr int WIDTH = 16 / sizeof(T);
 struct alignas(16) Vector { T item[WIDTH]; };
 
@@ -57,11 +57,11 @@ __device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, 
   const Index vectors = Word(n) / WIDTH;
   const Vector *xs = reinterpret_cast<const Vector*>(x), *ys = reinterpret_cast<const Vector*>(y);
   Index first = team * (WORKERS * LOADS) + threadIdx.x;
-  if (ONE_PASS) {  // straight-line code, since a launch this short feels every instruction fetch
-    const int left = int(vectors) - int(first), loose = int(vectors) * WIDTH + int(thread);
-    const auto of_loose = loose < int(n) ? of_element<F>(x, y, loose) : F::identity();
+  if (ONE_PASS) {  // straight-line code, since every instruction fetch matters in so short a launch
+    const int left = int(vectors) - int(first), tail = int(vectors) * WIDTH + int(thread);
+    const auto of_tail = tail < int(n) ? of_element<F>(x, y, tail) : F::identity();
     if (left > 0) state = fold_tile<F, true>(state, xs + first, ys + first, left);
-    return F::join(state, of_loose);
+    return F::join(state, of_tail);
   }
 #pragma unroll 1
   for (; first + (LOADS - 1) * WORKERS < vectors; first += threads * LOADS)
@@ -76,7 +76,7 @@ __device__ __forceinline__ typename F::State fold_share(const T* x, const T* y, 
   return state;
 }
 
-// To the last bit or two. Division has a branch for subnormals, which keeps a thread's terms from overlapping.
+// Returns 1/x to within the last bit or two. Division has a branch for subnormals, which keeps a thread's terms from overlapping.
 __device__ __forceinline__ double reciprocal(double x) {
   double rough;
   asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(rough) : "d"(x));
@@ -123,24 +123,24 @@ __device__ __forceinline__ auto thread_share(const T* x, const T* y, Index n, un
   else return fold_share<Fold>(x, y, n, teams);
 }
 
-// The first `teams` of the grid share the work. `mail` has a letter for each, and starts as zeros.
+// The first `teams` of the grid share the work. `partials` has a slot for each, and starts as zeros.
 extern "C" __global__ void __launch_bounds__(THREADS, TEAMS_PER_SM)
-reduce(const T* __restrict__ x, const T* __restrict__ y, Index n, Letter* mail, T* result, unsigned teams,
+reduce(const T* __restrict__ x, const T* __restrict__ y, Index n, Partial* partials, T* result, unsigned teams,
        unsigned section_tiles) {
   if ((ONE_PASS || blockIdx.x < teams) && (WORKERS == THREADS || threadIdx.x < WORKERS)) {
     const bool collects = ONE_TEAM || blockIdx.x == teams - 1;
     State state = thread_share<OP>(x, y, n, teams, section_tiles);
-    if (!ONE_TEAM && collects) state = collect(mail, teams - 1, state);
+    if (!ONE_TEAM && collects) state = collect(partials, teams - 1, state);
     state = join_team(state);
     if (threadIdx.x == 0) {
       if (collects) *result = Fold::value(state);
-      else post(mail, state);
+      else publish(partials, state);
     }
   }
   if (OP == KERNEL_PART) {
     float unrelated = threadIdx.x;
 #pragma unroll
     for (int step = 0; step < 100; ++step) unrelated = 0.9f * unrelated + step;
-    if (unrelated == -float(teams)) *result = 0;  // never, but the compiler cannot know
+    if (unrelated == -float(teams)) *result = 0;  // never true, but the compiler cannot know
   }
 }

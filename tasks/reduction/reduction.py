@@ -1,4 +1,4 @@
-"""Reductions across teams (thread blocks), after LLVM's OpenMP cross-team reduction test."""
+"""Benchmark reductions across teams (thread blocks). The suite follows LLVM's OpenMP cross-team test."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,8 +17,8 @@ Op = Literal[
 ]
 SOURCE = Path(__file__).with_suffix(".cu")
 OPTIONS = ["--std=c++17"]
-MAIL_WORDS = 4  # of 8 bytes, for each busy team: enough for a sum and a maximum of 64 bits
-PI_ATOL = 1e-11  # above the rounding, and below the last of five billion terms
+PARTIAL_WORDS = 4  # 8-byte words per busy team: enough for a 64-bit sum and a 64-bit maximum
+PI_ATOL = 1e-11  # above the rounding error, and below the last of five billion terms
 PRODUCT_RTOL = 1e-6  # a product of doubles depends on the order; each factor is 1e-4 or more from 1
 
 
@@ -52,7 +52,7 @@ def reduction(
     else:
         run = library_call(device.xp, op, x, y, n)
     if op in ("max", "min"):
-        _try_other_places(device, op, x, run)
+        _test_other_positions(device, op, x, run)
     return sweep.Case(
         run,
         output=output,
@@ -67,11 +67,12 @@ def reduction(
 
 
 def array_count(op: str) -> int:
+    """Return the number of input arrays that the op reads."""
     return {"pi": 0, "dot": 2}.get(op, 1)
 
 
 def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple[Any, Any]:
-    """The array and, for `dot`, the second one; other ops get the first twice."""
+    """Return the op's two cached input arrays. Only `dot` has two; other ops get the same array twice."""
     if op == "pi":
         return (device.xp.empty(1, dtype),) * 2
 
@@ -88,36 +89,47 @@ def inputs(device: sweep.Device, op: str, dtype: np.dtype[Any], n: int) -> tuple
     return x, array("weights") if op == "dot" else x
 
 
-def _try_other_places(device: sweep.Device, op: str, x: Any, run: Callable[[], Any]) -> None:
-    """Move the extreme about, since it shows only that its own element was read, and then put it back.
+def _test_other_positions(device: sweep.Device, op: str, x: Any, run: Callable[[], Any]) -> None:
+    """Run `max` or `min` with the extreme value at other positions, and then move it back to the end.
 
-    Where `run` misses it, it stays, for the check to find.
+    A right answer shows only that the extreme's own element was read. If `run` misses the extreme, it stays
+    at that position, so that verification fails.
     """
     xp, extreme = device.xp, data.planted(op, x.dtype)
     ordinary = data.block("terms", x.dtype, device.seed)
     last = len(x) - 1
-    for place in {0, int(np.random.default_rng(device.seed).integers(len(x)))} - {last}:
-        x[last:], x[place : place + 1] = xp.asarray(ordinary[:1]), xp.asarray([extreme])
+    for position in {0, int(np.random.default_rng(device.seed).integers(len(x)))} - {last}:
+        x[last:], x[position : position + 1] = xp.asarray(ordinary[:1]), xp.asarray([extreme])
         if run().item() != extreme:
             return
-        x[last:], x[place : place + 1] = xp.asarray([extreme]), xp.asarray([ordinary[place % len(ordinary)]])
+        x[last:] = xp.asarray([extreme])
+        x[position : position + 1] = xp.asarray([ordinary[position % len(ordinary)]])
 
 
 def kernel_defines(op: str, impl: str, dtype: np.dtype[Any], shape: Shape) -> dict[str, object]:
+    """Return the macros with which reduction.cu is compiled."""
     return {"T": dtype, "OP": op.upper(), "TUNED": impl == "tuned", **shape.defines()}
 
 
 def kernel_launcher(
     device: sweep.Device, op: str, impl: str, x: Any, y: Any, n: int, shape: Shape
 ) -> tuple[Callable[[], Any], Any]:
-    """A function that launches the kernel and returns the result's array, and that array."""
+    """Return a function that launches the kernel and returns its result array, and that array."""
     kernel = device.kernel(
         SOURCE, "reduce", defines=kernel_defines(op, impl, x.dtype, shape), options=OPTIONS
     )
     result = device.xp.empty(1, x.dtype)
-    mail = device.xp.zeros(shape.busy_teams * MAIL_WORDS, np.uint64)
+    partials = device.xp.zeros(shape.busy_teams * PARTIAL_WORDS, np.uint64)
     grid, block = (shape.teams,), (shape.threads,)
-    arguments = (x, y, np.int64(n), mail, result, np.uint32(shape.busy_teams), np.uint32(shape.section_tiles))
+    arguments = (
+        x,
+        y,
+        np.int64(n),
+        partials,
+        result,
+        np.uint32(shape.busy_teams),
+        np.uint32(shape.section_tiles),
+    )
 
     def run() -> Any:
         kernel(grid, block, arguments)
@@ -127,7 +139,7 @@ def kernel_launcher(
 
 
 def library_call(xp: Any, op: str, x: Any, y: Any, n: int) -> Callable[[], Any]:
-    """The op in CuPy's or NumPy's own reductions. These have no threads, so `kernel_part` is the sum."""
+    """Return a function that computes the op with CuPy or NumPy. There, `kernel_part` is a plain sum."""
 
     def total() -> Any:
         return x.sum(dtype=x.dtype)

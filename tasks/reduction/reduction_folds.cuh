@@ -50,11 +50,11 @@ struct SumThrough : Sum {
   __device__ static State join(State a, State b) { return Function{}(a, b); }
 };
 struct SumAndMax {
-  struct State { T sum, most; };
+  struct State { T sum, maximum; };
   __device__ static State identity() { return {Sum::identity(), Max::identity()}; }
   __device__ static State of(T x, T) { return {x, x}; }
-  __device__ static State join(State a, State b) { return {Sum::join(a.sum, b.sum), Max::join(a.most, b.most)}; }
-  __device__ static T value(State state) { return state.sum / 2 + state.most / 2; }
+  __device__ static State join(State a, State b) { return {Sum::join(a.sum, b.sum), Max::join(a.maximum, b.maximum)}; }
+  __device__ static T value(State state) { return state.sum / 2 + state.maximum / 2; }
 };
 
 template <Op> struct FoldOf { using Type = Sum; };

@@ -1,4 +1,4 @@
-// Joining the threads' states into one, in an order that depends only on the launch's shape.
+// Reduces the threads' states to one, in an order that depends only on the launch's shape.
 using Word = unsigned long long;
 
 // ---- Within a team, of any size
@@ -31,7 +31,7 @@ __device__ __forceinline__ S join_lanes(S state) {
   for (int distance = 16; distance; distance /= 2) {
     if (distance >= COUNT) continue;
     const State other = shuffle_down(MASK, state, distance);
-    // With a power of two, what lane 0 ends up with never came from a lane that is not there.
+    // With a power of two, no value from an inactive lane reaches lane 0.
     if ((COUNT & (COUNT - 1)) == 0 || threadIdx.x % 32 + distance < COUNT) state = Fold::join(state, other);
   }
   return state;
@@ -55,83 +55,83 @@ __device__ __forceinline__ State join_team(State state) {
 
 // ---- Across teams
 //
-// Each team posts its state as 64-bit words that hold 32 bits of it and a flag, so a word is whole when
-// its flag shows and no fence or atomic is needed. The last busy team collects them in a fixed order and
-// clears them for the next launch. Only it ever waits, so the others always get to run.
+// Each team publishes its partial result as 64-bit words that hold 32 bits of it and a flag, so a word is
+// valid once its flag is set, and no fence or atomic is needed. The last busy team collects them in a fixed
+// order and clears them for the next launch. Only that team waits, so the others always make progress.
 
-constexpr Word POSTED = Word(1) << 32;
-constexpr int POLLS = ONE_PASS ? 1 : PIECES > 2 ? 2 : 4;  // letters that a thread asks for at once
-constexpr int TOGETHER = PIECES < 2 ? 1 : 2;  // words in one access
+constexpr Word READY = Word(1) << 32;
+constexpr int POLLS = ONE_PASS ? 1 : PIECES > 2 ? 2 : 4;  // slots that a thread polls at once
+constexpr int WORDS_PER_ACCESS = PIECES < 2 ? 1 : 2;
 
-struct alignas(8 * TOGETHER) Letter { Word word[PIECES]; };
+struct alignas(8 * WORDS_PER_ACCESS) Partial { Word word[PIECES]; };
 
 #if __CUDA_ARCH__ >= 700
-#define SHARED_BY_TEAMS "relaxed.gpu"
+#define DEVICE_SCOPE "relaxed.gpu"
 #else
-#define SHARED_BY_TEAMS "volatile"
+#define DEVICE_SCOPE "volatile"
 #endif
 
-__device__ __forceinline__ void send(Letter* slot, const Letter& letter) {
+__device__ __forceinline__ void store_partial(Partial* slot, const Partial& partial) {
 #pragma unroll
-  for (int p = 0; p < PIECES; p += TOGETHER) {
-    const Word* word = letter.word + p;
-    if (TOGETHER == 1)
-      asm volatile("st." SHARED_BY_TEAMS ".global.u64 [%0], %1;" ::"l"(slot), "l"(word[0]));
+  for (int p = 0; p < PIECES; p += WORDS_PER_ACCESS) {
+    const Word* word = partial.word + p;
+    if (WORDS_PER_ACCESS == 1)
+      asm volatile("st." DEVICE_SCOPE ".global.u64 [%0], %1;" ::"l"(slot), "l"(word[0]));
     else
-      asm volatile("st." SHARED_BY_TEAMS ".global.v2.u64 [%0], {%1, %2};"
-                   ::"l"(slot->word + p), "l"(word[0]), "l"(word[TOGETHER - 1]));
+      asm volatile("st." DEVICE_SCOPE ".global.v2.u64 [%0], {%1, %2};"
+                   ::"l"(slot->word + p), "l"(word[0]), "l"(word[WORDS_PER_ACCESS - 1]));
   }
 }
 
-__device__ __forceinline__ Letter look(const Letter* slot) {
-  Letter letter;
+__device__ __forceinline__ Partial load_partial(const Partial* slot) {
+  Partial partial;
 #pragma unroll
-  for (int p = 0; p < PIECES; p += TOGETHER) {
-    Word* word = letter.word + p;
-    if (TOGETHER == 1)
-      asm volatile("ld." SHARED_BY_TEAMS ".global.u64 %0, [%1];" : "=l"(word[0]) : "l"(slot));
+  for (int p = 0; p < PIECES; p += WORDS_PER_ACCESS) {
+    Word* word = partial.word + p;
+    if (WORDS_PER_ACCESS == 1)
+      asm volatile("ld." DEVICE_SCOPE ".global.u64 %0, [%1];" : "=l"(word[0]) : "l"(slot));
     else
-      asm volatile("ld." SHARED_BY_TEAMS ".global.v2.u64 {%0, %1}, [%2];"
-                   : "=l"(word[0]), "=l"(word[TOGETHER - 1]) : "l"(slot->word + p));
+      asm volatile("ld." DEVICE_SCOPE ".global.v2.u64 {%0, %1}, [%2];"
+                   : "=l"(word[0]), "=l"(word[WORDS_PER_ACCESS - 1]) : "l"(slot->word + p));
   }
-  return letter;
+  return partial;
 }
 
-__device__ __forceinline__ void post(Letter* mail, State state) {
+__device__ __forceinline__ void publish(Partial* partials, State state) {
   unsigned pieces[PIECES];
   memcpy(pieces, &state, sizeof state);
-  Letter letter;
-  for (int p = 0; p < PIECES; ++p) letter.word[p] = POSTED | pieces[p];
-  send(mail + blockIdx.x, letter);
+  Partial partial;
+  for (int p = 0; p < PIECES; ++p) partial.word[p] = READY | pieces[p];
+  store_partial(partials + blockIdx.x, partial);
 }
 
-__device__ __forceinline__ bool is_posted(const Letter& letter) {
-  Word flags = POSTED;
-  for (Word word : letter.word) flags &= word;
+__device__ __forceinline__ bool is_ready(const Partial& partial) {
+  Word flags = READY;
+  for (Word word : partial.word) flags &= word;
   return flags;
 }
 
-__device__ __forceinline__ State collect(Letter* mail, unsigned others, State state) {
+__device__ __forceinline__ State collect(Partial* partials, unsigned others, State state) {
 #pragma unroll 1
   for (unsigned first = threadIdx.x; first < others; first += POLLS * WORKERS) {
-    Letter letters[POLLS];
+    Partial polled[POLLS];
 #pragma unroll
     for (int k = 0; k < POLLS; ++k)
-      if (first + k * WORKERS < others) letters[k] = look(mail + first + k * WORKERS);
+      if (first + k * WORKERS < others) polled[k] = load_partial(partials + first + k * WORKERS);
 #pragma unroll
     for (int k = 0; k < POLLS; ++k) {
       const unsigned team = first + k * WORKERS;
       if (team >= others) break;
-      while (!is_posted(letters[k])) letters[k] = look(mail + team);
+      while (!is_ready(polled[k])) polled[k] = load_partial(partials + team);
       unsigned pieces[PIECES];
-      for (int p = 0; p < PIECES; ++p) pieces[p] = letters[k].word[p];
-      State theirs;
-      memcpy(&theirs, pieces, sizeof theirs);
-      state = Fold::join(state, theirs);
-      send(mail + team, Letter{});
+      for (int p = 0; p < PIECES; ++p) pieces[p] = polled[k].word[p];
+      State other;
+      memcpy(&other, pieces, sizeof other);
+      state = Fold::join(state, other);
+      store_partial(partials + team, Partial{});
     }
   }
-  // Waiting splits a warp, and its shuffles would then take a path that costs most of a microsecond.
+  // Waiting makes a warp diverge, and its shuffles would then take a path that costs most of a microsecond.
   __syncwarp(threadIdx.x / 32 == WARPS - 1 ? ~0u >> (32 - LAST_LANES) : ~0u);
   return state;
 }

@@ -8,7 +8,7 @@ extern "C" __global__ void add_many(const float* a, const float* b, const float*
   *ab = *a + *b, *cd = *c + *d, *ef = *e + *f, *gh = *g + *h, *ij = *i + *j;
 }
 
-// impl=tuned: both arrays are mapped host memory. A thread for each sum makes it one read and one write over the bus.
+// impl=tuned: both arrays are mapped host memory. With a thread per sum, the bus sees one read and one write.
 extern "C" __global__ void add_two_mapped(const float* arguments, float* sums) {
   sums[0] = arguments[0] + arguments[0];
 }

@@ -1,4 +1,4 @@
-"""Scalars to the device and results back, after XLA's PjRt GPU client benchmark."""
+"""Time sending scalars to the device and reading results back, as XLA's PjRt GPU client benchmark does."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy.typing as npt
 import sweep
 
 SOURCE = Path(__file__).with_suffix(".cu")
-NO_ANSWER = 0xFFFFFFFF  # the bits of a NaN that no addition gives
+PENDING = 0xFFFFFFFF  # marks a result that has not arrived: a NaN that no addition produces
 MAX_POLLS = 10_000  # about a millisecond
 Floats = npt.NDArray[np.float32]
 
@@ -34,6 +34,7 @@ def roundtrip(
 def _mapped(
     device: sweep.Device, program: str, arguments: Floats, count: int
 ) -> tuple[Callable[[], Any], Floats]:
+    """Return a round trip that launches a graph and polls mapped host memory, and its result array."""
     kernel, cuda = device.kernel(SOURCE, f"{program}_mapped"), device.xp.cuda
     sent, results = (
         np.frombuffer(cuda.alloc_pinned_memory(4 * size), np.float32, size)
@@ -46,14 +47,14 @@ def _mapped(
         launch = capturing.end_capture().launch
     stream = cuda.get_current_stream()
     slots, values = sent.data, arguments.data
-    answers, no_answers = results.view(np.uint32).data, np.full(count, NO_ANSWER, np.uint32).data
+    result_bits, all_pending = results.view(np.uint32).data, np.full(count, PENDING, np.uint32).data
 
     def run() -> None:
         slots[:] = values
-        answers[:] = no_answers
+        result_bits[:] = all_pending
         launch(stream)
         for _ in range(MAX_POLLS):
-            if NO_ANSWER not in answers:
+            if PENDING not in result_bits:
                 return
         stream.synchronize()  # the GPU is busy, or the kernel failed and this raises
 
@@ -63,6 +64,7 @@ def _mapped(
 def _separate(
     device: sweep.Device, program: str, arguments: Floats, count: int
 ) -> tuple[Callable[[], Any], Floats]:
+    """Return a round trip that copies each scalar through its own device buffer, and its result array."""
     kernel, xp = device.kernel(SOURCE, program), device.xp
     results = np.empty(count, np.float32)
 
@@ -78,6 +80,7 @@ def _separate(
 def _on_host(
     device: sweep.Device, program: str, arguments: Floats, count: int
 ) -> tuple[Callable[[], Any], Floats]:
+    """Return a function that does the same additions in NumPy for `device=cpu`, and its result array."""
     results = np.empty(count, np.float32)
 
     def run() -> None:

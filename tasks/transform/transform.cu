@@ -1,9 +1,9 @@
 // out[i] = in[i] + 5. Macros: T, the element type; ITEMS, the elements that a thread handles.
 using Index = long long;
 
-// The widest access, up to 16 bytes, that divides a thread's items.
-constexpr int EVEN_PART = ITEMS & -ITEMS;
-constexpr int WIDTH = EVEN_PART * sizeof(T) < 16 ? EVEN_PART : 16 / sizeof(T);
+// WIDTH is the widest vector, up to 16 bytes, whose length divides ITEMS.
+constexpr int POWER_OF_TWO_FACTOR = ITEMS & -ITEMS;
+constexpr int WIDTH = POWER_OF_TWO_FACTOR * sizeof(T) < 16 ? POWER_OF_TWO_FACTOR : 16 / sizeof(T);
 constexpr int VECTORS = ITEMS / WIDTH;
 struct alignas(WIDTH * sizeof(T)) Vector { T item[WIDTH]; };
 

@@ -1,4 +1,4 @@
-"""An elementwise transform, after rocPRIM's device transform benchmark."""
+"""Benchmark an elementwise transform. The suite follows rocPRIM's device transform benchmark."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -34,7 +34,7 @@ def transform(
 
     x, expected = device.cached((dtype, n), make_arrays)
     y = xp.empty_like(x)
-    outcome: dict[str, Any] = {
+    case_fields: dict[str, Any] = {
         "output": y,
         "expected": expected,
         "rtol": 0.0,
@@ -43,7 +43,7 @@ def transform(
     }
     if device.kind == "cpu" or impl == "cupy":
         five = dtype.type(5)
-        return sweep.Case(lambda: xp.add(x, five, out=y), **outcome)
+        return sweep.Case(lambda: xp.add(x, five, out=y), **case_fields)
 
     threads = threads or DEFAULT_THREADS
     items = items_per_thread or DEFAULT_BYTES_PER_THREAD // dtype.itemsize
@@ -53,4 +53,4 @@ def transform(
     kernel = device.kernel(SOURCE, "transform", defines={"T": dtype, "ITEMS": items})
     arguments = (x, y, np.int64(n))
     metrics = {"threads_used": threads, "items_per_thread_used": items}
-    return sweep.Case(lambda: kernel((blocks,), (threads,), arguments), metrics=metrics, **outcome)
+    return sweep.Case(lambda: kernel((blocks,), (threads,), arguments), metrics=metrics, **case_fields)

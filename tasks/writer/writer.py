@@ -1,4 +1,4 @@
-"""Many small writes from the host to the device, after Arrow's CudaBufferWriter benchmark."""
+"""Benchmark many small writes from host to device. The suite follows Arrow's CudaBufferWriter benchmark."""
 
 from typing import Annotated, Any, Literal
 
@@ -27,7 +27,7 @@ def writer(
 
     source, expected = device.cached(total, make_bytes)
     destination = device.xp.empty(total, np.uint8)
-    # A buffer beyond the total is never filled; one byte more keeps a single write of it all staged.
+    # A larger buffer would never fill. The extra byte keeps one write of all the data on the buffered path.
     staging = Staging(device.xp, destination, min(buffer, total + 1), overlap=impl == "tuned")
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""PyTorch, Triton and JAX under the device timers and the trace. The bounds are loose."""
+"""Test PyTorch, Triton and JAX under the device timers and the trace timer, with loose bounds."""
 
 import pytest
 
@@ -105,8 +105,8 @@ def test_an_autotuned_triton_kernel_is_tuned_outside_the_timing(gpu, torch):
     @triton.autotune([triton.Config({"BLOCK": size}) for size in (256, 1024)], key=[])
     @triton.jit
     def add_one(x, y, BLOCK: tl.constexpr):
-        places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-        tl.store(y + places, tl.load(x + places) + 1)
+        offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y + offsets, tl.load(x + offsets) + 1)
 
     x, y = torch.ones(2, 2**20, device="cuda")
     case = sweep.Case(lambda: add_one[lambda meta: (2**20 // meta["BLOCK"],)](x, y), output=y, expected=2.0)
@@ -144,7 +144,7 @@ def test_the_trace_leaves_out_gaps_and_counts_overlapping_kernels_once(traced):
     assert twice["median_s"] == pytest.approx(2 * work_s, rel=0.015)
 
 
-def test_the_trace_counts_copies_and_nothing_is_left_to_the_wall(traced):
+def test_the_trace_counts_copies_and_a_run_without_gpu_work_uses_the_wall_timer(traced):
     x = traced.device.xp.ones(2**22)
     copied = traced.measure(sweep.Case(x.get), rule=QUICK)
     assert (copied["timer"], copied["kernel_count"]) == ("trace", 0)
@@ -153,9 +153,9 @@ def test_the_trace_counts_copies_and_nothing_is_left_to_the_wall(traced):
 
 
 def test_a_traced_point_leaves_less_than_a_mebibyte(traced):
-    case, held = sweep.Case(traced.spin_kernel(0)), []
+    case, untracked = sweep.Case(traced.spin_kernel(0)), []
     for _ in range(21):
         assert traced.measure(case, "trace", QUICK)["timer"] == "trace"
         traced.backend.release_memory()
-        held.append(traced.backend.untracked_bytes())
-    assert held[-1] - held[0] < 20 * 2**20
+        untracked.append(traced.backend.untracked_bytes())
+    assert untracked[-1] - untracked[0] < 20 * 2**20

@@ -1,4 +1,4 @@
-"""Kernel facts, energy, and the GPU's past."""
+"""Test kernel attributes, energy, and that earlier work on the GPU does not change a timing."""
 
 import gc
 import subprocess
@@ -43,11 +43,12 @@ extern "C" __global__ void read(const float4* x, float* out, int n) {
 
 
 def heavy(gpu, kept):
+    """Return a kernel that uses shared memory, local memory, and about `kept` registers."""
     return gpu.device.xp.RawKernel(f"#define KEPT {kept}\n{HEAVY}", "heavy")
 
 
 @pytest.mark.parametrize("timer", ["hot", "cold", "trace"])
-def test_the_main_kernels_facts(gpu, timer):
+def test_the_main_kernels_attributes_are_recorded(gpu, timer):
     if timer == "trace":
         pytest.importorskip("cupti")
     kernel, y, brief = heavy(gpu, 64), gpu.device.xp.zeros(10**6, "f4"), gpu.spin_kernel(0)
@@ -66,7 +67,7 @@ def test_the_main_kernels_facts(gpu, timer):
     assert kernel.local_size_bytes >= 400
 
 
-def test_the_facts_are_those_of_the_binary(gpu, tmp_path):
+def test_kernel_attributes_match_the_cubin(gpu, tmp_path):
     (tmp_path / "heavy.cu").write_text(HEAVY)
     arch = "-arch=sm_{}{}".format(*gpu.device.properties.compute_capability)
     subprocess.run(["nvcc", "-cubin", arch, "-DKEPT=48", "heavy.cu"], cwd=tmp_path, check=True)
@@ -78,7 +79,7 @@ def test_the_facts_are_those_of_the_binary(gpu, tmp_path):
 
 
 @pytest.mark.parametrize("kept", [4, 64, 150])
-def test_occupancy_is_cudas(gpu, kept):
+def test_occupancy_matches_the_cuda_driver(gpu, kept):
     kernel, limits = heavy(gpu, kept), gpu.backend.sm_limits
     for threads in range(16, kernel.max_threads_per_block + 1, 16):
         for dynamic in (0, 100, 9000, 40_000):
@@ -89,7 +90,7 @@ def test_occupancy_is_cudas(gpu, kept):
             assert limits.occupancy(launch) == blocks * -(-threads // 32) * 32 / limits.threads, launch
 
 
-def test_data_that_asks_to_stay_in_l2_is_flushed_too(gpu):
+def test_evict_last_data_in_l2_is_flushed_too(gpu):
     x, out = gpu.device.xp.ones(2**21, "f4"), gpu.device.xp.zeros(1, "f4")
 
     def cold_s(policy):
@@ -110,7 +111,7 @@ def test_a_large_free_does_not_slow_the_next_point(gpu):
     assert gpu.measure(case)["median_s"] == pytest.approx(before, rel=0.03)
 
 
-def test_blocking_launches_are_timed_by_the_wall_and_named(tmp_path):
+def test_blocking_launches_use_the_wall_timer_and_say_why(tmp_path):
     inline = ("cluster.address=inline", "out=run", *QUICK_STOP)
     run_sweep(*inline, cwd=tmp_path, env=environment(CUDA_LAUNCH_BLOCKING="1"))
     (row,) = rows_of(tmp_path / "run")
@@ -126,6 +127,7 @@ def test_energy_is_power_times_time(tmp_path):
 
 
 def with_scratch(gpu, *launches):
+    """Return a run that makes the launches between a stream-ordered allocation and its free."""
     runtime, stream = gpu.device.xp.cuda.runtime, gpu.backend.stream.ptr
 
     def run():
@@ -152,7 +154,7 @@ def test_kernels_that_cannot_be_timed_one_by_one_have_no_main_one(gpu):
     assert (row["timer"], row["kernel_count"], row.get("kernel_name")) == ("hot", 2, None)
 
 
-def test_the_memory_of_allocation_nodes_is_given_back(gpu):
+def test_the_memory_of_allocation_nodes_is_released(gpu):
     reserved = driver.bindings().CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
     gpu.measure(sweep.Case(with_scratch(gpu, gpu.spin_kernel(20e-6))), "hot", QUICK)
     gc.collect()

@@ -72,7 +72,7 @@ def test_pi_in_awkward_shapes(gpu, teams, threads):
 
 
 @pytest.mark.parametrize("axes", [{"op": "pi"}, {"impl": "plain"}])
-def test_short_steps_with_idle_teams(gpu, axes):
+def test_scalar_loads_with_idle_teams(gpu, axes):
     for teams in (400, 100_000):
         check(gpu, n=100_000_007, teams=teams, **axes)
 
@@ -81,10 +81,10 @@ def test_an_extreme_is_found_wherever_it_lies(gpu):
     n = 70_001
     x = gpu.device.xp.ones(n)
     run, _ = reduction.kernel_launcher(gpu.device, "max", "tuned", x, x, n, Shape(7, 96, 5, 96, 4))
-    for place in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
-        x[place] = 7
+    for position in [0, n - 1, *np.random.default_rng(0).integers(0, n, 50)]:
+        x[position] = 7
         assert run().item() == 7
-        x[place] = 1
+        x[position] = 1
 
 
 def test_sums_that_depend_on_their_order_give_the_same_bits_every_time(gpu):

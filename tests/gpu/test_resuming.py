@@ -1,4 +1,4 @@
-"""On the GPU, compilers and frameworks read and write much that is no part of a point's record."""
+"""Test that the files which compilers and frameworks use on the GPU do not make stored points stale."""
 
 import subprocess
 import sys
@@ -36,7 +36,7 @@ SCRIPT = """
 
 
 def test_a_header_beyond_the_tasks_source_is_noticed_and_the_caches_are_not(tmp_path):
-    def said(*more):
+    def run_output(*more):
         done = run_sweep(
             "-m", "task=mine.py", "by=kernel,library", "out=run", *QUICK_STOP, *more, cwd=tmp_path / "work"
         )
@@ -47,15 +47,15 @@ def test_a_header_beyond_the_tasks_source_is_noticed_and_the_caches_are_not(tmp_
     (lib / "kernel.cu").write_text('#include "v.h"\nextern "C" __global__ void fill(int* x) { *x = V; }')
     (lib / "library.cu").write_text('#include "v.h"\nextern "C" int value() { return V; }')
     (lib / "v.h").write_text("#define V 1")
-    said("cluster.address=inline")
+    run_output("cluster.address=inline")
     for row in rows_of(tmp_path / "work/run"):
         files = [entry for entry in row["used"] if entry.startswith(("file:", "task:", "cwd:"))]
         assert files
         assert all(entry.startswith(f"file:{lib}/") for entry in files), files
         assert any(entry.startswith("cupy ") for entry in row["libraries"])
-    assert "out of date" not in said("dry_run=true")
+    assert "out of date" not in run_output("dry_run=true")
     (lib / "v.h").write_text("#define V 2")
-    assert "v.h has changed" in said("cluster.address=inline")
+    assert "v.h has changed" in run_output("cluster.address=inline")
     assert rows_of(tmp_path / "work/run")[1]["value"] == 2
 
 

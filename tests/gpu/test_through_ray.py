@@ -46,7 +46,7 @@ LEAKY = """
 """
 
 
-def test_the_main_job(tmp_path):
+def test_the_main_command_gives_four_verified_rows(tmp_path):
     run_sweep("-m", "dtype=double,uint", "teams=208,10400", "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
     assert [(row["status"], row["verified"], row["device"], row["timer"]) for row in rows] == [
@@ -55,7 +55,7 @@ def test_the_main_job(tmp_path):
     assert all(0.5 < row["peak_fraction"] < 1 and row["gpu_uuid"].startswith("GPU-") for row in rows)
 
 
-def test_faults_on_the_gpu_cost_only_their_points(tmp_path):
+def test_faults_on_the_gpu_fail_only_their_points(tmp_path):
     write_task(tmp_path / "faulty.py", FAULTY)
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/faults.yaml").write_text(
@@ -95,7 +95,7 @@ def test_a_search_goes_on_from_a_default_that_breaks_the_context(tmp_path):
 
 
 def test_suites_that_wait_for_the_gpu_fall_back(tmp_path):
-    """The tuned writer keeps events from run to run, which a failed capture spoils."""
+    """The tuned writer keeps events from run to run, which a failed capture invalidates."""
     grid = ["task=writer,roundtrip", "impl=tuned,plain,separate", "total=16MiB", "buffer=0,1MiB"]
     run_sweep("-m", *grid, "timer=hot,cold", *QUICK_STOP, "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
@@ -112,7 +112,7 @@ def test_memory_does_not_grow_over_mixed_tasks(tmp_path):
     run_sweep("-m", tasks, "n=1e7,1e13", "total=16MiB", "repeats=30", *QUICK_STOP, "out=run", cwd=tmp_path)
     rows = rows_of(tmp_path / "run")
     probes = [row for row in rows if row["task"] == "memory"]
-    early, late = probes[3:13], probes[-10:]  # what a probe sees depends on its place in its round
+    early, late = probes[3:13], probes[-10:]  # a probe's values depend on its position in the round
     assert max(row["free"] for row in late) >= max(row["free"] for row in early) - 8 * 2**20
     assert min(row["rss"] for row in late) <= min(row["rss"] for row in early) + 32 * 2**20
     too_large = [row for row in rows if row["n"] == 10**13]
@@ -126,7 +126,7 @@ def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_gpu(tmp_path):
     assert sorted(Counter(row["pid"] for row in rows_of(tmp_path / "run")).values()) == [1, 3]
 
 
-def test_the_helpers_memory_is_no_leak(tmp_path):
+def test_the_compiler_processes_memory_is_not_a_leak(tmp_path):
     write_task(tmp_path / "leaky.py", LEAKY)
     search = ("tune", "task=leaky.py", "copy=range(0,20,1)", "tune.over=copy", "tune.budget=all")
     run_sweep(*search, "out=run", cwd=tmp_path, env=environment(CUPY_CACHE_DIR=str(tmp_path / "kernels")))

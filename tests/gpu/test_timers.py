@@ -1,4 +1,4 @@
-"""Against kernels of known duration. The bounds are loose: the benchmarks hold the tight ones."""
+"""Test the timers on kernels of known duration. The bounds are loose; scripts/bench has tight ones."""
 
 import subprocess
 import sys
@@ -36,11 +36,11 @@ def test_a_plain_kernel(gpu, timer):
     assert (row["timer"], row["message"]) == (timer, None)
     assert WORK_S <= row["median_s"] < 1.1 * WORK_S
     assert row["sm_clock_mhz"] > 0
-    assert row.get("power_w") is None  # it would describe what ran before
+    assert row.get("power_w") is None  # so short a point would report the power of earlier work
 
 
 @pytest.mark.parametrize("how", ["stream", "device", "copy"])
-def test_a_run_that_synchronises_is_timed_by_the_wall(gpu, timer, how):
+def test_a_run_that_synchronises_uses_the_wall_timer(gpu, timer, how):
     xp, spin = gpu.device.xp, gpu.spin_kernel(WORK_S)
     waits = {"stream": xp.cuda.get_current_stream().synchronize, "device": xp.cuda.Device().synchronize}
     wait = waits.get(how, xp.ones(1).get)
@@ -51,15 +51,15 @@ def test_a_run_that_synchronises_is_timed_by_the_wall(gpu, timer, how):
 
 
 @pytest.mark.parametrize("work_s", [0.0, 3e-6, WORK_S, 0.02])
-@pytest.mark.parametrize("ours_too", [False, True])
+@pytest.mark.parametrize("uses_own_stream", [False, True])
 @pytest.mark.parametrize("kind", ["non_blocking", "blocking", "null", "waited_for"])
-def test_work_on_another_stream_is_never_missed(gpu, kind, ours_too, work_s):
+def test_work_on_another_stream_is_never_missed(gpu, kind, uses_own_stream, work_s):
     streams = gpu.device.xp.cuda.Stream
     other = streams.null if kind == "null" else streams(non_blocking=kind != "blocking")
     spin, brief = gpu.spin_kernel(work_s), gpu.spin_kernel(0)
 
     def run():
-        if ours_too:
+        if uses_own_stream:
             brief()
         with other:
             spin()
@@ -69,7 +69,7 @@ def test_work_on_another_stream_is_never_missed(gpu, kind, ours_too, work_s):
     row = measure(gpu, "hot", run)
     assert row["timer"] == "wall"
     assert row["median_s"] >= work_s
-    assert not ours_too or "launches nothing" not in row["message"]
+    assert not uses_own_stream or "launches nothing" not in row["message"]
     assert measure(gpu, "hot", brief)["timer"] == "hot"
 
 
@@ -169,15 +169,15 @@ def test_a_uuid_cut_short_is_read_from_the_driver(gpu):
     assert gpu_uuid(b"") == gpu.backend.uuid
 
 
-@pytest.mark.parametrize("past", ["cold points", "a graph that never ran", "resets of L2"])
-def test_the_gap_between_kernels_does_not_depend_on_earlier_points(gpu, past):
+@pytest.mark.parametrize("earlier_work", ["cold points", "a graph that never ran", "resets of L2"])
+def test_the_gap_between_kernels_does_not_depend_on_earlier_points(gpu, earlier_work):
     spin, event_timer = gpu.spin_kernel(0), gpu.backend.event_timer
-    # Another process on the GPU puts its scheduler back as it was at the start.
+    # Running another process on the GPU resets the GPU's scheduler.
     subprocess.run([sys.executable, "-c", "import cupy; cupy.cuda.Memory(1)"], check=True)
     at_first = gpu.measure(sweep.Case(spin))["median_s"]
-    if past == "cold points":
+    if earlier_work == "cold points":
         gpu.measure(sweep.Case(spin), "cold")
-    elif past == "a graph that never ran":
+    elif earlier_work == "a graph that never ran":
         event_timer.capture(spin, 200, event_timer.graph_memory()).upload()
     else:
         for _ in range(10):

@@ -50,7 +50,7 @@ def test_a_write_that_fits_is_staged_and_one_as_large_as_the_buffer_is_not():
     assert destination[:8].tobytes() == b"abcdefg\0"
 
 
-def test_with_overlap_a_full_half_leaves_while_the_other_is_filled():
+def test_with_overlap_a_full_half_is_sent_while_the_other_is_filled():
     destination = np.zeros(16, np.uint8)
     file = DeviceWriter(Staging(np, destination, 8, overlap=True))
     file.write(b"abcdefg")

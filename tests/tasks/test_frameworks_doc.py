@@ -1,4 +1,4 @@
-"""The examples of docs/reference/frameworks.md, run by the commands that the page gives."""
+"""Run the examples of docs/reference/frameworks.md with the commands that the page gives."""
 
 import importlib.util
 import re

@@ -22,7 +22,7 @@ def test_numpy_on_the_whole_matrices_agrees_with_the_reference(cpu, dtype):
         assert row["verified"]
 
 
-def test_the_work_that_is_counted(cpu):
+def test_flops_and_bytes_are_counted(cpu):
     case = matmul.matmul(cpu.device, (2, 3, 5), dtype_from_name("half"))
     assert (case.flops, case.bytes_processed) == (60, 2 * (10 + 15 + 6))
 
@@ -85,7 +85,7 @@ def test_an_impl_without_its_library_is_skipped(cpu, monkeypatch, impl, absent):
 
 
 @pytest.mark.parametrize(
-    ("axes", "least", "most"),
+    ("axes", "min_count", "max_count"),
     [
         ("impl=cublas", 1, 1),
         ("impl=cuda", 10, 20),
@@ -93,9 +93,9 @@ def test_an_impl_without_its_library_is_skipped(cpu, monkeypatch, impl, absent):
         ("impl=triton dtype=float", 200, 2000),
     ],
 )
-def test_each_impl_is_tuned_over_its_own_axes_with_the_default_among_them(axes, least, most):
+def test_each_impl_is_tuned_over_its_own_axes_with_the_default_among_them(axes, min_count, max_count):
     candidates = (f"{name}={','.join(map(str, values))}" for name, values in matmul.matmul.tune.items())
     (default,) = plan(f"task=matmul {axes}").points
     settings = [point.axes for point in plan(f"-m task=matmul {axes} {' '.join(candidates)}").points]
-    assert least <= len(settings) <= most
+    assert min_count <= len(settings) <= max_count
     assert default.axes in settings

@@ -78,9 +78,9 @@ def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arra
     assert 0 <= shape.section_tiles < 2**32
     if shape.one_pass:
         assert shape.busy_teams == shape.teams
-        vectors, loose = divmod(n, 16 // item_bytes)
+        vectors, tail = divmod(n, 16 // item_bytes)
         assert shape.teams * shape.workers * shape.loads >= vectors
-        assert shape.workers >= loose
+        assert shape.workers >= tail
 
 
 @pytest.mark.parametrize(
@@ -94,11 +94,11 @@ def test_a_shape_honours_what_was_asked_and_covers_the_array(n, item_bytes, arra
         (177_777_777, 10_400, 10_400),
     ],
 )
-def test_teams_are_busy_as_far_as_the_work_goes(n, teams, busy):
+def test_the_number_of_busy_teams_is_limited_by_the_work(n, teams, busy):
     assert choose_shape(H100, n, 8, 1, teams, 512).busy_teams == busy
 
 
-def test_short_steps_keep_fewer_teams_busy():
+def test_scalar_loads_keep_fewer_teams_busy():
     busy = [choose_shape(H100, 177_777_777, 8, 0, teams, 512).busy_teams for teams in (10_400, 100_000)]
     assert busy == [10_400, 10_850]
 
@@ -115,7 +115,7 @@ def test_one_kernel_serves_every_size_and_count_of_teams():
     assert len({str(shape.defines()) for shape in shapes}) == 1
 
 
-def test_cases_that_are_alive_together_leave_each_others_data_alone(cpu):
+def test_cases_that_exist_together_do_not_change_each_others_data(cpu):
     cases = [reduction.reduction(cpu.device, op=op, n=1000) for op in ("sum", "min", "max", "dot")]
     assert all(cpu.measure(case, rule=ONCE)["verified"] for case in cases)
 
