@@ -207,6 +207,26 @@ _IN_ORDER = (
         title="of SMs",
         since=2,
     ),
+    Column("kernel_names", "texts", "the distinct kernels of one `run()`, longest first", since=3),
+    Column(
+        "kernel_times_s",
+        "floats",
+        "the time of each of them in one `run()`, over all its launches",
+        unit="s",
+        title="kernel times",
+        since=3,
+    ),
+    Column(
+        "launch_s", "float", "the host's time to issue one `run()`", unit="s", title="launch time", since=3
+    ),
+    Column(
+        "peak_memory_bytes",
+        "int",
+        "the most GPU memory that one `run()` has allocated at once",
+        unit="bytes",
+        title="peak memory",
+        since=3,
+    ),
     Column("energy_j", "float", "for one `run()`, with `energy.time`", unit="J", title="energy", since=2),
     Column("git_commit", "text", "of the repository that holds the task's folder", title="commit", since=2),
     Column("git_dirty", "bool", "whether that folder differed from the commit", title="dirty", since=2),

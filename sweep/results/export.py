@@ -38,6 +38,7 @@ _COUNTERS = (
     *("bytes_per_second", "items_per_second", "peak_fraction"),
     *(key for key, column in COLUMNS_BY_KEY.items() if column.since > 1 and column.kind in ("int", "float")),
 )
+_KERNEL_LISTS = ("sweep.kernel_names", "sweep.kernel_times_s")
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +145,9 @@ def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
     family = {name: index for index, name in enumerate(repetitions)}
     public_names = dict(zip(table.column_names, schema.with_names(table).column_names, strict=True))
     counters = [
-        key for key in (*_COUNTERS, *schema.metric_names(table)) if table[key].null_count < len(table)
+        key
+        for key in (*_COUNTERS, *_KERNEL_LISTS, *schema.metric_names(table))
+        if table[key].null_count < len(table)
     ]
     rows = table.select(["median_s", "iterations", *counters]).to_pylist()
     written: Counter[str] = Counter()
@@ -167,7 +170,9 @@ def _benchmarks(table: pa.Table) -> list[dict[str, Any]]:
         }
         written[name] += 1
         for counter in counters:
-            if type(row[counter]) in (int, float) and math.isfinite(row[counter]):
-                entry.setdefault(public_names[counter], row[counter])
+            value = row[counter]
+            is_number = type(value) in (int, float) and math.isfinite(value)
+            if is_number or (value and counter in _KERNEL_LISTS):
+                entry.setdefault(public_names[counter], value)
         benchmarks.append(entry)
     return benchmarks

@@ -13,7 +13,7 @@ from sweep.api.axes import Axis
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX, Row
 from sweep.model.units import as_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = b"sweep.format_version"
 
 # The metadata of a merged table that is keyed by task, and by the `run` column.

@@ -47,7 +47,7 @@ def test_the_main_job_on_a_machine_without_a_gpu(tmp_path):
     (folder,) = (tmp_path / "results").iterdir()
     assert {"parts", "results.arrow", "report.html", "config.yaml", "command.txt"} <= set(os.listdir(folder))
     table = pa.ipc.open_file(folder / "results.arrow").read_all()
-    assert table.schema.metadata[b"sweep.format_version"] == b"2"
+    assert table.schema.metadata[b"sweep.format_version"] == b"3"
     assert table.equals(sweep.load(folder))
     assert table.select(["dtype", "teams"]).to_pydict() == {
         "dtype": ["double", "double", "uint", "uint"],

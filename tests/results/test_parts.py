@@ -114,9 +114,9 @@ def test_truncated_and_foreign_files_are_reported_once_and_skipped(parts, caplog
 
 
 def test_a_newer_format_is_refused_by_name(parts):
-    newer = pa.table({"anything": [1]}).replace_schema_metadata({VERSION_KEY: b"3"})
+    newer = pa.table({"anything": [1]}).replace_schema_metadata({VERSION_KEY: b"99"})
     write_arrow(newer, parts / "000000001.arrow")
-    with pytest.raises(UsageError, match=r"000000001\.arrow has format version 3.*upgrade sweep"):
+    with pytest.raises(UsageError, match=r"000000001\.arrow has format version 99.*upgrade sweep"):
         merge_parts(parts.parent)
 
 

@@ -22,6 +22,7 @@ MAX_BYTES = 12_000_000
 MAX_SAMPLES = 500_000
 MAX_MESSAGE = 4_000
 MAX_CELL = 200
+MAX_KERNELS = 20
 
 # Text, or text and the number that it sorts by.
 Cell = str | tuple[str, float]
@@ -33,8 +34,12 @@ _SHOWN_IF_VARYING = (
     "host",
 )
 _KERNEL = ("sweep.registers", "sweep.local_bytes", "sweep.shared_bytes", "sweep.occupancy")
+_KERNEL_NAMES, _KERNEL_TIMES = "sweep.kernel_names", "sweep.kernel_times_s"
 # Every other column shows when its row is selected. These are too long, or are shown in another form.
-_LEFT_OUT = ("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id")
+_LEFT_OUT = (
+    *("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id"),
+    *(_KERNEL_NAMES, _KERNEL_TIMES),
+)
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,20 @@ def _columns(rows: Rows) -> Iterator[_Column]:
             yield _column(rows, key, key in shown)
             if key in intervals:
                 yield _Column(unique_title(intervals[key][0], rows), intervals[key][1])
+    if any(len(names or ()) > 1 for names in rows[_KERNEL_NAMES]):
+        title = unique_title(units.title(_KERNEL_TIMES), rows)
+        yield _Column(title, partial(_kernel_times, rows), is_shown=False)
+
+
+def _kernel_times(rows: Rows, index: int) -> Cell:
+    """Return a row's longest kernels, one on each line after its time."""
+    names = rows[_KERNEL_NAMES][index] or []
+    times = rows[_KERNEL_TIMES][index] or [None] * len(names)
+    lines = [
+        f"{units.seconds(time)} {units.shorten(units.printable(name), MAX_CELL)}".lstrip()
+        for name, time in zip(names[:MAX_KERNELS], times, strict=False)
+    ]
+    return "\n".join(lines + [f"and {len(names) - MAX_KERNELS} more"] * (len(names) > MAX_KERNELS))
 
 
 def _distinguishes_rows(rows: Rows, key: str) -> bool:
