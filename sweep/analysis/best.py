@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sweep.analysis import noise
 from sweep.analysis.finalists import rank_finalists
+from sweep.analysis.gpu_speeds import GpuDifference, GpuOffsets
 from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, group_by, pool, split, varies
 from sweep.analysis.rows import BASELINE, ENERGY, SPEEDUP, TIME, Rows, column_key
 from sweep.errors import UsageError, suggest
@@ -17,6 +18,8 @@ from sweep.model import units
 from sweep.results.tuned_problems import is_retimed
 
 _WEAK_CHECKS = ("weak_check", "cache_changed")
+_TIME_COLUMNS = (TIME, "mean_s", "min_s", "max_s")
+_NO_OFFSETS = GpuOffsets()
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Ranking:
     points: list[PooledPoint]
     ranked: list[PooledPoint]  # a point for each setting that can win, the best first
     default: PooledPoint | None
+    offsets: GpuOffsets  # by which the objective is corrected
 
     @property
     def winner(self) -> PooledPoint | None:
@@ -53,14 +57,23 @@ class Ranking:
         """Return the axes of `over` that took more than one value in this ranking."""
         return [name for name in self.over if varies(self.points, name)]
 
+    def gpu_difference(self, other: PooledPoint) -> GpuDifference:
+        """Return how the GPUs that measured `other` differ from the winner's, where that affects the objective."""
+        winner = self.ranked[0]
+        if self.by not in (*_TIME_COLUMNS, ENERGY) or _share_a_baseline([winner, other]):
+            return GpuDifference()
+        return self.offsets.difference(other.gpu_uuids, winner.gpu_uuids)
+
     def ratio(self, other: PooledPoint | None) -> float | None:
-        """Return the objective of `other` divided by the winner's, or None if either has no usable value."""
+        """Return the objective of `other` over the winner's, corrected for their GPUs, or None if there is none."""
         if other is None or not other.ok or (winner := self.winner) is None:
             return None
         if self.by == TIME and _share_a_baseline([winner, other]):
             return float(winner.pooled(SPEEDUP) / other.pooled(SPEEDUP))
         value, best = other.pooled(self.by), winner.pooled(self.by)
-        return float(value / best) if _is_finite_number(value) and best > 0 else None
+        if not (_is_finite_number(value) and best > 0):
+            return None
+        return float(value / best) / self.gpu_difference(other).ratio
 
     def ties(self) -> list[PooledPoint]:
         """Return the ranked points that are within measurement noise of the winner."""
@@ -79,14 +92,29 @@ class Ranking:
         if self.by == ENERGY:
             uncertainties = [noise.Uncertainty(noise.ENERGY_NOISE**2)] * 2
         elif self.by != TIME:
-            return bool(other.pooled(self.by) == winner.pooled(self.by))
+            is_equal = other.pooled(self.by) == winner.pooled(self.by)
+            return is_equal or (ratio or math.inf) <= 1 + self.gpu_difference(other).allowance
         elif _share_a_baseline(pair):
             uncertainties = [point.speedup_uncertainty() for point in pair if not point.is_own_baseline]
         else:
-            uncertainties = [point.uncertainty() for point in pair]
+            uncertainties = [point.uncertainty(self.offsets) for point in pair]
         if ratio and all(uncertainties):
-            return noise.ratio_interval(ratio, list(filter(None, uncertainties)), comparisons)[0] <= 1
+            sides = list(filter(None, uncertainties))
+            return self.gpu_difference(other).interval(ratio, sides, comparisons)[0] <= 1
         return (other.interval()[0] or other.time_s or 0) <= (winner.interval()[1] or winner.time_s or 0)
+
+    def gpus_may_explain_margin(self) -> bool:
+        """Return whether the winner's lead over a setting is within an unmeasured difference between their GPUs."""
+        return any(
+            (self.ratio(other) or math.inf) <= 1 + allowance and self.is_tie(other)
+            for other in self.ranked[1:]
+            if (allowance := self.gpu_difference(other).allowance)
+        )
+
+    def is_corrected(self) -> bool:
+        """Return whether the margin of the runner-up or the default is corrected for a difference between GPUs."""
+        others = (other for other in (self.runner_up, self.default) if other and other.ok and self.winner)
+        return any(self.gpu_difference(other).ratio != 1 for other in others)
 
     def winning_points(self) -> list[PooledPoint]:
         """Return the winner and, after a play-off, every other measurement of the winner's setting."""
@@ -116,6 +144,7 @@ class Ranking:
             "only setting": not self.varied_axes,
             "timers differ": len(distinct(self.ranked, "timer")) > 1,
             "sources differ": len(distinct(self.ranked, "source_hash")) > len(distinct(self.ranked, "task")),
+            "GPUs differ": self.gpus_may_explain_margin(),
             "work differs": len({point.work for point in self.ranked}) > 1,
         }
         notes = [caveat for caveat, applies in caveats.items() if applies]
@@ -228,7 +257,14 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
     if points[0].is_searched:
         points = [point for point in points if "outdated" not in point.warnings] or points
     eligible = [point for point in points if point.ok and _is_finite_number(point.pooled(by))]
-    eligible.sort(key=lambda point: (point.pooled(by), point.time_s))
+    gpus = {gpu for point in eligible for gpu in point.gpu_uuids}
+    offsets = points[0].rows.gpu_speeds.offsets(points[0].task, gpus) if len(gpus) > 1 else _NO_OFFSETS
+
+    def corrected(point: PooledPoint) -> tuple[float, float]:
+        slowdown, value = offsets.mean_slowdown(point.gpu_uuids), point.pooled(by)
+        return value / slowdown if by in _TIME_COLUMNS else value, (point.time_s or 0) / slowdown
+
+    eligible.sort(key=corrected)
     failures = [point for point in points if point.failed]
     if failed := {point.key(over) for point in failures}:
         eligible = [point for point in eligible if point.key(over) not in failed]
@@ -247,7 +283,9 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
             p for p in (*eligible, *failures, *points) if list(map(units.as_text, p.key(over))) == wanted
         )
         default = next(matching, None)
-    return Ranking(over, group, by, points, eligible, default)
+    return Ranking(
+        over, group, by, points, eligible, default, offsets if by in _TIME_COLUMNS else _NO_OFFSETS
+    )
 
 
 def _last_finalists(points: list[PooledPoint], eligible: list[PooledPoint], by: str) -> list[PooledPoint]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sweep.analysis import noise
 from sweep.analysis.best import rank_as_tuned
+from sweep.analysis.gpu_speeds import GpuDifference, GpuSpeeds
 from sweep.analysis.matching import match
 from sweep.analysis.pairs import paired_points
 from sweep.analysis.points import REQUEST_COLUMNS, WORK_COLUMNS, PooledPoint, by_task, pool
@@ -50,11 +51,12 @@ _COMPARED = {
     COMMIT,
     "sweep.git_dirty",
     "sweep.libraries",
-    *("task", "status", "message", "verified", "warnings", "gpu_name", "started_at"),
+    *("task", "status", "message", "verified", "warnings", "gpu_name", "gpu_uuid", "started_at"),
     *("median_s", "ci_low_s", "ci_high_s"),
 }
 UNUSED_BETWEEN_RUNS = COLUMNS_BY_KEY.keys() - _COMPARED
 UNUSED_IN_PAIRS = {key for key in UNUSED_BETWEEN_RUNS if COLUMNS_BY_KEY[key].kind not in ("int", "float")}
+_SAME_GPUS = GpuDifference()
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,7 @@ class Match:
     verdict: Verdict
     ratio: float | None = None  # the new time over the base's or the baseline's
     interval: tuple[float, float] | None = None
+    gpus: GpuDifference = _SAME_GPUS  # the ratio has been corrected for it
 
     @property
     def base_s(self) -> float | None:
@@ -81,6 +84,10 @@ class Match:
             for name, values in sides.items()
             if values[0] != values[1] and None not in values and UNKNOWN_GPU not in values
         }
+
+    def gpus_may_explain_change(self) -> bool:
+        """Return whether the verdict is open, and the GPUs of the two runs differ by an unmeasured amount."""
+        return self.verdict == Verdict.UNSURE and bool(self.gpus.allowance)
 
     def work_differs(self) -> bool:
         """Return whether the two runs state different work. Missing flops are no change, as format 1 has none."""
@@ -122,9 +129,12 @@ class Comparison:
 def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of a new run against the same point in a base run."""
     current, left_out = _current_points(new)
-    found = match(pool(Rows(base), across_runs=True), current)
+    base_rows = Rows(base)
+    found = match(pool(base_rows, across_runs=True), current)
+    new_references = current[0].rows.gpu_speeds.points if current else []
+    speeds = GpuSpeeds([*base_rows.gpu_speeds.points, *new_references])
     comparisons = sum(before.ok and after.ok for before, after in found.matched_points)
-    matches = [_judge_change(before, after, threshold, comparisons) for before, after in found.matched_points]
+    matches = [_judge_change(*pair, speeds, threshold, comparisons) for pair in found.matched_points]
     return Comparison(
         threshold,
         matches,
@@ -169,7 +179,9 @@ def _current_points(table: pa.Table) -> tuple[list[PooledPoint], list[str]]:
     ]
 
 
-def _judge_change(base: PooledPoint, new: PooledPoint, threshold: float, comparisons: int) -> Match:
+def _judge_change(
+    base: PooledPoint, new: PooledPoint, speeds: GpuSpeeds, threshold: float, comparisons: int
+) -> Match:
     """Return the verdict on one point of the new run, compared with the same point of the base run."""
     if new.failed and not base.failed:
         return Match(base, new, Verdict.BROKEN)
@@ -179,12 +191,14 @@ def _judge_change(base: PooledPoint, new: PooledPoint, threshold: float, compari
         return Match(base, new, Verdict.FIXED)
     if base.time_s is None or new.time_s is None:
         return Match(base, new, Verdict.UNTIMED)
-    base_noise, new_noise = base.uncertainty(), new.uncertainty()
+    offsets = speeds.offsets(new.task, [*base.gpu_uuids, *new.gpu_uuids])
+    base_noise, new_noise = base.uncertainty(offsets), new.uncertainty(offsets)
     if base_noise is None or new_noise is None:
         return Match(base, new, Verdict.SAME if base.time_s == new.time_s else Verdict.UNSURE)
-    ratio = new.time_s / base.time_s
-    interval = noise.ratio_interval(ratio, (base_noise, new_noise), comparisons)
-    return Match(base, new, _verdict(ratio, interval, threshold), ratio, interval)
+    gpus = offsets.difference(new.gpu_uuids, base.gpu_uuids) if base.gpu == new.gpu else _SAME_GPUS
+    ratio = new.time_s / base.time_s / gpus.ratio
+    interval = gpus.interval(ratio, (base_noise, new_noise), comparisons)
+    return Match(base, new, _verdict(ratio, interval, threshold), ratio, interval, gpus)
 
 
 def _judge_pair(point: PooledPoint, threshold: float, comparisons: int) -> Match:
@@ -222,6 +236,12 @@ def _mismatch_warnings(matches: Sequence[Match]) -> Iterator[str]:
         yield (
             f"the {what} differ for {units.count(amount, 'point')} ({units.format_value(before)} in BASE, "
             f"{units.format_value(after)} in NEW); measure both {remedy} to judge the code alone"
+        )
+    if amount := sum(one.gpus_may_explain_change() for one in matches):
+        yield (
+            f"the change in {units.count(amount, 'point')} is within the noise and what different GPUs could "
+            f"explain, since GPUs of one model differ by up to {noise.GPU_SPREAD:.0%}; "
+            "measure both runs on the same GPUs, or in one run with a baseline"
         )
     if amount := sum(bool(m.base and m.base.verified and m.new.ok and not m.new.verified) for m in matches):
         yield (

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 
 from sweep.analysis.best import Ranking
+from sweep.analysis.noise import GPU_SPREAD
 from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, distinct, group_by, split
 from sweep.analysis.quantities import bandwidth_fraction
 from sweep.analysis.roles import size_key
@@ -43,6 +44,14 @@ def explain_rankings(rankings: Sequence[Ranking]) -> Iterator[str]:
     if weak := [codes for ranking in decided if (codes := ranking.weak_check_warnings())]:
         codes = sorted(set().union(*weak))
         yield f"{_subject_and_verb(weak, winners, noun, 'is', 'are')} only weakly verified ({', '.join(codes)})."
+    if unsure := [ranking for ranking in decided if ranking.gpus_may_explain_margin()]:
+        yield (
+            f"{_subject_and_verb(unsure, winners, noun, 'leads', 'lead')} by no more than different GPUs could "
+            f"explain: the settings ran on several GPUs, which can differ by {GPU_SPREAD:.0%}. "
+            "To settle it, measure the ties again in a new run."
+        )
+    if any(ranking.is_corrected() for ranking in decided):
+        yield "The times are as measured, and the ranking is corrected for the measured differences between GPUs."
     if decided[0].by == TIME:
         yield from explain_points(winners, noun)
         for bottleneck in (_SPILLS, _IDLE_SMS, _LOW_OCCUPANCY):
@@ -121,6 +130,24 @@ def at_largest_size(rankings: Sequence[Ranking], sizes: Sequence[str]) -> tuple[
         largest.append(top)
         losses += sum(any(p.key(r.over) == setting and not r.is_tie(p) for p in r.ranked[1:]) for r in family)
     return largest, losses
+
+
+def slow_gpus(points: Sequence[PooledPoint]) -> Iterator[str]:
+    """Yield a sentence for each of these points' GPUs that is slower than its peers by more than is usual."""
+    hosts = {p.rows["gpu_uuid"][i]: p.rows["host"][i] for p in points if p.ok for i in p.indices}
+    if len(hosts) < 2:
+        return
+    speeds, tasks = points[0].rows.gpu_speeds, distinct(points, "task")
+    offsets = speeds.offsets(tasks[0], hosts) if len(tasks) == 1 else speeds.overall
+    for gpu in sorted(hosts, key=offsets.slowdown, reverse=True):
+        if peers := sorted(offsets.links.of(gpu) - {gpu}, key=offsets.slowdown):
+            difference = offsets.difference([gpu], [peers[(len(peers) - 1) // 2]], of_gpus=True)
+            ratio = difference.ratio
+            if round(ratio - 1, 2) > GPU_SPREAD and difference.interval(ratio, [], len(hosts))[0] > 1:
+                yield units.printable(
+                    f"The GPU {gpu} on {hosts[gpu]} is {ratio - 1:.1%} slower than "
+                    "the median of the other GPUs of its model, on the points that they share."
+                )
 
 
 def gpu_ranking(points: Sequence[PooledPoint]) -> list[tuple[list[PooledPoint], float]]:

@@ -25,6 +25,8 @@ SHORT_KERNEL_NOISE_LIMIT = 0.08
 SINGLE_SAMPLE_NOISE = 0.1
 # The repeats of one run share a process and a GPU's state, so this part of the variance never averages out.
 SHARED_BY_REPEATS = 0.1
+# Healthy GPUs of one model differ by up to this much.
+GPU_SPREAD = 0.03
 
 _NORMAL = NormalDist()
 

@@ -1,4 +1,4 @@
-"""Pools the rows of repeats into points. Rows of different GPUs, timers or task sources are never pooled."""
+"""Pools the rows of repeats into points. Rows of different GPU models, timers or task sources are never pooled."""
 
 import math
 from collections import defaultdict
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sweep.analysis import noise
+from sweep.analysis.gpu_speeds import GpuOffsets
 from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES, Status
@@ -22,7 +23,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(slots=True, eq=False)
 class PooledPoint:
-    """One point on one GPU, with its repeats pooled. It is `ok`, and has a time, only if no repeat failed."""
+    """One point on one GPU model, with its repeats pooled. It is `ok`, and has a time, only if no repeat failed."""
 
     task: str
     labels: dict[str, Any]  # the task, axes, conditions and origins that are not null
@@ -46,6 +47,11 @@ class PooledPoint:
     @property
     def gpu(self) -> str:
         return str(self.labels["device"])
+
+    @property
+    def gpu_uuids(self) -> list[str]:
+        """Return the UUID of the GPU of each repeat."""
+        return self.values("gpu_uuid")
 
     @property
     def warnings(self) -> list[str]:
@@ -123,12 +129,17 @@ class PooledPoint:
             return None, None
         return min(lows), max(highs)
 
-    def uncertainty(self) -> noise.Uncertainty | None:
-        """Return the run-to-run variance of the point's time, or None if a time is zero and has no ratio."""
+    def uncertainty(self, offsets: GpuOffsets | None = None) -> noise.Uncertainty | None:
+        """Return the run-to-run variance of the point's time, or None if a time is zero and has no ratio.
+
+        With `offsets`, the differences between the repeats' GPUs do not count as noise.
+        """
         medians = self.values("median_s")
         if not self.time_s or min(medians) <= 0:
             return None
         rows = self.rows
+        if offsets:
+            medians = [rows["median_s"][i] / offsets.slowdown(rows["gpu_uuid"][i]) for i in self.indices]
         errors = [
             noise.sampling_error(
                 rows["median_s"][i], rows["ci_low_s"][i], rows["ci_high_s"][i], rows.sample_counts[i]

@@ -10,11 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from sweep.analysis.gpu_speeds import GpuSpeeds, repeated_points
 from sweep.analysis.problems import ProblemIndex
 from sweep.errors import UsageError, suggest
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.units import as_text, printable
 from sweep.results import schema
+from sweep.results.calibration import reference_points
 from sweep.results.current import shared_values
 
 CPU = "CPU"
@@ -103,6 +105,11 @@ class Rows(dict[str, list[Any]]):
             CPU if location[1] == "cpu" else name or only.get(location, UNKNOWN_GPU)
             for location, name in zip(locations, self["gpu_name"], strict=True)
         ]
+
+    @cached_property
+    def gpu_speeds(self) -> GpuSpeeds:
+        """Return how the GPUs differ, according to the calibration and the repeats."""
+        return GpuSpeeds([*reference_points(self.table), *repeated_points(self, self.sample_counts)])
 
     @cached_property
     def problem_index(self) -> ProblemIndex:

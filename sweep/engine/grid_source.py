@@ -13,7 +13,7 @@ from sweep.model.point import Point
 
 @dataclass
 class _Queue:
-    """The waiting jobs of one GPU group, in groups that share inputs."""
+    """The waiting jobs of one GPU group, in groups that should run on one GPU."""
 
     groups: deque[list[Job]]  # jobs are popped from the end of a group
     waiting: int
@@ -23,9 +23,9 @@ class _Queue:
 class GridSource:
     """Hands out every unfinished point of a grid, in a shuffled order.
 
-    Repeats come in rounds. Within a round, points that share inputs form a group, and both the groups and
-    their points are shuffled. A worker stays with one group, and takes from another worker's only when no
-    group is left.
+    Repeats come in rounds. Within a round, points that agree on their task's axes in `together` form a
+    group, and both the groups and their points are shuffled. A worker stays with one group, and takes from
+    another worker's only when no group is left.
     """
 
     note = ""
@@ -33,11 +33,11 @@ class GridSource:
     def __init__(
         self,
         points: Sequence[Point],
-        shares: Mapping[str, Sequence[str]],
+        together: Mapping[str, Sequence[str]],
         is_done: Callable[[Point, int, GpuGroup], bool],
     ) -> None:
         self._points = points
-        self._shares = shares
+        self._together = together
         self._is_done = is_done
         self._queues: dict[GpuGroup, _Queue] = {}
         self.total = 0
@@ -47,7 +47,7 @@ class GridSource:
             return
         groups: dict[tuple[int, Hashable], list[Job]] = {}
         for point in self._points:
-            shared = self._shares[point.task]
+            shared = self._together[point.task]
             key = (point.task, *(point.axes[name] for name in shared)) if shared else point.id
             baseline = point.baseline.point if point.baseline else None
             for repeat in range(point.method.repeats):

@@ -1,6 +1,8 @@
 """Deciding which of the rows in a run's folder are still valid."""
 
+import dataclasses
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC
 
@@ -11,11 +13,11 @@ from sweep.engine.staleness import UsageRecord, find_changes
 from sweep.model import units
 from sweep.model.columns import COLUMNS, Row
 from sweep.model.identity import RowKey
-from sweep.model.job import GpuGroup
+from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point
-from sweep.model.status import FAILED_STATUSES
+from sweep.model.status import FAILED_STATUSES, Status
 from sweep.results import schema
-from sweep.results.current import RowIndex, row_stamps
+from sweep.results.current import RowIndex, row_stamps, shared_values
 
 MAX_CHANGES_NAMED = 5
 
@@ -64,6 +66,25 @@ class StoredRows:
         table = self._table.drop_columns("samples_s").take(pa.array(positions, pa.int64()))
         for row in schema.without_time_zones(table).to_pylist():
             yield row | {"started_at": row["started_at"] and row["started_at"].replace(tzinfo=UTC)}
+
+    def some_of_each_gpu(self, count: int) -> Iterator[tuple[Job, Row]]:
+        """Yield up to `count` valid ok rows of each GPU, each with a job that would measure it again."""
+        uuids, by_gpu = shared_values(self._table["gpu_uuid"]), defaultdict(list)
+        for position in self._same_source.values():
+            if uuids[position] and self._statuses[position] == Status.OK and position not in self._stale:
+                by_gpu[uuids[position]].append(position)
+        if not by_gpu:
+            return
+        planned = {(point.task, point.settings_hash): point for point in self._invocation.plan.points}
+        positions = [position for own in by_gpu.values() for position in own[-count:]]
+        for row in schema.without_time_zones(self._table.take(positions)).to_pylist():
+            # The row may be from an earlier grid, so its point is made from one that is measured alike.
+            if alike := planned.get((row["task"], row["settings_hash"])):
+                axes = {name: row.get(name) for name in alike.axes}
+                point = dataclasses.replace(alike, axes=axes, timer=row["timer_requested"])
+                if point.id == row["point_id"]:
+                    baseline = point.baseline.point if point.baseline else None
+                    yield Job((point,), row["repeat"], None, baseline), row
 
     def outdated(self, earlier: set[str]) -> list[str]:
         """Return the stamps of the stale rows, updating `earlier`. Undoing a change makes its rows valid again."""

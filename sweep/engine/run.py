@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 import pyarrow as pa
 
 from sweep.api.axes import REQUIRED
+from sweep.api.task import Task
+from sweep.engine.calibrating_source import RECENT_POINTS, CalibratingSource
 from sweep.engine.crashes import CrashLog
 from sweep.engine.grid_source import GridSource
 from sweep.engine.invocation import Invocation
@@ -17,9 +19,10 @@ from sweep.model import units
 from sweep.model.columns import with_column_keys
 from sweep.model.job import GpuGroup, Job, Source
 from sweep.model.messages import Outcome
-from sweep.model.status import FAILED_STATUSES
+from sweep.model.status import FAILED_STATUSES, Status
 from sweep.report.html.page import write_page
 from sweep.report.terminal.progress import open_progress
+from sweep.results.calibration import ReferencePoint
 from sweep.results.files import write_arrow
 from sweep.results.folder import RunFolder, new_folder
 from sweep.results.merge import REPORT_FILE, RESULTS_FILE, merge_parts
@@ -35,8 +38,14 @@ log = logging.getLogger(__name__)
 
 def grid_source(invocation: Invocation, stored: StoredRows) -> Source:
     """Create the source of jobs for the grid points that the folder lacks."""
-    shares = {name: loaded.task.shares for name, loaded in invocation.plan.tasks.items()}
-    return GridSource(invocation.plan.points, shares, stored.is_done)
+    plan = invocation.plan
+    together = {name: _axes_of_a_group(loaded.task) for name, loaded in plan.tasks.items()}
+    return GridSource(plan.points, together, stored.is_done)
+
+
+def _axes_of_a_group(task: Task) -> Sequence[str]:
+    """Return the axes on which points agree if they should run on one GPU, to share inputs or to be compared."""
+    return task.shares or [name for name in task.axes if task.tune and name not in task.tune]
 
 
 class Run:
@@ -50,6 +59,7 @@ class Run:
         self._make_source = make_source
         self.has_failures = False  # among the points measured now
         self._reported_files: set[str] = set()
+        self._reference_points: list[ReferencePoint] = []  # the source adds to it
         self._gpu_groups: dict[GpuGroup, None] = {}  # those that have produced rows
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
 
@@ -87,6 +97,10 @@ class Run:
         invocation, plan = self._invocation, self._plan
         stored = StoredRows(invocation, merge_parts(self.path, self._reported_files, restore=True))
         source = self._make_source(invocation, stored)
+        if plan.points and invocation.kind == "cuda" and invocation.placement.each != "gpu":
+            earlier = PlanFile(self.path).reference_points
+            source = CalibratingSource(source, earlier, stored.some_of_each_gpu(RECENT_POINTS))
+            self._reference_points = source.reference_points
         if len(relabelled := stored.relabelled()):
             write_part(relabelled, folder.parts)
         self._record_plan(folder, stored)
@@ -139,6 +153,10 @@ class Run:
                     | outcome["metrics"]
                     for point, outcome in zip(job.points, outcomes, strict=True)
                 ]
+                # A kernel that is wrong only now and then is wrong, so that row replaces the point's own.
+                if job.is_calibration and rows[0]["status"] != Status.WRONG:
+                    source.tell(job, rows)
+                    return
                 self._gpu_groups[job.gpu_group] = None
                 for row in rows:
                     parts.add(row)
@@ -170,6 +188,8 @@ class Run:
 
     def _merge(self, is_interrupted: bool) -> None:
         """Merge the part files into the results file, and write the HTML report."""
+        if self._reference_points:
+            PlanFile(self.path).record_calibration(self._reference_points)
         self.table = merge_parts(self.path, self._reported_files, restore=True)
         try:
             write_arrow(self.table, self.path / RESULTS_FILE)

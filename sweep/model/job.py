@@ -24,6 +24,7 @@ class Job:
     slow_above_s: float | None = None  # sampling is cut short for a point that is clearly slower than this
     checked_runs: int = 0  # further runs of each point to check one by one, to catch a rare fault
     first_precompile_count: int = 0  # upcoming points to precompile, if this is its worker's first job
+    is_calibration: bool = False  # it times a finished point on another GPU, and adds no row
 
     @property
     def all_points(self) -> tuple[Point, ...]:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sweep.model.identity import RowKey, format_1_id
 from sweep.model.point import Point
 from sweep.model.status import FAILED_STATUSES
-from sweep.results import schema
+from sweep.results import calibration, schema
 from sweep.results.current import RowIndex, row_stamps
 from sweep.results.files import read_arrow, write_arrow
 from sweep.results.tuned_problems import TunedProblem, format_2_problems
@@ -81,6 +81,11 @@ class PlanFile:
             else list(map(TunedProblem.from_metadata, stored))
         )
 
+    @property
+    def reference_points(self) -> list[calibration.ReferencePoint]:
+        """Return the points that this run has timed on several GPUs."""
+        return calibration.from_metadata(schema.read_metadata(self._table, "calibration", []))
+
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points that are only in earlier grids stay in front, with zero repeats planned."""
         earlier_ids = {point_id for point_id, _ in self.order}
@@ -103,6 +108,7 @@ class PlanFile:
             pa.table(columns, _SCHEMA),
             commands={"": [*(typed for typed in self.commands if typed != command), command]},
             goal=self._goal,
+            calibration=schema.read_metadata(self._table, "calibration", []),
             problems=[problem.to_metadata() for problem in self.problems],
             **{name: schema.read_metadata(self._table, name, {}) | dict(by_task[name]) for name in _BY_TASK},
         )
@@ -116,6 +122,10 @@ class PlanFile:
     def record_problems(self, problems: Sequence[TunedProblem]) -> None:
         """Store the list of tuned problems."""
         self._save(problems=[problem.to_metadata() for problem in problems])
+
+    def record_calibration(self, points: Sequence[calibration.ReferencePoint]) -> None:
+        """Store the reference points that have been timed on several GPUs."""
+        self._save(calibration=[point.to_metadata() for point in points if len(point.timings) > 1])
 
     def _save(self, **metadata: Any) -> None:
         self._table = schema.with_metadata(self._table, **metadata)
@@ -142,6 +152,7 @@ class PlanFile:
             tuning=schema.tuning_axes(self._table),
             tuned_by=schema.read_metadata(self._table, "tuned_by", {}),
             commands={run: self.commands},
+            calibration={run: schema.read_metadata(self._table, "calibration", [])},
             specs={run: schema.read_metadata(self._table, "specs", {})},
             unreached=self._count_unmeasured(measured),
         )

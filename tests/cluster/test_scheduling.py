@@ -83,7 +83,7 @@ def test_every_gpu_works_and_is_freed_when_the_queue_is_empty(fake):
     rows = run(fake, "set_up_s=10,11,12,100")
     assert len({row["gpu_uuid"] for row in rows}) == 4
     assert len(free) == 3
-    assert fake.clock.seconds < 105
+    assert fake.clock.seconds < 115  # the last GPU also times a short point for the calibration
 
 
 def test_a_time_is_what_its_gpu_measured(fake):
@@ -153,7 +153,7 @@ def test_a_fault_costs_only_its_point_and_is_tried_again_on_a_fresh_actor(fake):
     }
     for index, start in enumerate(fake.starts):
         earlier = fake.starts[:index]
-        if any(one.axes == start.axes for one in earlier):
+        if start.axes["fault"] not in ("none", "leak") and any(one.axes == start.axes for one in earlier):
             assert start.pid not in {one.pid for one in earlier}
 
 

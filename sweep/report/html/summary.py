@@ -59,7 +59,7 @@ def summarise(points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ran
     means = mean_speedups(points)
     highlights = [highlight for mean in means for highlight in _speedup_highlights(mean, role.varying)]
     listings = [_speedup_listing(mean) for mean in means if len(mean.points) > 1 and not is_search]
-    sentences = list(findings.explain_rankings(rankings))
+    sentences = [*findings.slow_gpus(points), *findings.explain_rankings(rankings)]
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if timed := [r.ranked[0] for r in rankings] if is_search else [point for point in points if point.ok]:
         quantity, members, top = quantities.headline(timed)

@@ -138,6 +138,8 @@ def _notes(match: Match) -> Iterator[str]:
     """Yield the notes on one match: changed conditions, warnings, and why it has no ratio."""
     for before, after in match.changed_conditions().values():
         yield f"{units.format_value(before)} -> {units.format_value(after)}"
+    if match.gpus_may_explain_change():
+        yield "GPUs differ"
     if match.work_differs():
         yield "work differs"
     if match.verdict != Verdict.SAME:
@@ -201,10 +203,12 @@ def _summary(comparison: Comparison) -> str:
 
 
 def _legend(comparison: Comparison) -> Iterator[str]:
-    """Yield the sentences that explain the intervals and the verdict "unsure", where those appear."""
+    """Yield the sentences that explain the intervals, the ratios and the verdict "unsure", where those appear."""
     if any(match.interval for match in comparison.matches):
         allowance = "" if comparison.is_paired else "allow for noise between runs, and "
         yield f"The intervals {allowance}all hold with {CONFIDENCE:.0%} confidence."
-    if any(match.verdict == Verdict.UNSURE for match in comparison.matches):
+    if any(match.gpus.ratio != 1 for match in comparison.matches):
+        yield "The times are as measured, and the ratios are corrected for the measured differences between GPUs."
+    if any(m.verdict == Verdict.UNSURE and not m.gpus_may_explain_change() for m in comparison.matches):
         where = "" if comparison.is_paired else " in both runs"
         yield f"An unsure point may have moved past the threshold; repeats=5{where} may settle it."

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from sweep.analysis import causes
 from sweep.analysis.excerpt import excerpt
+from sweep.analysis.findings import slow_gpus
 from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, pool
 from sweep.analysis.rows import ENERGY, MAX_ERROR, TIME, Rows
 from sweep.model import units
@@ -120,5 +121,5 @@ def _notes(points: Sequence[PooledPoint]) -> Iterator[Line]:
             yield f"{word}: {describe.affected_points(cause)}: {cause.reason}", style
         if rest := list(dict.fromkeys(point for cause in found[MAX_CAUSES:] for point in cause.points)):
             yield f"The message column of results.arrow explains {describe.status_counts(rest)}", ""
-    for notice in describe.mixed_sources(points):
+    for notice in (*describe.mixed_sources(points), *slow_gpus(points)):
         yield notice, "yellow"

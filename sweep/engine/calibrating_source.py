@@ -1,0 +1,190 @@
+"""Times a few finished points of a grid again on the other GPUs of their model, to measure how the GPUs differ."""
+
+import dataclasses
+import statistics
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sweep.analysis.gpu_speeds import GpuLinks, variance
+from sweep.model.columns import Row
+from sweep.model.job import GpuGroup, Job, NoJob, Source
+from sweep.model.point import Point
+from sweep.model.status import Status
+from sweep.model.worker_state import WorkerState
+from sweep.results.calibration import GpuTiming, ReferencePoint
+
+TIME_SHARE = 0.04  # of a GPU's measuring time; a missing link may cost more
+MAX_REFERENCES = 12  # for each GPU model
+RECENT_POINTS = 16  # of each GPU, from which the reference points are chosen
+_CLOSE_RATIO = 1.15
+_ERROR_STEP = 0.005  # points whose errors differ by less are equally good as references
+
+
+class _Finished(NamedTuple):
+    """A measured point that could become a reference."""
+
+    job: Job
+    timing: GpuTiming
+    elapsed_s: float
+
+
+@dataclass(eq=False)
+class _Reference:
+    """A reference point that this command has chosen, with the GPUs that have been given it."""
+
+    origin: _Finished
+    stored: ReferencePoint
+    given_to: set[str]
+
+
+@dataclass
+class _Gpu:
+    """What one GPU has measured."""
+
+    recent: deque[_Finished] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
+    budget_s: float = 0.0
+
+    def has_time_close_to(self, other: "_Gpu") -> bool:
+        """Return whether a difference between the two GPUs could change the order of two of their recent points."""
+        ratios = (a.timing.median_s / b.timing.median_s for a in self.recent for b in other.recent)
+        return any(1 / _CLOSE_RATIO < ratio < _CLOSE_RATIO for ratio in ratios)
+
+
+@dataclass
+class _Model:
+    """The GPUs of one model that have measured a point, by UUID, and their reference points."""
+
+    gpus: dict[str, _Gpu] = field(default_factory=dict)
+    references: list[_Reference] = field(default_factory=list)
+
+
+class CalibratingSource:
+    """Hands out a grid's jobs, and between them the calibration jobs that link the GPUs of each model.
+
+    A GPU times the next reference point whenever its share of time covers that. Near the end of the grid, it
+    times one if it is not yet linked to the others. A model with one GPU gets no calibration job.
+    """
+
+    def __init__(
+        self, grid: Source, stored_points: Iterable[ReferencePoint], stored_rows: Iterable[tuple[Job, Row]]
+    ) -> None:
+        """`stored_rows` holds some valid rows of each GPU of an earlier command, each with its job."""
+        self._grid = grid
+        self.reference_points = list(stored_points)
+        self._links = GpuLinks([timing.gpu_uuid for timing in one.timings] for one in self.reference_points)
+        self._models: dict[str, _Model] = {}
+        self._gpu_of_worker: dict[Hashable, str] = {}
+        self._running: dict[Job, _Reference] = {}
+        for job, row in stored_rows:
+            self._record(job, row, share=0)
+
+    @property
+    def total(self) -> int:
+        return self._grid.total
+
+    @property
+    def note(self) -> str:
+        return self._grid.note
+
+    def add_gpu_group(self, gpu_group: GpuGroup) -> None:
+        self._grid.add_gpu_group(gpu_group)
+
+    def waiting(self) -> dict[GpuGroup, int]:
+        return self._grid.waiting()
+
+    def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
+        return self._grid.upcoming(worker, gpu_group, count)
+
+    def remove_worker(self, worker: Hashable) -> None:
+        self._gpu_of_worker.pop(worker, None)
+        self._grid.remove_worker(worker)
+
+    def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
+        assert isinstance(worker, WorkerState)
+        uuid = self._gpu_of_worker[worker] = worker.identity.get("gpu_uuid", "")
+        model = self._models.get(worker.identity.get("gpu_name", ""))
+        if not (model and uuid in model.gpus and len(model.gpus) > 1):
+            return self._grid.ask(worker, gpu_group)
+        is_near_end = self.waiting().get(gpu_group, 0) < 2 * len(model.gpus)
+        reference = self._missing_link(model, uuid) if is_near_end else self._affordable(model, uuid)
+        if not reference:
+            return self._grid.ask(worker, gpu_group)
+        if reference not in model.references:
+            model.references.append(reference)
+            self.reference_points.append(reference.stored)
+        reference.given_to.add(uuid)
+        self._links.link(reference.given_to)
+        model.gpus[uuid].budget_s -= reference.origin.elapsed_s
+        job = dataclasses.replace(reference.origin.job, gpu_group=gpu_group, is_calibration=True)
+        self._running[job] = reference
+        return job
+
+    def tell(self, job: Job, rows: Sequence[Row]) -> None:
+        if not job.is_calibration:
+            self._record(job, rows[0], TIME_SHARE)
+            self._grid.tell(job, rows)
+            return
+        reference, timing = self._running.pop(job), _timing(rows[0])
+        # A retry may have run on another model, and a timer may have fallen back to another.
+        model = self._models.get(rows[0].get("gpu_name", ""), _Model())
+        if timing and reference in model.references and timing.timer == reference.origin.timing.timer:
+            reference.stored.timings.append(timing)
+
+    def _record(self, job: Job, row: Row, share: float) -> None:
+        """Remember a row as a possible reference, and add `share` of its duration to its GPU's budget."""
+        if timing := _timing(row):
+            gpus = self._models.setdefault(row["gpu_name"], _Model()).gpus
+            gpu = gpus.get(timing.gpu_uuid) or gpus.setdefault(timing.gpu_uuid, _Gpu())
+            gpu.recent.append(_Finished(job, timing, row["elapsed_s"]))
+            gpu.budget_s += share * row["elapsed_s"]
+
+    def _affordable(self, model: _Model, uuid: str) -> _Reference | None:
+        """Return the GPU's next reference point, if its budget covers that."""
+        gpu = model.gpus[uuid]
+        reference = next((one for one in model.references if uuid not in one.given_to), None)
+        if not reference and len(model.references) < MAX_REFERENCES:
+            if gpu.budget_s < statistics.median(finished.elapsed_s for finished in gpu.recent):
+                return None
+            reference = _choose(model, model.gpus.keys() - {uuid})
+        return reference if reference and reference.origin.elapsed_s <= gpu.budget_s else None
+
+    def _missing_link(self, model: _Model, uuid: str) -> _Reference | None:
+        """Return a reference point that links the GPU to others, unless those will link themselves."""
+        unlinked, own = model.gpus.keys() - self._links.of(uuid), model.gpus[uuid]
+        if len(own.recent) < RECENT_POINTS:  # one more point costs a small grid much, so it must matter
+            unlinked = {other for other in unlinked if own.has_time_close_to(model.gpus[other])}
+        if reference := next((one for one in model.references if one.given_to & unlinked), None):
+            return reference
+        # A GPU that is still working will time an existing reference, which gives a smaller error.
+        if model.references:
+            working = {linked for gpu in self._gpu_of_worker.values() for linked in self._links.of(gpu)}
+            unlinked -= working
+        return _choose(model, unlinked) if unlinked else None
+
+
+def _choose(model: _Model, uuids: Iterable[str]) -> _Reference:
+    """Make a reference of a recent point of these GPUs: a precise one that is quick, of a task that has few."""
+    candidates = [finished for uuid in sorted(uuids) for finished in model.gpus[uuid].recent]
+    slow_above_s = 1.5 * statistics.median(finished.elapsed_s for finished in candidates)
+    chosen = {one.origin.job for one in model.references}
+    tasks = Counter(one.stored.task for one in model.references)
+    origin = min(
+        candidates,
+        key=lambda one: (
+            one.job in chosen,
+            one.elapsed_s > slow_above_s,
+            tasks[one.job.points[0].task],
+            variance(one.timing) ** 0.5 // _ERROR_STEP,
+        ),
+    )
+    point = origin.job.points[0]
+    return _Reference(origin, ReferencePoint(point.task, point.id, [origin.timing]), {origin.timing.gpu_uuid})
+
+
+def _timing(row: Row) -> GpuTiming | None:
+    """Return a row's time on its GPU, or None if it has no GPU or no time that can be divided by."""
+    if row["status"] != Status.OK or not row.get("gpu_uuid") or not row["median_s"]:
+        return None
+    return GpuTiming._make([*map(row.get, GpuTiming._fields[:-1]), len(row["samples_s"])])
