@@ -13,11 +13,14 @@ from sweep.version import VERSION as __version__
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sweep.measure.result import Result
+
 __all__ = [
     "Case",
     "Device",
     "Skip",
     "__version__",
+    "bench",
     "best_setting",
     "load",
     "run",
@@ -25,6 +28,23 @@ __all__ = [
     "time_device_function",
     "tune",
 ]
+
+
+def bench(
+    function: Callable[..., Any] | Case,
+    *args: Any,
+    baseline: Callable[..., Any] | Case | None = None,
+    timer: str = "hot",
+) -> "Result":
+    """Time `function(*args)` in this process, on the current GPU, or by the wall clock without a GPU.
+
+    With `baseline`, which gets the same arguments, the two are timed as a pair. Either may be a `Case`, for a
+    check or rates. The result prints as one line, and its attributes are named like the columns, such as
+    `median_s`, `speedup` and `warnings`. A failed check raises, and so does whatever the function raises.
+    """
+    from sweep.measure import in_process
+
+    return in_process.bench(function, args, baseline, timer)
 
 
 def run(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None = None) -> "pa.Table":

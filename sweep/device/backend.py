@@ -41,6 +41,7 @@ class Backend:
     tracer: "Tracer | None" = None
     sm_limits: "SmLimits | None" = None
     monitor: GpuMonitor | None = None
+    keeps_caches = False  # whether the process is the user's, whose caches must stay as they are
 
     def __init__(self) -> None:
         import psutil
@@ -54,7 +55,7 @@ class Backend:
 
     def open(self) -> None:
         """Prepare the device for running work. Before this call, the backend can only describe it."""
-        self.frameworks = LoadedFrameworks(self.stream)
+        self.frameworks = LoadedFrameworks(self.stream, self.keeps_caches)
 
     def close(self) -> None:
         """Undo what `open` did to this process."""

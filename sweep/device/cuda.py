@@ -1,4 +1,4 @@
-"""The GPU backend, which uses the first visible GPU through CuPy."""
+"""The GPU backend, which uses one GPU through CuPy."""
 
 import ctypes
 import functools
@@ -27,8 +27,8 @@ FULL_COOL_DOWN_S, BRIEF_COOL_DOWN_S = 0.6, 0.13
 
 
 @functools.cache
-def _timed_stream() -> Any:
-    """Return the stream that is timed. A process has only one, as frameworks cache memory by stream."""
+def _timed_stream(index: int) -> Any:
+    """Return the timed stream of the current GPU, `index`. It has only one, as frameworks cache memory by stream."""
 
     class Stream(cupy.cuda.Stream):  # type: ignore[misc]
         @property
@@ -40,15 +40,16 @@ def _timed_stream() -> Any:
 
 
 class CudaBackend(Backend):
-    """The backend for CUDA device 0."""
+    """The backend for one CUDA device, which must be the current one while the backend is open."""
 
     kind = "cuda"
     xp = cupy
     monitor: GpuMonitor
 
-    def __init__(self) -> None:
-        self._gpu = gpu = runtime.getDeviceProperties(0)
-        memory_clock_hz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, 0) * 1e3
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self._gpu = gpu = runtime.getDeviceProperties(index)
+        memory_clock_hz = runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryClockRate, index) * 1e3
         # A GPU that shares the host's memory reports a clock and a bus that do not give its bandwidth.
         peak = 0.0 if gpu.get("integrated") else 2 * memory_clock_hz * gpu["memoryBusWidth"] / 8
         self.properties = Properties(
@@ -57,13 +58,14 @@ class CudaBackend(Backend):
             sm_count=gpu["multiProcessorCount"],
             max_threads_per_sm=gpu["maxThreadsPerMultiProcessor"],
             l2_bytes=gpu["l2CacheSize"],
-            clock_hz=runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, 0) * 1e3,
+            clock_hz=runtime.deviceGetAttribute(runtime.cudaDevAttrClockRate, index) * 1e3,
             peak_bytes_per_second=peak,
             compute_capability=(gpu["major"], gpu["minor"]),
         )
-        self.uuid = gpu_uuid(gpu["uuid"])
+        self.uuid = gpu_uuid(gpu["uuid"], index)
         self.monitor = GpuMonitor(self.uuid)
         self._is_limited_when_idle = False
+        self._free_slowdown_probe: FreeSlowdownProbe | None = None
 
     def identity(self) -> Row:
         major, minor = divmod(runtime.runtimeGetVersion() // 10, 100)
@@ -79,11 +81,14 @@ class CudaBackend(Backend):
         }
 
     def open(self) -> None:
-        self.stream = _timed_stream()
+        self.stream = _timed_stream(self.index)
         self.stream.__enter__()  # after only use(), a task's `with stream:` would return to the default
         sizes = (self.properties.l2_bytes, self.properties.memory_bytes)
-        self._free_slowdown_probe = FreeSlowdownProbe(self.stream, *sizes) if all(sizes) else None
+        if all(sizes) and not self._free_slowdown_probe:
+            self._free_slowdown_probe = FreeSlowdownProbe(self.stream, *sizes)
         super().open()
+        if event_timer := vars(self).get("event_timer"):  # the backend was open before
+            event_timer.frameworks = self.frameworks
 
     def close(self) -> None:
         super().close()
@@ -164,10 +169,10 @@ class CudaBackend(Backend):
                 nvtx.RangePop()
 
 
-def gpu_uuid(from_cupy: bytes) -> str:
-    """Format device 0's UUID as NVML does.
+def gpu_uuid(from_cupy: bytes, index: int = 0) -> str:
+    """Format a device's UUID as NVML does.
 
     CuPy reads the 16 bytes as a C string, so a zero byte truncates them. The driver is then asked instead.
     """
-    raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", 0).bytes
+    raw = from_cupy if len(from_cupy) >= 16 else driver.call("cuDeviceGetUuid", index).bytes
     return f"GPU-{uuid.UUID(bytes=raw[:16])}"

@@ -19,7 +19,6 @@ from sweep.model.warnings import add_note, warn
 
 # A round is two placements, in which the sides are set up in opposite orders and so swap addresses.
 ROUNDS, POWER_LIMITED_ROUNDS, MIN_ROUNDS = 8, 3, 2
-TIME_PER_SIDE_S = 3.0
 MIN_SAMPLING_PER_SIDE_S = 0.005  # in each placement
 # For each placement at the power limit: the clock rises during set-up, and takes a while to fall again.
 POWER_LIMITED_WARMUP_S, POWER_LIMITED_SAMPLING_S = 0.06, 0.3
@@ -105,7 +104,7 @@ class SamplingLoop:
     def _needs_placement(self, elapsed_s: float) -> bool:
         """Return whether interleaved sides have an unfinished round, or too few rounds."""
         rounds, is_mid_round = divmod(len(self._placements), 2)
-        is_late = elapsed_s > TIME_PER_SIDE_S * len(self._sides)
+        is_late = elapsed_s > sum(side.measurement.rule.rounds_s for side in self._sides)
         wanted = MIN_ROUNDS if is_late else POWER_LIMITED_ROUNDS if self._shares_power_limit else ROUNDS
         return not self._is_alone and (bool(is_mid_round) or rounds < wanted)
 

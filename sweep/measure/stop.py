@@ -43,6 +43,11 @@ class StopRule(abc.ABC):
         """The shortest time that a scaled batch should take, even if the timer needs less."""
         return 0.0
 
+    @property
+    def rounds_s(self) -> float:
+        """The time for each of several interleaved sides, after which they start no further round."""
+        return 3.0
+
     def sustained(self) -> "StopRule":
         """Return the rule for a kernel at the power limit. A rule that copies another benchmark returns itself."""
         return self
@@ -139,6 +144,20 @@ class Precision(StopRule):
         if log.total_s >= self.max_time and count >= min(self.MIN_SAMPLES_AT_MAX_TIME, self.min_samples):
             return "max_time"
         return None
+
+
+@dataclass(frozen=True)
+class Quick(Precision):
+    """The rule of `sweep.bench`: like `Precision`, but noise alone does not prolong the sampling."""
+
+    @property
+    def rounds_s(self) -> float:
+        return 0.1
+
+    def stop_reason(self, log: SampleLog) -> str | None:
+        has_enough = len(log.samples) >= self.min_samples and log.phase_s >= self.min_time
+        is_over = has_enough and not mean_exceeds_median(log.samples)
+        return super().stop_reason(log) or ("noisy" if is_over else None)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ GraphMemory = Callable[[], AbstractContextManager[object]]
 class Framework:
     """An adapter for one imported framework. By default, each method does nothing."""
 
+    keeps_caches = False  # whether the process is the user's, whose caches must stay as they are
+
     def __init__(self, module: Any, stream: Any) -> None:
         """`stream` is the stream that is timed, or None on the CPU."""
         self.module = module
@@ -29,7 +31,7 @@ class Framework:
         return 0
 
     def release_memory(self) -> None:
-        """Free the cached memory that no array uses."""
+        """Free the cached memory that no array uses. With `keeps_caches`, free only that of destroyed graphs."""
 
     def reset_compiler(self) -> None:
         """Drop compiled code, so that it cannot affect the next case."""

@@ -18,7 +18,9 @@ class PyTorch(Framework):
             module.cuda.set_stream(module.cuda.ExternalStream(stream.ptr))
 
     def graph_memory(self) -> GraphMemory:
-        return torch_internals.GraphPool(self.module).use if self._on_gpu else nullcontext
+        if not self._on_gpu:
+            return nullcontext
+        return torch_internals.GraphPool(self.module, is_freed_separately=self.keeps_caches).use
 
     def live_bytes(self) -> int:
         return int(self.module.cuda.memory_reserved()) if self._on_gpu else 0
@@ -29,7 +31,9 @@ class PyTorch(Framework):
             self.module.compiler.reset()
 
     def release_memory(self) -> None:
-        if self._on_gpu:
+        if self.keeps_caches:
+            torch_internals.free_unused_pools()
+        elif self._on_gpu:
             self.module.cuda.empty_cache()
 
     def close(self) -> None:

@@ -26,8 +26,9 @@ class LoadedFrameworks:
     It uses an import hook, since a task can import a framework, set a flag and launch, all in one call.
     """
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, keeps_caches: bool = False) -> None:
         self.stream = stream
+        self._keeps_caches = keeps_caches
         self._loaded: list[Framework] = []
         self._subscribers: list[tuple[Collection[str], Callable[[ModuleType], None]]] = []
         self.subscribe(_BY_MODULE, self._add)
@@ -48,7 +49,9 @@ class LoadedFrameworks:
                 callback(module)
 
     def _add(self, module: ModuleType) -> None:
-        self._loaded.append(_BY_MODULE[module.__name__](module, self.stream))
+        framework = _BY_MODULE[module.__name__](module, self.stream)
+        framework.keeps_caches = self._keeps_caches
+        self._loaded.append(framework)
 
     def graph_memory(self) -> GraphMemory:
         """Create a pool in each framework for its allocations during the capture of CUDA graphs."""

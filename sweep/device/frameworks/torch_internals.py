@@ -16,6 +16,10 @@ COMPILE_CONFIG_MODULES = ("torch._dynamo.config", "torch._inductor.config")
 # From this release, routing allocations to a pool no longer tells the allocator that a capture is under
 # way. Only PyTorch's own graphs can tell it.
 _UNAWARE_OF_CAPTURE = (2, 13)
+# From this release, destroying a MemPool frees that pool's memory and no other. It must not happen during
+# a capture, so this list holds each one until `free_unused_pools`.
+_FREES_ONE_POOL = (2, 8)
+_separate_pools: list[tuple["weakref.ref[GraphPool]", Any]] = []
 
 
 def _version(torch: Any) -> tuple[int, int]:
@@ -51,11 +55,21 @@ class GraphPool:
 
     The public `use_mem_pool` would miss the thread of a backward pass, and `torch.cuda.graph` starts a
     capture of its own.
+
+    Afterwards `torch.cuda.empty_cache` frees the pool's memory, or `free_unused_pools` if `is_freed_separately`.
     """
 
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, is_freed_separately: bool = False) -> None:
         self._torch = torch
-        self._pool = (torch.cuda.current_device(), torch.cuda.graph_pool_handle())
+        self._has_owner = (
+            is_freed_separately
+            and _version(torch) >= _FREES_ONE_POOL
+            and torch.cuda.get_allocator_backend() == "native"
+        )
+        if self._has_owner:
+            _separate_pools.append((weakref.ref(self), owner := torch.cuda.MemPool()))
+        handle = owner.id if self._has_owner else torch.cuda.graph_pool_handle()
+        self._pool = (torch.cuda.current_device(), handle)
 
     @contextmanager
     def use(self) -> Iterator[None]:
@@ -66,14 +80,22 @@ class GraphPool:
             if functions := pool_functions(torch):
                 begin, end, release_pool = functions
                 begin(*self._pool)
-                weakref.finalize(self, release_pool, *self._pool).atexit = False
                 try:
                     yield
                 finally:
                     end(*self._pool)
+                    if self._has_owner:
+                        release_pool(*self._pool)
+                    else:
+                        weakref.finalize(self, release_pool, *self._pool).atexit = False
             else:
                 with _refusing_allocations(torch):
                     yield
+
+
+def free_unused_pools() -> None:
+    """Free the memory of the pools that are freed separately and whose graphs are gone."""
+    _separate_pools[:] = [(pool, owner) for pool, owner in _separate_pools if pool()]
 
 
 @contextmanager

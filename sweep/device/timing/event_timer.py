@@ -36,7 +36,7 @@ class EventTimer:
         self._stream = stream
         self._gpu_threads = gpu_threads
         self._l2_bytes = l2_bytes
-        self._frameworks = frameworks
+        self.frameworks = frameworks
         module = cupy.RawModule(code=_SOURCE)
         self._block_kernel = module.get_function("block_stream")
         self._read_clock = module.get_function("read_clock")
@@ -86,7 +86,7 @@ class EventTimer:
 
     def graph_memory(self) -> GraphMemory:
         """Create the memory pools that one case's graphs allocate from, in CuPy and in each framework."""
-        pool, framework_memory = cupy.cuda.MemoryPool(), self._frameworks.graph_memory()
+        pool, framework_memory = cupy.cuda.MemoryPool(), self.frameworks.graph_memory()
 
         @contextmanager
         def use() -> Iterator[None]:

@@ -42,4 +42,5 @@ class LaunchGapProbe:
 def _switch_context() -> None:
     """Create a CUDA context and destroy it, which takes a few tenths of a second."""
     with suppress(RuntimeError):  # there may be too little memory for it
-        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.cuda_13_extra_arguments(), 0, 0))
+        gpu = driver.call("cuCtxGetDevice")
+        driver.call("cuCtxDestroy", driver.call("cuCtxCreate", *driver.cuda_13_extra_arguments(), 0, gpu))
