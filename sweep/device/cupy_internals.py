@@ -3,8 +3,11 @@
 The extras in pyproject.toml allow only the releases that `scripts/test-versions cupy` has passed.
 """
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 import cupy
@@ -53,6 +56,49 @@ def compile_source(
         text, options, name_expressions=instances, log_stream=log, cache_in_memory=True
     )
     return code, symbols or {}
+
+
+def without_gpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function that compiles, so that it also works in a forked child, which cannot query the GPU."""
+    architecture, pid = cupy.cuda.compiler._get_arch_for_options_for_nvrtc(), os.getpid()
+
+    def call(*arguments: Any) -> Any:
+        if os.getpid() != pid:
+            cupy.cuda.compiler._get_arch_for_options_for_nvrtc = lambda _=None: architecture
+        return function(*arguments)
+
+    return call
+
+
+@contextmanager
+def reporting_cache_misses(on_miss: Callable[[Hashable, Callable[[], object]], None]) -> Iterator[None]:
+    """Inside this block, call `on_miss` before each of CuPy's own compiles that misses its disk cache.
+
+    `on_miss` gets a key, and a function with which a forked child fills the cache. That function then fails to
+    load the module.
+    """
+    compiler = cupy.cuda.compiler
+    with_cache, with_nvrtc = compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning
+    fill_cache: ContextVar[Callable[[], object] | None] = ContextVar("fill_cache", default=None)
+
+    def look_up(source: str, options: Any, arch: str | None, *others: Any) -> Any:
+        arguments = (source, options, arch or compiler._get_arch(), *others)
+        token = fill_cache.set(without_gpu(lambda: with_cache(*arguments)))
+        try:
+            return with_cache(*arguments)
+        finally:
+            fill_cache.reset(token)
+
+    def report_and_compile(*arguments: Any, **keywords: Any) -> Any:
+        if fill := fill_cache.get():
+            on_miss(repr(arguments), fill)
+        return with_nvrtc(*arguments, **keywords)
+
+    compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning = look_up, report_and_compile
+    try:
+        yield
+    finally:
+        compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning = with_cache, with_nvrtc
 
 
 def link(code: bytes, library: str) -> bytes:

@@ -3,6 +3,7 @@
 `scripts/test-versions cupy` runs this under the oldest and the newest CuPy for CUDA 12 and 13.
 """
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,12 @@ import reduction
 import roundtrip
 import transform
 from commands import ROOT
+from compiling import forked_compiles
 from reduction_shape import choose_shape
 from sweep.api.dtypes import dtype_from_name
 from sweep.device.backend import Properties
 from sweep.device.compiler.cuda_source import prepare_source
+from sweep.device.compiler.deferral import defer, start_compile
 from sweep.measure.cycles import KERNEL, with_timing_kernel
 from sweep.paths import PACKAGE
 
@@ -119,3 +122,16 @@ def test_the_names_for_checking_launches_exist():
     assert "kernel" in dir(cupy.RawKernel)
     assert {"funcGetAttribute", "CU_FUNC_ATTRIBUTE_NUM_REGS"} <= set(dir(cupy.cuda.driver))
     assert issubclass(cupy_internals.CUDADriverError, RuntimeError)
+
+
+def test_forks_fill_our_cache_and_cupys_without_asking_for_the_gpu(monkeypatch, tmp_path):
+    compiler, pid, source = cupy.cuda.compiler, os.getpid(), 'extern "C" __global__ void empty() {}'
+    architecture = {pid: ("-arch=sm_90", "cubin")}
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda _=None: architecture[os.getpid()])
+    if cache := getattr(compiler, "_kernel_cache_backend", None):  # it has read CUPY_CACHE_DIR already
+        monkeypatch.setattr(compiler, "_kernel_cache_backend", type(cache)(str(tmp_path)))
+    with forked_compiles() as pool, cupy_internals.reporting_cache_misses(defer):
+        start_compile(lambda: compiled(source, "empty"))
+        start_compile(lambda: compiler._compile_module_with_cache(source, arch="90"))
+        assert pool.submitted == 2
+    assert [len(list(tmp_path.glob(pattern))) for pattern in ("sweep/kernel-*/code", "*.cubin")] == [1, 1]

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from sweep.device.compiler.deferral import defer
+
 
 def cache_folder() -> Path:
     """Return the cache's folder. It is inside CuPy's kernel cache, so both are moved and emptied together."""
@@ -20,6 +22,7 @@ def cached_build(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     entry = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     if entry.is_dir():
         return entry
+    defer(entry, lambda: cached_build(kind, key, fill))
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock_path = entry.with_suffix(".lock")
     with lock_path.open("w") as lock, tempfile.TemporaryDirectory(dir=entry.parent) as scratch:

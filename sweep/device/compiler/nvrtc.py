@@ -70,6 +70,7 @@ def _compile_with_probe(
         options += ("--device-debug", "--generate-line-info")
     options = cupy_internals.compiler_options(options)
 
+    @cupy_internals.without_gpu
     def fill(folder: Path) -> None:
         try:
             binary = _compile(signature.with_probe(text, names), options, instances)

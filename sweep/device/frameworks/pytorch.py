@@ -1,4 +1,4 @@
-"""Support for PyTorch, and through it for Triton."""
+"""Support for PyTorch, whose stream Triton uses too."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -24,6 +24,9 @@ class PyTorch(Framework):
 
     def live_bytes(self) -> int:
         return int(self.module.cuda.memory_reserved()) if self._on_gpu else 0
+
+    def undeferred_compiles(self) -> int:
+        return torch_internals.compiled_graph_count()
 
     def reset_compiler(self) -> None:
         # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.

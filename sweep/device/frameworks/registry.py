@@ -11,11 +11,13 @@ from sweep.device.frameworks.jax import Jax
 from sweep.device.frameworks.pytorch import PyTorch
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
 from sweep.device.frameworks.torch_internals import EXTENSION_MODULE
+from sweep.device.frameworks.triton import Triton
 from sweep.device.import_hook import ImportHook
 
 _BY_MODULE: dict[str, type[Framework]] = {
     "torch": PyTorch,
     EXTENSION_MODULE: TorchExtensions,
+    "triton": Triton,
     "jax": Jax,
 }
 
@@ -76,6 +78,9 @@ class LoadedFrameworks:
     def release_memory(self) -> None:
         for framework in self._loaded:
             framework.release_memory()
+
+    def undeferred_compiles(self) -> int:
+        return sum(framework.undeferred_compiles() for framework in self._loaded)
 
     def reset_compiler(self) -> None:
         for framework in self._loaded:
