@@ -42,6 +42,7 @@ class Actor(WorkerState):
         self.attempt: Attempt | None = None
         self.park_reason: UnusedReason | None = None
         self.death_cause: str | None = None  # Ray's error, or None after a timeout
+        self.precompiles = False  # whether its job begins by precompiling other points
         self.ran_s = 0.0  # how long its job had run when it died or timed out
         connection.send("start_actor", self.key, options)
         self.call(ActorState.PENDING, "handshake")
@@ -72,10 +73,10 @@ class Actor(WorkerState):
     def kill(self) -> None:
         self._connection.send("kill", self.key)
 
-    def request_stderr_tail(self, limit_s: float) -> None:
-        """Ask the actor's node for the end of its stderr, or for its stack if it hangs."""
+    def request_last_output(self, limit_s: float) -> None:
+        """Ask the actor's node for its stack and for the end of what its job printed."""
         arguments = pickle.dumps([self.log, None if self.death_cause else self.pid])
-        self._connection.send("call_on_node", self.key, self.node, "stderr_tail", arguments)
+        self._connection.send("call_on_node", self.key, self.node, "last_output", arguments)
         self._enter(ActorState.DEAD, limit_s)
 
     def _enter(self, state: ActorState, limit_s: float = math.inf) -> None:

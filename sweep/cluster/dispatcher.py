@@ -116,7 +116,7 @@ class Dispatcher:
         elif actor.state is ActorState.BUSY:
             self._on_measured(actor, response)
         elif actor.state is ActorState.DEAD:
-            self._resolve(actor, stderr_tail=response)
+            self._resolve(actor, *response)
         elif "failure" in response:
             self._on_broken(actor, response["failure"], response["missing"])
         elif actor.state is ActorState.PREPARING:
@@ -175,10 +175,11 @@ class Dispatcher:
         job = attempt.job if attempt else self._source.ask(actor, actor.gpu_group)
         if isinstance(job, Job):
             actor.attempt = attempt or Attempt(job, self._record)
-            request = actor.request(job, self._source, is_last_job=self._config.isolate_points)
-            limit_s = job.points[0].method.timeout * (
-                len(job.all_points) + bool(request["precompile_points"])
+            request = actor.request(
+                job, self._source, is_last_job=self._config.isolate_points or bool(attempt)
             )
+            actor.precompiles = bool(request["precompile_points"])
+            limit_s = job.points[0].method.timeout * (len(job.all_points) + actor.precompiles)
             actor.call(ActorState.BUSY, "measure", request, limit_s=limit_s)
         elif job is NoJob.WAIT and self._retries.longest_wait_s(actor.gpu_group) < FRESH_ACTOR_LIMIT_S:
             actor.idle()
@@ -199,7 +200,7 @@ class Dispatcher:
         attempt = actor.attempt
         assert attempt
         actor.record_response(response)
-        actor.label_rows(response["outcomes"], attempt.failures + 1)
+        actor.label_rows(response["outcomes"], attempt.failures + 1, response["printed"])
         needs_fresh_process = response["context_broken"] or response["out_of_memory"] is not None
         if needs_fresh_process:
             self._retries.count_failure(
@@ -223,7 +224,7 @@ class Dispatcher:
             if error:  # a hung actor is killed once it has given its stack
                 actor.kill()
             self._source.remove_worker(actor)
-            actor.request_stderr_tail(NODE_ANSWER_LIMIT_S)
+            actor.request_last_output(NODE_ANSWER_LIMIT_S)
         elif actor.state is ActorState.DEAD:
             is_alive = "OutOfMemoryError" in (error or "")  # only a live node kills a task for memory
             self._resolve(actor, stderr_tail="" if is_alive else None)
@@ -241,7 +242,7 @@ class Dispatcher:
         else:
             self._pool.release(actor)
 
-    def _resolve(self, actor: Actor, stderr_tail: str | None) -> None:
+    def _resolve(self, actor: Actor, stderr_tail: str | None, printed: str = "") -> None:
         """Count a failure against a dead actor's job, or requeue the job if the node was lost.
 
         `stderr_tail` is None when the node did not answer.
@@ -262,6 +263,10 @@ class Dispatcher:
                 if actor.death_cause
                 else failure_rows.timeout_row(attempt.job, stderr_tail)
             )
-            actor.label_rows([outcome], attempt.failures + 1)
-            self._retries.count_failure(attempt, outcome)
+            actor.label_rows([outcome], attempt.failures + 1, printed)
+            # A hang is not worth a second timeout, unless it may have come from precompiling another point.
+            is_final = not actor.death_cause and (
+                not actor.precompiles or failure_rows.was_measuring(stderr_tail)
+            )
+            self._retries.count_failure(attempt, outcome, printed, is_final)
         self._pool.reopen_finished()

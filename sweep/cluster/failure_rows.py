@@ -26,6 +26,11 @@ def timeout_row(job: Job, stderr_tail: str) -> Row:
     return {"status": Status.TIMEOUT, "message": message.rstrip()}
 
 
+def was_measuring(stderr_tail: str) -> bool:
+    """Return whether a hung actor's stack shows that it had finished precompiling."""
+    return "/sweep/measure/benchmark.py" in stderr_tail
+
+
 def lost_nodes_row() -> Row:
     """Build the row of a point whose node was lost on too many attempts."""
     return {

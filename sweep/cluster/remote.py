@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import pkgutil
+import re
 import signal
 import socket
 import subprocess
@@ -20,6 +21,8 @@ from typing import Any
 import ray
 
 STACK_LIMIT_S, STACK_POLL_S = 2.0, 0.05
+_PRINTED_SUFFIX = ".printed"  # after the name of an actor's log, for the output of its running job
+_RAYS_CRASH_REPORT = re.compile(r"\*\*\* SIG\w+ received at time=")  # it would crowd out the task's output
 # Ray learns of a worker's death when its socket closes, which a child that inherited the socket prevents.
 _WATCHDOG = """
 import os, socket, sys, time
@@ -88,12 +91,13 @@ class SweepActor:
         if os.environ.get("OMP_NUM_THREADS") == "":  # it only kept Ray from setting it
             del os.environ["OMP_NUM_THREADS"]
         context = ray.get_runtime_context()
+        self._log = os.path.realpath("/proc/self/fd/2")
         return {
             "node": context.get_node_id(),
             "host": socket.gethostname(),
             "gpu": ",".join(context.get_accelerator_ids().get("GPU", [])),
             "pid": os.getpid(),
-            "log": os.path.realpath("/proc/self/fd/2"),
+            "log": self._log,
         }
 
     def prepare(self, archive: bytes, kind: str, bundles: Any, scratch: str | None) -> dict[str, Any]:
@@ -110,7 +114,8 @@ class SweepActor:
 
     def open(self, compilers: int | None, gpus: int) -> dict[str, Any]:
         """Have the worker lock and open its GPU."""
-        return _result_or_failure(lambda: self._worker.open(compilers, gpus))
+        printed = Path(self._log + _PRINTED_SUFFIX) if os.path.isfile(self._log) else None
+        return _result_or_failure(lambda: self._worker.open(compilers, gpus, printed_path=printed))
 
     def measure(self, request: Any) -> Any:
         return self._worker.measure(request)
@@ -125,17 +130,29 @@ def _result_or_failure(step: Any) -> dict[str, Any]:
         return {"failure": f"{type(error).__name__}: {error}", "missing": missing}
 
 
-def stderr_tail(log: str, hung_pid: int | None) -> str:
-    """Return the end of a dead actor's stderr, or a hung actor's stack. Any reply shows that the node is alive."""
+def last_output(log: str, hung_pid: int | None) -> tuple[str, str]:
+    """Return the end of a dead actor's stderr, or a hung actor's stack, and the end of what its job printed.
+
+    Any reply shows that the node is alive.
+    """
     if not os.path.isfile(log):
-        return ""
+        return "", ""
+    printed = ""
+    with suppress(OSError):  # first, since the signal may wake the actor
+        printed = _RAYS_CRASH_REPORT.split(_read_end(log + _PRINTED_SUFFIX))[0]
+        os.remove(log + _PRINTED_SUFFIX)
     size = os.path.getsize(log)
     if hung_pid:
         with suppress(OSError):
             os.kill(hung_pid, signal.SIGURG)  # ignored by default, so it harms no later owner of that id
             _wait_for_text(log, size)
-    with open(log, "rb") as file:
-        file.seek(size if hung_pid else max(0, size - 20_000))
+    return _read_end(log, start=size if hung_pid else None), printed
+
+
+def _read_end(path: str, start: int | None = None) -> str:
+    """Read a file from the offset `start`, or else its last 100 kB."""
+    with open(path, "rb") as file:
+        file.seek(max(0, os.path.getsize(path) - 100_000) if start is None else start)
         return file.read(100_000).decode(errors="replace")
 
 
@@ -157,5 +174,5 @@ def call_shipped(archive: bytes, scratch: str | None, function: str, arguments: 
 
 def call(function: str, arguments: bytes) -> bytes:
     """Call one of this module's functions with pickled arguments, and return its pickled result."""
-    functions: dict[str, Any] = {"stderr_tail": stderr_tail, "call_shipped": call_shipped}
+    functions: dict[str, Any] = {"last_output": last_output, "call_shipped": call_shipped}
     return pickle.dumps(functions[function](*pickle.loads(arguments)))

@@ -49,14 +49,17 @@ class Retries:
                 return attempt
         return None
 
-    def count_failure(self, attempt: Attempt, outcome: Outcome, printed: str = "") -> None:
+    def count_failure(
+        self, attempt: Attempt, outcome: Outcome, printed: str = "", is_final: bool = False
+    ) -> None:
         """Count a failure that the job caused, and queue the job again.
 
-        After `MAX_FAILURES`, a single point is recorded with `outcome`, and a job of several points is split.
+        After `MAX_FAILURES` or a final failure, a single point is recorded with `outcome`, and a job of several
+        points is split.
         """
         attempt.failures += 1
         attempt.failed_at = clock.monotonic()
-        if attempt.failures < MAX_FAILURES:
+        if attempt.failures < MAX_FAILURES and not is_final:
             self._waiting.append(attempt)
         elif len(attempt.job.all_points) == 1:
             attempt.record(attempt.job, [outcome], printed)

@@ -19,7 +19,7 @@ from sweep.cluster.failure_rows import crash_row
 from sweep.config.plan import Plan
 from sweep.errors import SweepError, explain_write
 from sweep.model import units
-from sweep.model.columns import Row, with_column_keys
+from sweep.model.columns import Row, printed_column, with_column_keys
 from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point
 from sweep.results.parts import write_part
@@ -27,8 +27,10 @@ from sweep.results.schema import axis_kinds, rows_to_table
 
 FOLDER = ".sweep-inline"
 # The files hold, in order: the running point, as a line of text and a line of JSON; Python's stack at a
-# crash; its stack at a stop signal; and the earlier crashes, as one line of JSON each.
-_RUNNING, _STACK, _STOPPED, _CRASHES = _FILES = ("running", "stack", "stopped", "crashes")
+# crash; its stack at a stop signal; what the running job has printed; and the earlier crashes, as one line of
+# JSON each.
+_RUNNING, _STACK, _STOPPED, _PRINTED = _OF_ONE_COMMAND = ("running", "stack", "stopped", "printed")
+_CRASHES = "crashes"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # A process that has crashed cannot print. This shell does so for it, when its input closes.
 _REPORTER = f"""read -r _; read -r point < {_RUNNING}
@@ -74,7 +76,12 @@ class CrashLog:
                 self._failures |= json.loads(line)
         if not self._read(_STOPPED) and (entry := self._last_entry()):
             self._store_crash_row(entry, parts)
-        self._remove(_RUNNING, _STACK, _STOPPED)
+        self._remove(*_OF_ONE_COMMAND)
+
+    @property
+    def printed_path(self) -> Path | None:
+        """The file for the running job's output, while crashes are recorded."""
+        return None if self._running_fd is None else self._folder / _PRINTED
 
     def failure(self, point: Point) -> Row | None:
         """Return the status and message of a point that crashed earlier and must not run again, or None."""
@@ -87,7 +94,7 @@ class CrashLog:
 
     def clear(self) -> None:
         """Forget all crashes by removing the log's files."""
-        self._remove(*_FILES)
+        self._remove(*_OF_ONE_COMMAND, _CRASHES)
 
     @contextmanager
     def recording_crashes(self, identity: Row) -> Iterator[None]:
@@ -97,7 +104,7 @@ class CrashLog:
             return
         self._identity = identity
         with ExitStack() as stack, ExitStack() as handlers:
-            stack.callback(self._remove, _RUNNING, _STACK, _STOPPED)
+            stack.callback(self._remove, *_OF_ONE_COMMAND)
             with self._explaining_write_errors():
                 self._folder.mkdir(exist_ok=True)
                 files = {
@@ -178,7 +185,7 @@ class CrashLog:
 
     def _store_crash_row(self, entry: Mapping[str, Any], parts: Path) -> None:
         """Store the row of the point that crashed the last command, and remember the crash."""
-        failure = crash_row("", self._read(_STACK))
+        failure = crash_row("", self._read(_STACK)) | printed_column(self._read(_PRINTED))
         log.warning("%s crashed the last command, and is not run again by this one", entry["name"])
         if entry["row"]:
             last_write_s = max(path.stat().st_mtime for path in self._folder.iterdir())
@@ -195,7 +202,7 @@ class CrashLog:
 
     def _append_crash(self, key: str, row: Row) -> None:
         """Remember a crash, both in memory and in the `crashes` file."""
-        self._failures[key] = {"status": row["status"], "message": row["message"]}
+        self._failures[key] = {name: row[name] for name in ("status", "message", "printed") if name in row}
         with self._explaining_write_errors(), (self._folder / _CRASHES).open("a") as file:
             print(json.dumps({key: self._failures[key]}), file=file)
 

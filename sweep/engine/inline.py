@@ -53,7 +53,11 @@ class InlineExecutor:
             state.identity, state.gpu_group = worker.identity, self.placement.gpu_group(worker.identity)
             source.add_gpu_group(state.gpu_group)
             with self.crashes.recording_crashes(worker.identity):
-                worker.open(self.compilers, on_activate=self.crashes.set_active)
+                worker.open(
+                    self.compilers,
+                    on_activate=self.crashes.set_active,
+                    printed_path=self.crashes.printed_path,
+                )
                 self._run_jobs(worker, state, source, record, tick)
 
     def _run_jobs(
@@ -93,11 +97,11 @@ class InlineExecutor:
                 if response["context_broken"]:
                     failed_point = runnable.all_points[self.crashes.active_index]
                     self.crashes.add(failed_point, outcomes[failed_point.id]["row"])
-            state.label_rows(outcomes.values(), attempts=1)
+            state.label_rows(outcomes.values(), attempts=1, printed=printed)
             if failed_point is None or job.points == (
                 failed_point,
             ):  # the other points did not cause their errors
-                record(job, [outcomes[point.id] for point in job.points], printed)
+                record(job, [outcomes[point.id] for point in job.points], "")  # the output has been shown
             if failed_point:
                 raise SweepError(
                     f"{failed_point} broke this process's CUDA context, which ends an inline run "

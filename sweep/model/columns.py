@@ -6,6 +6,7 @@ from typing import Any
 Row = dict[str, Any]
 
 KEY_PREFIX = "sweep."
+MAX_PRINTED = 4000
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ _IN_ORDER = (
     Column("point_id", "text", "identifies the task, the axes and the requested timer"),
     Column("status", "text", "`ok`, `wrong`, `error`, `crashed`, `timeout` or `skipped`"),
     Column("message", "text", "why the row is not `ok`, or more on its warnings"),
+    Column(
+        "printed",
+        "text",
+        f"the last {MAX_PRINTED:,} characters that the point printed, also before a crash or a hang; in a pair or a "
+        "play-off, that all its points printed",
+        since=3,
+    ),
     Column("verified", "bool", "whether the run's own work was checked"),
     Column("warnings", "texts", "[codes](measuring.md#warnings)"),
     Column("median_s", "float", "median time of one `run()`; can be 0", unit="s", title="time"),
@@ -239,6 +247,11 @@ COLUMNS = {column.name: column for column in _IN_ORDER}
 COLUMNS_BY_KEY = {column.key: column for column in _IN_ORDER}
 # No axis or metric can have one of these names. The set never grows.
 RESERVED_NAMES = frozenset(column.name for column in _IN_ORDER if column.since == 1)
+
+
+def printed_column(text: str) -> Row:
+    """Return the column `printed` for a job's output, or nothing if it printed nothing."""
+    return {"printed": text[-MAX_PRINTED:]} if text else {}
 
 
 def with_column_keys(row: Row) -> Row:

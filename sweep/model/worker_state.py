@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sweep.model.columns import Row
+from sweep.model.columns import Row, printed_column
 from sweep.model.job import GpuGroup, Job, Source
 from sweep.model.messages import JobRequest, JobResponse, Outcome
 
@@ -34,7 +34,7 @@ class WorkerState:
         """Remember how many points the worker wants to precompile with its next job."""
         self._precompile_count = response["precompile_count"]
 
-    def label_rows(self, outcomes: Iterable[Outcome], attempts: int) -> None:
-        """Add the worker's identity and the number of attempts to the row of each outcome."""
+    def label_rows(self, outcomes: Iterable[Outcome], attempts: int, printed: str = "") -> None:
+        """Add the worker's identity, the number of attempts and the job's output to the row of each outcome."""
         for outcome in outcomes:
-            outcome["row"] |= {**self.identity, "attempts": attempts}
+            outcome["row"] |= {**self.identity, "attempts": attempts, **printed_column(printed)}

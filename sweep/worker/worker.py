@@ -23,7 +23,7 @@ from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.core_lock import timing_on_host
 from sweep.worker.gpu_lock import lock_gpu
 from sweep.worker.job_runner import JobRunner
-from sweep.worker.output_capture import OutputCapture, OutputPassthrough, truncate
+from sweep.worker.output_capture import EchoedOutputCapture, OutputCapture, OutputPassthrough, truncate
 from sweep.worker.point_run import PointRun, WorkerContext, precompile
 from sweep.worker.precompiler import Precompiler
 
@@ -65,12 +65,17 @@ class Worker:
         self._leak: str | None = None
 
     def open(
-        self, compilers: int | None = None, gpus: int = 1, on_activate: Callable[[int], None] | None = None
+        self,
+        compilers: int | None = None,
+        gpus: int = 1,
+        on_activate: Callable[[int], None] | None = None,
+        printed_path: Path | None = None,
     ) -> None:
         """Lock and open the GPU, and import the tasks.
 
         The node's `gpus` share at most `compilers` compiler processes. `on_activate` is called with the index
-        in its job of the point that is about to run.
+        in its job of the point that is about to run. The file at `printed_path` keeps what the running job has
+        printed, to be read if this process dies.
         """
         backend = self._backend
         self._precompiler = Precompiler((backend.kind, *self._sources), CompileLimits(compilers, gpus))
@@ -84,11 +89,22 @@ class Worker:
         self._context.on_activate = on_activate
         imports.task_variables = self._context.task_variables
         self._opened.callback(self._release_memory)
-        self._output = OutputPassthrough() if self._is_inline else OutputCapture()
+        self._output = self._open_output(printed_path)
         self._cleanup = ProcessCleanup(backend, imports)
         if not self._is_inline:
             become_subreaper()
         gc.freeze()  # so that the collection after each point looks only at that point's objects
+
+    def _open_output(self, path: Path | None) -> OutputPassthrough:
+        if self._is_inline:
+            return (
+                self._opened.enter_context(closing(EchoedOutputCapture(path)))
+                if path
+                else OutputPassthrough()
+            )
+        output = OutputCapture(path)
+        output.keep_stacks_on_stderr()
+        return output
 
     def close(self) -> None:
         """Restore the process's state and release the GPU."""

@@ -32,6 +32,9 @@ TASK = """
         while (SIGNALS / f"hold {{i}}").exists():
             time.sleep(0.02)
         time.sleep(sleep_s)
+        if fault != "none":
+            print("Python:", fault)
+            ctypes.CDLL(None).printf(b"C: %s", fault.encode())
         if fault == "once" and not (SIGNALS / "failed once").exists():
             (SIGNALS / "failed once").touch()
             os._exit(1)

@@ -66,7 +66,7 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
         "exit": ("crashed", 2),
         "oom": ("crashed", 2),
         "poison": ("error", 2),
-        "hang": ("timeout", 2),
+        "hang": ("timeout", 1),
     }
     assert len(saved_rows(controlled.run)) == len(rows)
     cause, outermost, *_ = rows["segfault"]["message"].splitlines()
@@ -75,6 +75,9 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
     assert "os._exit" in rows["exit"]["message"]
     assert "out-of-memory" in rows["oom"]["message"]
     assert "illegal memory access" in rows["poison"]["message"]
+    assert {fault: row["printed"] for fault, row in rows.items()} == {
+        fault: None if fault == "none" else f"Python: {fault}\nC: {fault}" for fault in rows
+    }
     assert "within 4 s" in rows["hang"]["message"]
     assert all(row["median_s"] is None and row["gpu_uuid"] for row in rows.values() if row["status"] != "ok")
 
@@ -83,7 +86,7 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
         tries[start["fault"]] += 1
         assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
         used.add(start["pid"])
-    assert tries == {fault: 1 if fault == "none" else 2 for fault in rows}
+    assert tries == {fault: 1 if fault in ("none", "hang") else 2 for fault in rows}
     assert not controlled.shared_a_gpu
 
 

@@ -149,7 +149,7 @@ def test_a_fault_costs_only_its_point_and_is_tried_again_on_a_fresh_actor(fake):
         "wrong": ("wrong", 1),
         "poison": ("error", 2),
         "crash": ("crashed", 2),
-        "hang": ("timeout", 2),
+        "hang": ("timeout", 1),
     }
     for index, start in enumerate(fake.starts):
         earlier = fake.starts[:index]

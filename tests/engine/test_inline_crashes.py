@@ -14,6 +14,8 @@ TASK = """
 
     @sweep.task
     def mine(device, fault: str = "none"):
+        print("é" * 5000, fault)
+        ctypes.CDLL(None).printf(b"from C\\n")
         if fault == "segfault":
             ctypes.string_at(0)
         if fault == "exit":
@@ -64,6 +66,9 @@ def test_a_grid_gets_past_each_point_that_crashes(tmp_path):
     assert cause == "the process died: Segmentation fault"
     assert outermost.startswith(f'  File "{tmp_path / "mine.py"}", line')
     assert "os._exit" in exited["message"]
+    for row in (fine, segfault, exited):
+        assert row["printed"] == f"{'é' * 5000} {row['fault']}\nfrom C\n"[-4000:]
+    assert all(text.count("é segfault") + text.count("é exit") == 1 for text in stderrs)
     assert not (tmp_path / "mon été/.sweep-inline").exists()
 
 

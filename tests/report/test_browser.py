@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is n
 def opened(tmp_path_factory):
     marked = [row(task=MARKUP, label=label, impl=impl) for label in (MARKUP, "b") for impl in (MARKUP, "b")]
     marked[0]["warnings"] = ["noisy", "launch_bound"]
-    failure = row(task=MARKUP, label="c", impl="b", status="error", message=MARKUP)
+    failure = row(
+        task=MARKUP, label="c", impl="b", status="error", message=MARKUP, ours={"printed": f"\x1b{MARKUP}"}
+    )
     rows = [*marked, failure, *synthetic.writer(), *synthetic.transform()[:50]]
     path = tmp_path_factory.mktemp("page") / "my résumé.html"
     write_page(table(rows, specs={"first": {"writer": "writer"}}), path)
@@ -71,7 +73,7 @@ def test_rows_are_paged_sorted_and_opened(tab):
     expect(tab.locator(".detail .command")).to_contain_text("task=writer")
     tab.fill("#filter", "status=error")
     lines.first.click()
-    expect(tab.locator(".detail pre")).to_have_text(MARKUP)
+    expect(tab.locator(".detail pre")).to_have_text([MARKUP, rf"\x1b{MARKUP}"])
 
 
 @pytest.mark.parametrize(

@@ -35,10 +35,11 @@ _SHOWN_IF_VARYING = (
 )
 _KERNEL = ("sweep.registers", "sweep.local_bytes", "sweep.shared_bytes", "sweep.occupancy")
 _KERNEL_NAMES, _KERNEL_TIMES = "sweep.kernel_names", "sweep.kernel_times_s"
+_PRINTED = "sweep.printed"
 # Every other column shows when its row is selected. These are too long, or are shown in another form.
 _LEFT_OUT = (
     *("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id"),
-    *(_KERNEL_NAMES, _KERNEL_TIMES),
+    *(_KERNEL_NAMES, _KERNEL_TIMES, _PRINTED),
 )
 
 
@@ -68,7 +69,7 @@ def script_json(value: Any) -> str:
 
 
 def row_table(rows: Rows) -> RowTable:
-    """Encode as many rows as fit MAX_BYTES, each with its cells, message, command and samples."""
+    """Encode as many rows as fit MAX_BYTES, each with its cells, message, output, command and samples."""
     total = len(rows.table)
     columns = sorted(_columns(rows), key=lambda column: column.is_constant) if total else []
     varying = [column.cell for column in columns if not column.is_constant]
@@ -80,7 +81,11 @@ def row_table(rows: Rows) -> RowTable:
     spent = 0
     for index in wanted:
         kept = downsample(samples[index].as_py() or [], sample_limit)
-        detail = [units.shorten(rows["message"][index] or "", MAX_MESSAGE), command(index)]
+        detail = [
+            units.shorten(rows["message"][index] or "", MAX_MESSAGE),
+            _printed(rows, index),
+            command(index),
+        ]
         cells = [cell(index) for cell in varying]
         times = [float(f"{time:.6g}") for time in kept]
         text = script_json([cells, rows["status"][index], *detail, rows.sample_counts[index], times])
@@ -102,6 +107,11 @@ def row_table(rows: Rows) -> RowTable:
         for c in columns
     ]
     return RowTable(f'{{"columns":{script_json(described)},"rows":[{body}]}}', omissions)
+
+
+def _printed(rows: Rows, index: int) -> str:
+    """Return what a row's point printed, with its control characters escaped."""
+    return "\n".join(map(units.printable, (rows[_PRINTED][index] or "").expandtabs().splitlines()))
 
 
 def _rows_by_priority(rows: Rows) -> list[int]:

@@ -6,8 +6,8 @@
   const PAGE_SIZE = 50;
   const byId = (id) => document.getElementById(id);
   const data = JSON.parse(byId("row-data").textContent);
-  const rows = data.rows.map(([cells, status, message, command, sampleCount, samples]) => ({
-    cells, status, message, command, sampleCount, samples,
+  const rows = data.rows.map(([cells, status, message, printed, command, sampleCount, samples]) => ({
+    cells, status, message, printed, command, sampleCount, samples,
   }));
   // A cell is text, or text and its number. A constant column holds its one cell itself.
   const columns = data.columns.map((column, index) => {
@@ -33,7 +33,7 @@
 
   // Searches hidden columns only if no visible one matches: "cuda" should find impl=cuda, not every device.
   function wordMatcher(word) {
-    const join = (row, among) => [...among.map((column) => column.text(row)), row.message].join("\n").toLowerCase();
+    const join = (row, among) => [...among.map((column) => column.text(row)), row.message, row.printed].join("\n").toLowerCase();
     const inVisible = (row) => (row.shownText ??= join(row, shownColumns)).includes(word);
     return rows.some(inVisible) ? inVisible : (row) => (row.wholeText ??= join(row, columns)).includes(word);
   }
@@ -114,6 +114,10 @@
     line.after(detail);
     const box = add(Object.assign(add(detail, "td"), { colSpan: shownColumns.length }), "div");
     if (row.message) add(box, "pre", row.message);
+    if (row.printed) {
+      add(box, "strong", "printed");
+      add(box, "pre", row.printed, "printed");
+    }
     if (row.samples.length) drawSamples(add(box, "div", "", "samples"), row);
     if (row.command) add(box, "pre", row.command, "command");
     const facts = add(box, "dl", "", "facts");

@@ -2,6 +2,7 @@
 
 import html
 import logging
+import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -140,10 +141,19 @@ def open_progress(varying: Collection[str]) -> Iterator[Progress]:
         bars.TimeRemainingColumn(),
         bars.TextColumn("left"),
     )
-    console = Console(file=sys.stderr, soft_wrap=True)
-    with bars.Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, speed_estimate_period=600
-    ) as bar:
+    # The bar has a descriptor of its own, because an inline run captures what is written to standard error.
+    with (
+        open(
+            os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="backslashreplace"
+        ) as terminal,
+        bars.Progress(
+            *columns,
+            console=Console(file=terminal, soft_wrap=True),
+            transient=True,
+            redirect_stdout=False,
+            speed_estimate_period=600,
+        ) as bar,
+    ):
         line = bar.add_task("starting", total=None)
         yield Progress(
             varying,

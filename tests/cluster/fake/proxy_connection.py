@@ -110,7 +110,7 @@ class FakeProxyConnection:
             *_, name, arguments = pickle.loads(self._shared)
             self._reply(key, {"result": pkgutil.resolve_name(name)(*arguments)}, node=node)
         else:
-            self._reply(key, "", node=node)  # a dead actor's standard error
+            self._reply(key, ("", ""), node=node)  # a dead actor's stack and output
 
     def _kill(self, key):
         self._calls.pop(key, None)
