@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from sweep.clock import clock
 from sweep.measure.sampling import Sampler
 from sweep.measure.side import Side
-from sweep.measure.speedup import follows_set_up_order, interleaved_speedup
+from sweep.measure.speedup import follows_set_up_order, has_clear_leader, interleaved_speedup
 from sweep.measure.timer_choice import Fallback
 from sweep.measure.timers import SelfTimer, WallTimer
 from sweep.model.columns import Row
@@ -19,6 +19,7 @@ from sweep.model.warnings import add_note, warn
 
 # A round is two placements, in which the sides are set up in opposite orders and so swap addresses.
 ROUNDS, POWER_LIMITED_ROUNDS, MIN_ROUNDS = 8, 3, 2
+MIN_PLAY_OFF_ROUNDS = 3
 MIN_SAMPLING_PER_SIDE_S = 0.005  # in each placement
 # For each placement at the power limit: the clock rises during set-up, and takes a while to fall again.
 POWER_LIMITED_WARMUP_S, POWER_LIMITED_SAMPLING_S = 0.06, 0.3
@@ -106,7 +107,18 @@ class SamplingLoop:
         rounds, is_mid_round = divmod(len(self._placements), 2)
         is_late = elapsed_s > sum(side.measurement.rule.rounds_s for side in self._sides)
         wanted = MIN_ROUNDS if is_late else POWER_LIMITED_ROUNDS if self._shares_power_limit else ROUNDS
-        return not self._is_alone and (bool(is_mid_round) or rounds < wanted)
+        return not self._is_alone and (bool(is_mid_round) or (rounds < wanted and not self._is_decided()))
+
+    def _is_decided(self) -> bool:
+        """Return whether more than two sides, as in a play-off, need no further round to find the fastest."""
+        if len(self._sides) <= 2 or len(self._placements) < 2 * MIN_PLAY_OFF_ROUNDS:
+            return False
+        placements = [[times[side] for side in self._sides] for times in self._placements]
+        return (
+            self._has_only_positive_times(*self._sides)
+            and not follows_set_up_order(placements, is_low_noise=True)  # only all rounds can confirm that
+            and has_clear_leader(placements)
+        )
 
     def _time_placement(self, order: Sequence[Side]) -> None:
         """Set the sides up in the given order, warm them up and sample them."""

@@ -12,18 +12,24 @@ Samples = Sequence[float]
 CODE_ADDRESS_NOISE, CODE_ADDRESS_NOISE_S = 1e-4, 5e-9
 SEPARATE_TIMING_NOISE = 0.01  # of a ratio of two separate measurements, beyond what their intervals show
 SHARED_STATE_ABOVE, NOISY_SHARED_STATE_ABOVE = 0.01, 0.05
+TIE = 0.002  # a play-off spends no time on a smaller difference
 _T_975 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365}  # by degrees of freedom
 
 
 def interleaved_speedup(placements: Sequence[tuple[Samples, Samples]], median_s: float) -> Row:
     """Return the speed-up columns of a side, given the baseline's samples and its own in each placement."""
-    ratios = [_log_ratio(baseline, own) for baseline, own in placements]
-    rounds = [statistics.fmean(ratios[first : first + 2]) for first in range(0, len(ratios), 2)]
-    half_width = _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(len(rounds))
+    log_ratio, half_width = _log_speedup(placements)
     half_width = math.hypot(
         half_width, 2 * CODE_ADDRESS_NOISE, min(2 * CODE_ADDRESS_NOISE_S / median_s, 0.02)
     )
-    return _speedup_columns(statistics.fmean(rounds), half_width)
+    return _speedup_columns(log_ratio, half_width)
+
+
+def has_clear_leader(placements: Sequence[Sequence[Samples]]) -> bool:
+    """Return whether the intervals rule out that any side beats the fastest one by more than `TIE`."""
+    sides = list(zip(*placements, strict=True))
+    leader = max(sides, key=lambda side: _log_speedup(list(zip(sides[0], side, strict=True)))[0])
+    return all(sum(_log_speedup(list(zip(leader, side, strict=True)))) < TIE for side in sides)
 
 
 def separate_speedup(row: Row, baseline: Row) -> Row:
@@ -44,6 +50,15 @@ def follows_set_up_order(placements: Sequence[Sequence[Samples]], is_low_noise: 
     min_shift = max(min(shifts), -max(shifts))
     gap = statistics.median(max(sides) - min(sides) for sides in logs)
     return min_shift > max(SHARED_STATE_ABOVE if is_low_noise else NOISY_SHARED_STATE_ABOVE, 4 * gap)
+
+
+def _log_speedup(placements: Sequence[tuple[Samples, Samples]]) -> tuple[float, float]:
+    """Return the mean log speed-up of the rounds, and the half-width of its interval."""
+    ratios = [_log_ratio(baseline, own) for baseline, own in placements]
+    rounds = [statistics.fmean(ratios[first : first + 2]) for first in range(0, len(ratios), 2)]
+    return statistics.fmean(rounds), _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(
+        len(rounds)
+    )
 
 
 def _speedup_columns(log_ratio: float, half_width: float) -> Row:

@@ -45,6 +45,21 @@ def test_a_bare_pair_is_interleaved_and_gives_the_speedup(backend):
 
 
 @pytest.mark.parametrize(
+    ("rival_s", "placements"), [([1.1], 6), ([1.0], 6), ([1.04, 1.04, 0.97, 0.97], 16)], ids=str
+)
+def test_a_play_off_goes_on_only_while_a_rival_may_be_faster(backend, rival_s, placements):
+    set_ups = []
+
+    def rival():
+        set_ups.append(rival_s[len(set_ups) % len(rival_s)])
+        return takes(1e-4 * set_ups[-1])
+
+    sides = [Side(case, backend, RULE) for case in (takes(2e-4), takes(1e-4), rival)]
+    rows = Benchmark(sides, baseline=sides[0]).run()
+    assert (len(set_ups), rows[1]["speedup"]) == (placements, pytest.approx(2))
+
+
+@pytest.mark.parametrize(
     ("case", "error"),
     [(sweep.Case(lambda: 1 / 0), ZeroDivisionError), (sweep.Case(int, expected=1), WrongOutputError)],
 )
