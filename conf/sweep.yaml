@@ -5,7 +5,7 @@ defaults:
 
 task: reduction  # a built-in name, FILE.py or FILE.py:NAME
 device: auto     # cuda or cpu
-timer: null      # hot, cold, trace or wall; null is the task's own
+timer: null      # hot, rotate, cold, trace or wall; null is the task's own
 verify: ends     # each or off
 repeats: 1
 seed: 42

@@ -16,7 +16,7 @@ from sweep.errors import UsageError, suggest
 from sweep.model.columns import RESERVED_NAMES
 from sweep.model.point import Value
 
-TIMERS = ("hot", "cold", "wall", "trace")
+TIMERS = ("hot", "cold", "rotate", "wall", "trace")
 # No axis can have one of these names. The list must never grow: a new key yields to a user's axis.
 SETTING_KEYS = (
     *("task", "experiment", "device", "timer", "stop", "verify", "repeats", "seed", "where", "out"),

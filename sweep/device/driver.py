@@ -1,5 +1,6 @@
 """Call the CUDA driver through cuda-bindings, for the few functions that CuPy does not offer."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -30,6 +31,24 @@ def optional(name: str, *arguments: object) -> Any:
         return call(name, *arguments)
     except Exception:
         return None
+
+
+def call_c(symbol: str, *arguments: object, allowed_status: int = 0) -> bool:
+    """Call a driver function through ctypes. Return False for `allowed_status`, and raise for other failures.
+
+    This is for functions that fill raw buffers, which cuda-bindings wraps item by item. An int is passed in 64 bits.
+    """
+    if not (function := getattr(_library(), symbol, None)):
+        raise RuntimeError(f"the NVIDIA driver is too old to have {symbol}")
+    status: int = function(*(ctypes.c_void_p(one) if isinstance(one, int) else one for one in arguments))
+    if status and status != allowed_status:
+        raise RuntimeError(f"{symbol} failed with {bindings().CUresult(status).name}")
+    return not status
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def cuda_13_extra_arguments() -> list[None]:

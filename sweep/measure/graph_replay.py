@@ -1,14 +1,15 @@
 """Timing all the work of a `run` between two CUDA events, and detecting when that is impossible."""
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.errors import one_line
 
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
-    from sweep.device.timing.cuda_graph import CudaGraph
+    from sweep.device.timing.cuda_graph import CudaGraph, GraphEdit
     from sweep.device.timing.event_timer import EventTimer
 
 MAX_GRAPH_NODES = 200  # more would take longer to build than to replay
@@ -22,6 +23,13 @@ BLOCK_SLACK_S = 0.05  # added to the time for which the stream may stay blocked
 
 class NotReplayableError(Exception):
     """Events on our stream would miss some of the work. The message says why."""
+
+
+class Footprint(NamedTuple):
+    """The memory that the arguments of consecutive runs point into."""
+
+    allocated_bytes: int
+    distinct_runs: int  # how many different sets of addresses the runs have
 
 
 class GraphReplay:
@@ -54,6 +62,36 @@ class GraphReplay:
         """Return the kernel launches of one run, as the graph holds them."""
         return self._graphs[1].kernels()
 
+    @cached_property
+    def footprint(self) -> Footprint | None:
+        """What the runs of the largest graph so far point into, or None if that is unknown or nothing."""
+        from sweep.device.memory.allocations import allocations_at
+
+        if self._nodes > MAX_GRAPH_NODES:
+            return None
+        runs, size = max(self._graphs), self._nodes
+        graph = self._graphs[runs]
+
+        def words_of(indices: Iterable[int]) -> set[tuple[int, ...]]:
+            return {tuple(graph.argument_words(slice(run * size, (run + 1) * size))) for run in indices}
+
+        try:
+            # Most cases repeat one launch, and reading every node would take longer than timing them.
+            if len(distinct := words_of({0, runs // 2, max(runs - 2, 0), runs - 1})) > 1:
+                distinct = words_of(range(runs))
+        except RuntimeError:
+            return None
+        allocations = allocations_at(word for words in distinct for word in words)
+        addresses = {
+            frozenset(word for word in words if any(start <= word < end for start, end, _ in allocations))
+            for words in distinct
+        }
+        return (
+            Footprint(sum(end - start for start, end, _ in allocations), len(addresses))
+            if allocations
+            else None
+        )
+
     def time_one(self) -> tuple[float, Any]:
         """Return the device seconds of one run that is launched as a program would launch it, and its result."""
         if self._nodes > MAX_QUEUED_LAUNCHES:
@@ -66,7 +104,7 @@ class GraphReplay:
         """Return the total device seconds of `runs` back to back, and the result of the last."""
         per_graph = max(1, MAX_GRAPH_NODES // self._nodes)
         whole, rest = divmod(runs, per_graph)
-        graphs = [self._graph(count) for count in [per_graph] * whole + [rest] * bool(rest)]
+        graphs = [self.graph(count) for count in [per_graph] * whole + [rest] * bool(rest)]
 
         def enqueue() -> None:
             for graph in graphs:
@@ -74,12 +112,16 @@ class GraphReplay:
 
         return self.event_timer.time_queued(enqueue, BLOCK_SLACK_S), graphs[-1].returned
 
-    def _graph(self, runs: int) -> "CudaGraph":
+    def graph(self, runs: int) -> "CudaGraph":
         """Return the uploaded graph of that many runs, capturing it on first use."""
         if runs not in self._graphs:
             self._graphs[runs] = self.event_timer.capture(self._run, runs, self._memory)
         self._graphs[runs].upload()
         return self._graphs[runs]
+
+    def capture(self, runs: int, edit: "GraphEdit") -> "CudaGraph":
+        """Return a new graph of that many runs, after `edit` has changed the nodes of each."""
+        return self.event_timer.capture(self._run, runs, self._memory, edit)
 
     def _has_unjoined_work(self, clock: Callable[[], float], wall_s: float) -> bool:
         """Return whether `run` leaves work on another stream, which a capture does not include.

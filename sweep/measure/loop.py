@@ -13,7 +13,7 @@ from sweep.measure.sampling import Sampler
 from sweep.measure.side import Side
 from sweep.measure.speedup import follows_set_up_order, has_clear_leader, interleaved_speedup
 from sweep.measure.timer_choice import Fallback
-from sweep.measure.timers import SelfTimer, WallTimer
+from sweep.measure.timers import SelfTimer
 from sweep.model.columns import Row
 from sweep.model.warnings import add_note, warn
 
@@ -207,7 +207,7 @@ class SamplingLoop:
         timed = [side.measurement for side in self._sides if side.measurement.timer.name != SelfTimer.name]
         if len({measurement.timer.name for measurement in timed}) > 1:
             fallbacks = filter(None, (measurement.fallback for measurement in timed))
-            weakest = max(fallbacks, key=lambda fallback: fallback.timer == WallTimer.name)
+            weakest = max(fallbacks, key=lambda fallback: fallback.rank)
             reason = f"in one of the points timed together, {weakest.reason}"
             raise MixedTimersError(Fallback(weakest.timer, reason))
 

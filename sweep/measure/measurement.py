@@ -8,14 +8,16 @@ from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
 from sweep.measure.check.case_checks import CaseChecks
+from sweep.measure.footprint import is_cache_resident, reachable_bytes
 from sweep.measure.observers.base import Observer, ObserverGroup
 from sweep.measure.observers.clocks import ClockObserver
 from sweep.measure.observers.energy import EnergyObserver
 from sweep.measure.observers.kernels import KernelObserver
 from sweep.measure.observers.sharing import SharingObserver
+from sweep.measure.rates import rates, warn_if_impossible
 from sweep.measure.sampling import Sampler, Timing
 from sweep.measure.stop import SampleLog, StopRule
-from sweep.measure.timer_choice import Fallback, choose_timer
+from sweep.measure.timer_choice import FailedCaptureError, Fallback, choose_timer
 from sweep.measure.timers import SelfTimer, Timer, WallTimer
 from sweep.model import units
 from sweep.model.columns import Row
@@ -40,6 +42,7 @@ class Measurement:
         self.fallback: Fallback | None = None
         self._backend = backend
         self._requested_timer = timer
+        self._timer_name: str | None = None
         self._check_each = verify == "each"
         self._kernels = KernelObserver()
         self._clocks = ClockObserver(backend.monitor) if backend.monitor else None
@@ -63,7 +66,12 @@ class Measurement:
         wall.wait = self._backend.frameworks.wait_function(wall.returned)
         checks.check_output(wall.returned, "before timing")
         checks.check_side_effects("before timing")
-        self.timer, self.fallback = choose_timer(self._requested_timer, wall, first_run_s, self.fallback)
+        self.timer, self.fallback = choose_timer(
+            self._requested_timer, wall, first_run_s, self.fallback, checks
+        )
+        if self.fallback and self._timer_name not in (None, self.timer.name):
+            raise FailedCaptureError(self.fallback)  # the samples of the earlier cases are of another timer
+        self._timer_name = self.timer.name
         self._observers.before(self.timer)
 
     def end(self) -> None:
@@ -107,13 +115,14 @@ class Measurement:
     def make_row(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
         """Do the final checks of the current case, and return an `ok` row with the statistics of `log`."""
         row = statistics.summarize(log.samples)
-        row |= self._rates(row["median_s"])
+        row |= rates(self.case, self._backend.properties, row["median_s"])
         row |= {"status": Status.OK, "message": None, "warnings": [], "stop_reason": stop_reason}
         row |= {"iterations": sum(log.batches), "timer": self.timer.name}
         self._add_timer_warnings(row, log)
         self._observers.after(self.timer, row)
         self.check_after_timing(checked_runs)
         self._checks.add_columns(row)
+        self._add_rate_warnings(row)
         return row
 
     def warn_if_unstable(self, row: Row, samples: Sequence[float]) -> None:
@@ -150,33 +159,20 @@ class Measurement:
             timer.time_batch(1)  # `measure` returns a time, so the value to check has to come from `run`
         return timer.returned
 
-    def _rates(self, median_s: float) -> Row:
-        """Return the columns for the work of one run, its rates per second and its share of peak bandwidth."""
-        case, peak = self.case, self._backend.properties.peak_bytes_per_second
-        rates: Row = {
-            "bytes_processed": case.bytes_processed,
-            "items_processed": case.items_processed,
-            "flops": case.flops,
-        }
-        if median_s > 0:
-            for name, work in list(rates.items()):
-                if work is not None:
-                    rates[f"{name.removesuffix('_processed')}_per_second"] = work / median_s
-            if peak and case.device_memory and case.bytes_processed is not None:
-                rates["peak_fraction"] = rates["bytes_per_second"] / peak
-        return rates
-
     def _add_timer_warnings(self, row: Row, log: SampleLog) -> None:
-        """Add the warnings about a fallback timer, data that fits the L2 cache, and the timer's own limits."""
-        case, timer, gpu = self.case, self.timer, self._backend.properties
+        """Add the warnings about a fallback timer, and about the timer's own limits."""
+        timer = self.timer
         if self.fallback:
             note = f"timed by {timer.name}, not {self._requested_timer}: {self.fallback.reason}"
             warn(row, f"{timer.name}_fallback", note)
-        moved = case.bytes_processed if case.device_memory else None
-        is_flushed = self._requested_timer == "cold" and timer.name in ("cold", "trace")
-        if moved and moved <= gpu.l2_bytes and not is_flushed:
-            warn(row, "cache_resident")
-        if moved and self._backend.kind == "cuda" and not gpu.peak_bytes_per_second:
-            add_note(row, "the GPU does not tell its peak bandwidth, as when it shares the host's memory")
         for code in timer.warnings(row["median_s"], sum(log.batches) / len(log.batches)):
             warn(row, code)
+
+    def _add_rate_warnings(self, row: Row) -> None:
+        """Warn if the runs found their data in the L2 cache, or if a rate is impossible on this GPU."""
+        case, gpu = self.case, self._backend.properties
+        if is_cache_resident(self.timer, row["median_s"]):
+            warn(row, "cache_resident")
+        warn_if_impossible(row, gpu, lambda: reachable_bytes(self.timer))
+        if case.bytes_processed and case.device_memory and gpu.sm_count and not gpu.peak_bytes_per_second:
+            add_note(row, "the GPU does not tell its peak bandwidth, as when it shares the host's memory")

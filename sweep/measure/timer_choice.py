@@ -1,11 +1,14 @@
 """Choosing the timer for a case: the requested one if it sees all the work, otherwise the next best."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from sweep.device.timing.tracer import CuptiError, Trace
 from sweep.errors import SweepError
+from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.graph_replay import GraphReplay, NotReplayableError
-from sweep.measure.timers import DEVICE_TIMERS, SelfTimer, Timer, TraceTimer, WallTimer
+from sweep.measure.timers import ColdTimer, HotTimer, RotateTimer, SelfTimer, Timer, TraceTimer, WallTimer
 
 NO_COMPILE_BELOW_S = 500e-6  # a first run this short cannot have compiled anything
 
@@ -15,6 +18,11 @@ class Fallback(NamedTuple):
 
     timer: str
     reason: str
+
+    @property
+    def rank(self) -> int:
+        """A timer of a higher rank can time every case that one of a lower rank can."""
+        return ("cold", "trace", "wall").index(self.timer)
 
 
 class FailedCaptureError(Exception):
@@ -37,11 +45,11 @@ class _FallbackTraceTimer(TraceTimer):
 
 
 def choose_timer(
-    requested: str, wall: WallTimer, first_run_s: float, known: Fallback | None
+    requested: str, wall: WallTimer, first_run_s: float, known: Fallback | None, checks: CaseChecks
 ) -> tuple[Timer, Fallback | None]:
     """Return the timer for the case that `wall` has run once, and the fallback if it is not the requested one.
 
-    `known` is the fallback that earlier cases of the point needed.
+    `known` is the fallback that earlier cases of the point needed. `checks` are the case's own.
     """
     backend = wall.backend
     if wall.case.measure:
@@ -53,7 +61,7 @@ def choose_timer(
             'timer=trace needs CUPTI on this machine; pip install ".[trace]", or use another timer'
         )
     assert backend.event_timer
-    if known or requested == "trace":
+    if (known and known.timer == "trace") or requested == "trace":
         return _trace_or_wall(requested, wall, known and known.reason)
     if backend.event_timer.unavailable_reason:  # a profiler that causes it would also keep CUPTI to itself
         return wall, Fallback("wall", backend.event_timer.unavailable_reason)
@@ -61,17 +69,35 @@ def choose_timer(
         return _trace_or_wall(requested, wall, "run returns arrays that JAX computes on streams of its own")
     # The first run may have compiled; a second run shows how long the work takes.
     wall_s = first_run_s if first_run_s < NO_COMPILE_BELOW_S else wall.time_batch(1).seconds
+    capture = partial(GraphReplay, wall.case.run, backend.event_timer, wall.clock, wall_s)
     try:
-        replay = GraphReplay(wall.case.run, backend.event_timer, wall.clock, wall_s)
+        if requested == "rotate" and not known:
+            return _rotate_or_cold(wall, capture, checks)
+        timer_class = HotTimer if requested == "hot" else ColdTimer
+        return timer_class(wall.case, backend, wall.clock, capture()), known
     except NotReplayableError as error:
         reason = str(error)
-    else:
-        return DEVICE_TIMERS[requested](wall.case, backend, wall.clock, replay), None
     try:
         wall.time_batch(1)
     except Exception as error:  # CUDA refuses to wait for an event last recorded in a failed capture
         raise FailedCaptureError(Fallback("trace", reason)) from error
     return _trace_or_wall(requested, wall, reason)
+
+
+def _rotate_or_cold(
+    wall: WallTimer, capture: Callable[[], GraphReplay], checks: CaseChecks
+) -> tuple[Timer, Fallback | None]:
+    """Return a rotate timer if runs on copies give the right time, and otherwise a cold timer, with the fallback."""
+    from sweep.device.memory.allocations import next_serial
+    from sweep.measure.rotation import NotRotatableError, Rotation
+
+    first_temporary = next_serial()
+    replay = capture()
+    try:
+        rotation = Rotation(wall.case, checks, wall.backend, replay, first_temporary)
+    except NotRotatableError as error:
+        return ColdTimer(wall.case, wall.backend, wall.clock, replay), Fallback("cold", str(error))
+    return RotateTimer(wall.case, wall.backend, wall.clock, replay, rotation), None
 
 
 def _trace_or_wall(requested: str, wall: WallTimer, reason: str | None) -> tuple[Timer, Fallback | None]:
@@ -82,7 +108,7 @@ def _trace_or_wall(requested: str, wall: WallTimer, reason: str | None) -> tuple
         if requested != "trace":
             timer = _FallbackTraceTimer(wall.case, wall.backend, wall.clock)
             timer.reason = reason
-        timer.wait, timer.flushes_l2 = wall.wait, requested == "cold"
+        timer.wait, timer.flushes_l2 = wall.wait, requested in ("cold", "rotate")
         try:
             if timer.trace(1).spans_ns:
                 return timer, Fallback("trace", reason) if reason else None

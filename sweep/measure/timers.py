@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
     from sweep.device.timing.tracer import Trace
     from sweep.measure.graph_replay import GraphReplay
+    from sweep.measure.rotation import Rotation
 
 Clock = Callable[[], float]
 EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them
@@ -25,6 +26,8 @@ class Timer(abc.ABC):
     shortest_sample_s = 0.0
     uses_device_clock = False
     drift_limit = 0.01
+    flushes_l2 = False  # whether no run finds in the cache what an earlier one left
+    replay: "GraphReplay | None" = None
 
     def __init__(self, case: Case, backend: Backend, clock: Clock) -> None:
         self.case = case
@@ -116,7 +119,6 @@ class TraceTimer(Timer):
     name = "trace"
     shortest_sample_s = 3e-3
     uses_device_clock = True
-    flushes_l2 = False  # before each run, when this timer replaces `cold`
 
     def time_batch(self, batch: int) -> Timing:
         began = self.clock()
@@ -156,6 +158,7 @@ class _DeviceTimer(Timer):
     """Times with CUDA events around work that was queued on a blocked stream, which excludes launch delays."""
 
     uses_device_clock = True
+    replay: "GraphReplay"
 
     def __init__(self, case: Case, backend: Backend, clock: Clock, replay: "GraphReplay") -> None:
         super().__init__(case, backend, clock)
@@ -207,9 +210,27 @@ class ColdTimer(_DeviceTimer):
     """Times each run alone, after flushing the L2 cache."""
 
     name = "cold"
+    flushes_l2 = True
 
     def time_batch(self, batch: int) -> Timing:
         return self._time_each_run(batch, flush=True)
 
 
-DEVICE_TIMERS: dict[str, type[_DeviceTimer]] = {"hot": HotTimer, "cold": ColdTimer}
+class RotateTimer(_DeviceTimer):
+    """Times runs back to back, each on its own copy of the data. A batch is rounded up to whole passes."""
+
+    name = "rotate"
+    shortest_sample_s = HotTimer.shortest_sample_s
+    flushes_l2 = True
+
+    def __init__(
+        self, case: Case, backend: Backend, clock: Clock, replay: "GraphReplay", rotation: "Rotation"
+    ) -> None:
+        super().__init__(case, backend, clock, replay)
+        self._rotation = rotation
+
+    def time_batch(self, batch: int) -> Timing:
+        began = self.clock()
+        passes = math.ceil(batch / self._rotation.runs)
+        seconds, self.returned = self._rotation.time_passes(passes)
+        return Timing(seconds, (self.clock() - began) * batch / (passes * self._rotation.runs))

@@ -83,7 +83,7 @@ _IN_ORDER = (
     Column(
         "timer",
         "text",
-        "the timer really used: `hot`, `cold`, `trace`, `wall`, or `self` for a task that times itself",
+        "the timer really used: `hot`, `rotate`, `cold`, `trace`, `wall`, or `self` for a task that times itself",
         title="timer used",
     ),
     Column("timer_requested", "text", "the timer asked for", title="timer"),

@@ -56,8 +56,13 @@ _TABLE = {
         "Drop cluster.address=inline, so that such a point is followed by a fresh process",
     ),
     "cache_resident": (
-        "the data fits the L2 cache, so the rate may pass the memory's peak",
-        "Use timer=cold or a larger size to measure the memory",
+        "the runs found their data in the L2 cache, so a program that does not is slower and may have another winner",
+        "Use timer=rotate, unless your program also reuses this data at once",
+    ),
+    "impossible_rate": (
+        "this GPU cannot reach the row's rate; the row's message names the limit",
+        "Check that the kernel does all its work, and that bytes_processed and flops count no padding, skipped "
+        "work or cache hits",
     ),
     "launch_bound": (
         "launching the work costs as much as doing it; only timer=wall includes that cost",
@@ -66,6 +71,11 @@ _TABLE = {
     "unbatched": (
         "too few runs fit between two events to hide the 3 us that these add",
         "Use a larger size or stop.batch, or a kernel that needs no reset",
+    ),
+    "cold_fallback": (
+        "run cannot be timed on copies of its data, so each run was timed alone after a flush, which adds several "
+        "microseconds; the row's message says why",
+        "Set timer=cold, or make run loop over enough sets of data to exceed the L2 cache",
     ),
     "trace_fallback": (
         "run cannot be replayed from a graph, so its time is the GPU's busy time; the row's message says why",

@@ -75,7 +75,7 @@ def test_a_failed_capture_is_retried_and_all_sides_use_its_fallback(backend, mon
     class CapturingTimer(WallTimer):
         name = "hot"
 
-    def choose_timer(requested, wall, first_run_s, known):
+    def choose_timer(requested, wall, first_run_s, known, checks):
         if known:
             return wall, known
         if wall.case is cases[0]:

@@ -84,7 +84,7 @@ def cupti(monkeypatch):
 def choose(requested, known):
     backend = Backend()
     backend.kind, backend.tracer, backend.event_timer = "cuda", Tracer(), object()
-    return choose_timer(requested, WallTimer(sweep.Case(int), backend, time.perf_counter), 1e-3, known)
+    return choose_timer(requested, WallTimer(sweep.Case(int), backend, time.perf_counter), 1e-3, known, None)
 
 
 @pytest.mark.parametrize(

@@ -1,50 +1,86 @@
 """Capture runs as a CUDA graph, replay it, and describe its kernels."""
 
 import itertools
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import cupy
+from cupy.cuda import runtime
 
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.monitoring.occupancy import KernelLaunch, Launches
+from sweep.device.timing import graph_nodes
+
+GraphEdit = Callable[[list[list[int]]], None]  # gets the nodes of each run, and may change their arguments
 
 
 class CudaGraph:
-    """A CUDA graph captured from `count` calls of a function."""
+    """A CUDA graph captured from `count` calls of a function. No run in it overlaps with the next."""
 
-    def __init__(self, stream: Any, memory: GraphMemory, run: Callable[[], Any], count: int) -> None:
+    def __init__(
+        self,
+        stream: Any,
+        memory: GraphMemory,
+        run: Callable[[], Any],
+        count: int,
+        edit: GraphEdit | None = None,
+    ) -> None:
         self._stream = stream
         # The graph keeps using what `run` allocated and freed, so nothing else may reuse that memory.
         self._memory = memory
-        with memory():
-            stream.begin_capture()
+        runs = self._capture(run, count, lists_nodes=bool(edit))
+        if count > 1 and graph_nodes.has_programmatic_edges(self._graph):
+            runs = runs or self._capture(run, count, lists_nodes=True)
+            graph_nodes.serialize_runs(self._graph, runs)
+        if edit:
+            edit(runs)
+        self._executable = driver.call("cuGraphInstantiate", self._graph, 0)
+        weakref.finalize(self, driver.optional, "cuGraphExecDestroy", self._executable).atexit = False
+        self.nodes = len(graph_nodes.nodes_of(self._graph))
+        self._is_uploaded = False
+
+    def _capture(self, run: Callable[[], Any], count: int, lists_nodes: bool) -> list[list[int]]:
+        """Capture the runs. With `lists_nodes`, which takes time, return the nodes of each."""
+        runs: list[list[int]] = []
+        seen: set[int] = set()
+        with self._memory():
+            self._stream.begin_capture()
             try:
-                for _ in range(count - 1):
-                    run()
-                self.returned = run()
+                for _ in range(count):
+                    self.returned = None  # so that each run can reuse the memory of the last one's result
+                    self.returned = run()
+                    if lists_nodes:
+                        nodes = graph_nodes.nodes_of(graph_nodes.graph_in_capture(self._stream.ptr))
+                        runs.append([node for node in nodes if node not in seen])
+                        seen.update(runs[-1])
             except BaseException:
                 with suppress(Exception):
-                    stream.end_capture()
+                    runtime.graphDestroy(runtime.streamEndCapture(self._stream.ptr))
                 raise
-            self._graph = stream.end_capture()
-        self.nodes: int = driver.call("cuGraphGetNodes", self._graph.graph, 0)[1]
-        self._is_uploaded = False
+            self._graph: int = runtime.streamEndCapture(self._stream.ptr)
+        weakref.finalize(self, driver.optional, "cuGraphDestroy", self._graph).atexit = False
+        return runs
 
     def upload(self) -> None:
         """Upload the graph to the GPU, so that its first replay is no slower. Always replay it afterwards."""
         if not self._is_uploaded:
-            self._graph.upload(self._stream)
+            driver.call("cuGraphUpload", self._executable, self._stream.ptr)
             self._is_uploaded = True
 
     def replay(self) -> None:
-        self._graph.launch(self._stream)
+        driver.call("cuGraphLaunch", self._executable, self._stream.ptr)
+
+    def argument_words(self, part: slice = slice(None)) -> list[int]:
+        """Return the arguments of a part of the nodes, as 64-bit words. Raise RuntimeError if they are unknown."""
+        nodes = graph_nodes.nodes_of(self._graph)[part]
+        return [word for node in nodes for word in graph_nodes.NodeArguments(node).words.tolist()]
 
     def has_unpaired_allocations(self) -> bool:
         """Return whether the graph's allocations and frees differ in number. CUDA launches such a graph only once."""
-        kinds = [kind for _, kind in self._nodes_of(self._graph.graph)]
+        kinds = [kind for _, kind in self._nodes_of(self._graph)]
         return kinds.count("MEM_ALLOC") != kinds.count("MEM_FREE")
 
     def kernels(self) -> Launches | None:
@@ -52,7 +88,7 @@ class CudaGraph:
 
         If there are several, replay the graph once to time them. Return None if nested graphs may hide launches.
         """
-        nodes = self._nodes_of(self._graph.graph)
+        nodes = self._nodes_of(self._graph)
         if any(kind in ("GRAPH", "CONDITIONAL", None) for _, kind in nodes):
             return None
         kernels = [node for node, kind in nodes if kind == "KERNEL"]
@@ -70,7 +106,7 @@ class CudaGraph:
 
     def _timed_kernels(self) -> Launches:
         """Describe each kernel launch with its duration, measured on a clone of the graph."""
-        graph = driver.call("cuGraphClone", self._graph.graph)
+        graph = driver.call("cuGraphClone", self._graph)
         try:
             nodes = self._nodes_of(graph)
             times = self._time_nodes(graph, [node for node, _ in nodes])

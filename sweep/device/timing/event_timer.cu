@@ -59,3 +59,13 @@ extern "C" __global__ void unpin_lines(uint4* data, long long count) {
     if (i % 8 == 0) asm volatile("applypriority.global.L2::evict_normal [%0], 128;" ::"l"(data + i));
 #endif
 }
+
+// Reads zeros, 16 bytes at a time.
+extern "C" __global__ void read_lines(uint4* data, long long count) {
+  unsigned bits = 0;
+  for (long long i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
+    const uint4 value = data[i];
+    bits |= value.x | value.y | value.z | value.w;
+  }
+  if (bits) data->x = 0;  // keeps the loads from being optimised away
+}

@@ -15,7 +15,7 @@ from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.frameworks.registry import LoadedFrameworks
-from sweep.device.timing.cuda_graph import CudaGraph
+from sweep.device.timing.cuda_graph import CudaGraph, GraphEdit
 from sweep.device.timing.launch_gap import LaunchGapProbe
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
@@ -23,6 +23,7 @@ _UNBLOCKED, _TIMED_OUT, _CYCLES, _NANOSECONDS = range(4)
 _BLOCK_THREADS = 512  # divides every GPU's threads per SM
 _CLOCK_SPAN_NS = 10_000
 _LAUNCH_GAP_KERNELS = 50
+_CLEANING_L2_SIZES = 2  # L2 does not always evict its oldest line
 _PROFILER_VARIABLES = ("CUDA_INJECTION", "NV_NSIGHT_INJECTION", "NV_SANITIZER_INJECTION")
 
 
@@ -41,6 +42,7 @@ class EventTimer:
         self._block_kernel = module.get_function("block_stream")
         self._read_clock = module.get_function("read_clock")
         self._eviction_kernels = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
+        self._read_lines = module.get_function("read_lines")
         memory = cupy.cuda.alloc_pinned_memory(4 * 8)
         self._signals = np.frombuffer(memory, np.int64, 4)
         self._signals[:] = 0
@@ -95,9 +97,11 @@ class EventTimer:
 
         return use
 
-    def capture(self, run: Callable[[], Any], count: int, memory: GraphMemory) -> CudaGraph:
+    def capture(
+        self, run: Callable[[], Any], count: int, memory: GraphMemory, edit: GraphEdit | None = None
+    ) -> CudaGraph:
         """Capture `count` runs as a CUDA graph. If that fails, raise the error of CUDA or of `run`."""
-        return CudaGraph(self._stream, memory, run, count)
+        return CudaGraph(self._stream, memory, run, count, edit)
 
     def time_uncaptured(
         self, run: Callable[[], Any], count: int, memory: GraphMemory, limit_s: float
@@ -139,6 +143,14 @@ class EventTimer:
         self.evict_persisting_lines()
         self._flush_buffer.memset_async(0, self._l2_bytes, self._stream)
 
+    def clean_l2(self) -> None:
+        """Clear the L2 cache by reading a larger buffer, so that later work has no dirty lines to write back."""
+        self.evict_persisting_lines()
+        arguments = (np.uint64(self._zeros.ptr), np.int64(self._zeros.mem.size // 16))
+        self._read_lines(
+            (self._gpu_threads // _BLOCK_THREADS,), (_BLOCK_THREADS,), arguments, stream=self._stream
+        )
+
     def clock_hz(self) -> float:
         """Measure the current SM clock with a short kernel."""
         arguments = (self._signals_address, np.int64(_CLOCK_SPAN_NS))
@@ -151,6 +163,13 @@ class EventTimer:
         """A device buffer of the size of the L2 cache."""
         # It is allocated outside the pool, where it could keep a larger block from being freed.
         return cupy.cuda.MemoryPointer(cupy.cuda.Memory(self._l2_bytes), 0)
+
+    @cached_property
+    def _zeros(self) -> Any:
+        """The device buffer that `clean_l2` reads."""
+        zeros = cupy.cuda.MemoryPointer(cupy.cuda.Memory(_CLEANING_L2_SIZES * self._l2_bytes), 0)
+        zeros.memset_async(0, zeros.mem.size, self._stream)
+        return zeros
 
     @contextmanager
     def _block_stream(self, limit_s: float, blocks: int = 1, threads: int = 1) -> Iterator[None]:

@@ -1,0 +1,140 @@
+"""Read and change the nodes of a captured CUDA graph: their arguments, and the edges between them."""
+
+import ctypes
+import itertools
+from collections.abc import Sequence
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint64
+from typing import Any
+
+import numpy as np
+
+from sweep.device import driver
+
+_KERNEL, _MEMCPY, _MEMSET, _CHILD_GRAPH, _CONDITIONAL = 0, 1, 2, 4, 13  # CUgraphNodeType
+_COPY_NAMES = {_MEMCPY: "Memcpy", _MEMSET: "Memset"}
+_COPY_WORDS = 32  # more than the parameters of a memcpy or a memset node take
+_INVALID_VALUE = 1  # CUDA_ERROR_INVALID_VALUE
+_EXTRA_END, _EXTRA_BUFFER = 0, 1  # CU_LAUNCH_PARAM_END and CU_LAUNCH_PARAM_BUFFER_POINTER
+
+
+class _KernelNodeParams(ctypes.Structure):
+    """CUDA_KERNEL_NODE_PARAMS_v2."""
+
+    _fields_ = (
+        ("func", c_uint64),
+        ("sizes", c_uint * 7),
+        ("kernelParams", ctypes.POINTER(c_uint64)),
+        ("extra", ctypes.POINTER(c_uint64)),
+        ("kern", c_uint64),
+        ("ctx", c_uint64),
+    )
+
+
+def nodes_of(graph: int) -> list[int]:
+    count = c_size_t()
+    driver.call_c("cuGraphGetNodes", graph, None, byref(count))
+    nodes = (c_uint64 * count.value)()
+    if nodes:
+        driver.call_c("cuGraphGetNodes", graph, nodes, byref(count))
+    return nodes[:]
+
+
+def graph_in_capture(stream: int) -> int:
+    """Return the graph that the stream is being captured into."""
+    graph = c_uint64()
+    driver.call_c("cuStreamGetCaptureInfo_v2", stream, byref(c_int()), None, byref(graph), None, None)
+    return graph.value
+
+
+def has_programmatic_edges(graph: int) -> bool:
+    """Return whether some kernel may start before the one that it depends on has ended."""
+    return bool(_programmatic_edges(graph))
+
+
+def serialize_runs(graph: int, runs: Sequence[Sequence[int]]) -> None:
+    """Replace each programmatic edge from one run's nodes to another's by a full dependency."""
+    run_of = {node: index for index, nodes in enumerate(runs) for node in nodes}
+    for source, target, data in _programmatic_edges(graph):
+        if run_of[source] != run_of[target]:
+            ends = byref(c_uint64(source)), byref(c_uint64(target))
+            driver.call_c("cuGraphRemoveDependencies_v2", graph, *ends, byref(c_uint64(data)), 1)
+            driver.call_c("cuGraphAddDependencies_v2", graph, *ends, None, 1)
+
+
+def _programmatic_edges(graph: int) -> list[tuple[int, int, int]]:
+    """Return the source, the target and the CUgraphEdgeData of each edge that is not a full dependency."""
+    if driver.call("cuDriverGetVersion") < 12030:  # older drivers have no such edges
+        return []
+    count = c_size_t()
+    driver.call_c("cuGraphGetEdges_v2", graph, None, None, None, byref(count))
+    sources, targets, data = ((c_uint64 * count.value)() for _ in range(3))
+    if data:
+        driver.call_c("cuGraphGetEdges_v2", graph, sources, targets, data, byref(count))
+    return [edge for edge in zip(sources[:], targets[:], data[:], strict=True) if edge[2]]
+
+
+class NodeArguments:
+    """A copy of one node's arguments as 64-bit `words`, among which are all the pointers that it is given.
+
+    That includes pointers inside structs and TMA descriptors that are passed by value. Raises RuntimeError if
+    the arguments cannot be read.
+    """
+
+    def __init__(self, node: int) -> None:
+        self._node = node
+        kind = c_int()
+        driver.call_c("cuGraphNodeGetType", node, byref(kind))
+        self._kind = kind.value
+        if self._kind in (_CHILD_GRAPH, _CONDITIONAL):
+            raise RuntimeError("the graph has a child graph or a conditional node")
+        self.words: Any = np.zeros(_COPY_WORDS if self._kind in _COPY_NAMES else 0, np.uint64)
+        if self._kind in _COPY_NAMES:
+            driver.call_c(f"cuGraph{_COPY_NAMES[self._kind]}NodeGetParams", node, self.words.ctypes.data)
+        elif self._kind == _KERNEL:
+            self._read_kernel()
+
+    def store(self) -> None:
+        """Give the node the arguments that `words` now holds."""
+        address = self.words.ctypes.data
+        if self._kind in _COPY_NAMES:
+            driver.call_c(f"cuGraph{_COPY_NAMES[self._kind]}NodeSetParams", self._node, address)
+        elif self._kind == _KERNEL:
+            pointers = (c_uint64 * len(self._layout))(*(address + offset for offset, _ in self._layout))
+            self._launch.kernelParams, self._launch.extra = pointers, None
+            driver.call_c("cuGraphKernelNodeSetParams_v2", self._node, byref(self._launch))
+
+    def _read_kernel(self) -> None:
+        launch = self._launch = _KernelNodeParams()
+        driver.call_c("cuGraphKernelNodeGetParams_v2", self._node, byref(launch))
+        self._layout = _parameter_layout(launch)
+        self.words = np.zeros(-(-max(map(sum, self._layout), default=0) // 8), np.uint64)
+        address = self.words.ctypes.data
+        for index, (offset, size) in enumerate(self._layout):
+            source = launch.kernelParams[index] if launch.kernelParams else _packed_buffer(launch) + offset
+            ctypes.memmove(address + offset, source, size)
+
+
+def _parameter_layout(launch: _KernelNodeParams) -> list[tuple[int, int]]:
+    """Return the offset and the size of each of the kernel's parameters."""
+    if driver.call("cuDriverGetVersion") < 12040:
+        raise RuntimeError("reading a kernel's arguments needs driver 550")
+    symbol = "cuFuncGetParamInfo" if launch.func else "cuKernelGetParamInfo"
+    function = launch.func or launch.kern
+    layout: list[tuple[int, int]] = []
+    offset, size = c_size_t(), c_size_t()
+    # Nothing but an error tells the number of parameters.
+    while driver.call_c(
+        symbol, function, len(layout), byref(offset), byref(size), allowed_status=_INVALID_VALUE
+    ):
+        layout.append((offset.value, size.value))
+    return layout
+
+
+def _packed_buffer(launch: _KernelNodeParams) -> int:
+    """Return the address of the arguments of a launch that passes them in one buffer."""
+    for index in itertools.count(0, 2):
+        if not launch.extra or launch.extra[index] == _EXTRA_END:
+            break
+        if launch.extra[index] == _EXTRA_BUFFER:
+            return int(launch.extra[index + 1])
+    raise RuntimeError("the driver does not give a kernel's arguments")
