@@ -19,7 +19,7 @@ from sweep.analysis.rows import BASELINE, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS, RowKey
-from sweep.model.warnings import has_skipped_baseline
+from sweep.model.status import ABSENT, Status
 from sweep.results import schema
 
 
@@ -33,12 +33,17 @@ class Verdict(StrEnum):
     FASTER = "faster"
     FIXED = "fixed"
     UNSURE = "unsure"
+    NEW = "new"
     UNTIMED = "untimed"
     SAME = "same"
 
 
 VERDICTS = tuple(Verdict)
 REGRESSIONS = (Verdict.BROKEN, Verdict.LOST, Verdict.UNJUDGED, Verdict.SLOWER)
+BASELINE_STATUS = "sweep.baseline_status"
+# Format 2 has no such column. Its release stored this text in the message instead.
+_SKIPPED_IN_FORMAT_2 = "no speed-up: the baseline ended as skipped"
+_WITHOUT_BASELINE: dict[str | None, Verdict] = {Status.SKIPPED: Verdict.UNTIMED, ABSENT: Verdict.NEW}
 
 # The built-in columns that a comparison of two runs reads. A comparison with baselines also reads every
 # numeric column, since any of them may be a search's objective.
@@ -49,6 +54,7 @@ _COMPARED = {
     *WORK_COLUMNS,
     *VERSIONS,
     COMMIT,
+    BASELINE_STATUS,
     "sweep.git_dirty",
     "sweep.libraries",
     *("task", "status", "message", "verified", "warnings", "gpu_name", "gpu_uuid", "started_at"),
@@ -208,13 +214,20 @@ def _judge_pair(point: PooledPoint, threshold: float, comparisons: int) -> Match
     if not (speedup := point.pooled(SPEEDUP)):
         if 0 in (point.time_s, point.pooled("sweep.baseline_s")):
             return Match(None, point, Verdict.UNSURE)
-        messages = point.values("message")
-        baseline_was_skipped = messages and all(map(has_skipped_baseline, messages))
-        return Match(None, point, Verdict.UNTIMED if baseline_was_skipped else Verdict.UNJUDGED)
+        return Match(None, point, _WITHOUT_BASELINE.get(_baseline_status(point), Verdict.UNJUDGED))
     if (uncertainty := point.speedup_uncertainty()) is None:
         return Match(None, point, Verdict.UNSURE, 1 / speedup)
     interval = noise.ratio_interval(1 / speedup, [uncertainty], comparisons)
     return Match(None, point, _verdict(1 / speedup, interval, threshold), 1 / speedup, interval)
+
+
+def _baseline_status(point: PooledPoint) -> str | None:
+    """Return how the baseline of a point without a speed-up ended, if it ended alike in every repeat."""
+    stored = ((point.rows[BASELINE_STATUS][i], point.rows["message"][i] or "") for i in point.indices)
+    first, *others = {
+        status or (Status.SKIPPED if _SKIPPED_IN_FORMAT_2 in message else None) for status, message in stored
+    }
+    return None if others else first
 
 
 def _verdict(ratio: float, interval: tuple[float, float], threshold: float) -> Verdict:

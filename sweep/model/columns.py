@@ -165,6 +165,12 @@ _IN_ORDER = (
         title="baseline time",
         since=2,
     ),
+    Column(
+        "baseline_status",
+        "text",
+        "the baseline's status, if it is not `ok`; `absent` if its commit lacks the point",
+        since=3,
+    ),
     Column("flops", "int", "floating-point operations in one `run()`, if the task says", since=2),
     Column(
         "flops_per_second",
@@ -236,7 +242,11 @@ _IN_ORDER = (
         since=3,
     ),
     Column("energy_j", "float", "for one `run()`, with `energy.time`", unit="J", title="energy", since=2),
+    Column(
+        "git", "text", "the full hash of the commit that `git=` chose; null for the working tree", since=3
+    ),
     Column("git_commit", "text", "of the repository that holds the task's folder", title="commit", since=2),
+    Column("git_time", "time", "when that commit was made", title="commit time", since=3),
     Column("git_dirty", "bool", "whether that folder differed from the commit", title="dirty", since=2),
     Column("libraries", "texts", "the libraries that the task loaded, each with its version", since=2),
     Column(

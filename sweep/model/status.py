@@ -13,3 +13,5 @@ class Status(StrEnum):
 
 
 FAILED_STATUSES = (Status.WRONG, Status.ERROR, Status.CRASHED, Status.TIMEOUT)
+# Stands for a status where a version lacks the task or the point. A point's own row is then stored as skipped.
+ABSENT = "absent"

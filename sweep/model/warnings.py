@@ -3,12 +3,9 @@
 from typing import NamedTuple
 
 from sweep.model.columns import Row
-from sweep.model.status import Status
 from sweep.model.units import failure_reason
 
-# No column holds the baseline's status, so this text is part of the stored format and must not be reworded.
 THE_BASELINE = "the baseline"
-_NO_SPEEDUP = "no speed-up: {subject} ended as {status}"
 
 
 class WarningKind(NamedTuple):
@@ -106,6 +103,10 @@ _TABLE = {
         "the task, or a file, library or variable that the point used, had changed when the run was last extended",
         "Run the point again with the same out",
     ),
+    "reused": (
+        "the commit changes nothing that the task uses, so this is a copy of an earlier commit's row",
+        "Name the commit alone, as git=HASH, in a new run to measure it",
+    ),
     "dropped": (
         "the setting was clearly slower than the best, so it got only a few samples",
         "Run it as a plain point for a precise time",
@@ -134,10 +135,7 @@ def warn(row: Row, code: str, note: str | None = None) -> None:
 
 def warn_no_speedup(row: Row, subject: str, failure: Row) -> None:
     """Warn that the row has no speed-up, because `subject` ended with the row `failure`."""
-    ending = _NO_SPEEDUP.format(subject=subject, status=failure["status"])
-    warn(row, "unpaired", f"{ending}: {failure_reason(failure['message'])}")
-
-
-def has_skipped_baseline(message: str) -> bool:
-    """Return whether a row's stored message records that its baseline was skipped."""
-    return _NO_SPEEDUP.format(subject=THE_BASELINE, status=Status.SKIPPED) in message
+    status = str(failure["status"])
+    warn(row, "unpaired", f"no speed-up: {subject} ended as {status}: {failure_reason(failure['message'])}")
+    if subject is THE_BASELINE:
+        row["baseline_status"] = status

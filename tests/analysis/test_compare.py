@@ -203,6 +203,9 @@ def test_repeats_of_a_pair_that_disagree_widen_its_interval():
     )
 
 
+SKIPPED_IN_FORMAT_2 = "no speed-up: the baseline ended as skipped: too big"
+
+
 @pytest.mark.parametrize(
     ("other", "verdict", "fails"),
     [
@@ -210,8 +213,11 @@ def test_repeats_of_a_pair_that_disagree_widen_its_interval():
         (paired(None, status="wrong"), "broken", True),
         (row(task="unpaired", status="crashed"), "broken", True),
         (paired(None, status="skipped"), "untimed", False),
+        (paired(None, ours={"baseline_status": "skipped"}), "untimed", False),
+        (paired(None, ours={"baseline_status": "absent"}), "new", False),
+        (paired(None, ours={"baseline_status": "error"}, message=SKIPPED_IN_FORMAT_2), "unjudged", True),
         (paired(None, message="no speed-up: the baseline ended as wrong: 1 is not 2"), "unjudged", True),
-        (paired(None, message="no speed-up: the baseline ended as skipped: too big"), "untimed", False),
+        (paired(None, message=SKIPPED_IN_FORMAT_2), "untimed", False),
         (paired(0.5, error=None, warnings=["unpaired"]), "unsure", False),
         (paired(1, error=None, warnings=["unpaired"]), "unsure", False),
     ],
