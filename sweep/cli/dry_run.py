@@ -32,12 +32,16 @@ def print_problems(invocation: Invocation) -> None:
     """Print each problem that `sweep tune` would search, with its candidates, and the budget."""
     plan = invocation.plan
     for problem in plan.problems:
-        candidates = problem.space.candidates
+        if not (candidates := problem.space.candidates):
+            print(units.printable(f"{problem}: the configs of the triton.autotune kernels that it launches"))
+            continue
         axes = " ".join(f"{name}={_format_candidates(values)}" for name, values in candidates.items())
         size = math.prod(map(len, candidates.values()))
         print(units.printable(f"{problem}: {axes} ({units.count(size, 'setting')} before constraints)"))
     problems = units.count(len(plan.problems), "problem")
-    print(f"{problems} {_describe_placement(invocation)}: {_describe_budget(plan.settings.tune)} each")
+    has_budget = plan.settings.tune.has_budget or any(problem.space.candidates for problem in plan.problems)
+    budget = _describe_budget(plan.settings.tune) if has_budget else "every config"
+    print(f"{problems} {_describe_placement(invocation)}: {budget} each")
 
 
 def points_table(invocation: Invocation) -> "pa.Table":

@@ -11,13 +11,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    """Write a run as .parquet, .csv, or .json in Google Benchmark's format."""
+    """Write a run as .parquet, .csv, or Google Benchmark's .json; or its Triton winners as a .py module."""
     from sweep.results.export import export, writer_for
     from sweep.results.merge import load_runs
 
-    writer_for(options.file)
+    if options.file.suffix.lower() == ".py":
+        from sweep.report.tuned_module import write_module as write
+    else:
+        write = export
+        writer_for(options.file)
     table = load_runs([options.run])
     prepare_file(options.file)
-    export(table, options.file)
+    write(table, options.file)
     print_paths(options.file)
     return 0

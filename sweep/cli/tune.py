@@ -11,6 +11,7 @@ from sweep.config.plan import make_plan
 from sweep.engine.invocation import Invocation
 from sweep.errors import UsageError
 from sweep.model import units
+from sweep.model.autotune import CONFIG
 from sweep.taskfile.loading.lookup import FoundTask
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ def tune_command(argv: Sequence[str]) -> int:
     paths = [(f"Results: {tuning.run.path}", "")]
     if tuning.stored_winners:
         paths.append((f"Winners: {tuning.run.path / BEST_FILE}", ""))
+    if any(ranking.winner and CONFIG in ranking.over for ranking in tuning.rankings):
+        paths.append(
+            (f"To use them: sweep export {units.shell_quote(str(tuning.run.path))} tuned_configs.py", "")
+        )
     show([*_failure_lines(tuning), *unsolved, *paths])
     return int(bool(unsolved))
 
@@ -101,6 +106,7 @@ def _no_winner_lines(tuning: "TuningRun") -> list["Line"]:
     unsolved = (tuner for tuner in tuning.tuners if not tuner.winner)
     names = (" on ".join(filter(None, [str(tuner.problem), tuner.gpu_group])) for tuner in unsolved)
     lines = [(f"No winner for {name}.", "bold red") for name in names]
-    if lines and tuning.stored_winners > len(tuning.tuners) - len(lines):
+    lines += [(units.printable(reason.partition("\n")[0]), "bold red") for reason in tuning.unsearched]
+    if lines and tuning.stored_winners > sum(bool(tuner.winner) for tuner in tuning.tuners):
         lines.append(("The winners of earlier commands are kept.", ""))
     return lines

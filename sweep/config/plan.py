@@ -1,6 +1,7 @@
 """This module turns a command line into checked points, or into problems to tune. It starts nothing."""
 
 import dataclasses
+import importlib.util
 import itertools
 import logging
 import re
@@ -16,10 +17,16 @@ from sweep.config.settings import NAMESPACED_READERS, READERS, RUN_READERS, RunS
 from sweep.config.task_grid import TaskGrid
 from sweep.config.union import GridKeys, expand_grids
 from sweep.errors import UsageError, suggest
+from sweep.model import autotune
 from sweep.model.point import Point
 from sweep.space.grid import points_of, problems_of
 from sweep.space.problem import Problem
 from sweep.taskfile.loading.lookup import FoundTask
+
+NO_AXIS_REMEDY = (
+    "name some and their candidates, as in tune.over=threads threads=64,128, "
+    "or declare them with @sweep.task(tune=...)"
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +58,8 @@ class Plan:
             ),
         )
         first: dict[tuple[str, str], object] = {}
-        return {name for task, name, value in triples if first.setdefault((task, name), value) != value}
+        varying = {name for task, name, value in triples if first.setdefault((task, name), value) != value}
+        return varying | {autotune.KERNEL, autotune.CONFIG}.intersection(self.axes)
 
 
 def make_plan(application: Application, task: FoundTask | None = None, tuning: bool = False) -> Plan:
@@ -75,9 +83,13 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     planned = []
     for one in task_grids:
         baseline = one.baseline(*tasks.baseline(one.config_value("baseline.task"), one.name), axes)
-        planned.append(
-            one.grid(axes, list(tasks.measured), baseline, tuning_axes[one.name] if tuning else ())
-        )
+        tuned = tuning_axes[one.name] if tuning else []
+        if baseline and autotune.CONFIG in tuned:
+            raise UsageError(
+                f"the kernels of {one.name} are timed one by one, so a baseline has nothing to pair with; "
+                "drop it, and compare in a plain grid once the winners are exported"
+            )
+        planned.append(one.grid(axes, list(tasks.measured), baseline, [n for n in tuned if n in axes]))
     constraints = (where for grid in planned for where in grid.constraints)
     for warning in dict.fromkeys(warning for where in constraints for warning in where.warnings):
         log.warning("%s", warning)
@@ -85,6 +97,8 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     _warn_about_thousands_separators(task_grids)
     _warn_about_ignored_keys(grids, cli_keys, axes)
     config_yaml = grids_to_yaml([task_grid.resolved() for task_grid in task_grids])
+    if [autotune.CONFIG] in tuning_axes.values():
+        axes |= {name: [Axis(name, "text")] for name in autotune.AXES}
     return Plan(points, tasks.measured | tasks.baselines, settings, config_yaml, axes, tuning_axes, problems)
 
 
@@ -146,15 +160,20 @@ def _tuning_axes(task_grids: Sequence[TaskGrid], axes: Collection[str], tuning: 
             raise UsageError(f"tune.over names the unknown axis '{name}'; {suggest(name, axes)}")
         tuned = [name for name in task_grid.task.axes if name in (over or task_grid.task.tune)]
         if tuning and not tuned:
-            raise UsageError(
-                f"task {task_grid.name} has no axis to tune; name some and their candidates, as in "
-                "tune.over=threads threads=64,128, or declare them with @sweep.task(tune=...)"
-            )
+            _require_autotuning(task_grid, bool(over))
+            tuned = [autotune.CONFIG]
         if by_task.setdefault(task_grid.name, tuned) != tuned:
             raise UsageError(
                 f"tune.over differs between the grids of {task_grid.name}; give one value for all"
             )
     return {name: tuned for name, tuned in by_task.items() if tuned}
+
+
+def _require_autotuning(task_grid: TaskGrid, names_axes: bool) -> None:
+    """Raise UsageError unless a task without tuning axes may have `triton.autotune` kernels to tune instead."""
+    is_local = task_grid.config_value("cluster.address") in ("local", "inline")
+    if names_axes or (is_local and not importlib.util.find_spec("triton")):
+        raise UsageError(f"task {task_grid.name} has no axis to tune; {NO_AXIS_REMEDY}")
 
 
 def _warn_about_ignored_keys(

@@ -41,6 +41,7 @@ class TuneSettings:
     seconds: float | None
     by: str | None  # the column to minimise; None means the time
     start_from: str | None
+    has_budget: bool = True  # False if `count` is the default
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,11 @@ def _read_address(raw: Any) -> str:
     return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
 
 
-def _read_budget(raw: Any) -> tuple[int | None, float | None]:
+def _read_budget(raw: Any) -> tuple[int | None, float | None] | None:
     """Read `tune.budget` as (count of settings, seconds). As in other times, 5m is five minutes."""
-    text = str(DEFAULT_BUDGET if raw is None else raw).strip()
+    if raw is None:
+        return None
+    text = str(raw).strip()
     if text.casefold() == "all":
         return None, None
     try:
@@ -178,8 +181,8 @@ def read_config_value(key: str, raw: Any) -> Any:
 def run_settings(values: Mapping[str, Any]) -> RunSettings:
     """Build the run-wide settings from config values that are already read."""
     cluster = {key.removeprefix("cluster."): values[key] for key in RUN_READERS if key.startswith("cluster.")}
-    count, seconds = values["tune.budget"]
-    tune = TuneSettings(count, seconds, values["tune.by"], values["tune.start_from"])
+    count, seconds = (budget := values["tune.budget"]) or (DEFAULT_BUDGET, None)
+    tune = TuneSettings(count, seconds, values["tune.by"], values["tune.start_from"], bool(budget))
     return RunSettings(values["device"], values["out"], values["dry_run"], ClusterSettings(**cluster), tune)
 
 

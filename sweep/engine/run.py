@@ -154,7 +154,7 @@ class Run:
                     for point, outcome in zip(job.points, outcomes, strict=True)
                 ]
                 # A kernel that is wrong only now and then is wrong, so that row replaces the point's own.
-                if job.is_calibration and rows[0]["status"] != Status.WRONG:
+                if job.is_discovery or (job.is_calibration and rows[0]["status"] != Status.WRONG):
                     source.tell(job, rows)
                     return
                 self._gpu_groups[job.gpu_group] = None

@@ -25,6 +25,7 @@ class Job:
     checked_runs: int = 0  # further runs of each point to check one by one, to catch a rare fault
     first_precompile_count: int = 0  # upcoming points to precompile, if this is its worker's first job
     is_calibration: bool = False  # it times a finished point on another GPU, and adds no row
+    is_discovery: bool = False  # it finds the autotuned kernels that its points launch, and adds no row
 
     @property
     def all_points(self) -> tuple[Point, ...]:
@@ -52,7 +53,7 @@ class Job:
 
 def _point_request(point: Point) -> PointRequest:
     method = point.method
-    return PointRequest(
+    request = PointRequest(
         task=point.task,
         axes=dict(point.axes),
         timer=point.timer,
@@ -62,6 +63,9 @@ def _point_request(point: Point) -> PointRequest:
         energy_time=method.energy_time,
         timeout=method.timeout,
     )
+    if method.autotune:
+        request["autotune"] = method.autotune
+    return request
 
 
 class NoJob(Enum):

@@ -1,8 +1,9 @@
 """The messages between the driver and a worker. They are plain data, so unpickling needs none of our classes."""
 
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
+from sweep.model.autotune import AutotuneOptions
 from sweep.model.columns import Row
 from sweep.model.point import Value
 from sweep.model.status import Status
@@ -20,6 +21,7 @@ class PointRequest(TypedDict):
     seed: int
     energy_time: float
     timeout: float
+    autotune: NotRequired[AutotuneOptions]
 
 
 class JobRequest(TypedDict):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from sweep.model.autotune import AutotuneOptions
 from sweep.model.hashing import short_hash
 from sweep.model.identity import point_id
 
@@ -22,6 +23,7 @@ class Method:
     repeats: int
     timeout: float
     energy_time: float = 0.0
+    autotune: AutotuneOptions | None = None  # for a point that tunes a `triton.autotune` kernel
 
     @cached_property
     def settings_hash(self) -> str:

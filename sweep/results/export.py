@@ -47,7 +47,7 @@ def writer_for(path: Path) -> Callable[[pa.Table, BinaryIO], None]:
     """Return the function that writes the format given by the path's suffix."""
     writers = {".parquet": _write_parquet, ".csv": _write_csv, ".json": _write_google_benchmark}
     if path.suffix.lower() not in writers:
-        raise UsageError(f"cannot tell the format of {path}; end the name in .parquet, .csv or .json")
+        raise UsageError(f"cannot tell the format of {path}; end the name in .parquet, .csv, .json or .py")
     return writers[path.suffix.lower()]
 
 

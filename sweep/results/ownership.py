@@ -10,6 +10,7 @@ import pyarrow as pa
 from sweep.errors import UsageError
 
 CONFIG_HEADING = "# The config as sweep resolved it.\n"
+MODULE_HEADING = "# Written by sweep export, which replaces this file. Remove this line to keep your edits.\n"
 _COUNT_KEY = b"sweep.column_count"
 _END_BYTES = 2**20
 # For each suffix, a pattern that matches the start and end of a file of ours, even a truncated one.
@@ -19,6 +20,7 @@ _SIGNATURES = {
     ".csv": rb'\A"task",[^\n]*"repeat","point_id","status",',
     ".json": rb'\A\{\n +"(format_version": \d+,\n +"winners": |context": \{[^}]*"executable": "sweep")',
     ".html": rb"\A\s*<!DOCTYPE html>.{,999}(\"generator\" content=\"sweep|data:,\">\s*<title>[^<]*\xc2\xb7 sweep<)",
+    ".py": rb"\A%b" % re.escape(MODULE_HEADING.rstrip().encode()),
     ".txt": rb"\A(python -m sweep\b|sweep\.(run|tune)\()",
     ".yaml": rb"\A(%b|(?!(.*\n)?defaults:)(?=.*\ncluster:\n)(?=.*\ndry_run: false\n))"
     % CONFIG_HEADING.encode(),

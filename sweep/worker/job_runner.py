@@ -4,12 +4,14 @@ import gc
 from collections.abc import Callable
 
 from sweep.api.case import Skip
+from sweep.device.compiler.deferral import parallel_compiles
 from sweep.measure.benchmark import Benchmark
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.loop import CannotInterleaveError
 from sweep.model.messages import JobRequest
 from sweep.model.numbers import format_bytes
 from sweep.model.status import Status
+from sweep.worker.autotune.point_run import AutotunePointRun
 from sweep.worker.failure import describe_failure, is_out_of_memory
 from sweep.worker.point_run import PointError, PointRun, WorkerContext
 
@@ -28,7 +30,12 @@ class JobRunner(Benchmark[PointRun]):
         stop_compilers: Callable[[], bool],
     ) -> None:
         """`gpu_is_warm` takes a task's name. `stop_compilers` returns whether any compiler process was running."""
-        self.point_runs = [PointRun(request, context, index) for index, request in enumerate(job["points"])]
+        self.point_runs = [
+            AutotunePointRun(request, context, index, job["checked_runs"])
+            if "autotune" in request
+            else PointRun(request, context, index)
+            for index, request in enumerate(job["points"])
+        ]
         super().__init__(
             self.point_runs,
             None if job["baseline"] is None else self.point_runs[job["baseline"]],
@@ -36,6 +43,8 @@ class JobRunner(Benchmark[PointRun]):
             job["slow_above_s"],
             job["checked_runs"],
         )
+        if "autotune" not in job["points"][0]:
+            context.drop_kept_case()
         self._context = context
         self._stop_compilers = stop_compilers
         self._cache_has_old_inputs = bool(context.cache)
@@ -45,13 +54,22 @@ class JobRunner(Benchmark[PointRun]):
 
     def _measure(self, group: list[PointRun]) -> None:
         try:
-            super()._measure(group)
+            if discoveries := [
+                one for one in group if isinstance(one, AutotunePointRun) and one.is_discovery
+            ]:
+                with parallel_compiles():
+                    for point_run in discoveries:
+                        point_run.discover()
+            else:
+                super()._measure(group)
         except PointError as failure:
             self._handle_failure(failure.point_run, failure.__cause__ or failure, is_alone=len(group) == 1)
 
     def _move_data(self, group: list[PointRun], placement: int) -> None:
         """Free the last cases' memory and allocate a spacer, so that the next cases lie at other addresses."""
         context = self._context
+        if context.kept_case:  # its data stays where it is
+            return
         if any(
             point_run.longest_set_up_s > SET_UP_SHARE_OF_TIMEOUT * point_run.request["timeout"]
             for point_run in group
@@ -98,8 +116,9 @@ class JobRunner(Benchmark[PointRun]):
         backend = self._context.backend
         try:
             backend.synchronize()
-            backend.frameworks.reset_compiler()
-            backend.release_memory()
+            if not self._context.kept_case:  # which would only allocate and compile the same again
+                backend.frameworks.reset_compiler()
+                backend.release_memory()
         except Exception as error:
             self.context_broken = True
             for point_run in self.point_runs:

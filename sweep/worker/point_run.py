@@ -13,6 +13,7 @@ from sweep.api.task import Task
 from sweep.clock import clock
 from sweep.device.api import Device
 from sweep.device.backend import Backend
+from sweep.device.frameworks.base import PointState
 from sweep.device.memory.input_cache import InputCache
 from sweep.measure.side import Side
 from sweep.measure.stop import make_stop_rule
@@ -52,6 +53,7 @@ class WorkerContext:
                 self.axis_names.update(task.axes)
             self.import_options[name] = process_options.changes()
             process_options.apply({})
+        self.kept_case: Any = None  # set up once for all the configs of its autotuned kernels
         self._open_task = ExitStack()
         self._task_name: str | None = None
         self._options: OptionValues = {}
@@ -85,6 +87,16 @@ class WorkerContext:
     def deactivate_task(self) -> None:
         self._open_task.close()
         self._task_name = None
+        self.backend.frameworks.activate_point(None)
+
+    def drop_kept_case(self) -> None:
+        """Free the kept case, if there is one."""
+        if self.kept_case:
+            self.kept_case.close()
+            self.kept_case = None
+            gc.collect()
+            self.backend.frameworks.reset_compiler()
+            self.backend.release_memory()
 
 
 class PointError(Exception):
@@ -114,6 +126,7 @@ class PointRun(Side):
         self.longest_set_up_s = 0.0
         self._index = index
         self._context = context
+        self._framework_state: PointState = {}
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -123,6 +136,7 @@ class PointRun(Side):
         try:
             with super().activate():
                 self._task = self._context.activate_task(self.name, self._options)
+                self.backend.frameworks.activate_point(self._framework_state)
                 yield
         except (KeyboardInterrupt, FailedCaptureError, PointError):
             raise
@@ -132,7 +146,13 @@ class PointRun(Side):
             raise PointError(self) from error  # for a task's sys.exit() too
 
     def set_up(self) -> None:
-        """Make and begin a case, and record what the task used, which options it set and how long it took."""
+        """Make and begin a case."""
+        with self._setting_up():
+            self._begin_case()
+
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        """Surround a set-up, and record what the task used, which options it set and how long it took."""
         context, axes = self._context, self.request["axes"]
         self._options = context.import_options[self.name]
         with self.activate(), context.tasks[self.name].tracking_usage(axes.values()):
@@ -140,7 +160,7 @@ class PointRun(Side):
             self.cache_identity = (self.name, *(axes[axis] for axis in self._task.shares))
             began = clock.perf_counter()
             try:
-                self._begin_case()
+                yield
             finally:
                 self._options = context.read_options()
                 self.longest_set_up_s = max(self.longest_set_up_s, clock.perf_counter() - began)

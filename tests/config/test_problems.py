@@ -1,4 +1,5 @@
 import random
+import sys
 
 import pytest
 
@@ -68,7 +69,7 @@ def test_a_given_task_replaces_the_key(task):
 @pytest.mark.parametrize(
     ("typed", "expected"),
     [
-        ([], (100, None, None, None)),
+        ([], (100, None, None, None, False)),
         (["tune.budget=1K", "tune.by=energy_j"], (1000, None, "energy_j", None)),
         (["tune.budget=2min", "tune.start_from=a, b (2)"], (None, 120, None, "a, b (2)")),
         (["tune.budget=All"], (None, None, None, None)),
@@ -97,7 +98,8 @@ def test_usage_error(task, typed, message):
     assert message in str(raised.value)
 
 
-def test_a_task_that_declares_nothing_needs_tune_over(tmp_path):
+def test_without_triton_a_task_that_declares_nothing_needs_tune_over(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
     path = write_task(tmp_path / "t.py", "@sweep.task\ndef t(device, n=1): pass")
     with pytest.raises(UsageError, match=r"tune\.over"):
         plan([f"task={path}"], tuning=True)

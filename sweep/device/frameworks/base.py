@@ -6,6 +6,8 @@ from typing import Any
 
 # Returns a context manager that routes allocations to a graph's pool. The pool lives as long as the function.
 GraphMemory = Callable[[], AbstractContextManager[object]]
+# What the frameworks have learned while one point ran, and must not pass on to another.
+PointState = dict[Any, Any]
 
 
 class Framework:
@@ -17,6 +19,9 @@ class Framework:
         """`stream` is the stream that is timed, or None on the CPU."""
         self.module = module
         self.stream = stream
+
+    def activate_point(self, state: PointState | None) -> None:
+        """Keep whatever the framework tunes from now on in `state`. None means that no point is running."""
 
     def graph_memory(self) -> GraphMemory:
         """Create a memory pool for the framework's allocations during the capture of CUDA graphs."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
 
-from sweep.device.frameworks.base import Framework, GraphMemory
+from sweep.device.frameworks.base import Framework, GraphMemory, PointState
 from sweep.device.frameworks.jax import Jax
 from sweep.device.frameworks.pytorch import PyTorch
 from sweep.device.frameworks.torch_build_lock import TorchExtensions
@@ -32,6 +32,7 @@ class LoadedFrameworks:
         self.stream = stream
         self._keeps_caches = keeps_caches
         self._loaded: list[Framework] = []
+        self._point_state: PointState | None = None
         self._subscribers: list[tuple[Collection[str], Callable[[ModuleType], None]]] = []
         self.subscribe(_BY_MODULE, self._add)
         self._hook = ImportHook(self._importing)
@@ -39,7 +40,7 @@ class LoadedFrameworks:
     def subscribe(self, names: Collection[str], callback: Callable[[ModuleType], None]) -> None:
         """Call `callback` with each of these modules: now if it is loaded, or else right after its import."""
         for name in names:
-            if name in sys.modules:
+            if sys.modules.get(name):
                 callback(sys.modules[name])
         self._subscribers.append((names, callback))
 
@@ -54,6 +55,13 @@ class LoadedFrameworks:
         framework = _BY_MODULE[module.__name__](module, self.stream)
         framework.keeps_caches = self._keeps_caches
         self._loaded.append(framework)
+        if self._point_state is not None:
+            framework.activate_point(self._point_state)
+
+    def activate_point(self, state: PointState | None) -> None:
+        self._point_state = state
+        for framework in self._loaded:
+            framework.activate_point(state)
 
     def graph_memory(self) -> GraphMemory:
         """Create a pool in each framework for its allocations during the capture of CUDA graphs."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from sweep.config.plan import Plan
+from sweep.config.settings import TuneSettings
 from sweep.engine.tuning.costs import Objective
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.related import ProblemRows, labels_of, nearest_costs, read_problem_rows
@@ -48,10 +49,14 @@ class TuningSource:
         if gpu_group in self._unfinished:
             return
         self._unfinished[gpu_group] = []
-        for problem, rows in self._stored_by_problem(gpu_group).items():
+        self._add_tuners(self._problems, gpu_group, self._tune)
+
+    def _add_tuners(self, problems: Sequence[Problem], gpu_group: GpuGroup, tune: TuneSettings) -> None:
+        """Add a tuner for each of these problems, which continues from the stored rows."""
+        for problem, rows in self._stored_by_problem(problems, gpu_group).items():
             record = self._records.describe(problem, gpu_group)
             self._records.start(record, any(row["settings_variant"] == record.play_off for row in rows))
-            tuner = Tuner(problem, gpu_group, self._tune, self._objective, record, rows, self._related_costs)
+            tuner = Tuner(problem, gpu_group, tune, self._objective, record, rows, self._related_costs)
             self.rows[tuner] = rows
             if not tuner.is_finished:
                 self._unfinished[gpu_group].append(tuner)
@@ -104,11 +109,13 @@ class TuningSource:
             self._records.finish(tuner.record)
             self._records.save()
 
-    def _stored_by_problem(self, gpu_group: GpuGroup) -> dict[Problem, list[Row]]:
+    def _stored_by_problem(
+        self, problems: Sequence[Problem], gpu_group: GpuGroup
+    ) -> dict[Problem, list[Row]]:
         """Group the stored rows of a GPU group by problem."""
         found: dict[Problem, list[Row]] = {}
         grouped: dict[tuple[str, ...], dict[tuple[str, ...], list[Row]]] = {}  # for each choice of fixed axes
-        for problem in self._problems:
+        for problem in problems:
             labels = {
                 "task": problem.task,
                 "timer_requested": problem.timer,

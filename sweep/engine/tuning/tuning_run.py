@@ -7,10 +7,11 @@ from sweep.analysis.best import Ranking, find_best
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.engine.run import Run
+from sweep.engine.tuning.autotune_source import AutotuneSource
 from sweep.engine.tuning.lookup import BEST_FILE
 from sweep.engine.tuning.problem_records import ProblemRecords
-from sweep.engine.tuning.source import TuningSource
 from sweep.engine.tuning.tuner import Tuner
+from sweep.errors import UsageError
 from sweep.report.winners import update_winners
 from sweep.results.ownership import require_replaceable
 
@@ -28,11 +29,18 @@ class TuningRun:
     def tuners(self) -> list[Tuner]:
         return list(self._source.rows)
 
+    @property
+    def unsearched(self) -> list[str]:
+        """Return a sentence for each problem in which no autotuned kernel was found."""
+        return self._source.unsearched
+
     def execute(self) -> None:
         """Run the unfinished searches, and store the new winners. The other entries of best.json are kept."""
         if self._invocation.out:
             require_replaceable(self._invocation.out / BEST_FILE)
         self.run.execute()
+        if self.unsearched and not self.tuners:
+            raise UsageError(self.unsearched[0])
         self.rankings = find_best(self._rows_of_current_source(self.run.table))
         solved = {tuner.record for tuner in self.tuners if tuner.winner}
         new: list[Ranking] = []
@@ -42,9 +50,9 @@ class TuningRun:
                 (new if solved.intersection(ranking.winner.problems) else earlier).append(ranking)
         self.stored_winners = update_winners(self.run.path / BEST_FILE, new, earlier)
 
-    def _make_source(self, invocation: Invocation, stored: StoredRows) -> TuningSource:
+    def _make_source(self, invocation: Invocation, stored: StoredRows) -> AutotuneSource:
         records = ProblemRecords(self.run.path, invocation.kind, invocation.plan.settings.tune.by)
-        self._source = TuningSource(invocation.plan, stored.rows(), records)
+        self._source = AutotuneSource(invocation.plan, stored.rows(), records)
         return self._source
 
     def _rows_of_current_source(self, table: pa.Table) -> pa.Table:

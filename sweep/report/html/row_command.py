@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from sweep.analysis.rows import Rows
+from sweep.model.autotune import CONFIG
 from sweep.model.units import as_text, shell_quote
 from sweep.results import schema
 
@@ -15,12 +16,12 @@ _PLAIN = re.compile(r"(?!null$)[\w.+/:-]+", re.ASCII)
 
 
 def row_commands(rows: Rows) -> Callable[[int], str]:
-    """Return a function from a row's index to its profiling command, which is empty if the task's path is unknown."""
+    """Return a function from a row's index to its profiling command, or to "" if no command runs that point."""
     specs = schema.task_specs(rows.table)
 
     def command(index: int) -> str:
         task = rows["task"][index]
-        if not (spec := specs.get(rows["run"][index], {}).get(task)):
+        if not (spec := specs.get(rows["run"][index], {}).get(task)) or rows[CONFIG][index]:
             return ""
         defaults = rows.defaults.get(task, {})
         axes = {axis: rows[axis][index] for axis in rows.axes}
