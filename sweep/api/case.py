@@ -1,11 +1,12 @@
 """A task returns a `Case`, which holds the work to time and says how to check and count it."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 Metrics = Mapping[str, Any]
+Tolerance = float | Sequence[Any] | Mapping[Any, Any] | None
 
 
 class Skip(Exception):
@@ -18,7 +19,10 @@ class Case:
 
     run: the work. Everything else is outside the timing, unless said here.
     output: the arrays that `run` writes. Without it, `expected` is compared with what `run` returns.
-    expected: what the output must hold. `rtol` and `atol` loosen the comparison of floating-point values.
+    expected: what the output must hold.
+    reference: replaces `expected`. It computes the answer from what `inputs` hold now, so that `run` can also be
+        checked on fresh values.
+    rtol, atol: loosen the comparison of floating-point values. Each is a number, or is nested like the outputs.
     inputs: the arrays that `run` must leave as they are, unless `reset` restores them.
     reset: restores the input of an in-place kernel, before every run.
     fetch: brings the result to the host, given what `run` returned. Only `timer=wall` calls and times it.
@@ -32,8 +36,9 @@ class Case:
     _: KW_ONLY
     output: Any = None
     expected: Any = None
-    rtol: float | None = None
-    atol: float = 0.0
+    reference: Callable[[], Any] | None = None
+    rtol: Tolerance = None
+    atol: Tolerance = 0.0
     inputs: Any = None
     reset: Callable[[], object] | None = None
     fetch: Callable[[Any], object] | None = None
@@ -47,6 +52,10 @@ class Case:
     def __post_init__(self) -> None:
         if not callable(self.run):
             raise TypeError("run must be a function; write run=lambda: kernel(...), not run=kernel(...)")
+        if self.reference is not None and not callable(self.reference):
+            raise TypeError("reference must be a function; write reference=lambda: ..., or give expected=")
+        if self.reference is not None and self.expected is not None:
+            raise TypeError("reference computes what is expected; give only one of reference and expected")
         self.bytes_processed = _check_count("bytes_processed", self.bytes_processed)
         self.items_processed = _check_count("items_processed", self.items_processed)
         self.flops = _check_count("flops", self.flops)

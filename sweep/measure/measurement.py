@@ -121,6 +121,7 @@ class Measurement:
         self._add_timer_warnings(row, log)
         self._observers.after(self.timer, row)
         self.check_after_timing(checked_runs)
+        self._checks.check_fresh_inputs()
         self._checks.add_columns(row)
         self._add_rate_warnings(row)
         return row

@@ -109,7 +109,7 @@ def test_long_integers_are_exact(harness, n):
 def test_narrow_floats_pass_when_rounded_and_fail_when_off(harness, n, name):
     exact, dtype = np.linspace(-3, 3, n), dtype_from_name(name)
     row = measure(harness, writes(exact.astype(dtype), exact))
-    assert (row["verified"], check_warnings(row)) == (True, set())
+    assert (row["verified"], check_warnings(row)) == (True, {"weak_check"})  # for the default rtol
     assert row["max_error"] == np.abs(exact.astype(dtype).astype(float) - exact).max()
     with pytest.raises(WrongOutputError, match=r"got -6\.0, expected -3\.0"):
         measure(harness, writes((2 * exact).astype(dtype), exact.astype(dtype)))

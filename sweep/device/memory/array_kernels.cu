@@ -41,25 +41,43 @@ __device__ double error(double2 got, double2 expected, double rtol, double atol)
 #define EACH(i, count) \
   for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
 
-// `report` starts as zeros, and receives: the number of mismatches, `count` minus the index of the first, the
-// bits of the largest error, and the strongest `Evidence` of comparison.py.
+// `report` starts as zeros, and receives: the number of mismatches, `count` minus the index of the first, and
+// the bits of the largest error.
 extern "C" __global__ void compare(Operand output, Operand reference, long long count, double rtol, double atol,
                                    Word* report) {
-  Word wrong = 0, from_first = 0, evidence = 0;
+  Word wrong = 0, from_first = 0;
   double worst = 0;
   EACH(i, count) {
-    const double2 expected = load(reference, i);
-    const double distance = error(load(output, i), expected, rtol, atol);
+    const double distance = error(load(output, i), load(reference, i), rtol, atol);
     if (distance < 0 && !wrong++) from_first = count - i;
     worst = fmax(worst, distance);
-    if (evidence < 3 && is_finite(expected)) {
-      const double size = magnitude(expected);
-      evidence = max(evidence, size == 0 ? 1ull : size <= atol + rtol * size ? 2ull : 3ull);
-    }
   }
   if (wrong) atomicAdd(report, wrong), atomicMax(report + 1, from_first);
   if (Word(__double_as_longlong(worst)) > __ldcg(report + 2)) atomicMax(report + 2, __double_as_longlong(worst));
-  if (evidence > __ldcg(report + 3)) atomicMax(report + 3, evidence);
+}
+
+// `report` has five numbers for each block, which are the fields of `Summary` in comparison.py for its elements.
+extern "C" __global__ void summarize(Operand reference, long long count, double rtol, double atol, double* report) {
+  __shared__ double parts[5][256];
+  double finite = 0, nonzero = 0, significant = 0, low = 1.7e308, high = -low;
+  EACH(i, count) {
+    const double2 expected = load(reference, i);
+    if (!is_finite(expected)) continue;
+    const double size = magnitude(expected);
+    finite += 1, nonzero += size > 0, significant += size > atol + rtol * size;
+    low = fmin(low, expected.x), high = fmax(high, expected.x);
+  }
+  const int thread = threadIdx.x;
+  parts[0][thread] = finite, parts[1][thread] = nonzero, parts[2][thread] = significant;
+  parts[3][thread] = low, parts[4][thread] = high;
+  __syncthreads();
+  if (thread >= 5) return;
+  double all = parts[thread][0];
+  for (int other = 1; other < 256; ++other) {
+    const double part = parts[thread][other];
+    all = thread < 3 ? all + part : thread == 3 ? fmin(all, part) : fmax(all, part);
+  }
+  report[5 * blockIdx.x + thread] = all;
 }
 
 // The caller has set every bit of the output. This zeroes the elements for which that is the expected value.

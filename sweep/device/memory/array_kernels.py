@@ -1,4 +1,4 @@
-"""Compare, poison and fingerprint large arrays on the GPU, each in one pass."""
+"""Compare, summarize, poison and fingerprint large arrays on the GPU, each in one pass."""
 
 import functools
 from pathlib import Path
@@ -15,16 +15,19 @@ _THREADS, _MAX_BLOCKS = 256, 2048
 _OPERAND = np.dtype([("data", "u8"), ("table", "u8"), ("letter", "i4"), ("size", "i4"), ("step", "i8")])
 
 
-def compare(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> tuple[int, int, float, int]:
-    """Compare an output with its expected values.
-
-    Return the number of mismatches, the index of the first, the largest error among the elements that match,
-    and the strongest `Evidence` (see comparison.py) that the expected values give.
-    """
-    report = cupy.zeros(4, np.uint64)
-    _launch_on_pair("compare", output, expected, rtol, atol, report)
+def compare(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> tuple[int, int, float]:
+    """Return the number of mismatches, the index of the first, and the largest error among the matches."""
+    report = cupy.zeros(3, np.uint64)
+    _launch_on("compare", (output, expected), rtol, atol, report)
     words = report.get()
-    return int(words[0]), output.data.size - int(words[1]), float(words.view(np.float64)[2]), int(words[3])
+    return int(words[0]), output.data.size - int(words[1]), float(words.view(np.float64)[2])
+
+
+def summarize(expected: ArrayView, rtol: float, atol: float) -> Any:
+    """Return a NumPy array with a row of the fields of `Summary` (see comparison.py) for each part of the array."""
+    report = cupy.empty((_blocks(expected.data.size), 5), np.float64)
+    _launch_on("summarize", (expected,), rtol, atol, report)
+    return report.get()
 
 
 def poison(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> None:
@@ -33,7 +36,7 @@ def poison(output: ArrayView, expected: ArrayView, rtol: float, atol: float) -> 
         output.data if output.data.flags.c_contiguous else cupy.empty(output.data.shape, output.data.dtype)
     )
     contiguous.data.memset_async(0xFF, contiguous.nbytes)
-    _launch_on_pair("finish_poisoning", output._replace(data=contiguous), expected, rtol, atol)
+    _launch_on("finish_poisoning", (output._replace(data=contiguous), expected), rtol, atol)
     if contiguous is not output.data:
         output.data[...] = contiguous
 
@@ -46,12 +49,10 @@ def fingerprint(array: Any) -> Any:
     return sums.get()
 
 
-def _launch_on_pair(
-    name: str, output: ArrayView, expected: ArrayView, rtol: float, atol: float, *extra: Any
-) -> None:
-    """Launch the named kernel on the elements of an output and its expected values."""
+def _launch_on(name: str, views: tuple[ArrayView, ...], rtol: float, atol: float, *extra: Any) -> None:
+    """Launch the named kernel on the elements of the first array. A second has as many, or one."""
     keep_alive, operands = [], []
-    for view in (output, expected.on_device(cupy)):
+    for view in (view.on_device(cupy) for view in views):
         data, size = cupy.ascontiguousarray(view.data), view.dtype.itemsize
         table = cupy.asarray(_lookup_table(view.dtype)) if size <= 2 else data
         letter = 0 if size <= 2 else ord({"q": "l"}.get(view.dtype.char, view.dtype.char))
@@ -59,13 +60,17 @@ def _launch_on_pair(
         operands += [
             np.array([(data.data.ptr, table.data.ptr, letter, size, size * (data.size > 1))], _OPERAND)
         ]
-    count = output.data.size
+    count = views[0].data.size
     _launch(name, count, *operands, np.int64(count), np.float64(rtol), np.float64(atol), *extra)
 
 
 def _launch(name: str, count: int, *arguments: Any) -> None:
     _, function = load_function(_SOURCE, name, ("--ftz=false",))
-    function((min(count // _THREADS + 1, _MAX_BLOCKS),), (_THREADS,), arguments)
+    function((_blocks(count),), (_THREADS,), arguments)
+
+
+def _blocks(count: int) -> int:
+    return min(count // _THREADS + 1, _MAX_BLOCKS)
 
 
 @functools.cache

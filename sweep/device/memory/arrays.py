@@ -52,6 +52,23 @@ class ArrayView(NamedTuple):
             xp.asarray(data.view(storage_dtype(data.dtype))), data.dtype, Access.READ_ONLY, self.source
         )
 
+    def assign(self, values: Any) -> None:
+        """Overwrite the array with the values of a NumPy array of its shape and dtype."""
+        if not self.is_on_device:
+            self.data[...] = values
+        elif self.data.flags.c_contiguous:
+            self.data.set(np.asarray(values, order="C").view(self.data.dtype))
+        else:
+            dense = self._replace(data=type(self.data)(self.data.shape, self.data.dtype))
+            dense.assign(values)
+            self.data[...] = dense.data
+
+    def without_broadcast(self) -> "ArrayView":
+        """Return a view in which each broadcast axis has length one."""
+        if 0 not in self.data.strides:
+            return self
+        return self._replace(data=self.data[tuple(slice(None if step else 1) for step in self.data.strides)])
+
     def overlaps(self, other: "ArrayView") -> bool:
         """Return whether the two views share any memory."""
         if self.is_on_device != other.is_on_device or not (self.data.size and other.data.size):
@@ -76,6 +93,18 @@ def is_narrow_float(dtype: np.dtype[Any]) -> bool:
 def storage_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the unsigned integer type that stores a narrow float, or any other dtype unchanged."""
     return np.dtype(f"u{dtype.itemsize}") if is_narrow_float(dtype) else dtype
+
+
+def widened(array: Any) -> Any:
+    """Convert bfloat16 and 8-bit floats to float32, and return other arrays as they are."""
+    return array.astype(np.float32) if is_narrow_float(array.dtype) else array
+
+
+def copy_of(value: Any) -> Any:
+    """Return a copy of an array of any framework on the same device, or the value itself if it is no array."""
+    if _is_instance(value, "torch", "Tensor"):
+        return value.detach().clone()
+    return value.copy() if hasattr(value, "copy") else value
 
 
 def is_array(value: object, xp: Any) -> bool:

@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.device.memory.input_cache import InputCache
 from sweep.measure.check.cached_inputs import CachedInputCheck
 from sweep.measure.check.fingerprints import Fingerprint, views_in
+from sweep.measure.check.fresh_inputs import FreshInputCheck
+from sweep.measure.check.nested import copy_arrays, describe_path
 from sweep.measure.check.outputs import OutputChecker, WrongOutputError
 from sweep.model.columns import Row
 from sweep.model.warnings import warn
@@ -33,6 +37,8 @@ class CaseChecks:
         self._checker: OutputChecker | None = None
         self._guards: Guards | None = None
         self._inputs: Fingerprint | None = None
+        self._expected: Fingerprint | None = None
+        self._fresh_inputs: FreshInputCheck | None = None
         self._is_first = True
         self._first_returned: Any = None
         if self._is_on and backend.kind == "cuda":
@@ -57,10 +63,15 @@ class CaseChecks:
             self._reset()
             self._inputs = Fingerprint(case.inputs, xp)
         self._backend.synchronize()
+        expected = self._call_reference() if case.reference else case.expected
         self._cached_inputs.watch()
-        if case.expected is not None:
-            self._checker = OutputChecker(case, self._backend)
+        if expected is not None:
+            self._checker = OutputChecker(case, self._backend, expected)
             self._checker.inputs = views_in(case.inputs, xp)
+            if case.reference:
+                self._fresh_inputs = FreshInputCheck(case, self._backend, self._checker)
+            elif not isinstance(expected, int | float | np.generic):
+                self._expected = self._fingerprint_expected()
         if self._guards:
             views = [
                 *views_in((case.inputs, case.output), xp),
@@ -84,23 +95,30 @@ class CaseChecks:
         try:
             self._checker.check(returned, when)
         except WrongOutputError as wrong:
+            self._check_expected(when)
             raise WrongOutputError("\n".join([str(wrong), *_argument_warnings()])) from None
         if self._is_first:
             self._first_returned = returned
 
     def check_side_effects(self, when: str) -> None:
-        """Check that `run` left inputs, cached data and guard bytes alone. Call it after the first and last runs."""
+        """Check that `run` left inputs, `expected`, cached data and guard bytes alone, after its first or last run."""
         if self._is_on:
             self._backend.synchronize()
             self._cached_inputs.check(self._is_first)
             self._check_guards(when)
             self._check_inputs(when)
+            self._check_expected(when)
         if self._is_first and self._checker:
             if self._case.output is None:  # then it may be a view of cached data, which is no output
                 self._checker.inputs += self._cached_inputs.views(include_changed=False)
             self._run_on_poisoned_memory(self._checker, when)
         self._is_first = False
         _check_launches(False)
+
+    def check_fresh_inputs(self) -> None:
+        """Check `run` on other values of its inputs, if the case has a reference function."""
+        if self._fresh_inputs:
+            self._fresh_inputs.check()
 
     def add_columns(self, row: Row) -> None:
         """Add the check's columns and warnings to an `ok` row."""
@@ -110,13 +128,26 @@ class CaseChecks:
             row["max_error"] = checker.max_error
             if checker.unverified_reason:
                 warn(row, "weak_check", f"not verified: {checker.unverified_reason}")
-            elif reason := checker.weak_check_reason():
-                warn(row, "weak_check", reason)
+            elif checker.weak_reason:
+                warn(row, "weak_check", checker.weak_reason)
         if changed := self._cached_inputs.changed:
             keys = ", ".join(
                 repr(entry.key[-1] if isinstance(entry.key, tuple) else entry.key) for entry in changed
             )
             warn(row, "cache_changed", f"run changed what device.cached holds for {keys}")
+
+    def _call_reference(self) -> Any:
+        """Return a copy of the reference's answer, which may be a view of an input or a buffer that it reuses."""
+        assert self._case.reference
+        answer = self._case.reference()
+        if answer is None:
+            raise ValueError("reference returned None; return the right answer")
+        self._backend.synchronize()
+        expected = copy_arrays(answer)
+        self._reset()
+        if (path := self._changed_input()) is not None:
+            raise ValueError(f"reference wrote into {describe_path('inputs', path)}; let it work on a copy")
+        return expected
 
     def _run_on_poisoned_memory(self, checker: OutputChecker, when: str) -> None:
         """Run until the output lies in poisoned memory, since a new array may reuse a freed right answer."""
@@ -161,14 +192,31 @@ class CaseChecks:
         if not self._inputs or (case.reset and not self._is_first):
             return  # `metrics` may want what the last run left
         self._reset()
-        if (path := Fingerprint(case.inputs, self._backend.xp).first_change(self._inputs)) is not None:
-            which = "inputs" + "".join(f"[{key!r}]" for key in path)
+        if (path := self._changed_input()) is not None:
+            which = describe_path("inputs", path)
             remedy = (
                 "and reset does not restore it"
                 if case.reset
                 else "so later runs get other data; give a reset"
             )
             raise WrongOutputError(f"changed input {when}: run wrote into {which}, {remedy}")
+
+    def _changed_input(self) -> tuple[Any, ...] | None:
+        """Return the path of the first input that differs from its fingerprint, or None."""
+        if not self._inputs:
+            return None
+        return Fingerprint(self._case.inputs, self._backend.xp).first_change(self._inputs)
+
+    def _check_expected(self, when: str) -> None:
+        """Raise if a run changed `expected`."""
+        if self._expected and (path := self._fingerprint_expected().first_change(self._expected)) is not None:
+            raise WrongOutputError(
+                f"changed reference {when}: run wrote into {describe_path('expected', path)}"
+            )
+
+    def _fingerprint_expected(self) -> Fingerprint:
+        # Beside a GPU's work, reading gigabytes on the host would cost more than the point.
+        return Fingerprint(self._case.expected, self._backend.xp, is_thorough=self._backend.kind == "cpu")
 
     def _reset(self) -> None:
         if self._case.reset:

@@ -30,7 +30,7 @@ class Fingerprint:
     def __init__(self, value: Any, xp: Any, is_thorough: bool = True) -> None:
         self._parts: dict[tuple[Any, ...], Any] = {}
         for path, part in find_leaves(value, xp).items():
-            if view := _mutable_view(part, xp):
+            if view := mutable_view(part, xp):
                 self._parts[path] = _array_checksums(view, is_thorough)
             elif is_jax_array(part):
                 self._parts[path] = id(part)
@@ -59,10 +59,10 @@ class Fingerprint:
 
 def views_in(value: Any, xp: Any) -> list[ArrayView]:
     """Return a view of each mutable array inside the value."""
-    return [view for part in find_leaves(value, xp).values() if (view := _mutable_view(part, xp))]
+    return [view for part in find_leaves(value, xp).values() if (view := mutable_view(part, xp))]
 
 
-def _mutable_view(part: Any, xp: Any) -> ArrayView | None:
+def mutable_view(part: Any, xp: Any) -> ArrayView | None:
     """Return a view of a mutable array, or None for anything else, such as a sparse tensor."""
     is_buffer = isinstance(part, bytearray | memoryview) and not isinstance(memoryview(part).obj, bytes)
     if (
@@ -87,8 +87,7 @@ def _changed_sums(now: _ArrayChecksums, then: _ArrayChecksums) -> int:
 
 
 def _array_checksums(view: ArrayView, is_thorough: bool) -> _ArrayChecksums:
-    if 0 in view.data.strides:  # broadcast, and perhaps far larger than its memory
-        view = view._replace(data=view.data[tuple(slice(None if step else 1) for step in view.data.strides)])
+    view = view.without_broadcast()  # which may be far larger than its memory
     count = view.data.nbytes // 8
     if view.is_on_device and view.data.nbytes > FETCHED_BYTES:
         from sweep.device.memory import array_kernels

@@ -9,12 +9,15 @@ import numpy as np
 from sweep.api.case import Case
 from sweep.device.backend import Backend
 from sweep.device.memory.arrays import Access, ArrayView, is_narrow_float, view_of
-from sweep.measure.check.comparison import HOST_LIMIT, Comparison, Difference, Evidence
-from sweep.measure.check.nested import MismatchError, pair_arrays
+from sweep.measure.check.comparison import HOST_LIMIT, Comparison, Difference
+from sweep.measure.check.nested import MismatchError, Pair, pair_arrays
+from sweep.measure.check.weak_checks import weak_check_reason
 
 FLUSH_HINT = (
     'CuPy and device.kernel flush subnormals to zero, unlike nvcc; give the kernel options=["--ftz=false"]'
 )
+VIEW_HINT = "If run returns a view of an input, name that in inputs=, so that it is not overwritten."
+RESET_HINT = "If run works in place or accumulates, give reset= a function that restores its data."
 _SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
 
@@ -26,17 +29,19 @@ class OutputChecker:
     """Poisons a case's output and compares it with `expected`.
 
     `inputs` are the arrays that must never be poisoned. `unverified_reason` says why a passed check does not show
-    that `run` worked.
+    that `run` worked, and `weak_reason` why a broken kernel could pass it too.
     """
 
-    def __init__(self, case: Case, backend: Backend) -> None:
+    def __init__(self, case: Case, backend: Backend, expected: Any) -> None:
+        self.expected = expected
         self.inputs: list[ArrayView] = []
         self.unverified_reason: str | None = None
+        self.weak_reason: str | None = None
         self.max_error: float | None = None
         self._case = case
         self._backend = backend
         self._moved: dict[str, ArrayView] = {}  # large references, copied to their outputs' device
-        self._evidence: dict[str, Evidence] = {}
+        self._has_passed = False
         self._read_only: dict[str, weakref.ref[Any]] = {}  # outputs that could not be poisoned
         self._poisoned: set[int] | None = set()  # addresses, while `saw_unpoisoned_memory` needs them
         self._checked: set[int] = set()
@@ -46,7 +51,7 @@ class OutputChecker:
         if self._case.output is None and returned is None:
             return
         try:
-            comparisons = self._comparisons(returned)
+            comparisons = self.comparisons(returned)
         except WrongOutputError:  # `run` may still have to fill a dict or a list; the check comes later
             return
         if self._poisoned is not None:
@@ -66,7 +71,7 @@ class OutputChecker:
 
     def check(self, returned: Any, when: str) -> None:
         """Compare every output with its reference, and raise WrongOutputError for the first that differs."""
-        comparisons = self._comparisons(returned)
+        comparisons = self.comparisons(returned)
         if not comparisons:
             self.unverified_reason = "there is no output"
         for label, comparison in comparisons.items():
@@ -76,10 +81,11 @@ class OutputChecker:
             self.max_error = max(self.max_error or 0.0, difference.max_error)
             if not output.data.size:
                 self.unverified_reason = f"the {label} is empty"
-            elif label not in self._evidence:
-                self._evidence[label] = comparison.evidence()
             if label in self._read_only and self._read_only[label]() is _owner(output):
                 self.unverified_reason = f"the {label} is read-only, and was there before the run"
+        if not self._has_passed:
+            self._has_passed = True
+            self.weak_reason = weak_check_reason(comparisons, self._case, self._backend.xp)
         if self._poisoned is not None:
             self._checked = {
                 c.output.address for c in comparisons.values() if c.output.access is Access.WRITABLE
@@ -91,18 +97,6 @@ class OutputChecker:
 
     def stop_tracking_memory(self) -> None:
         self._poisoned = None
-
-    def weak_check_reason(self) -> str | None:
-        """Return why a broken kernel could easily pass the check, or None if it could not."""
-        is_any_significant = Evidence.SIGNIFICANT in self._evidence.values()
-        for label, evidence in self._evidence.items():
-            if evidence is Evidence.NOT_FINITE:
-                return f"the reference for the {label} is all NaN or infinite"
-            if evidence is Evidence.NEAR_ZERO:
-                return f"an {label} of zeros would pass, since the tolerance is wider than the reference"
-            if evidence is Evidence.ZERO and not is_any_significant:  # beside a real result, it may be a flag
-                return f"an {label} of zeros would pass, since the reference is zero"
-        return None
 
     def _poison_one(self, label: str, comparison: Comparison, returned: Any) -> None:
         """Poison one output array, or record why it cannot be poisoned."""
@@ -121,7 +115,7 @@ class OutputChecker:
         else:
             if output.is_on_device or output.data.flags.writeable:
                 comparison.poison()
-            if output.access is Access.WRAPPED and not self._comparisons(returned)[label].difference().wrong:
+            if output.access is Access.WRAPPED and not self.comparisons(returned)[label].difference().wrong:
                 kind = type(output.source).__name__
                 self.unverified_reason = (
                     f"the {label} is a {kind}, which gives a copy that it is no use to overwrite"
@@ -139,22 +133,23 @@ class OutputChecker:
             if not comparison.difference().wrong
         }
 
-    def _comparisons(self, returned: Any) -> dict[str, Comparison]:
+    def comparisons(self, returned: Any) -> dict[str, Comparison]:
         """Return a comparison for each output array, by its label in messages."""
         given = returned if self._case.output is None else self._case.output
         if given is None:
             raise ValueError(
-                "the case has expected= but nothing to compare; give output=, or return it from run"
+                "the case has a reference but nothing to compare; give output=, or return it from run"
             )
         try:
-            pairs = list(pair_arrays(given, self._case.expected))
+            pairs = list(pair_arrays(Pair("", given, self.expected, self._case.rtol, self._case.atol)))
         except MismatchError as mismatch:
             raise WrongOutputError(str(mismatch)) from None
-        return {f"output{path}": self._comparison(path, output, expected) for path, output, expected in pairs}
+        return {f"output{pair.path}": self._comparison(pair) for pair in pairs}
 
-    def _comparison(self, path: str, given: Any, reference: Any) -> Comparison:
+    def _comparison(self, pair: Pair) -> Comparison:
         """Pair one output with its reference, after checking their shapes and that their memory is separate."""
-        output, expected = self._view(given), self._moved.get(path) or self._view(reference)
+        path = pair.path
+        output, expected = self._view(pair.output), self._moved.get(path) or self._view(pair.expected)
         if output.overlaps(expected):
             if output.access is not Access.READ_ONLY:
                 raise ValueError("expected is the same memory as the output; compute it apart, on the host")
@@ -172,7 +167,7 @@ class OutputChecker:
                 else expected._replace(data=expected.on_host())
             )
             expected = self._moved[path] = moved
-        return Comparison(output, expected, self._case.rtol, self._case.atol)
+        return Comparison(output, expected, pair.rtol, 0.0 if pair.atol is None else pair.atol)
 
     def _view(self, value: Any) -> ArrayView:
         view = view_of(value, self._backend.xp)
@@ -194,10 +189,18 @@ class OutputChecker:
         if self._backend.kind == "cuda" and (
             is_flushed or (got == got and any(map(_has_subnormals, self.inputs)))
         ):
-            return f"{message}; {FLUSH_HINT}"
-        if self._case.output is None and self._evidence and difference.wrong == size:
-            return f"{message}\nIf run returns a view of an input, name that in inputs=, so that it is not overwritten."
-        return message
+            message += f"; {FLUSH_HINT}"
+        hints = [message]
+        if self._case.output is None and self._has_passed and difference.wrong == size:
+            hints.append(VIEW_HINT)
+        if not self._case.reset:
+            is_integer = comparison.output.dtype.kind in "biu"
+            may_be_poison = got != got or (is_integer and 2 * difference.wrong > size)
+            if self._has_passed:
+                hints.append(f"The first run was right. {RESET_HINT}")
+            elif self._case.output is not None and may_be_poison:
+                hints.append(f"The output was overwritten before the run. {RESET_HINT}")
+        return "\n".join(hints)
 
 
 def _owner(view: ArrayView) -> Any:
