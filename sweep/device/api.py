@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from sweep.api.case import Skip
 from sweep.device.backend import Backend, Properties
 from sweep.device.compiler.cuda_source import prepare_source
+from sweep.device.compiler.deferral import deferring
 from sweep.device.compiler.library import build_library
 from sweep.device.memory.input_cache import InputCache
 from sweep.model.numbers import format_bytes
@@ -70,7 +71,8 @@ class Device:
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return `make()`, or the value cached for this task under the same key. Do not modify the value."""
-        return self._cache.get((self._scope, self.seed, key), make)
+        with deferring(False):  # an expensive `make` must not be abandoned halfway
+            return self._cache.get((self._scope, self.seed, key), make)
 
     def require_memory(self, needed_bytes: int) -> None:
         """Skip the point if the device is too small for `needed_bytes`, or fail it if too little is free."""

@@ -15,6 +15,7 @@ import cupy
 Accessors = tuple[Callable[[], Any], Callable[[Any], object]]
 CompileException = cupy.cuda.compiler.CompileException
 CUDADriverError = cupy.cuda.driver.CUDADriverError
+_ARRAY_HEADER = "cupy/carray.cuh"
 
 
 class RawKernel(cupy.RawKernel):  # type: ignore[misc]
@@ -72,10 +73,10 @@ def without_gpu(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def reporting_cache_misses(on_miss: Callable[[Hashable, Callable[[], object]], None]) -> Iterator[None]:
-    """Inside this block, call `on_miss` before each of CuPy's own compiles that misses its disk cache.
+    """Inside this block, call `on_miss` before each compile of a raw kernel that misses CuPy's disk cache.
 
     `on_miss` gets a key, and a function with which a forked child fills the cache. That function then fails to
-    load the module.
+    load the module. The kernels of CuPy's array operations are left out, since few are needed by one point alone.
     """
     compiler = cupy.cuda.compiler
     with_cache, with_nvrtc = compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning
@@ -90,7 +91,7 @@ def reporting_cache_misses(on_miss: Callable[[Hashable, Callable[[], object]], N
             fill_cache.reset(token)
 
     def report_and_compile(*arguments: Any, **keywords: Any) -> Any:
-        if fill := fill_cache.get():
+        if (fill := fill_cache.get()) and _ARRAY_HEADER not in arguments[0]:
             on_miss(repr(arguments), fill)
         return with_nvrtc(*arguments, **keywords)
 

@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,7 +62,8 @@ class CrashLog:
         self._running_fd: int | None = None  # the `running` file, while crashes are recorded
         self._identity: Row = {}
         self._job: Job | None = None
-        self._entries: dict[int, bytes] = {}  # by index in the job's `all_points`
+        self._points: Sequence[Point] = ()  # the job's `all_points`, then those that it precompiles
+        self._entries: dict[int, bytes] = {}  # by index in `_points`
         self._active: int | None = None
 
     def recover(self, parts: Path) -> None:
@@ -131,9 +132,10 @@ class CrashLog:
             yield
 
     @contextmanager
-    def running(self, job: Job) -> Iterator[None]:
+    def running(self, job: Job, precompile_points: Sequence[Point] = ()) -> Iterator[None]:
         """Mark a job as running. A crash is attributed to its first point until `set_active` names another."""
         self._job, self._entries, self._active = job, {}, None
+        self._points = (*job.all_points, *precompile_points)
         self.set_active(0)
         try:
             yield
@@ -141,7 +143,7 @@ class CrashLog:
             self._write_running(b"\n\n")
 
     def set_active(self, index: int) -> None:
-        """Record that the point at this index of the job's `all_points` is about to run."""
+        """Record that the point at this index, among the job's and those that it precompiles, is about to run."""
         if index != self._active:
             if index not in self._entries:
                 self._entries[index] = self._entry(index)
@@ -149,16 +151,17 @@ class CrashLog:
             self._write_running(self._entries[index])
 
     @property
-    def active_index(self) -> int:
-        """The index in the job's `all_points` of the point that ran last."""
-        return self._active or 0
+    def active_point(self) -> Point:
+        """The point that ran last."""
+        return self._points[self._active or 0]
 
     def _entry(self, index: int) -> bytes:
         """Encode a point for the `running` file, as a line with its name and a line of JSON."""
         job = self._job
         assert job
-        point, has_row = job.all_points[index], index < len(job.points)
-        name = units.printable(f"{'' if has_row else 'the baseline '}{point}")
+        point, has_row = self._points[index], index < len(job.points)
+        is_baseline = not has_row and index == job.baseline_index
+        name = units.printable(f"{'the baseline ' if is_baseline else ''}{point}")
         base_row = self._base_row(point, job.repeat, job.gpu_group)
         entry = {
             "name": name,

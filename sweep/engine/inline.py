@@ -82,8 +82,11 @@ class InlineExecutor:
             }
             printed, failed_point = "", None
             if (runnable := _without_points(job, failures)).points:
-                with self.crashes.running(runnable):
-                    response = worker.measure(state.request(runnable, source))
+                request = state.request(
+                    runnable, source, is_allowed=lambda point: not self.crashes.failure(point)
+                )
+                with self.crashes.running(runnable, state.precompile_points):
+                    response = worker.measure(request)
                 state.record_response(response)
                 printed = response["printed"]
                 if (index := response["out_of_memory"]) is not None:
@@ -95,7 +98,8 @@ class InlineExecutor:
                     for point, outcome in zip(runnable.all_points, response["outcomes"], strict=True)
                 }
                 if response["context_broken"]:
-                    failed_point = runnable.all_points[self.crashes.active_index]
+                    failed_point = self.crashes.active_point
+                    outcomes.setdefault(failed_point.id, response["outcomes"][0])  # if it was precompiled
                     self.crashes.add(failed_point, outcomes[failed_point.id]["row"])
             state.label_rows(outcomes.values(), attempts=1, printed=printed)
             if failed_point is None or job.points == (

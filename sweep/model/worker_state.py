@@ -1,10 +1,11 @@
 """The part of running a job on a worker that is the same for every executor."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sweep.model.columns import Row, printed_column
 from sweep.model.job import GpuGroup, Job, Source
 from sweep.model.messages import JobRequest, JobResponse, Outcome
+from sweep.model.point import Point
 
 
 class WorkerState:
@@ -13,6 +14,7 @@ class WorkerState:
     def __init__(self) -> None:
         self.identity: Row = {}  # the columns that describe the worker's host and GPU
         self.gpu_group: GpuGroup = None
+        self.precompile_points: list[Point] = []  # of the last request
         self._precompile_count: int | None = None
 
     @property
@@ -20,15 +22,23 @@ class WorkerState:
         """Whether the worker has not finished a job yet."""
         return self._precompile_count is None
 
-    def request(self, job: Job, source: Source, is_last_job: bool = False) -> JobRequest:
+    def request(
+        self,
+        job: Job,
+        source: Source,
+        is_last_job: bool = False,
+        is_allowed: Callable[[Point], bool] | None = None,
+    ) -> JobRequest:
         """Build the request for a job, with the upcoming points that the worker should precompile.
 
         The job says how many points a fresh worker gets. After that, the worker's last response says.
+        Points that `is_allowed` rejects are left out.
         """
         count = job.first_precompile_count if self._precompile_count is None else self._precompile_count
         if is_last_job or self.identity["device"] != "cuda":
             count = 0
-        return job.request(source.upcoming(self, self.gpu_group, count))
+        self.precompile_points = list(filter(is_allowed, source.upcoming(self, self.gpu_group, count)))
+        return job.request(self.precompile_points)
 
     def record_response(self, response: JobResponse) -> None:
         """Remember how many points the worker wants to precompile with its next job."""

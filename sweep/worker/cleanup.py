@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 
@@ -89,20 +89,6 @@ class ProcessCleanup:
         self._children = _child_pids(())
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
         self._untracked_bytes = backend.untracked_bytes()
-
-    def ignore_processes(self, compilers: Iterable[int]) -> None:
-        """Exclude these process ids from the leak check."""
-        self._children.update(compilers)
-
-    @contextmanager
-    def ignoring_memory_changes(self) -> Iterator[None]:
-        """Exclude GPU memory allocated or freed inside this block from the leak check. Earlier leaks still count."""
-        leaked = 0
-        with suppress(RuntimeError):  # the context is broken, which the job will find
-            leaked = self._leaked_bytes()
-        yield
-        with suppress(RuntimeError):
-            self._untracked_bytes = self._backend.untracked_bytes() - leaked
 
     def clean_up(self) -> str | None:
         """Undo the last job's changes to the process. Return a description of what remains, or None."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 MAX_PER_GPU = 14  # unless cluster.compilers is set
+BYTES_EACH = 2**30  # beyond the memory that it shares with the worker
 CGROUP_ROOT, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -19,11 +20,11 @@ class CompileLimits(NamedTuple):
     max_on_node: int | None = None  # cluster.compilers
     gpus: int = 1  # the GPUs that the run may use on this node; each gets an equal share
 
-    def processes(self, bytes_each: int) -> int:
+    def processes(self) -> int:
         """Return how many compiler processes fit this GPU's share. The worker keeps a core and half the memory."""
         allowed = MAX_PER_GPU if self.max_on_node is None else self.max_on_node // self.gpus
         by_cores = usable_cores() // self.gpus - 1
-        by_memory = free_host_bytes() // self.gpus // 2 // bytes_each
+        by_memory = free_host_bytes() // self.gpus // 2 // BYTES_EACH
         return max(min(allowed, by_cores, by_memory), 0)
 
 

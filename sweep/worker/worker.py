@@ -3,17 +3,18 @@
 import gc
 import math
 import socket
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import psutil
 
 from sweep.clock import clock
 from sweep.device.backend import Backend
+from sweep.device.compiler.deferral import defer
 from sweep.device.memory.input_cache import InputCache
 from sweep.model.columns import Row
-from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest
+from sweep.model.messages import JobRequest, JobResponse, Outcome
 from sweep.model.status import Status
 from sweep.model.warnings import warn
 from sweep.process_options.tracker import open_with_options
@@ -24,13 +25,12 @@ from sweep.worker.core_lock import timing_on_host
 from sweep.worker.gpu_lock import lock_gpu
 from sweep.worker.job_runner import JobRunner
 from sweep.worker.output_capture import EchoedOutputCapture, OutputCapture, OutputPassthrough, truncate
-from sweep.worker.point_run import PointRun, WorkerContext, precompile
+from sweep.worker.point_run import PointRun, WorkerContext
 from sweep.worker.precompiler import Precompiler
 
 CACHE_SHARE_OF_MEMORY, MAX_CACHE_BYTES = 0.25, 8 * 2**30
 # How long an idle GPU counts as warm: in any case, and if its clocks have not dropped.
 WARM_S, WARM_WITH_SAME_CLOCKS_S = 0.1, 1.5
-COMPILER_BYTES = 4 * 2**30  # of the GPU's memory, reserved for each compiler process
 
 
 def make_backend(kind: str) -> Backend:
@@ -74,19 +74,22 @@ class Worker:
         """Lock and open the GPU, and import the tasks.
 
         The node's `gpus` share at most `compilers` compiler processes. `on_activate` is called with the index
-        in its job of the point that is about to run. The file at `printed_path` keeps what the running job has
-        printed, to be read if this process dies.
+        of the point that is about to run, among its job's points and those to precompile. The file at
+        `printed_path` keeps what the running job has printed, to be read if this process dies.
         """
         backend = self._backend
-        self._precompiler = Precompiler((backend.kind, *self._sources), CompileLimits(compilers, gpus))
         if uuid := self.identity.get("gpu_uuid"):
             self._opened.enter_context(lock_gpu(uuid))
         options = self._opened.enter_context(open_with_options(backend))
-        self._opened.callback(self._precompiler.stop_compilers)
         cache = InputCache(min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MAX_CACHE_BYTES))
         imports = self._opened.enter_context(closing(JobImports(options)))
         self._context = WorkerContext(backend, options, cache, *self._sources)
         self._context.on_activate = on_activate
+        self._precompiler = Precompiler(self._context, CompileLimits(compilers, gpus))
+        if backend.kind == "cuda":
+            from sweep.device import cupy_internals
+
+            self._opened.enter_context(cupy_internals.reporting_cache_misses(defer))
         imports.task_variables = self._context.task_variables
         self._opened.callback(self._release_memory)
         self._output = self._open_output(printed_path)
@@ -114,17 +117,19 @@ class Worker:
         """Measure a job's points, clean up, and return their rows with the state of this worker."""
         context = self._context
         if job["precompile_points"] and self._backend.kind == "cuda":
-            self._precompile(job)
+            with self._output.capturing():
+                self._precompiler.precompile([*job["points"], *job["precompile_points"]])
+            self._output.take()  # the points print the same when they are measured
         started_at, began = clock.now(), clock.perf_counter()
         if job["repeat"] != self._repeat:  # a repeat needs new allocations to be independent
             self._repeat = job["repeat"]
             context.cache.clear()
             self._backend.release_memory()
-        runner = JobRunner(job, context, self._gpu_is_warm, self._stop_compilers)
+        runner = JobRunner(job, context, self._gpu_is_warm, lambda: False)
         with ExitStack() as stack:
             stack.enter_context(self._output.capturing())
             if self._backend.kind == "cuda":
-                stack.enter_context(self._precompiler.timing_compiles(runner.point_runs))
+                stack.enter_context(self._precompiler.measuring(runner.point_runs))
                 if any(point["timer"] == "wall" for point in job["points"]):
                     stack.enter_context(timing_on_host())
             stack.callback(context.deactivate_task)
@@ -175,36 +180,6 @@ class Worker:
         if not monitor or last_task != task or idle_s > WARM_WITH_SAME_CLOCKS_S:
             return False
         return idle_s < WARM_S or monitor.has_clocks_of(row)
-
-    def _precompile(self, job: JobRequest) -> None:
-        """Precompile the job's points and the upcoming ones, in as many processes as the GPU has memory for."""
-        monitor = self._backend.monitor
-        can_open_contexts = monitor and monitor.admits_other_processes()
-        max_compilers = self._backend.free_bytes() // COMPILER_BYTES if can_open_contexts else 0
-        with self._changing_compilers():
-            self._precompiler.precompile(
-                [*job["points"], *job["precompile_points"]], max_compilers, self._precompile_in_worker
-            )
-
-    def _precompile_in_worker(self, point: PointRequest) -> None:
-        """Set up and run a point once in this process, and discard its output."""
-        with self._output.capturing():
-            if not precompile(point, self._context):
-                self._context.cache.clear()  # a faulty kernel may have written into the shared inputs
-        self._output.take()
-
-    def _stop_compilers(self) -> bool:
-        with self._changing_compilers():
-            return self._precompiler.stop_compilers()
-
-    @contextmanager
-    def _changing_compilers(self) -> Iterator[None]:
-        """Wrap starting or stopping compiler processes, so that they count neither as leaks nor as GPU sharing."""
-        with self._cleanup.ignoring_memory_changes():
-            yield
-        if self._backend.monitor:
-            self._backend.monitor.own_processes = 1 + len(self._precompiler.compilers)
-        self._cleanup.ignore_processes(compiler.pid for compiler in self._precompiler.compilers.values())
 
     def _release_memory(self) -> None:
         self._context.cache.clear()

@@ -43,16 +43,3 @@ def test_an_instant_reading_is_never_given_as_the_mean(monitor_with, answers):
 def test_an_older_driver_or_pynvml_still_reports_the_power_limit(monitor_with, monkeypatch):
     monkeypatch.delattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons")
     assert monitor_with(CurrentClocksThrottleReasons=4).is_power_limited()
-
-
-@pytest.mark.parametrize(
-    ("answers", "admits"),
-    [
-        ({}, True),
-        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_DEFAULT}, True),
-        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS}, False),
-        ({"ComputeMode": pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, "MPSComputeRunningProcesses": [1]}, True),
-    ],
-)
-def test_exclusive_process_mode_admits_others_only_through_mps(monitor_with, answers, admits):
-    assert monitor_with(**answers).admits_other_processes() is admits

@@ -149,16 +149,14 @@ def test_pytorchs_flags_and_compiled_code_do_not_reach_the_next_point(tmp_path):
     assert [row["compiles"] for row in rows[-3:]] == [1] * 3
 
 
-def test_a_slow_leak_adds_up_while_compiler_processes_start_and_stop(cpu, monkeypatch):
+def test_a_slow_leak_adds_up(cpu, monkeypatch):
     backend, percents = cpu.backend, [1]
     monkeypatch.setattr(
         backend, "untracked_bytes", lambda: sum(percents) * backend.properties.memory_bytes // 100
     )
     with closing(JobImports(ProcessOptions(backend.frameworks))) as imports:
         cleanup, found = ProcessCleanup(backend, imports), []
-        for by_compilers in (20, 0, -20):
-            with cleanup.ignoring_memory_changes():
-                percents.append(by_compilers)
+        for _ in range(3):
             percents.append(2)
             found.append(cleanup.clean_up())
     assert found[:2] == [None, None]

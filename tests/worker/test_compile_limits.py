@@ -63,8 +63,9 @@ def test_a_slurm_jobs_allocation_holds_without_cgroups(monkeypatch, name, mib, g
     ("max_on_node", "gpus", "gib_each", "count"),
     [(None, 1, 1, 14), (None, 16, 1, 7), (None, 8, 16, 4), (40, 1, 1, 40), (40, 8, 1, 5), (0, 1, 1, 0)],
 )
-def test_each_gpu_gets_an_equal_share(max_on_node, gpus, gib_each, count):
-    assert CompileLimits(max_on_node, gpus).processes(gib_each * GIB) == count
+def test_each_gpu_gets_an_equal_share(monkeypatch, max_on_node, gpus, gib_each, count):
+    monkeypatch.setattr(compile_limits, "BYTES_EACH", gib_each * GIB)
+    assert CompileLimits(max_on_node, gpus).processes() == count
 
 
 def test_cluster_compilers_is_a_count_that_an_older_config_may_lack(tmp_path):

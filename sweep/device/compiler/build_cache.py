@@ -22,7 +22,7 @@ def cached_build(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     entry = cache_folder() / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}"
     if entry.is_dir():
         return entry
-    defer(entry, lambda: cached_build(kind, key, fill))
+    defer(entry, lambda: cached_build(kind, key, fill), may_be_at_launch=False)
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock_path = entry.with_suffix(".lock")
     with lock_path.open("w") as lock, tempfile.TemporaryDirectory(dir=entry.parent) as scratch:

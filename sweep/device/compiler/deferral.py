@@ -10,8 +10,12 @@ from sweep.device.compiler.fork_pool import ForkPool
 PoolOpener = Callable[[], AbstractContextManager[ForkPool | None]]
 
 
+@dataclass(eq=False)
 class CompileDeferred(BaseException):
     """Abandons the code that needs a deferred compile. It is no Exception, so that no fallback catches it."""
+
+    key: Hashable
+    may_be_at_launch: bool  # whether its compiler also compiles a kernel at its first launch
 
 
 @dataclass
@@ -20,7 +24,8 @@ class _State:
 
     open_pool: PoolOpener = nullcontext
     pool: ForkPool | None = None
-    keys: list[Hashable] | None = None  # of the innermost `deferring` block
+    is_deferring: bool = False
+    misses: int = 0
 
 
 _state = _State()
@@ -51,14 +56,18 @@ def parallel_compiles() -> Iterator[ForkPool | None]:
 
 
 @contextmanager
-def deferring() -> Iterator[list[Hashable]]:
-    """Defer the compiles inside this block, and yield the list that their keys are added to."""
-    keys: list[Hashable] = []
-    outer, _state.keys = _state.keys, keys
+def deferring(is_on: bool = True) -> Iterator[None]:
+    """Defer the compiles inside this block, if a pool is open. With `is_on` false, do them at once."""
+    outer, _state.is_deferring = _state.is_deferring, is_on
     try:
-        yield keys
+        yield
     finally:
-        _state.keys = outer
+        _state.is_deferring = outer
+
+
+def miss_count() -> int:
+    """Return how many compiles have missed their cache in this process."""
+    return _state.misses
 
 
 def start_compile(call: Callable[[], object]) -> None:
@@ -68,12 +77,12 @@ def start_compile(call: Callable[[], object]) -> None:
             call()
 
 
-def defer(key: Hashable, fill_cache: Callable[[], object]) -> None:
-    """Inside `deferring`, have a child call `fill_cache`, and raise CompileDeferred. Elsewhere, do nothing.
+def defer(key: Hashable, fill_cache: Callable[[], object], may_be_at_launch: bool = True) -> None:
+    """Inside `deferring`, have a child call `fill_cache`, and raise CompileDeferred. Elsewhere, just return.
 
     A compiler calls this when its cache lacks the entry `key`. `fill_cache` must not use the GPU.
     """
-    if _state.pool and _state.keys is not None:
+    _state.misses += 1
+    if _state.pool and _state.is_deferring:
         _state.pool.submit(key, fill_cache)
-        _state.keys.append(key)
-        raise CompileDeferred
+        raise CompileDeferred(key, may_be_at_launch)

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -83,6 +84,11 @@ class ForkPool:
                 return
             clock.sleep(POLL_S)
 
+    def wait_for(self, key: Hashable) -> None:
+        """Wait until the function that was submitted under this key is not running."""
+        while key in self.running:
+            self.wait(len(self.running) - 1)
+
     def close(self) -> None:
         """Kill the children that are still running."""
         for key in list(self.running):
@@ -119,13 +125,19 @@ def _has_stalled(child: _Child) -> bool:
     return False
 
 
+def _gpu_descriptors() -> list[int]:
+    """Return this process's open NVIDIA device files. A child's copies would keep a dead parent's context alive."""
+    paths = Path("/proc/self/fd").iterdir()
+    return [int(path.name) for path in paths if os.path.realpath(path).startswith("/dev/nvidia")]
+
+
 def _run_and_exit(function: Callable[[], object]) -> NoReturn:
     """Call `function` in a new child, silently, and exit without running any of the parent's cleanup."""
     try:
         gc.disable()  # the finalizers of the parent's objects would call CUDA
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
         os.setpgid(0, 0)
-        for number in (0, 1, 2):
+        for number in (0, 1, 2, *_gpu_descriptors()):
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
         for number in (signal.SIGSEGV, signal.SIGABRT):  # the parent's handlers would write to its crash log
             signal.signal(number, signal.SIG_DFL)
