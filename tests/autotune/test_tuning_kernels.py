@@ -57,8 +57,9 @@ def winners(tmp_path):
     return sorted((one["group"]["triton.kernel"], mode(one["best"]["triton.config"])) for one in entries)
 
 
-def test_each_config_is_a_row_and_a_failure_costs_only_itself(write, tune, tmp_path):
-    task = two_kernels(write, first=("fails", "wrong", "slow", "wrong_half", "fast"))
+@pytest.mark.parametrize("case", [CHECKED, "lambda: op(x)[1], reference=lambda: -2 * x, inputs=x"])
+def test_each_config_is_a_row_and_a_failure_costs_only_itself(write, tune, tmp_path, case):
+    task = two_kernels(write, first=("fails", "wrong", "slow", "wrong_half", "fast"), case=case)
     rows = tune(task)
     failures = {"fails": "error", "wrong": "wrong", "wrong_half": "wrong"}
     assert statuses(rows, "double") == failures | {"slow": "ok", "fast": "ok"}
@@ -193,7 +194,7 @@ def test_hooks_give_every_launch_its_starting_values(write, tune, modes, options
         @sweep.task
         def task(device):
             x, y = torch.rand(8) + 1, torch.full((8,), {start}.0)
-            return sweep.Case(lambda: accumulate[(1,)](x, y), output=y, expected=x)
+            return sweep.Case(lambda: accumulate[(1,)](x, y), output=y, reference=lambda: x, inputs=x)
         """,
     )
     assert {(row["status"], row["verified"]) for row in tune(task)} == {("ok", True)}

@@ -1,7 +1,8 @@
 """A task's case that is kept between points, and the checks of each config of its autotuned kernels.
 
-A config is checked through the whole `run`: against `expected`, or else against what `run` gives with the first
-config. If `run`'s result does not depend on the kernel, the tensors that the kernel writes are compared instead.
+A config is checked through the whole `run`: against `expected` or `reference`, or else against what `run` gives with
+the first config. If `run`'s result does not depend on the kernel, the tensors that the kernel writes are compared
+instead.
 """
 
 import dataclasses
@@ -38,6 +39,7 @@ class CheckedCase:
         self._backend = backend
         self._first_config = options["first_config"]
         self._case = self.launches.call(call_task)
+        self._has_answer = self._case.expected is not None or self._case.reference is not None
         self._target: Target | None = None
         self._check: Check | None = None  # only the current target's, since it may hold copies of tensors
         self._run(record=True)
@@ -46,7 +48,7 @@ class CheckedCase:
     def discover(self, verify: bool) -> Discovery:
         """List the launches. If there are several, find defaults that pass, or one would fail all the others."""
         recorded, first = self.launches.recorded, self._first_config
-        if verify and self._case.expected is not None and len(recorded) > 1:
+        if verify and self._has_answer and len(recorded) > 1:
             count = max(len(launch.configs) for launch in recorded.values())
             first = next(filter(self._passes_from, range(first, first + count)), first)
         kernels = [(*target, list(launch.configs)) for target, launch in recorded.items()]
@@ -81,9 +83,9 @@ class CheckedCase:
 
     def _choose_check(self, target: Target) -> Check:
         """Return the strongest check that the default config passes and a kernel that writes zeros fails."""
-        case, launch, default = self._case, self.launches.recorded[target], self._default_trial(target)
+        launch, default = self.launches.recorded[target], self._default_trial(target)
         erasing = default._replace(erases_outputs=True)
-        if case.expected is not None:
+        if self._has_answer:
             if not launch.outputs() or not _passes(self._check_expected, erasing):
                 return self._check_expected
             why = "the case's output does not depend on this kernel"
@@ -104,7 +106,7 @@ class CheckedCase:
     # ---- The checks
 
     def _check_expected(self, trial: Trial, checked_runs: int) -> Row:
-        """Check `run` as any case is checked. Side effects take more runs, so only finalists are checked for them."""
+        """Check `run` as any case is checked. Only a finalist is checked for side effects and on fresh inputs."""
         needs_reset = self._case.reset or any(launch.lasting for launch in self.launches.recorded.values())
         run = functools.partial(self.launches.call, self._case.run, trial)
         checks = CaseChecks(self._backend, InputCache(0), "ends")
@@ -116,7 +118,8 @@ class CheckedCase:
             checks.check_output(returned, when)
         if checked_runs:
             checks.check_side_effects(_WHEN)
-            self._run(trial)  # that check ends with a reset, which may have undone the kernel's inputs
+            checks.check_fresh_inputs()
+            self._run(trial)  # those checks reset the case, which may have undone the kernel's inputs
         columns: Row = {}
         checks.add_columns(columns)
         return columns
