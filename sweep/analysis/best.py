@@ -10,8 +10,18 @@ import pyarrow as pa
 
 from sweep.analysis import noise
 from sweep.analysis.finalists import rank_finalists
-from sweep.analysis.gpu_speeds import GpuDifference, GpuOffsets
-from sweep.analysis.points import PooledPoint, by_task, dimensions, distinct, group_by, pool, split, varies
+from sweep.analysis.gpu_speeds import NO_OFFSETS, GpuDifference, GpuOffsets
+from sweep.analysis.points import (
+    PooledPoint,
+    by_task,
+    dimensions,
+    distinct,
+    gpu_offsets,
+    group_by,
+    pool,
+    split,
+    varies,
+)
 from sweep.analysis.rows import BASELINE, ENERGY, SPEEDUP, TIME, Rows, column_key
 from sweep.errors import UsageError, suggest
 from sweep.model import units
@@ -19,7 +29,6 @@ from sweep.results.tuned_problems import is_retimed
 
 _WEAK_CHECKS = ("weak_check", "cache_changed")
 _TIME_COLUMNS = (TIME, "mean_s", "min_s", "max_s")
-_NO_OFFSETS = GpuOffsets()
 
 log = logging.getLogger(__name__)
 
@@ -257,8 +266,7 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
     if points[0].is_searched:
         points = [point for point in points if "outdated" not in point.warnings] or points
     eligible = [point for point in points if point.ok and _is_finite_number(point.pooled(by))]
-    gpus = {gpu for point in eligible for gpu in point.gpu_uuids}
-    offsets = points[0].rows.gpu_speeds.offsets(points[0].task, gpus) if len(gpus) > 1 else _NO_OFFSETS
+    offsets = gpu_offsets(eligible)
 
     def corrected(point: PooledPoint) -> tuple[float, float]:
         slowdown, value = offsets.mean_slowdown(point.gpu_uuids), point.pooled(by)
@@ -283,9 +291,7 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
             p for p in (*eligible, *failures, *points) if list(map(units.as_text, p.key(over))) == wanted
         )
         default = next(matching, None)
-    return Ranking(
-        over, group, by, points, eligible, default, offsets if by in _TIME_COLUMNS else _NO_OFFSETS
-    )
+    return Ranking(over, group, by, points, eligible, default, offsets if by in _TIME_COLUMNS else NO_OFFSETS)
 
 
 def _last_finalists(points: list[PooledPoint], eligible: list[PooledPoint], by: str) -> list[PooledPoint]:

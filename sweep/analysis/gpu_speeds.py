@@ -51,6 +51,9 @@ class GpuLinks:
         """Return the GPU together with all that are linked to it."""
         return self._linked.get(gpu) or frozenset([gpu])
 
+    def are_linked(self, gpus: Iterable[str]) -> bool:
+        return len({self.of(gpu) for gpu in gpus}) == 1
+
 
 def variance(timing: GpuTiming) -> float:
     """Return the expected variance of the logarithm of a time, between runs on one GPU."""
@@ -144,6 +147,9 @@ class GpuOffsets:
         return GpuDifference(math.exp(offset), max(total, 0), allowance)
 
 
+NO_OFFSETS = GpuOffsets()
+
+
 class GpuSpeeds:
     """The offsets of the GPUs that timed some reference points, overall and for each task."""
 
@@ -157,7 +163,7 @@ class GpuSpeeds:
         if task not in self._of_task:
             self._of_task[task] = GpuOffsets([point for point in self.points if point.task == task])
         own = self._of_task[task]
-        return own if len({own.links.of(gpu) for gpu in gpus}) == 1 else self.overall
+        return own if own.links.are_linked(gpus) else self.overall
 
 
 def repeated_points(rows: Mapping[str, list[Any]], sample_counts: list[int]) -> Iterator[ReferencePoint]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sweep.analysis import noise
-from sweep.analysis.gpu_speeds import GpuOffsets
+from sweep.analysis.gpu_speeds import NO_OFFSETS, GpuOffsets
 from sweep.analysis.rows import BASELINE, CPU, SPEEDUP, UNKNOWN_GPU, Rows
 from sweep.model.identity import CONDITION_COLUMNS, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES, Status
@@ -209,6 +209,18 @@ def varies(points: Sequence[PooledPoint], name: str) -> bool:
     """Return whether a label has more than one value among the points."""
     first = points[0].labels.get(name)
     return any(point.labels.get(name) != first for point in points)
+
+
+def gpu_offsets(points: Sequence[PooledPoint]) -> GpuOffsets:
+    """Return the offsets by which to correct the times of one task's points before comparing them."""
+    gpus = {gpu for point in points for gpu in point.gpu_uuids}
+    return points[0].rows.gpu_speeds.offsets(points[0].task, gpus) if len(gpus) > 1 else NO_OFFSETS
+
+
+def fastest(points: Sequence[PooledPoint]) -> PooledPoint:
+    """Return the point with the lowest time, after the correction for its GPUs."""
+    offsets = gpu_offsets(points)
+    return min(points, key=lambda point: (point.time_s or 0) / offsets.mean_slowdown(point.gpu_uuids))
 
 
 def count_combinations(points: Iterable[PooledPoint], names: Sequence[str]) -> int:

@@ -9,7 +9,15 @@ from sweep.analysis import rows
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_intensity
 from sweep.analysis.pairs import paired_points
-from sweep.analysis.points import PooledPoint, count_combinations, dimensions, distinct, split, varies
+from sweep.analysis.points import (
+    PooledPoint,
+    count_combinations,
+    dimensions,
+    distinct,
+    fastest,
+    split,
+    varies,
+)
 from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.analysis.searches import trials
@@ -105,7 +113,7 @@ def _plan_quantity_charts(
 
 def _fastest(points: list[PooledPoint], names: Sequence[str]) -> list[PooledPoint]:
     """Return the fastest point for each combination of the named labels."""
-    return [min(group, key=lambda point: point.time_s or 0) for group in split(points, names)]
+    return [fastest(group) for group in split(points, names)]
 
 
 def _fastest_note(axes: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from sweep.analysis.points import PooledPoint, distinct, group_by, split
+from sweep.analysis.points import PooledPoint, distinct, fastest, group_by, split
 from sweep.analysis.quantities import SPEEDUP, Quantity
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
@@ -171,8 +171,8 @@ def heat_map(
     if len(columns) * len(rows) <= MAX_LABELLED_CELLS:
         trace["text"] = [["" if value is None else units.number(value) for value in line] for line in values]
         trace |= {"texttemplate": "%{text}", "textfont": {"color": "#000000"}}
-    fastest = min(points, key=lambda point: point.time_s or 0)
-    x, y = columns.index(fastest.labels[x_name]), rows.index(fastest.labels[y_name])
+    best = fastest(points)
+    x, y = columns.index(best.labels[x_name]), rows.index(best.labels[y_name])
     outline = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
     layout = {
         "xaxis": _category_axis([[units.format_value(value)] for value in columns], x_name),
