@@ -1,8 +1,10 @@
 """This module parses the right-hand side of an override, or a value in a config file, into a list of values."""
 
 import functools
+import glob
 import itertools
 import math
+import os
 import re
 from collections.abc import Sequence
 from fractions import Fraction
@@ -26,7 +28,10 @@ _RANGE_CALL = re.compile(r"\b(range|geom)\(([^()=]*)\)")
 _WRAPPED_RANGE = re.compile(r"(tag\((\w+,)+|\w+\()+range\([^()]*\)[^(]*\)")  # as in sort(range(1,9))
 _GRAMMAR = re.compile(r"""^\s*(\w+\(.*\)|\[.*\]|\{.*\})\s*$|\$\{|\\|(^|,)\s*(['"]).*\3\s*(,|$)""")
 _QUOTED = r"""'[^'\\]*'|"[^"\\]*\""""
-_SIMPLE_ITEM = rf"""{_QUOTED}|(?:range|geom)\([^()=]*\)|(?:\$\{{[\w.]+\}}|[^,'"\\()\[\]{{}}$])++"""
+_GLOB_CALL = re.compile(rf"glob\(\s*+(?:{_QUOTED}|[^()]*)\s*\)")
+_SIMPLE_ITEM = (
+    rf"""{_QUOTED}|{_GLOB_CALL.pattern}|(?:range|geom)\([^()=]*\)|(?:\$\{{[\w.]+\}}|[^,'"\\()\[\]{{}}$])++"""
+)
 _SIMPLE_LIST = re.compile(rf"\s*+(?:{_SIMPLE_ITEM})\s*+(?:,\s*+(?:{_SIMPLE_ITEM})?+\s*+)*+")
 _THOUSANDS = re.compile(r"(?<![\w.:])\d{1,3},0\d\d(?![\w.:])")
 
@@ -139,15 +144,31 @@ def _format_for_hydra(values: Sequence[Any], is_alone: bool) -> str:
 
 
 def _item_values(key: str, item: str) -> Sequence[Any]:
-    """Parse one item of a comma-separated list: a range() or geom() call, quoted text or a word."""
+    """Parse one item of a comma-separated list: a range(), geom() or glob() call, quoted text or a word."""
+    if _GLOB_CALL.fullmatch(item):
+        return _matching_files(key, item.removeprefix("glob(").removesuffix(")").strip())
     if call := _RANGE_CALL.fullmatch(item):
         return _expand_range(key, call[1], call[2])
     return [item[1:-1] if item[0] in "'\"" else parse_scalar(item)]
 
 
 def _config_item_values(key: str, item: Any) -> Sequence[Any]:
-    """Expand an item of a YAML list if it is a range() or geom() call, and keep any other item as it is."""
-    return _item_values(key, item) if isinstance(item, str) and _RANGE_CALL.fullmatch(item) else [item]
+    """Expand an item of a YAML list if it is a range(), geom() or glob() call, and keep any other item as it is."""
+    is_call = isinstance(item, str) and (_RANGE_CALL.fullmatch(item) or _GLOB_CALL.fullmatch(item))
+    return _item_values(key, item) if is_call else [item]
+
+
+def _matching_files(key: str, argument: str) -> list[str]:
+    """List the files that match the argument of glob(), sorted. A task's `:NAME` is added to each file."""
+    pattern, name = argument[1:-1] if re.fullmatch(_QUOTED, argument) else argument, ""
+    if key.endswith("task") and (named := re.fullmatch(r"(.*)(:\w+)", pattern)):
+        pattern, name = named.groups()
+    paths = sorted(filter(os.path.isfile, glob.iglob(os.path.expanduser(pattern), recursive=True)))
+    if not paths:
+        raise UsageError(
+            f"{key}=glob({argument}) matches no file; give a pattern from {os.getcwd()}, such as kernels/*.py"
+        )
+    return [path + name for path in paths]
 
 
 def _concatenate(lists: Sequence[Sequence[Any]]) -> Sequence[Any]:
