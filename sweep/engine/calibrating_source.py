@@ -1,13 +1,14 @@
-"""Times a few finished points of a grid again on the other GPUs of their model, to measure how the GPUs differ."""
+"""Times a few finished points again on the other GPUs of their model, to measure how the GPUs differ."""
 
 import dataclasses
+import math
 import statistics
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sweep.analysis.gpu_speeds import GpuLinks, variance
+from sweep.analysis.gpu_speeds import GpuLinks, GpuSpeeds, variance
 from sweep.model.columns import Row
 from sweep.model.job import GpuGroup, Job, NoJob, Source
 from sweep.model.point import Point
@@ -20,6 +21,25 @@ MAX_REFERENCES = 12  # for each GPU model
 RECENT_POINTS = 16  # of each GPU, from which the reference points are chosen
 _CLOSE_RATIO = 1.15
 _ERROR_STEP = 0.005  # points whose errors differ by less are equally good as references
+
+
+class Calibration:
+    """A run's reference points, from earlier commands and from this one."""
+
+    def __init__(self, points: list[ReferencePoint]) -> None:
+        self.points = points
+        self.running: dict[Job, ReferencePoint] = {}
+        self._speeds: GpuSpeeds | None = None
+
+    @property
+    def speeds(self) -> GpuSpeeds:
+        """How the GPUs differ, according to the timings so far."""
+        self._speeds = self._speeds or GpuSpeeds(self.points)
+        return self._speeds
+
+    def add_timing(self, point: ReferencePoint, timing: GpuTiming) -> None:
+        point.timings.append(timing)
+        self._speeds = None
 
 
 class _Finished(NamedTuple):
@@ -61,80 +81,80 @@ class _Model:
 
 
 class CalibratingSource:
-    """Hands out a grid's jobs, and between them the calibration jobs that link the GPUs of each model.
+    """Hands out another source's jobs, and between them the calibration jobs that link the GPUs of each model.
 
-    A GPU times the next reference point whenever its share of time covers that. Near the end of the grid, it
-    times one if it is not yet linked to the others. A model with one GPU gets no calibration job.
+    In a grid, a GPU times the next reference point whenever its share of time covers that, and near the end it
+    times one if it is not yet linked to the others. In a search it links itself at once, since the times guide
+    the search, and does no more, since the play-off decides. A model with one GPU gets no calibration job.
     """
 
     def __init__(
-        self, grid: Source, stored_points: Iterable[ReferencePoint], stored_rows: Iterable[tuple[Job, Row]]
+        self, source: Source, calibration: Calibration, stored: Iterable[tuple[Job, Row]], is_search: bool
     ) -> None:
-        """`stored_rows` holds some valid rows of each GPU of an earlier command, each with its job."""
-        self._grid = grid
-        self.reference_points = list(stored_points)
-        self._links = GpuLinks([timing.gpu_uuid for timing in one.timings] for one in self.reference_points)
+        """`stored` holds some valid rows of each GPU of an earlier command, each with its job."""
+        self._source, self._calibration, self._is_search = source, calibration, is_search
+        self._links = GpuLinks([timing.gpu_uuid for timing in one.timings] for one in calibration.points)
         self._models: dict[str, _Model] = {}
         self._gpu_of_worker: dict[Hashable, str] = {}
-        self._running: dict[Job, _Reference] = {}
-        for job, row in stored_rows:
+        for job, row in stored:
             self._record(job, row, share=0)
 
     @property
     def total(self) -> int:
-        return self._grid.total
+        return self._source.total
 
     @property
     def note(self) -> str:
-        return self._grid.note
+        return self._source.note
 
     def add_gpu_group(self, gpu_group: GpuGroup) -> None:
-        self._grid.add_gpu_group(gpu_group)
+        self._source.add_gpu_group(gpu_group)
 
     def waiting(self) -> dict[GpuGroup, int]:
-        return self._grid.waiting()
+        return self._source.waiting()
 
     def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
-        return self._grid.upcoming(worker, gpu_group, count)
+        return self._source.upcoming(worker, gpu_group, count)
 
     def remove_worker(self, worker: Hashable) -> None:
         self._gpu_of_worker.pop(worker, None)
-        self._grid.remove_worker(worker)
+        self._source.remove_worker(worker)
 
     def ask(self, worker: Hashable, gpu_group: GpuGroup) -> Job | NoJob:
         assert isinstance(worker, WorkerState)
         uuid = self._gpu_of_worker[worker] = worker.identity.get("gpu_uuid", "")
         model = self._models.get(worker.identity.get("gpu_name", ""))
         if not (model and uuid in model.gpus and len(model.gpus) > 1):
-            return self._grid.ask(worker, gpu_group)
-        is_near_end = self.waiting().get(gpu_group, 0) < 2 * len(model.gpus)
-        reference = self._missing_link(model, uuid) if is_near_end else self._affordable(model, uuid)
+            return self._source.ask(worker, gpu_group)
+        must_link = self._is_search or self.waiting().get(gpu_group, 0) < 2 * len(model.gpus)
+        reference = self._missing_link(model, uuid) if must_link else self._affordable(model, uuid)
         if not reference:
-            return self._grid.ask(worker, gpu_group)
+            return self._source.ask(worker, gpu_group)
         if reference not in model.references:
             model.references.append(reference)
-            self.reference_points.append(reference.stored)
+            self._calibration.points.append(reference.stored)
         reference.given_to.add(uuid)
         self._links.link(reference.given_to)
         model.gpus[uuid].budget_s -= reference.origin.elapsed_s
         job = dataclasses.replace(reference.origin.job, gpu_group=gpu_group, is_calibration=True)
-        self._running[job] = reference
+        job.slow_above_s = job.slow_above_s and math.inf  # a reference is always timed in full
+        self._calibration.running[job] = reference.stored
         return job
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
         if not job.is_calibration:
             self._record(job, rows[0], TIME_SHARE)
-            self._grid.tell(job, rows)
+            self._source.tell(job, rows)
             return
-        reference, timing = self._running.pop(job), _timing(rows[0])
+        point, timing = self._calibration.running.pop(job), _timing(rows[0])
         # A retry may have run on another model, and a timer may have fallen back to another.
-        model = self._models.get(rows[0].get("gpu_name", ""), _Model())
-        if timing and reference in model.references and timing.timer == reference.origin.timing.timer:
-            reference.stored.timings.append(timing)
+        model, origin = self._models.get(rows[0].get("gpu_name", ""), _Model()), point.timings[0]
+        if timing and origin.gpu_uuid in model.gpus and timing.timer == origin.timer:
+            self._calibration.add_timing(point, timing)
 
     def _record(self, job: Job, row: Row, share: float) -> None:
         """Remember a row as a possible reference, and add `share` of its duration to its GPU's budget."""
-        if timing := _timing(row):
+        if len(job.points) == 1 and not (job.checked_runs or job.is_discovery) and (timing := _timing(row)):
             gpus = self._models.setdefault(row["gpu_name"], _Model()).gpus
             gpu = gpus.get(timing.gpu_uuid) or gpus.setdefault(timing.gpu_uuid, _Gpu())
             gpu.recent.append(_Finished(job, timing, row["elapsed_s"]))
@@ -184,7 +204,9 @@ def _choose(model: _Model, uuids: Iterable[str]) -> _Reference:
 
 
 def _timing(row: Row) -> GpuTiming | None:
-    """Return a row's time on its GPU, or None if it has no GPU or no time that can be divided by."""
-    if row["status"] != Status.OK or not row.get("gpu_uuid") or not row["median_s"]:
+    """Return a row's time on its GPU, or None if it has no GPU or no complete, positive time."""
+    if row["status"] != Status.OK or not row.get("gpu_uuid") or not row.get("median_s"):
+        return None
+    if "dropped" in (row.get("warnings") or ()):
         return None
     return GpuTiming._make([*map(row.get, GpuTiming._fields[:-1]), len(row["samples_s"])])

@@ -2,12 +2,15 @@
 
 import dataclasses
 import logging
+import math
+import random
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC
 
 import pyarrow as pa
 
+from sweep.engine.calibrating_source import Calibration
 from sweep.engine.invocation import Invocation
 from sweep.engine.staleness import UsageRecord, find_changes
 from sweep.model import units
@@ -17,6 +20,7 @@ from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point
 from sweep.model.status import FAILED_STATUSES, Status
 from sweep.results import schema
+from sweep.results.calibration import reference_points
 from sweep.results.current import RowIndex, row_stamps, shared_values
 
 MAX_CHANGES_NAMED = 5
@@ -31,6 +35,7 @@ class StoredRows:
         self._invocation = invocation
         self._table = schema.with_keys(table)
         self._index = RowIndex(self._table)
+        self.calibration = Calibration(reference_points(table))
         self._statuses: list[str] = self._table["status"].to_pylist()
         source_hashes = {name: loaded.source_hash for name, loaded in invocation.plan.tasks.items()}
         tasks = self._table["task"].to_pylist()
@@ -75,7 +80,13 @@ class StoredRows:
                 by_gpu[uuids[position]].append(position)
         if not by_gpu:
             return
-        planned = {(point.task, point.settings_hash): point for point in self._invocation.plan.points}
+        plan = self._invocation.plan
+        searched = (
+            dataclasses.replace(problem.point(setting), baseline=None)
+            for problem in {problem.task: problem for problem in plan.problems}.values()
+            for setting in problem.space.sample(1, random.Random(0))
+        )
+        planned = {(point.task, point.settings_hash): point for point in (*plan.points, *searched)}
         positions = [position for own in by_gpu.values() for position in own[-count:]]
         for row in schema.without_time_zones(self._table.take(positions)).to_pylist():
             # The row may be from an earlier grid, so its point is made from one that is measured alike.
@@ -84,7 +95,10 @@ class StoredRows:
                 point = dataclasses.replace(alike, axes=axes, timer=row["timer_requested"])
                 if point.id == row["point_id"]:
                     baseline = point.baseline.point if point.baseline else None
-                    yield Job((point,), row["repeat"], None, baseline), row
+                    yield (
+                        Job((point,), row["repeat"], None, baseline, math.inf if plan.problems else None),
+                        row,
+                    )
 
     def outdated(self, earlier: set[str]) -> list[str]:
         """Return the stamps of the stale rows, updating `earlier`. Undoing a change makes its rows valid again."""

@@ -97,10 +97,10 @@ class Run:
         invocation, plan = self._invocation, self._plan
         stored = StoredRows(invocation, merge_parts(self.path, self._reported_files, restore=True))
         source = self._make_source(invocation, stored)
-        if plan.points and invocation.kind == "cuda" and invocation.placement.each != "gpu":
-            earlier = PlanFile(self.path).reference_points
-            source = CalibratingSource(source, earlier, stored.some_of_each_gpu(RECENT_POINTS))
-            self._reference_points = source.reference_points
+        if invocation.kind == "cuda" and invocation.placement.each != "gpu":
+            recent = stored.some_of_each_gpu(RECENT_POINTS)
+            source = CalibratingSource(source, stored.calibration, recent, is_search=bool(plan.problems))
+            self._reference_points = stored.calibration.points
         if len(relabelled := stored.relabelled()):
             write_part(relabelled, folder.parts)
         self._record_plan(folder, stored)

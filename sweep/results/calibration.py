@@ -1,6 +1,5 @@
 """Store a run's calibration: the times of a few points that were measured on several GPUs of one model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,14 +32,10 @@ class ReferencePoint:
         return {**vars(self), "timings": [timing._asdict() for timing in self.timings]}
 
 
-def from_metadata(stored: Iterable[dict[str, Any]]) -> list[ReferencePoint]:
-    return [
-        ReferencePoint(one["task"], one["point_id"], [GpuTiming(**timing) for timing in one["timings"]])
-        for one in stored
-    ]
-
-
 def reference_points(table: pa.Table) -> list[ReferencePoint]:
     """Return the reference points of all the runs in a merged table."""
-    by_run = schema.read_metadata(table, "calibration", {})
-    return from_metadata(one for stored in by_run.values() for one in stored)
+    return [
+        ReferencePoint(one["task"], one["point_id"], [GpuTiming(**timing) for timing in one["timings"]])
+        for stored in schema.read_metadata(table, "calibration", {}).values()
+        for one in stored
+    ]

@@ -81,11 +81,6 @@ class PlanFile:
             else list(map(TunedProblem.from_metadata, stored))
         )
 
-    @property
-    def reference_points(self) -> list[calibration.ReferencePoint]:
-        """Return the points that this run has timed on several GPUs."""
-        return calibration.from_metadata(schema.read_metadata(self._table, "calibration", []))
-
     def record(self, points: Sequence[Point], goal: Goal, command: str, **by_task: Mapping[str, Any]) -> None:
         """Store a new plan. Points that are only in earlier grids stay in front, with zero repeats planned."""
         earlier_ids = {point_id for point_id, _ in self.order}

@@ -26,6 +26,7 @@ class TunedProblem:
     play_off: str = PLAY_OFF  # the `settings_variant` of its finalists
     # The other axes, and the timer, device and GPU. Format 2 kept one record for all of a task's problems.
     fixed: Labels | None = None
+    slowdowns: tuple[tuple[str, float], ...] = ()  # by GPU UUID; the finalists were chosen with these
 
     @property
     def key(self) -> tuple[str, Labels | None]:
@@ -37,7 +38,8 @@ class TunedProblem:
     @classmethod
     def from_metadata(cls, stored: Mapping[str, Any]) -> "TunedProblem":
         fixed = None if stored["fixed"] is None else tuple(map(tuple, stored["fixed"]))
-        return cls(stored["task"], tuple(stored["over"]), stored["by"], stored["play_off"], fixed)
+        slowdowns = tuple(map(tuple, stored.get("slowdowns", ())))
+        return cls(stored["task"], tuple(stored["over"]), stored["by"], stored["play_off"], fixed, slowdowns)
 
 
 def as_labels(values: Mapping[str, Any]) -> Labels:

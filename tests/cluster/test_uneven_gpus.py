@@ -13,6 +13,7 @@ from cluster.fake.hardware import FakeGpu
 from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare
 from sweep.cli.main import main
+from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.results import schema
 
 TASK = """
@@ -159,3 +160,32 @@ def test_a_run_on_another_gpu_is_slower_only_beyond_what_gpus_could_explain(work
     comparison = compare(sweep.load("base"), sweep.load("new"))
     assert [one.verdict for one in comparison.matches] == [verdict]
     assert any("different GPUs could explain" in text for text in comparison.warnings) == (work == 1)
+
+
+def tune(cluster, *overrides):
+    cluster.run("task=tiled.py", "stop=count", "out=run", *overrides, command=sweep.tune)
+    return [entry["best"]["tile"] for entry in json.loads(Path("run/best.json").read_text())["winners"]]
+
+
+def test_a_search_finds_a_winner_that_ran_on_the_slowest_gpu_and_resumes_as_finished():
+    assert tune(uneven(), "tile=range(24)") == [0]
+    searched = [row for row in sweep.load("run").to_pylist() if not row["settings_variant"]]
+    assert sorted(row["tile"] for row in searched) == list(range(24))
+    assert 0 not in [row["tile"] for row in sorted(searched, key=lambda row: row["median_s"])[:5]]
+    later = uneven("new")
+    assert tune(later, "tile=range(24)") == [0]
+    assert not later.starts
+
+
+def test_a_search_that_was_stopped_in_its_play_off_keeps_its_finalists(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(ProblemRecords, "finish", lambda *_: None)  # as if it had been stopped just before
+        uneven().run("task=tiled.py", "stop=count", "out=run", "tile=range(24)", command=sweep.tune)
+    later = uneven()
+    assert tune(later, "tile=range(24)") == [0]
+    assert not later.starts
+
+
+def test_a_search_that_goes_on_with_another_gpu_corrects_its_stored_times():
+    assert tune(cluster_of(1.03), "tile=0,1") == [0]
+    assert tune(cluster_of(1.0)) == [0]

@@ -7,6 +7,7 @@ import pytest
 from commands import write_task
 from sweep.config.application import Application
 from sweep.config.plan import make_plan
+from sweep.engine.calibrating_source import Calibration
 from sweep.engine.invocation import Invocation
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.source import TuningSource
@@ -25,7 +26,9 @@ class Cluster:
     def __init__(self, folder, *arguments):
         application = Application([f"task={write_task(folder / 'plain.py', TASK)}", "device=cpu", *arguments])
         self._invocation = Invocation(application, make_plan(application, tuning=True))
-        self.source = TuningSource(self._invocation.plan, [], ProblemRecords(folder, "cpu", None))
+        self.source = TuningSource(
+            self._invocation.plan, [], ProblemRecords(folder, "cpu", None), Calibration([])
+        )
         self.jobs = []
 
     def finish(self, job):

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Sequence
 
 from sweep.config.plan import NO_AXIS_REMEDY, Plan
+from sweep.engine.calibrating_source import Calibration
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.source import TuningSource
 from sweep.model import units
@@ -28,8 +29,10 @@ log = logging.getLogger(__name__)
 class AutotuneSource(TuningSource):
     """Runs each problem that has no tuning axes once, and then searches the configs of each kernel and key in it."""
 
-    def __init__(self, plan: Plan, stored: Iterable[Row], records: ProblemRecords) -> None:
-        super().__init__(plan, stored, records)
+    def __init__(
+        self, plan: Plan, stored: Iterable[Row], records: ProblemRecords, calibration: Calibration
+    ) -> None:
+        super().__init__(plan, stored, records, calibration)
         self._whole_runs = [problem for problem in self._problems if not problem.space.candidates]
         self._problems = [problem for problem in self._problems if problem.space.candidates]
         self._config_tune = (

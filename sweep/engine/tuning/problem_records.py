@@ -16,13 +16,16 @@ class ProblemRecords:
         self._stored = PlanFile(folder).problems
         self._records = list(self._stored)
         self._earlier = list(self._stored)
+        self._slowdowns = {one.key: one.slowdowns for one in self._stored}
 
     def describe(self, problem: Problem, gpu_group: GpuGroup) -> TunedProblem:
         """Build the record of how a problem is tuned on a GPU group."""
         conditions = {"timer_requested": problem.timer, "device": self._device, "pinned_to": gpu_group}
         over = tuple(problem.space.candidates)
         fixed = as_labels({**problem.axes, **conditions})
-        return TunedProblem(problem.task, over, self._by, self._play_off_variant(problem, over), fixed)
+        slowdowns = self._slowdowns.get((problem.task, fixed), ())
+        variant = self._play_off_variant(problem, over)
+        return TunedProblem(problem.task, over, self._by, variant, fixed, slowdowns)
 
     def start(self, record: TunedProblem, was_played_off: bool) -> None:
         """Add the record of a new problem.

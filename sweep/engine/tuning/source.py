@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from sweep.config.plan import Plan
 from sweep.config.settings import TuneSettings
+from sweep.engine.calibrating_source import Calibration
 from sweep.engine.tuning.costs import Objective
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.related import ProblemRows, labels_of, nearest_costs, read_problem_rows
@@ -24,8 +25,10 @@ class TuningSource:
     worker's.
     """
 
-    def __init__(self, plan: Plan, stored: Iterable[Row], records: ProblemRecords) -> None:
-        self._records = records
+    def __init__(
+        self, plan: Plan, stored: Iterable[Row], records: ProblemRecords, calibration: Calibration
+    ) -> None:
+        self._records, self._calibration = records, calibration
         self._problems, self._tune = plan.problems, plan.settings.tune
         self._objective = Objective(self._tune.by)
         self._stored = list(stored)
@@ -56,7 +59,16 @@ class TuningSource:
         for problem, rows in self._stored_by_problem(problems, gpu_group).items():
             record = self._records.describe(problem, gpu_group)
             self._records.start(record, any(row["settings_variant"] == record.play_off for row in rows))
-            tuner = Tuner(problem, gpu_group, tune, self._objective, record, rows, self._related_costs)
+            tuner = Tuner(
+                problem,
+                gpu_group,
+                tune,
+                self._objective,
+                record,
+                rows,
+                self._related_costs,
+                self._calibration,
+            )
             self.rows[tuner] = rows
             if not tuner.is_finished:
                 self._unfinished[gpu_group].append(tuner)

@@ -8,8 +8,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 
 from sweep.config.settings import TuneSettings
+from sweep.engine.calibrating_source import Calibration
 from sweep.engine.tuning.budget import BudgetClock, max_settings
 from sweep.engine.tuning.costs import Objective, SettingReader
+from sweep.engine.tuning.gpu_correction import GpuCorrection
 from sweep.engine.tuning.play_off import FINALISTS, PlayOff, is_after_search, without_earlier_play_offs
 from sweep.model.columns import Row
 from sweep.model.job import GpuGroup, Job
@@ -37,10 +39,12 @@ class Tuner:
         record: TunedProblem,
         stored: Sequence[Row],
         related: Callable[[Problem, GpuGroup], Sequence[Costs]],
+        calibration: Calibration,
     ) -> None:
         """`stored` holds this problem's rows from earlier runs. `related` is called when the search begins."""
         self.problem, self.gpu_group, self.record = problem, gpu_group, record
         self._tune, self._objective, self._related = tune, objective, related
+        self._calibration = calibration
         self._reader = SettingReader(problem.space)
         self._restore(stored)
         if not self._finalists():  # every setting failed, and the cause may have been fixed since
@@ -50,6 +54,7 @@ class Tuner:
         self._reserved: dict[Hashable, deque[Setting]] = {}  # suggested settings, for each worker
         self._running = 0
         self._final_jobs: list[Job] | None = None  # known once the search is over
+        self._is_playing_off = False  # after that, a new correction must not change the finalists
         self._batch_began_s, self._batch_s = math.inf, 0.0
         self._advance()
 
@@ -61,6 +66,7 @@ class Tuner:
         self._time_s: dict[Setting, float] = {}
         self._ranked: list[Setting] = []  # those with a cost, the best first
         self._play_off = PlayOff(self.problem, self.gpu_group, self._objective, self.record.play_off)
+        self._correction = GpuCorrection(self._calibration, self.record)
         self._clock = BudgetClock(stored)
         for row in without_earlier_play_offs(stored, self.record.play_off):
             setting = self._reader.setting(row)
@@ -153,6 +159,12 @@ class Tuner:
                 first_precompile_count=MAX_BATCH,
             )
         self._advance()
+        if self._final_jobs and not self._running and not self._is_playing_off:
+            if self._correction.is_pending:
+                return None
+            self._is_playing_off = True
+            self._correct_costs()
+            self._advance()
         if self._final_jobs and not self._running:
             self._running += 1
             return self._final_jobs[0]
@@ -198,6 +210,7 @@ class Tuner:
             self._max_settings = suggested
         if suggested >= self._max_settings:
             return []
+        self._correct_costs()
         if self._search is None:
             self._search = Search(
                 self.problem.space, self.problem.method.seed, self._related(self.problem, self.gpu_group)
@@ -237,13 +250,31 @@ class Tuner:
             return
         if self.costs.get(setting, math.inf) < math.inf:  # a plain grid stored several repeats
             self._ranked.remove(setting)
-        cost = self.costs[setting] = self._objective.cost(row)
+        cost = self._objective.cost(row)
+        if cost < math.inf and self._objective.is_time:
+            cost = self._correction.add(setting, cost, row.get("gpu_uuid") or "")
+        self.costs[setting] = cost
         self._elapsed_s[setting] = row.get("elapsed_s") or 0
         self._time_s[setting] = row.get("median_s") or 0
         if cost < math.inf:
-            bisect.insort(self._ranked, setting, key=lambda one: (self.costs[one], self._time_s[one]))
+            bisect.insort(self._ranked, setting, key=self._rank_key)
         if cost < (self.costs[self.best] if self.best else math.inf) and setting not in self._play_off.failed:
             self.best = setting
+
+    def _rank_key(self, setting: Setting) -> tuple[float, float]:
+        return self.costs[setting], self._time_s[setting]
+
+    def _correct_costs(self) -> None:
+        """Correct the costs by the latest measured differences between the GPUs, and rank the settings again."""
+        if not (corrected := self._correction.update()):
+            return
+        for setting in self._ranked:
+            self.costs[setting] = corrected[setting]
+            if self._search and setting not in self._play_off.failed:
+                self._search.tell(setting, corrected[setting])
+        self._ranked.sort(key=self._rank_key)
+        self.best = next(iter(self._finalists()), None)
+        self.record = dataclasses.replace(self.record, slowdowns=tuple(self._correction.slowdowns.items()))
 
     def _advance(self) -> None:
         """End the search once its budget is spent and its jobs are done, and list the jobs that follow it."""

@@ -52,7 +52,7 @@ class TuningRun:
 
     def _make_source(self, invocation: Invocation, stored: StoredRows) -> AutotuneSource:
         records = ProblemRecords(self.run.path, invocation.kind, invocation.plan.settings.tune.by)
-        self._source = AutotuneSource(invocation.plan, stored.rows(), records)
+        self._source = AutotuneSource(invocation.plan, stored.rows(), records, stored.calibration)
         return self._source
 
     def _rows_of_current_source(self, table: pa.Table) -> pa.Table:
