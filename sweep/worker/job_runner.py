@@ -27,9 +27,8 @@ class JobRunner(Benchmark[PointRun]):
         job: JobRequest,
         context: WorkerContext,
         gpu_is_warm: Callable[[str], bool],
-        stop_compilers: Callable[[], bool],
     ) -> None:
-        """`gpu_is_warm` takes a task's name. `stop_compilers` returns whether any compiler process was running."""
+        """`gpu_is_warm` takes a task's name."""
         self.point_runs = [
             AutotunePointRun(request, context, index, job["checked_runs"])
             if "autotune" in request
@@ -46,7 +45,6 @@ class JobRunner(Benchmark[PointRun]):
         if "autotune" not in job["points"][0]:
             context.drop_kept_case()
         self._context = context
-        self._stop_compilers = stop_compilers
         self._cache_has_old_inputs = bool(context.cache)
         self._spacer: object = None
         self.context_broken = False
@@ -96,7 +94,7 @@ class JobRunner(Benchmark[PointRun]):
             point_run.row = {"status": Status.WRONG, "message": str(error)}
         elif not is_out_of_memory(error):
             point_run.row = {"status": Status.ERROR, "message": describe_failure(error)}
-        elif self._stop_compilers() or self._cache_has_old_inputs:  # either may have taken the memory
+        elif self._cache_has_old_inputs:  # they may have taken the memory
             self._cache_has_old_inputs = False
         elif not is_alone:
             self._why_separate = "the points do not fit in memory together"

@@ -56,6 +56,9 @@ class Precompiler:
 
     def precompile(self, points: Sequence[PointRequest]) -> None:
         """Compile these points, of which the first is measured next. Stop at one that breaks the CUDA context."""
+        if "autotune" in points[0]:  # its configs are compiled when its kernel is found
+            self._credit_s = 0.0
+            return
         runs = [_PartialRun(point, self._context, index) for index, point in enumerate(points)]
         with (
             deferral.providing_pools(lambda: self._open_pool(min(point["timeout"] for point in points))),

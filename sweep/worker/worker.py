@@ -125,7 +125,7 @@ class Worker:
             self._repeat = job["repeat"]
             context.cache.clear()
             self._backend.release_memory()
-        runner = JobRunner(job, context, self._gpu_is_warm, lambda: False)
+        runner = JobRunner(job, context, self._gpu_is_warm)
         with ExitStack() as stack:
             stack.enter_context(self._output.capturing())
             if self._backend.kind == "cuda":
