@@ -54,7 +54,8 @@ def paired_points(points: Iterable[PooledPoint]) -> list[PooledPoint]:
 
 def mean_speedups(points: Iterable[PooledPoint]) -> list[MeanSpeedup]:
     """Return the mean speed-up for each baseline and GPU model that has at least one speed-up."""
-    groups = split(paired_points(points), [BASELINE, "device"])
+    measured = (point for point in paired_points(points) if "reused" not in point.warnings)
+    groups = split(measured, [BASELINE, "device"])
     return [_mean_speedup(members) for members in groups if any(map(_speedup, members))]
 
 

@@ -20,6 +20,8 @@ class GridKeys:
     own: Sequence[str]  # the keys written in this grid's entry under `grids`
     namespaced: Sequence[str]  # the `baseline.`, `tune.` and `energy.` keys that are not user variables
     replaced_where: str | None  # the config file's `where`, if the command line replaces it
+    revisions: Sequence[str | None] = (None,)  # the values of `git`; None is the working tree
+    baseline_revision: str | None = None
 
 
 def expand_grids(compositions: Sequence[Composition], cli: KeyValues) -> list[GridKeys]:

@@ -62,7 +62,7 @@ class Benchmark(Generic[SideT]):
                 if row["status"] == Status.OK and "baseline_s" not in row:
                     self._add_separate_speedup(row, baseline)
                 if row is not baseline and "speedup" in row:
-                    _copy_baseline_warnings(row, baseline)
+                    copy_baseline_warnings(row, baseline)
         return rows
 
     def _measure(self, group: list[SideT]) -> None:
@@ -95,7 +95,7 @@ class Benchmark(Generic[SideT]):
             row |= separate_speedup(row, baseline)
 
 
-def _copy_baseline_warnings(row: Row, baseline: Row) -> None:
+def copy_baseline_warnings(row: Row, baseline: Row) -> None:
     """Report the baseline's warnings on the row, since the baseline's own row may not be stored."""
     if codes := [code for code in baseline.get("warnings", ()) if code in BASELINE_WARNINGS]:
         details = f" ({one_line(baseline['message'])})" if baseline["message"] else ""

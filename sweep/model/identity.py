@@ -5,15 +5,21 @@ from typing import NamedTuple
 
 from sweep.model.hashing import short_hash
 
+GIT = "sweep.git"
 # Columns that say how a point was asked to be measured. They act as axes wherever they vary.
-CONDITION_COLUMNS = ("timer_requested", "settings_variant", "pinned_to", "device")
+CONDITION_COLUMNS = (GIT, "timer_requested", "settings_variant", "pinned_to", "device")
 # Columns that say where a row came from. They tell apart points that differ in nothing else.
 ORIGIN_COLUMNS = ("run", "timer", "source_hash")
 
 
-def point_id(task: str, axes: Mapping[str, object], timer: str) -> str:
-    """Return a point's id: a hash of its task, axes and timer, independent of the rest of its grid."""
-    return short_hash([task, axes, timer])
+def point_id(task: str, axes: Mapping[str, object], timer: str, commit: str | None = None) -> str:
+    """Return a point's id: a hash of its task, axes, timer and any commit, independent of the rest of its grid."""
+    return short_hash([task, axes, timer, commit] if commit else [task, axes, timer])
+
+
+def commit_source_hash(commit: str) -> str:
+    """Return the `source_hash` of a task at a commit. The commit identifies its files, so none need be read."""
+    return commit[:16]
 
 
 def format_1_id(point_id: str, variant: str | None) -> str:

@@ -65,6 +65,8 @@ def _point_request(point: Point) -> PointRequest:
     )
     if method.autotune:
         request["autotune"] = method.autotune
+    if point.version:  # to a worker, each version is a task of its own
+        request["task"], request["version"] = f"{point.task} {point.version.key}", point.version.request()
     return request
 
 

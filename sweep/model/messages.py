@@ -7,6 +7,7 @@ from sweep.model.autotune import AutotuneOptions
 from sweep.model.columns import Row
 from sweep.model.point import Value
 from sweep.model.status import Status
+from sweep.model.versions import Sources, VersionRequest
 from sweep.model.warnings import warn_no_speedup
 
 
@@ -21,6 +22,7 @@ class PointRequest(TypedDict):
     seed: int
     energy_time: float
     timeout: float
+    version: NotRequired[VersionRequest]
     autotune: NotRequired[AutotuneOptions]
 
 
@@ -40,6 +42,7 @@ class Outcome(TypedDict):
 
     row: Row
     metrics: Row
+    sources: NotRequired[list[Sources]]  # of a point that has a version, and then of its baseline
 
 
 class JobResponse(TypedDict):

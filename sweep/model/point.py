@@ -1,6 +1,6 @@
 """Define a point: a task with a value for each axis, and how it is to be measured."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from sweep.model.autotune import AutotuneOptions
 from sweep.model.hashing import short_hash
 from sweep.model.identity import point_id
+from sweep.model.versions import Commit, Version
 
 Value = int | float | bool | str | None
 Setting = tuple[int, ...]  # for each axis, the index of its value among the candidates
@@ -57,10 +58,23 @@ class Point:
     method: Method
     variant: str | None = None  # a label, set if its grid measures the same point with another method too
     baseline: Baseline | None = None
+    version: Version | None = None  # set if the run takes the task from several trees, or from a commit
     id: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "id", point_id(self.task, self.axes, self.timer))
+        commit = self.commit.hash if self.commit else None
+        object.__setattr__(self, "id", point_id(self.task, self.axes, self.timer, commit))
+
+    @property
+    def commit(self) -> Commit | None:
+        """The commit that the task is taken from, or None for the working tree."""
+        return self.version.commit if self.version else None
+
+    @property
+    def series(self) -> Hashable:
+        """A key that is the same for this point at every commit."""
+        baseline = self.baseline and self.baseline.label
+        return self.task, *self.axes.items(), self.timer, self.method.settings_hash, baseline
 
     @property
     def settings_hash(self) -> str:
@@ -71,4 +85,5 @@ class Point:
 
     def __str__(self) -> str:
         settings = (f"{name}={value}" for name, value in self.axes.items())
-        return " ".join([self.task, *settings, f"timer={self.timer}", self.variant or ""]).rstrip()
+        commit = [f"git={self.commit}"] if self.commit else []
+        return " ".join([self.task, *settings, *commit, f"timer={self.timer}", self.variant or ""]).rstrip()

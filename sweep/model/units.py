@@ -2,12 +2,15 @@
 
 import math
 import os
+import re
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
+from sweep.model.identity import GIT
+from sweep.model.versions import SHORT_HASH
 
 Units = Sequence[tuple[float, str]]
 
@@ -23,6 +26,8 @@ RATIO: Units = ((1, "x"),)
 SCALED = {"s": SECONDS, "bytes/s": BYTE_RATES, "items/s": ITEM_RATES, "FLOP/s": FLOP_RATES, "J": JOULES}
 
 _TRACEBACK = "Traceback (most recent call last):"
+_HOLD_COMMITS = (GIT, f"{KEY_PREFIX}baseline")
+_FULL_HASH = re.compile(rf"(?:^|(?<=\bgit=))([0-9a-f]{{{SHORT_HASH}}})[0-9a-f]{{28,}}\b")
 
 
 def unit_for(value: float, units: Units) -> tuple[float, str]:
@@ -141,6 +146,12 @@ def format_value(value: Any) -> str:
     return "-" if value is None else printable(as_text(value))
 
 
+def format_label(name: str, value: Any) -> str:
+    """Format the value of an axis or of another label. Commit hashes in sweep's own labels are abbreviated."""
+    text = format_value(value)
+    return _FULL_HASH.sub(r"\1", text) if name in _HOLD_COMMITS else text
+
+
 def format_range(values: range) -> str:
     """Format a range as it is typed on the command line."""
     return f"range({values.start},{values.stop},{values.step})"
@@ -189,10 +200,11 @@ def title(key: str) -> str:
 def format_labels(labels: Mapping[str, Any], names: Sequence[str]) -> str:
     """Format the labels in `names` as `name=value` words.
 
-    A column added after format 1 is shown by its key, so that it cannot be mistaken for an axis.
+    A column added after format 1 is shown by its key, so that it cannot be mistaken for an axis. A point that has
+    a commit has no axis named `git`.
     """
-    words = ((name if name.startswith(KEY_PREFIX) else title(name), name) for name in names)
-    return " ".join(f"{word}={format_value(labels[name])}" for word, name in words if name in labels)
+    words = ((name if name.startswith(KEY_PREFIX) and name != GIT else title(name), name) for name in names)
+    return " ".join(f"{word}={format_label(name, labels[name])}" for word, name in words if name in labels)
 
 
 def failure_reason(message: str | None) -> str:

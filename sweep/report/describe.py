@@ -11,6 +11,7 @@ from sweep.analysis.quantities import is_compute_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
+from sweep.model.identity import GIT
 from sweep.model.warnings import WARNINGS
 from sweep.report.text import TextColumn, non_empty
 
@@ -33,7 +34,8 @@ def heading(points: Sequence[PooledPoint]) -> str:
     if len(timers) == 1 and timers != distinct(points, "timer_requested"):
         fixed += f" (timer used: {units.format_value(timers[0])})"
     baselines = distinct(points, BASELINE)
-    against = f", against {units.format_value(baselines[0])}" if len(baselines) == 1 and baselines[0] else ""
+    has_one_baseline = len(baselines) == 1 and baselines[0]
+    against = f", against {units.format_label(BASELINE, baselines[0])}" if has_one_baseline else ""
     return f"{task_and_gpu(points)}{': ' if fixed else ''}{fixed}{against}"
 
 
@@ -56,7 +58,7 @@ def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[T
     for name in names:
         values = [point.labels.get(name) for point in points]
         numeric = any(type(value) in (int, float) for value in values)
-        cells = [units.format_value(value) for value in values]
+        cells = [units.format_label(name, value) for value in values]
         columns.append(
             TextColumn(units.title(name), cells, numeric, is_user_defined=name not in COLUMNS_BY_KEY)
         )
@@ -108,7 +110,8 @@ def speedup_sentences(points: Sequence[PooledPoint]) -> Iterator[str]:
         of = f", the geometric mean of {len(mean.points):,} pairs" if len(mean.points) > 1 else ""
         parts = [f"{units.format_cell(SPEEDUP, mean.mean)}{interval}{of}", alternative_speedups(mean)]
         parts += [f"{mean.without:,} more got none"] * bool(mean.without)
-        yield f"Speed-up over {units.format_value(mean.baseline)}{where}: {'; '.join(filter(None, parts))}."
+        baseline = units.format_label(BASELINE, mean.baseline)
+        yield f"Speed-up over {baseline}{where}: {'; '.join(filter(None, parts))}."
 
 
 def status_counts(points: Sequence[PooledPoint]) -> str:
@@ -137,7 +140,7 @@ def warnings(points: Sequence[PooledPoint]) -> list[tuple[str, int, str]]:
 
 def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:
     """Yield a notice for each task whose rows in one run come from several versions of its source."""
-    for (task, run), members in group_by(points, lambda point: (point.task, point.labels.get("run"))).items():
+    for (task, run, _), members in group_by(points, lambda point: point.key(("task", "run", GIT))).items():
         sources = [source for source in distinct(members, "source_hash") if source]
         if len(sources) > 1:
             yield (

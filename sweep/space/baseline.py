@@ -1,11 +1,13 @@
-"""This module derives each point's baseline from `baseline.AXIS=VALUE` and `baseline.task=FILE`."""
+"""This module derives each point's baseline from `baseline.AXIS`, `baseline.task` and `baseline.git`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sweep.api.axes import REQUIRED, Axis
 from sweep.errors import UsageError
+from sweep.model.identity import commit_source_hash
 from sweep.model.point import Baseline, Method, Point, Value
+from sweep.model.versions import Version
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,16 @@ class BaselineRule:
     values: Mapping[str, Value]  # the axis values that replace the point's own
     label: str
     source_hash: str
+    version: Version | None = None  # None means the point's own
 
-    def for_point(self, values: Mapping[str, Value], timer: str, method: Method) -> Baseline:
-        """Return the baseline of the point that has these axis values, timer and method."""
+    def for_point(
+        self, values: Mapping[str, Value], timer: str, method: Method, version: Version | None = None
+    ) -> Baseline:
+        """Return the baseline of the point that has these axis values, timer, method and version."""
         axes = {name: self._value(axis, values) for name, axis in self.axes.items()}
-        return Baseline(Point(self.task, axes, timer, method), self.label, self.source_hash)
+        point = Point(self.task, axes, timer, method, version=self.version or version)
+        source_hash = commit_source_hash(point.commit.hash) if point.commit else self.source_hash
+        return Baseline(point, self.label, source_hash)
 
     def _value(self, axis: Axis, point_values: Mapping[str, Value]) -> Value:
         """Return the baseline's value of an axis: the rule's, else the point's, else the axis's default."""

@@ -1,6 +1,7 @@
 """This module expands each task's values and constraints into the points of a run, or into its problems."""
 
 import dataclasses
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from sweep.api.axes import Axis
 from sweep.errors import UsageError
 from sweep.model.point import Method, Point, Setting, Value
+from sweep.model.versions import Version
 from sweep.space.baseline import BaselineRule
 from sweep.space.problem import Problem
 from sweep.space.product import MAX_POINTS, Product, setting_values, too_many_points
@@ -36,6 +38,7 @@ class Grid:
     baseline: BaselineRule | None
     candidates: Mapping[str, Sequence[Value]]  # the candidates of the axes that are tuned instead of swept
     default: Mapping[str, Value] | None  # the default setting of the tuned axes
+    versions: Sequence[Version | None] = (None,)  # only one when tuning
 
     @property
     def count(self) -> int:
@@ -43,11 +46,11 @@ class Grid:
         return len(self._settings) * self._rows_per_setting
 
     def points(self) -> Iterator[Point]:
-        """Yield a point for each valid combination of axis values and each method."""
+        """Yield a point for each valid combination of axis values, each method and each version."""
         for axes, timer in self._valid_values():
-            for method in self.methods:
-                baseline = self.baseline.for_point(axes, timer, method) if self.baseline else None
-                yield Point(self.task, axes, timer, method, baseline=baseline)
+            for method, version in itertools.product(self.methods, self.versions):
+                baseline = self.baseline.for_point(axes, timer, method, version) if self.baseline else None
+                yield Point(self.task, axes, timer, method, baseline=baseline, version=version)
 
     def problems(self) -> Iterator[Problem]:
         """Yield a problem to tune for each valid combination of the swept axes' values and each method."""
@@ -60,7 +63,16 @@ class Grid:
             if (key := tuple(fixed.values())) not in spaces:
                 spaces[key] = Space(self.candidates, constraints, fixed, self.default)
             for method in self.methods:
-                yield Problem(self.task, axes, timer, method, spaces[key], tuple(self.axes), self.baseline)
+                yield Problem(
+                    self.task,
+                    axes,
+                    timer,
+                    method,
+                    spaces[key],
+                    tuple(self.axes),
+                    self.baseline,
+                    version=self.versions[0],
+                )
 
     def unmet_constraints(self) -> str | None:
         """Name the constraints that leave the grid without a point, or return None if none do."""
@@ -72,7 +84,7 @@ class Grid:
 
     @property
     def _rows_per_setting(self) -> int:
-        return sum(method.repeats for method in self.methods)
+        return sum(method.repeats for method in self.methods) * len(self.versions)
 
     @cached_property
     def _derived_constraints(self) -> list[Where]:

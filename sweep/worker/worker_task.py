@@ -10,6 +10,7 @@ from typing import Any
 from sweep.api.task import Task
 from sweep.errors import UsageError
 from sweep.model.columns import Row
+from sweep.model.versions import Sources
 from sweep.taskfile.loading import pickling
 from sweep.taskfile.loading.bundle import (
     Bundle,
@@ -20,10 +21,12 @@ from sweep.taskfile.loading.bundle import (
     unpack,
 )
 from sweep.taskfile.loading.importer import TaskModule
-from sweep.taskfile.tracking.fingerprints import Dependency, DependencyKind, FileStatus, file_status
+from sweep.taskfile.tracking.fingerprints import BUILT, Dependency, DependencyKind, FileStatus, file_status
 from sweep.taskfile.tracking.hooks import track_usage
+from sweep.taskfile.tracking.libraries import find_module_path, is_in_library
 
 _REAL_ROOT = Path("/")
+_FILE_KINDS = (DependencyKind.FILE, DependencyKind.IN_CWD)
 
 
 class WorkerTask:
@@ -33,8 +36,12 @@ class WorkerTask:
     other hosts, or once the originals are edited during a run, the bundled copies are used.
     """
 
-    def __init__(self, bundle: Bundle, scratch: Path, on_driver_host: bool) -> None:
+    def __init__(
+        self, bundle: Bundle, scratch: Path, on_driver_host: bool, commit_folder: str | None = None
+    ) -> None:
+        """`commit_folder` holds the files of the commit that the task is from, which cannot change."""
         self._bundle = bundle
+        self._commit_folder = commit_folder
         self._scratch = scratch
         self._last_record: tuple[object, list[str]] = (None, [])
         self._originals = [str(path) for path in code_files(bundle)]
@@ -50,6 +57,42 @@ class WorkerTask:
             task = self._module.names[self._bundle["attribute"]]
             assert isinstance(task, Task)
             yield task
+
+    def choose_task(self, is_named: bool) -> Task | None:
+        """Return the bundle's task, or None if the file has none of that name.
+
+        Unless the user named it, the file's only task stands in, since a commit may have renamed it.
+        """
+        tasks = {name: task for name, task in self._module.names.items() if isinstance(task, Task)}
+        if self._bundle["attribute"] not in tasks and len(tasks) == 1 and not is_named:
+            self._bundle = self._bundle.copy()
+            (self._bundle["attribute"],) = tasks
+        return tasks.get(self._bundle["attribute"])
+
+    def sources(self) -> Sources:
+        """Return all that the task has used in this process."""
+        usage, roots = self._module.usage, list(map(str, self._module.import_roots))
+        used = usage.modules.dependencies | usage.files.dependencies()
+        modules = {
+            name: path
+            for kind, name in used
+            if kind == DependencyKind.MODULE and (path := find_module_path(name, roots))
+        }
+        files = {name: state for (kind, name), state in used.items() if kind in _FILE_KINDS}
+        built = {
+            name for name, state in files.items() if state.startswith(BUILT) or self._is_build_of_commit(name)
+        }
+        paths = {
+            *files,
+            *map(str, self._module.files),
+            *(str(path) for path in modules.values() if not is_in_library(path)),
+        }
+        return Sources(
+            files=sorted(map(self.with_original_paths, paths)),
+            modules={name: self.with_original_paths(str(path)) for name, path in modules.items()},
+            built=list(map(self.with_original_paths, built)),
+            has_run_programs=usage.has_run_programs,
+        )
 
     def tracking_usage(self, axis_values: Iterable[object] = ()) -> contextlib.AbstractContextManager[None]:
         """Record what the active task uses inside the block, and files named by axis values, which C may read."""
@@ -73,7 +116,7 @@ class WorkerTask:
                 self._portable(dependency, task): state
                 for task, dependencies in record
                 for dependency, state in dependencies.items()
-                if dependency.name not in task._hashed_source
+                if dependency.name not in task._hashed_source and not task._is_fixed(dependency.name)
             }
             self._last_record = (
                 record,
@@ -89,6 +132,16 @@ class WorkerTask:
         """Replace the paths of unpacked copies in `text` with their paths on the driver."""
         return text if self._root == _REAL_ROOT else text.replace(str(self._root), "")
 
+    def _is_fixed(self, path: str) -> bool:
+        """Return whether the task's commit determines a file, so that no row need list it."""
+        folder = self._commit_folder and mirror_path(self._root, self._commit_folder)
+        return bool(folder) and (path.startswith(f"{folder}/") or self._is_build_of_commit(path))
+
+    def _is_build_of_commit(self, path: str) -> bool:
+        """Return whether a file is in the scratch folder in which PyTorch builds a commit's extensions."""
+        folder = os.environ.get("TORCH_EXTENSIONS_DIR", "")
+        return folder.startswith(f"{self._scratch}/") and path.startswith(f"{folder}/")
+
     def _originals_unchanged(self) -> bool:
         """Return whether the original files equal the bundle. They are reread only if their time or size changes."""
         statuses = list(map(file_status, self._originals))
@@ -98,7 +151,7 @@ class WorkerTask:
 
     def _portable(self, dependency: Dependency, owner: "WorkerTask") -> Dependency:
         """Make a file's path relative to the task's or the working folder if possible, so that both may move."""
-        if dependency.kind not in (DependencyKind.FILE, DependencyKind.IN_CWD):
+        if dependency.kind not in _FILE_KINDS:
             return dependency
         if not Path(dependency.name).is_relative_to(
             owner._root

@@ -106,9 +106,10 @@ class GpuMonitor:
         self._uses_mig = bool((_query("nvmlDeviceGetMigMode", self._gpu) or [0])[0])
         top_mhz = _query("nvmlDeviceGetMaxClockInfo", self._gpu, _constant("NVML_CLOCK_SM"))
         self.top_clock_hz: float = top_mhz * 1e6 if top_mhz else math.inf
+        self.own_processes = 1
 
     def other_processes(self) -> int | None:
-        """Return how many processes other than this one use the GPU, or None if that is unknown.
+        """Return how many processes other than sweep's use the GPU, or None if that is unknown.
 
         It compares counts, not ids, since in a container NVML reports the host's process ids.
         """
@@ -120,7 +121,12 @@ class GpuMonitor:
             return None
         # Under MPS the first list holds the server, which must not be counted.
         users = under_mps or compute
-        return max(len(users) + len(set(graphics).difference(users)) - 1, 0)
+        return max(len(users) + len(set(graphics).difference(users)) - self.own_processes, 0)
+
+    def admits_other_processes(self) -> bool:
+        """Return whether another process can open a context. In exclusive-process mode, that needs MPS."""
+        is_default_mode = not _query("nvmlDeviceGetComputeMode", self._gpu)
+        return is_default_mode or bool(_query("nvmlDeviceGetMPSComputeRunningProcesses", self._gpu))
 
     def _clock_mhz(self, which: str) -> int | None:
         megahertz: int | None = _query("nvmlDeviceGetClockInfo", self._gpu, _constant(f"NVML_CLOCK_{which}"))

@@ -85,6 +85,7 @@ class Progress:
         """Format the log line of one finished row."""
         values = {**point.axes, "timer": point.timer}
         settings = [f"{name}={value}" for name, value in values.items() if name in self._varying]
+        settings += [f"git={point.commit}"] if point.commit else []
         repeat = [f"repeat={row['repeat']}"] * (point.method.repeats > 1)
         label = " ".join([point.task, *settings, *repeat, *filter(None, [point.variant, row["pinned_to"]])])
         is_ok = row["status"] == Status.OK

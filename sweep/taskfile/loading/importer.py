@@ -33,14 +33,16 @@ class TaskModule:
     ) -> None:
         """Execute the file, or call `fill` with the module's namespace instead.
 
-        The helper modules named in `fresh` are imported again even if this process has an older copy.
+        The helper modules named in `fresh`, and their submodules, are imported again even if this process has
+        another copy.
         """
         self._roots = [str(root) for root in import_roots]
         self._name = f"sweep_task_{short_hash(os.fsdecode(path))}"
         self._module = types.ModuleType(self._name)
         self._module.__file__ = str(path)
         self._task_modules = {self._name: self._module}
-        self._fresh = fresh
+        packages = tuple(f"{name}." for name in fresh if name != "sweep" and name in sys.modules)
+        self._fresh = {*fresh, *(name for name in list(sys.modules) if name.startswith(packages))}
         self.usage = UsageTracker(path.parent, self._roots)
         with self.active(), track_usage(self.usage):
             if fill:

@@ -3,10 +3,11 @@
 import os
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Collection, Sequence
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sweep.api.task import Task
 from sweep.errors import UsageError, one_line, suggest
@@ -18,6 +19,15 @@ from sweep.taskfile.loading.importer import TaskModule
 BUILT_IN = ("reduction", "transform", "writer", "latency", "roundtrip", "matmul")
 
 
+class TaskLocation(NamedTuple):
+    """A task's file, its name in that file if the user gave one, and the folders that it runs with."""
+
+    path: Path
+    name: str | None
+    import_roots: list[Path]
+    cwd: Path
+
+
 @dataclass(frozen=True)
 class FoundTask:
     """A task that the driver has imported, with its bundled files and their hash."""
@@ -25,11 +35,18 @@ class FoundTask:
     task: Task
     bundle: Bundle
     source_hash: str
+    versioned_path: Path | None = None  # its file in the user's checkout, if it is sent to workers by version
+    is_from_commit: bool = False
+
+    @property
+    def path(self) -> Path:
+        """Return the task's file, as the user named it."""
+        return self.versioned_path or Path(self.bundle["entry"])
 
     @property
     def spec(self) -> str | None:
         """Return the `task=` value that finds this task from any folder, or None for a function."""
-        entry = Path(self.bundle["entry"])
+        entry = self.path
         if self.bundle["function"]:
             return None
         is_built_in = entry.stem in BUILT_IN and entry.parent == TASKS / entry.stem
@@ -38,27 +55,34 @@ class FoundTask:
 
 def find_task(spec: str, folders: Sequence[Path] = ()) -> FoundTask:
     """Import a task by built-in name, FILE or FILE:NAME. Look in the working folder, then in `folders`."""
+    return import_task(locate_task(spec, folders))
+
+
+def locate_task(spec: str, folders: Sequence[Path], must_exist: bool = True) -> TaskLocation:
+    """Find a task's file without importing it. A file that only a commit holds need not exist."""
     if spec.casefold() in BUILT_IN:
         suite = TASKS / spec.casefold()
-        return _load(suite / f"{suite.name}.py", None, [suite, TASKS])
+        return TaskLocation(suite / f"{suite.name}.py", None, [suite, TASKS], Path.cwd())
     file, _, name = spec.rpartition(":")
     if not file.casefold().endswith(".py"):
         file, name = spec, ""
     if not file.casefold().endswith(".py"):
         remedy = f"did you mean '{spec}.py'?" if os.path.isfile(f"{spec}.py") else suggest(spec, BUILT_IN)
         raise UsageError(f"unknown task '{spec}', neither built in nor a .py file; {remedy}")
-    candidates = (Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders))
-    if not (path := next(filter(os.path.isfile, candidates), None)):
+    candidates = [Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders)]
+    if not (path := next(filter(os.path.isfile, candidates), None if must_exist else candidates[0])):
         raise UsageError(f"the task file {file} does not exist; give its path from {Path.cwd()}")
     target_folder = [path.resolve().parent] if path.is_symlink() else []
-    return _load(path, name or None, list(dict.fromkeys([path.parent, Path.cwd(), *target_folder])))
+    import_roots = list(dict.fromkeys([path.parent, Path.cwd(), *target_folder]))
+    return TaskLocation(path, name or None, import_roots, Path.cwd())
 
 
-def _load(path: Path, name: str | None, import_roots: list[Path]) -> FoundTask:
-    """Import a task file, choose the task `name` in it, and bundle its files."""
+def import_task(location: TaskLocation, fresh: Collection[str] = ()) -> FoundTask:
+    """Import a task's file, choose the task in it, and bundle its files. `fresh` is as for `TaskModule`."""
+    path, name, import_roots, cwd = location
     try:
-        with redirect_stdout(sys.stderr), preserving_options():
-            module = TaskModule(path, import_roots)
+        with redirect_stdout(sys.stderr), preserving_options(), chdir(cwd):
+            module = TaskModule(path, import_roots, fresh=fresh)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     except (Exception, SystemExit) as error:

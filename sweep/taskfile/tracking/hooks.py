@@ -159,6 +159,7 @@ def _on_subprocess(
 ) -> None:
     """Record the files named on a child process's command line, since its own reads cannot be intercepted."""
     if _is_called_by_task(usage, frame):
+        usage.has_run_programs = True
         for word in map(os.fsdecode, (program, *words)):
             for name in {word, *re.split(r"""[\s"'<>=;|&]+""", word)}:
                 if name and not os.path.isdir(path := os.path.join(os.fsdecode(cwd or ""), name)):

@@ -1,0 +1,54 @@
+"""A version of a task: the task as one commit or one checkout of its project has it."""
+
+from typing import Any, NamedTuple, Protocol, TypedDict
+
+SHORT_HASH = 12
+
+
+class VersionRequest(TypedDict):
+    """A version as sent to a worker. Its paths are the driver's."""
+
+    name: str  # of its tree, for messages
+    bundle: Any  # None if the worker's last job had it
+    top: str
+    other_top: str  # the checkout whose paths are replaced with those under `top`
+    is_commit: bool
+    is_named: bool  # whether the user named the task in its file
+    needs_own_process: bool
+    defaults: dict[str, Any]  # of the axes, in the version that the driver imported
+
+
+class Sources(TypedDict):
+    """What a side with a version has used, as a worker reports it."""
+
+    files: list[str]
+    modules: dict[str, str]  # the paths of installed modules, and of those that are not in its tree
+    built: list[str]  # the libraries that it compiled
+    has_run_programs: bool
+
+
+class Commit(NamedTuple):
+    """A git commit."""
+
+    hash: str
+    parent: str | None  # the first one
+    time: int  # the committer's date, in seconds since 1970
+    subject: str
+
+    def __str__(self) -> str:
+        return self.hash[:SHORT_HASH]
+
+
+class Version(Protocol):
+    """A task's files in one tree. They are sent with each job, so that only the commits in use are extracted."""
+
+    @property
+    def commit(self) -> Commit | None:
+        """The commit, or None for a checkout as it is now."""
+
+    @property
+    def key(self) -> str:
+        """Tells it from the other versions in one command."""
+
+    def request(self) -> VersionRequest:
+        """Return the plain data from which a worker imports this version."""
