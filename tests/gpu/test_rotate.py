@@ -27,7 +27,7 @@ extern "C" __global__ void in_struct(Arguments a) {
 extern "C" __global__ void in_table(const float** table, float* y) { EACH(i, 1 << 22) y[i] = table[0][i]; }
 extern "C" __global__ void in_variable(float* y) { EACH(i, 1 << 22) if (hidden[i] != 0 || i == 0) *y = 1; }
 extern "C" __global__ void by_address(float* y, unsigned long long inverted) { *y = y == (float*)~inverted; }
-extern "C" __global__ void spoils_late(float* y, int* runs) { *y = ++*runs < 12; }
+extern "C" __global__ void turns_wrong(float* y, int* runs) { *y = ++*runs < 12; }
 """
 ARGUMENTS = np.dtype([("count", "i4"), ("padding", "u4"), ("x", "u8"), ("end", "u8"), ("y", "u8")])
 
@@ -122,7 +122,7 @@ def test_a_long_run(gpu):
 
 def test_an_output_that_turns_wrong_while_it_is_timed(gpu, xp):
     y, runs = xp.empty(1, "f4"), xp.zeros(1, "i4")
-    run = launcher(xp, "spoils_late", y, runs, blocks=1, threads=1)
+    run = launcher(xp, "turns_wrong", y, runs, blocks=1, threads=1)
     with pytest.raises(WrongOutputError, match="after timing"):
         gpu.measure(sweep.Case(run, output=y, expected=1), "rotate", QUICK)
 
@@ -133,6 +133,19 @@ def test_the_copies_are_freed(gpu):
     before = gpu.backend.free_bytes()
     gpu.measure(case, "rotate", QUICK)
     assert gpu.backend.free_bytes() > before - 2**24
+
+
+def test_bench_leaves_the_data_and_frees_the_copies(gpu, torch):
+    x, weights = (torch.randn(rows, 4096, device="cuda", dtype=torch.half) for rows in (16, 2048))
+    neighbour, out = torch.ones(1000, device="cuda"), x @ weights.T
+    before = [(one.data_ptr(), one.clone()) for one in (x, weights, neighbour, out)]
+    sweep.bench(lambda: torch.mm(x, weights.T, out=out), timer="rotate")
+    free_bytes = torch.cuda.mem_get_info()[0]
+    result = sweep.bench(lambda: torch.mm(x, weights.T, out=out), timer="rotate")
+    assert result.timer == "rotate", result.message
+    assert torch.cuda.mem_get_info()[0] > free_bytes - 2**24
+    for tensor, (address, values) in zip((x, weights, neighbour, out), before, strict=True):
+        assert tensor.data_ptr() == address and tensor.equal(values)
 
 
 def test_a_reset_falls_back(gpu, xp):

@@ -35,6 +35,7 @@ class EnergyObserver(Observer):
     def after(self, timer: Timer, row: Row) -> None:
         if self._read_joules() is not None:
             row["energy_j"] = self._joules_per_run(timer.back_to_back())
+            timer.time_batch(1)  # another graph may have used the memory of this timer's result
         if row.get("energy_j") is None:
             warn(row, "no_energy")
 
