@@ -62,7 +62,7 @@ def against_autotune(folder: Path, targets: Targets, count: int) -> None:
     theirs_s = time.perf_counter() - began
     note = f"{ours_s:.1f} s against {theirs_s:.1f} s, of which {call_s:.1f} s in the tuner"
     targets.show(
-        f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, at_most=1 / 3, note=note
+        f"our time over autotune's, {len(settings)} settings", ours_s / theirs_s, at_most=0.3, note=note
     )
     pair = [f"{name}={ours['best'][name]}" for name in AXES] + [
         f"baseline.{name}={theirs[name]}" for name in AXES

@@ -35,12 +35,12 @@ class Precompiler:
         self._limits = limits
         self._is_first = True
         self._credit_s = 0.0  # the time spent on compiles, less the time spent looking for more
-        self._points_covered = 0  # points left from the last request's list
+        self._listed: set[str] = set()  # the points of the last list that have not been measured yet
 
     @property
     def lookahead_count(self) -> int:
         """Return how many upcoming points the next request should list for precompilation."""
-        return MAX_LOOKAHEAD if self._credit_s > 0 and self._points_covered <= 0 else 0
+        return MAX_LOOKAHEAD if self._credit_s > 0 and not self._listed else 0
 
     @contextmanager
     def measuring(self, point_runs: Sequence[PointRun]) -> Iterator[None]:
@@ -48,9 +48,12 @@ class Precompiler:
         misses = deferral.miss_count()
         with deferral.providing_pools(lambda: self._open_pool(point_runs[0].request["timeout"])):
             yield
-        self._points_covered -= len(point_runs)
+        has_missed = deferral.miss_count() > misses
+        if has_missed and _identity(point_runs[0].request) not in self._listed:  # the list is out of date
+            self._listed.clear()
+        self._listed -= {_identity(point_run.request) for point_run in point_runs}
         # The first job also imports libraries, and compiles sweep's own kernels.
-        if deferral.miss_count() > misses and not self._is_first and self._pool_size():
+        if has_missed and not self._is_first and self._pool_size():
             self._credit_s += sum(point_run.longest_set_up_s for point_run in point_runs)
         self._is_first = False
 
@@ -86,12 +89,12 @@ class Precompiler:
             return
         gc.freeze()  # or each collection would walk through the modules that it has imported
         own.set_up_s = 0.0  # it has imported and cached what the job would have had to
-        self._points_covered = len(runs)
+        self._listed = {_identity(run.request) for run in runs}
         for _ in range(MAX_PASSES):
             calls_run = bool(own.stopped_in) and own.compiles_at_launch
             for run in (*others, own):
                 if not pool.is_accepting:
-                    self._points_covered = run.index
+                    self._listed -= {_identity(one.request) for one in others if one.stopped_in == _SET_UP}
                     return
                 if sum(one.set_up_s for one in runs) > pool.busy_s + MAX_LOSS_S:
                     return
@@ -114,12 +117,15 @@ class Precompiler:
                 pool.wait()
 
 
+def _identity(point: PointRequest) -> str:
+    return repr((point["task"], point["axes"]))
+
+
 class _PartialRun(PointRun):
     """A point that is set up only to start its compiles, and gets no row."""
 
     def __init__(self, request: PointRequest, context: WorkerContext, index: int) -> None:
         super().__init__(request, context, index)
-        self.index = index
         self.stopped_in: str | None = _SET_UP  # None when it has no compile left
         self.compiles_at_launch = False
         self.set_up_s = 0.0

@@ -80,6 +80,18 @@ def test_each_model_of_gpu_gets_its_own_winner(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("budget", "problems"), [("all", [1, 2, 3]), ("12", [1, 2, 3]), ("11", [1])])
+def test_a_lone_worker_looks_ahead_into_problems_that_try_every_setting(tmp_path, budget, problems):
+    cluster = Cluster(
+        tmp_path, "n=1,2,3,4", "x=0,1,2", "y=0,1,2,3", "tune.over=[x,y]", f"tune.budget={budget}"
+    )
+    cluster.source.add_gpu_group(None)
+    (first,) = cluster.source.ask(0, None).points
+    points = [first, *cluster.source.upcoming(0, None, 256)]
+    assert sorted({dict(point.axes)["n"] for point in points}) == problems
+    assert len({point.id for point in points}) == len(points) == (10 if budget == "11" else 36)
+
+
 def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_path):
     plain, disturbed = (Cluster(tmp_path, "tune.budget=60") for _ in range(2))
     upcoming = {}

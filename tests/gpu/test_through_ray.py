@@ -34,6 +34,19 @@ MEMORY = """
         return sweep.Case(device.xp.ones(1).sum, metrics=held)
 """
 
+COMPILED = """
+    from sweep.device.compiler.deferral import miss_count
+
+    @sweep.task(tune={"copy": range(20)})
+    def compiled(device, api: str = "kernel", copy: int = 0):
+        source, out = 'extern "C" __global__ void mark(int* out) { *out = %d; }' % copy, device.xp.arange(1, dtype="i4")
+        misses = miss_count()
+        kernel = device.kernel(source, "mark") if api == "kernel" else device.xp.RawKernel(source, "mark")
+        kernel.compile()
+        metrics = {"pid": os.getpid(), "compiled_here": miss_count() > misses}
+        return sweep.Case(lambda: kernel((1,), (1,), (out,)), output=out, expected=copy, metrics=metrics)
+"""
+
 LEAKY = """
     SOURCE = 'extern "C" __global__ void mark(int* out) { *out = COPY; }'
 
@@ -126,11 +139,18 @@ def test_leaked_memory_gets_a_fresh_process_at_a_twentieth_of_the_gpu(tmp_path):
     assert sorted(Counter(row["pid"] for row in rows_of(tmp_path / "run")).values()) == [1, 3]
 
 
-def test_the_compiler_processes_memory_is_not_a_leak(tmp_path):
-    write_task(tmp_path / "leaky.py", LEAKY)
-    search = ("tune", "task=leaky.py", "copy=range(0,20,1)", "tune.over=copy", "tune.budget=all")
-    run_sweep(*search, "out=run", cwd=tmp_path, env=environment(CUPY_CACHE_DIR=str(tmp_path / "kernels")))
-    assert len({row["pid"] for row in rows_of(tmp_path / "run")}) == 1
+@pytest.mark.parametrize("api", ["kernel", "raw"])
+def test_a_search_compiles_in_forks_that_open_no_context(tmp_path, api):
+    write_task(tmp_path / "compiled.py", COMPILED)
+    search = ("tune", "task=compiled.py", f"api={api}", "tune.budget=all", *QUICK_STOP)
+    inline = ["cluster.address=inline"] * (api == "raw")
+    run_sweep(
+        *search, *inline, "out=run", cwd=tmp_path, env=environment(CUPY_CACHE_DIR=str(tmp_path / "kernels"))
+    )
+    rows = rows_of(tmp_path / "run")
+    assert len({(row["status"], row["verified"], row["pid"]) for row in rows}) == 1
+    assert not {"shared_gpu", "leftover"} & {code for row in rows for code in row["warnings"]}
+    assert {row["compiled_here"] for row in rows} == {False}
 
 
 def test_the_examples_in_the_docs(tmp_path):

@@ -15,6 +15,7 @@ from sweep.model.columns import Row
 from sweep.model.job import GpuGroup, Job, NoJob
 from sweep.model.point import Point
 from sweep.search.scores import Costs
+from sweep.search.search import MAX_BATCH
 from sweep.space.problem import Problem
 
 
@@ -95,11 +96,21 @@ class TuningSource:
         return NoJob.WAIT if self._unfinished[gpu_group] else NoJob.DONE
 
     def upcoming(self, worker: Hashable, gpu_group: GpuGroup, count: int) -> list[Point]:
-        return (
-            self._tuner_of_worker[worker].upcoming(worker)[:count]
-            if count and worker in self._tuner_of_worker
-            else []
-        )
+        """Return the worker's batch. A lone worker also gets the settings that are sure to be tried after it.
+
+        Later problems are added only to fill the cores, since they often use the same kernels.
+        """
+        if not count or not (own := self._tuner_of_worker.get(worker)):
+            return []
+        points = own.upcoming(worker)
+        if len(self._tuner_of_worker) == 1:
+            for tuner in (own, *(other for other in self._unfinished[gpu_group] if other is not own)):
+                if (tuner is not own and len(points) >= 2 * MAX_BATCH) or (
+                    rest := tuner.unsuggested()
+                ) is None:
+                    break
+                points += rest
+        return points[:count]
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
         tuner = self._tuner_of_job.pop(job)

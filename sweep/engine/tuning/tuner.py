@@ -3,9 +3,11 @@
 import bisect
 import dataclasses
 import math
+import random
 import statistics
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 
 from sweep.config.settings import TuneSettings
 from sweep.engine.calibrating_source import Calibration
@@ -24,6 +26,7 @@ from sweep.space.problem import Problem
 SLOW_FACTOR = 1.2  # sampling stops early above this multiple of the best time so far
 EXHAUSTIVE_BATCH = 64  # a batch waits for its slowest compile, and an exhaustive search needs no feedback
 MODELLED_SETTINGS = 256  # an exhaustive search uses the model only to find a good time to prune by
+MAX_LISTED_SETTINGS = 256  # the rest of a larger space is precompiled batch by batch
 GUESSED_SETTINGS = 100  # under a time budget, until the pace is known
 
 
@@ -52,6 +55,7 @@ class Tuner:
         self._max_settings = max_settings(problem, tune, len(self.costs))
         self._search: Search | None = None
         self._reserved: dict[Hashable, deque[Setting]] = {}  # suggested settings, for each worker
+        self._suggested: set[Setting] = set()
         self._running = 0
         self._final_jobs: list[Job] | None = None  # known once the search is over
         self._is_playing_off = False  # after that, a new correction must not change the finalists
@@ -174,6 +178,21 @@ class Tuner:
         """Return the points that are reserved for this worker."""
         return [self._point(setting) for setting in self._reserved.get(worker, ())]
 
+    def unsuggested(self) -> list[Point] | None:
+        """Return the points that no worker has been given or promised, or None unless all of them will be tried."""
+        if self._all_settings is None:
+            return None
+        taken = self._suggested.union(self.costs)
+        return [self._point(setting) for setting in self._all_settings if setting not in taken]
+
+    @cached_property
+    def _all_settings(self) -> list[Setting] | None:
+        """The whole space, if it is small and the budget covers it."""
+        if self._max_settings > MAX_LISTED_SETTINGS:
+            return None
+        settings = self.problem.space.sample(int(self._max_settings) + 1, random.Random(0))
+        return settings if len(settings) <= self._max_settings else None
+
     def remove_worker(self, worker: Hashable) -> None:
         """Pass the settings reserved for this worker on to the next worker that asks."""
         if left := self._reserved.pop(worker, None):
@@ -223,6 +242,7 @@ class Tuner:
         wanted = int(min(size, self._max_settings - suggested))
         use_model = not is_exhaustive or suggested < MODELLED_SETTINGS
         batch = list(filter(None, (self._search.ask(use_model) for _ in range(wanted))))
+        self._suggested.update(batch)
         if len(batch) < wanted:
             self._max_settings = suggested + len(batch)
         return batch
