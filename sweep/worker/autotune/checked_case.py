@@ -16,6 +16,7 @@ from sweep.device.backend import Backend
 from sweep.device.frameworks.triton_launch import tensors_in
 from sweep.device.memory.input_cache import InputCache
 from sweep.measure.check.case_checks import CaseChecks
+from sweep.measure.check.nested import copy_arrays
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.model.autotune import AutotuneOptions, Discovery
 from sweep.model.columns import Row
@@ -42,6 +43,10 @@ class CheckedCase:
         self._has_answer = self._case.expected is not None or self._case.reference is not None
         self._target: Target | None = None
         self._check: Check | None = None  # only the current target's, since it may hold copies of tensors
+        if reference := self._case.reference:  # once for all configs
+            self._reset()
+            backend.synchronize()
+            self._case = dataclasses.replace(self._case, reference=None, expected=copy_arrays(reference()))
         self._run(record=True)
         self._run()
 
