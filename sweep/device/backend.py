@@ -57,6 +57,10 @@ class Backend:
         """Prepare the device for running work. Before this call, the backend can only describe it."""
         self.frameworks = LoadedFrameworks(self.stream, self.keeps_caches)
 
+    def prepare_thread(self) -> None:
+        """Prepare the current thread, which is not the one that called `open`, for running work until it ends."""
+        self.frameworks.prepare_thread()
+
     def close(self) -> None:
         """Undo what `open` did to this process."""
         self.frameworks.close()

@@ -90,6 +90,12 @@ class CudaBackend(Backend):
         if event_timer := vars(self).get("event_timer"):  # the backend was open before
             event_timer.frameworks = self.frameworks
 
+    def prepare_thread(self) -> None:
+        runtime.setDevice(self.index)
+        self.synchronize()  # which makes the context current for calls to the driver
+        self.stream.__enter__()
+        super().prepare_thread()
+
     def close(self) -> None:
         super().close()
         self.stream.__exit__(None, None, None)

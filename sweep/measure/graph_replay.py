@@ -39,16 +39,21 @@ class GraphReplay:
         self, run: Callable[[], Any], event_timer: "EventTimer", clock: Callable[[], float], wall_s: float
     ) -> None:
         """Capture `run`. `wall_s` is about what one run takes. Raises NotReplayableError."""
+        from sweep.device.memory.peak_memory import PeakMemory
+
         self.event_timer = event_timer
         self._run = run
         self._memory = event_timer.graph_memory()
         try:
-            self._graphs = {1: event_timer.capture(run, 1, self._memory)}
+            with PeakMemory(event_timer.frameworks) as peak:
+                self._graphs = {1: event_timer.capture(run, 1, self._memory)}
             self._nodes = self._graphs[1].nodes
             if not self._nodes:
                 raise NotReplayableError("run launches nothing on the current stream")
-            if self._graphs[1].has_unpaired_allocations():
+            allocations, frees = self._graphs[1].count_allocations_and_frees()
+            if allocations != frees:  # CUDA launches such a graph only once
                 raise NotReplayableError("run does not free all that it takes from cudaMallocAsync")
+            self.peak_memory_bytes = None if allocations else peak.bytes
             self.launch_s = math.inf  # the host's time for one call
             if self._has_unjoined_work(clock, wall_s):
                 raise NotReplayableError("run launches work on another stream and does not join it")

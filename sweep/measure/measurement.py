@@ -1,7 +1,9 @@
 """The timer, checks and observers of one point, and the row that they produce."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sweep.api.case import Case
 from sweep.clock import clock
@@ -13,6 +15,7 @@ from sweep.measure.observers.base import Observer, ObserverGroup
 from sweep.measure.observers.clocks import ClockObserver
 from sweep.measure.observers.energy import EnergyObserver
 from sweep.measure.observers.kernels import KernelObserver
+from sweep.measure.observers.launch import LaunchObserver
 from sweep.measure.observers.sharing import SharingObserver
 from sweep.measure.rates import rates, warn_if_impossible
 from sweep.measure.sampling import Sampler, Timing
@@ -28,6 +31,22 @@ NVTX_RANGE = "sweep"
 # A run cannot draw much power if it is shorter than this, or if its kernel is smaller and it only moves data.
 HIGH_POWER_MIN_S, HIGH_POWER_MIN_REGISTERS, HIGH_POWER_MIN_SHARED_BYTES = 10e-6, 65, 16 * 1024
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _runs_the_case(
+    method: Callable[Concatenate["Measurement", P], T],
+) -> Callable[Concatenate["Measurement", P], T]:
+    """Make a method run through `Measurement.call`."""
+
+    @functools.wraps(method)
+    def call(self: "Measurement", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        result: T = self.call(functools.partial(method, self, *arguments, **keywords))
+        return result
+
+    return call
+
 
 class Measurement:
     """Checks and times the cases of one point. A point may have several in turn, with data at other addresses.
@@ -40,6 +59,8 @@ class Measurement:
     ) -> None:
         self.rule = rule
         self.fallback: Fallback | None = None
+        # Calls a function on the thread on which the cases are set up.
+        self.call: Callable[[Callable[[], Any]], Any] = operator.call
         self._backend = backend
         self._requested_timer = timer
         self._timer_name: str | None = None
@@ -47,6 +68,8 @@ class Measurement:
         self._kernels = KernelObserver()
         self._clocks = ClockObserver(backend.monitor) if backend.monitor else None
         observers: list[Observer] = [self._kernels]
+        if backend.kind == "cuda":
+            observers.append(LaunchObserver())
         if energy_time:
             observers.append(
                 EnergyObserver(backend.monitor.energy_j if backend.monitor else lambda: None, energy_time)
@@ -87,6 +110,7 @@ class Measurement:
     def is_power_limited(self) -> bool:
         return bool(self._clocks and self._clocks.is_power_limited)
 
+    @_runs_the_case
     def may_hit_power_limit(self) -> bool:
         """Return whether the case may reach the GPU's power limit, which takes 0.2 s of running to show."""
         case, kernel = self.case, self._kernels.main
@@ -102,6 +126,7 @@ class Measurement:
             return False
         return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
 
+    @_runs_the_case
     def check_after_timing(self, checked_runs: int = 0) -> None:
         """Check the current case's output and side effects after timing, and in `checked_runs` more runs."""
         if self._checks.checks_output:
@@ -112,6 +137,7 @@ class Measurement:
                 self._time_checked_batch(1, f"in further run {run + 1} of {checked_runs}")
         self._checks.check_side_effects("after timing")
 
+    @_runs_the_case
     def make_row(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
         """Do the final checks of the current case, and return an `ok` row with the statistics of `log`."""
         row = statistics.summarize(log.samples)
@@ -137,6 +163,7 @@ class Measurement:
             )
             warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
 
+    @_runs_the_case
     def _time_batch(self, batch: int) -> Timing:
         """Time a batch, check its output under `verify=each`, and mark it invalid if an observer says so."""
         is_checked = self._check_each and self._checks.checks_output

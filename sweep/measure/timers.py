@@ -52,7 +52,7 @@ class Timer(abc.ABC):
         """Return a timer that keeps the GPU busy with this case and little else."""
         return self
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         """Call the case's `reset`, if it has one, and wait until the device is idle."""
         if self.case.reset:
             self.case.reset()
@@ -79,7 +79,7 @@ class WallTimer(Timer):
         run, fetch, synchronize = self.case.run, self.case.fetch, self.backend.synchronize
         wait = self.wait
         returned = self.returned = None
-        self._reset()
+        self.reset()
         start = self.clock()
         for _ in range(runs):
             returned = run()
@@ -104,7 +104,7 @@ class SelfTimer(Timer):
 
     def time_batch(self, batch: int) -> Timing:
         assert self.case.measure
-        self._reset()
+        self.reset()
         began = self.clock()
         seconds = float(self.case.measure(batch))
         if not 0 <= seconds < math.inf:
@@ -129,7 +129,7 @@ class TraceTimer(Timer):
     def trace(self, runs: int) -> "Trace":
         """Do that many runs under CUPTI, and return their activity records."""
         assert self.backend.tracer
-        self._reset()
+        self.reset()
         if self.flushes_l2 and self.backend.event_timer:
             self.backend.event_timer.flush_l2()
             self.backend.synchronize()
@@ -168,7 +168,7 @@ class _DeviceTimer(Timer):
         return ["launch_bound"] if median_s < max(self.replay.launch_s, 2 * EVENT_OVERHEAD_S) else []
 
     def kernels(self) -> "Launches | None":
-        self._reset()
+        self.reset()
         return self.replay.kernels()
 
     def back_to_back(self) -> Timer:
@@ -179,7 +179,7 @@ class _DeviceTimer(Timer):
         began = self.clock()
         timed_s = 0.0
         for _ in range(batch):
-            self._reset()
+            self.reset()
             if flush:
                 self.replay.event_timer.flush_l2()
                 self.backend.synchronize()

@@ -24,6 +24,7 @@ from sweep.process_options.option import ENVIRONMENT
 from sweep.process_options.tracker import OptionValues, ProcessOptions
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.output_capture import truncate
+from sweep.worker.point_thread import PointThread
 from sweep.worker.worker_task import WorkerTask
 
 
@@ -109,6 +110,8 @@ class PointError(Exception):
 class PointRun(Side):
     """A side whose cases come from a task, and whose code runs under that task's process options."""
 
+    may_use_thread = True  # False where the task's own convolutions are not timed
+
     def __init__(self, request: PointRequest, context: WorkerContext, index: int = 0) -> None:
         """`index` is its position among the points of its job."""
         super().__init__(
@@ -127,6 +130,7 @@ class PointRun(Side):
         self._index = index
         self._context = context
         self._framework_state: PointState = {}
+        self._thread: PointThread | None = None
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -146,7 +150,29 @@ class PointRun(Side):
             raise PointError(self) from error  # for a task's sys.exit() too
 
     def set_up(self) -> None:
-        """Make and begin a case."""
+        """Make and begin a case, on a thread of this point's own if a framework needs that."""
+        if not self._needs_thread():
+            with self._setting_up():
+                self._begin_case()
+            if not self._needs_thread():
+                return
+            self.reset()  # this set-up showed the need, and may have used what earlier points left
+            gc.collect()
+        self._thread = self._thread or PointThread(self.backend)
+        self.measurement.call = self._thread.call
+        self._thread.call(self._set_up_on_thread)
+
+    def reset(self) -> None:
+        super().reset()
+        if self._thread:
+            self._thread.close()
+            self._thread = None
+
+    def _needs_thread(self) -> bool:
+        return self.may_use_thread and self.backend.frameworks.needs_point_threads()
+
+    def _set_up_on_thread(self) -> None:
+        self._context.read_options()  # some options have a value for each thread
         with self._setting_up():
             self._begin_case()
 
@@ -168,7 +194,8 @@ class PointRun(Side):
     def finish(self, row: Row) -> None:
         """Store the row, and read the metrics of the current case."""
         with self.activate(), self._context.tasks[self.name].tracking_usage():
-            self.metrics = _metrics(self.measurement.case, self._context.axis_names)
+            case, axis_names = self.measurement.case, self._context.axis_names
+            self.metrics = self.measurement.call(lambda: _metrics(case, axis_names))
         self.row = row
 
     def _call_task(self) -> Case:
@@ -196,11 +223,14 @@ class PointRun(Side):
 
 def precompile(request: PointRequest, context: WorkerContext) -> bool:
     """Set a point up and run it once, so that its kernels are compiled. Return whether that succeeded."""
+    point_run = PointRun(request | {"timer": "wall"}, context)
+    point_run.may_use_thread = False
     try:
-        PointRun(request | {"timer": "wall"}, context).set_up()
+        point_run.set_up()
     except PointError:
         return False
     finally:
+        point_run.reset()
         context.deactivate_task()
         gc.collect()
     return True

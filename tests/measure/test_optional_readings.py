@@ -60,6 +60,24 @@ def test_the_main_kernel_is_never_guessed(launches, registers):
     assert (kernels.main and kernels.main.registers) == registers
 
 
+@pytest.mark.parametrize(
+    ("launches", "names", "times"),
+    [
+        ([launch("b", 20, 3), launch("a", 10, 2), launch("a", 10, 2)], ["a", "b"], [4, 3]),
+        ([launch("a", 10, None)], ["a"], None),
+        ([launch("a", 10, None), launch("b", 20, None)], None, None),
+        ([launch("a", 10, 1), launch(None, 20, 3)], None, None),
+        ([launch("a", 10, 1), None], None, None),
+    ],
+)
+def test_the_list_of_kernels_is_whole_and_in_order_or_null(launches, names, times):
+    kernels, row = KernelObserver(), {"median_s": 7}
+    timer = SimpleNamespace(kernels=lambda: launches, backend=Backend())
+    kernels.before(timer)
+    kernels.after(timer, row)
+    assert (row.get("kernel_names"), row.get("kernel_times_s")) == (names, times)
+
+
 class FakeCupti:
     """A fake CUPTI module that reports one memory copy for each trace."""
 

@@ -23,6 +23,13 @@ class Framework:
     def activate_point(self, state: PointState | None) -> None:
         """Keep whatever the framework tunes from now on in `state`. None means that no point is running."""
 
+    def needs_point_threads(self) -> bool:
+        """Return whether the framework keeps something for each thread that must not pass between points."""
+        return False
+
+    def prepare_thread(self) -> None:
+        """Prepare the current thread, which is new, for running a point."""
+
     def graph_memory(self) -> GraphMemory:
         """Create a memory pool for the framework's allocations during the capture of CUDA graphs."""
         return nullcontext
@@ -34,6 +41,10 @@ class Framework:
     def live_bytes(self) -> int:
         """Return the device memory that the framework holds for its arrays."""
         return 0
+
+    def track_peak_memory(self) -> Callable[[], int | None]:
+        """Return a function that gives the most device memory allocated at once from now on, or None if unknown."""
+        return lambda: 0
 
     def release_memory(self) -> None:
         """Free the cached memory that no array uses. With `keeps_caches`, free only that of destroyed graphs."""

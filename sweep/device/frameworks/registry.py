@@ -63,6 +63,13 @@ class LoadedFrameworks:
         for framework in self._loaded:
             framework.activate_point(state)
 
+    def needs_point_threads(self) -> bool:
+        return any(framework.needs_point_threads() for framework in self._loaded)
+
+    def prepare_thread(self) -> None:
+        for framework in self._loaded:
+            framework.prepare_thread()
+
     def graph_memory(self) -> GraphMemory:
         """Create a pool in each framework for its allocations during the capture of CUDA graphs."""
         memories = [framework.graph_memory() for framework in self._loaded]
@@ -82,6 +89,15 @@ class LoadedFrameworks:
 
     def live_bytes(self) -> int:
         return sum(framework.live_bytes() for framework in self._loaded)
+
+    def track_peak_memory(self) -> Callable[[], int | None]:
+        readers = [framework.track_peak_memory() for framework in self._loaded]
+
+        def read_all() -> int | None:
+            peaks = [read() for read in readers]
+            return None if None in peaks else sum(filter(None, peaks))
+
+        return read_all
 
     def release_memory(self) -> None:
         for framework in self._loaded:

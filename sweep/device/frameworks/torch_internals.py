@@ -47,6 +47,24 @@ def wrap_build_lock(extension_module: Any, lock_class: Callable[..., object]) ->
     return partial(setattr, extension_module, "FileBaton", original)
 
 
+def watch_cudnn_benchmark(torch: Any, on_set: Callable[[bool], None]) -> Callable[[], None]:
+    """Call `on_set` with each value given to `cudnn.benchmark`, and return a function that ends this."""
+    flag = vars(type(torch.backends.cudnn)).get("benchmark")
+    if not (OLDEST <= _version(torch) <= NEWEST and hasattr(flag, "setter")):
+        return lambda: None
+    original = torch._C._set_cudnn_benchmark
+
+    def set_and_report(is_on: bool) -> None:
+        original(is_on)
+        on_set(is_on)
+
+    def install(setter: Callable[[bool], None]) -> None:
+        vars(flag)["setter"] = torch._C._set_cudnn_benchmark = setter  # `cudnn.flags` calls the second
+
+    install(set_and_report)
+    return partial(install, original)
+
+
 def pool_functions(torch: Any) -> list[Callable[..., None]] | None:
     """Return the functions that begin, end and release the use of a pool, or None for an unknown release."""
     end = "endAllocateToPool" if _version(torch) >= (2, 8) else "endAllocateCurrentStreamToPool"

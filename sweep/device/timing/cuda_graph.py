@@ -78,10 +78,10 @@ class CudaGraph:
         nodes = graph_nodes.nodes_of(self._graph)[part]
         return [word for node in nodes for word in graph_nodes.NodeArguments(node).words.tolist()]
 
-    def has_unpaired_allocations(self) -> bool:
-        """Return whether the graph's allocations and frees differ in number. CUDA launches such a graph only once."""
+    def count_allocations_and_frees(self) -> tuple[int, int]:
+        """Count the graph's calls of cudaMallocAsync, and of cudaFreeAsync."""
         kinds = [kind for _, kind in self._nodes_of(self._graph)]
-        return kinds.count("MEM_ALLOC") != kinds.count("MEM_FREE")
+        return kinds.count("MEM_ALLOC"), kinds.count("MEM_FREE")
 
     def kernels(self) -> Launches | None:
         """Describe each kernel launch in the graph, with None for one that the driver cannot describe.

@@ -9,7 +9,7 @@ from sweep.model.columns import Row
 
 
 class KernelObserver(Observer):
-    """Adds the number of kernels in a run to the row, and the resources and occupancy of the main one."""
+    """Adds the kernels of a run and their times to the row, and the resources and occupancy of the main one."""
 
     subject = "the kernel facts"
 
@@ -37,6 +37,7 @@ class KernelObserver(Observer):
     def after(self, timer: Timer, row: Row) -> None:
         if self._launches is not None:
             row["kernel_count"] = len(self._launches)
+            row |= _names_and_times(self._launches)
         if (main := self.main) and (limits := timer.backend.sm_limits):
             row |= {
                 "kernel_name": main.name,
@@ -46,6 +47,19 @@ class KernelObserver(Observer):
                 "occupancy": limits.occupancy(main),
                 "sm_fraction": min(main.blocks / timer.backend.properties.sm_count, 1.0),
             }
+
+
+def _names_and_times(launches: Launches) -> Row:
+    """Return the distinct kernels with the total time of each, as far as all launches have a name and a time."""
+    totals: dict[str, float] = defaultdict(float)
+    for launch in launches:
+        if not launch or not launch.name:
+            return {}
+        totals[launch.name] += _seconds(launch)
+    names = sorted(totals, key=lambda name: -totals[name])
+    if all(launch and launch.seconds is not None for launch in launches):
+        return {"kernel_names": names, "kernel_times_s": [totals[name] for name in names]}
+    return {"kernel_names": names} if len(names) == 1 else {}  # the order of several is unknown
 
 
 def _seconds(launch: KernelLaunch) -> float:

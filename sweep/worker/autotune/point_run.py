@@ -37,6 +37,8 @@ class _KeptCase:
 class AutotunePointRun(PointRun):
     """Checks a config through the task's whole run, and then times its kernel's launch alone."""
 
+    may_use_thread = False
+
     def __init__(
         self, request: PointRequest, context: WorkerContext, index: int = 0, checked_runs: int = 0
     ) -> None:
