@@ -66,12 +66,20 @@ class Ranking:
         """Return the axes of `over` that took more than one value in this ranking."""
         return [name for name in self.over if varies(self.points, name)]
 
-    def gpu_difference(self, other: PooledPoint) -> GpuDifference:
-        """Return how the GPUs that measured `other` differ from the winner's, where that affects the objective."""
-        winner = self.ranked[0]
-        if self.by not in (*_TIME_COLUMNS, ENERGY) or _share_a_baseline([winner, other]):
+    def gpu_difference(self, other: PooledPoint, base: PooledPoint | None = None) -> GpuDifference:
+        """Return how the GPUs of `other` differ from those of `base` or the winner, if that affects the objective."""
+        base = base or self.ranked[0]
+        if self.by not in (*_TIME_COLUMNS, ENERGY) or _share_a_baseline([base, other]):
             return GpuDifference()
-        return self.offsets.difference(other.gpu_uuids, winner.gpu_uuids)
+        return self.offsets.difference(other.gpu_uuids, base.gpu_uuids)
+
+    def uncertainties(self, pair: Sequence[PooledPoint]) -> list[noise.Uncertainty | None]:
+        """Return the variances that add up to that of two points' ratio. Only times and energies have any."""
+        if self.by != TIME:
+            return [noise.Uncertainty(noise.ENERGY_NOISE**2)] * 2 if self.by == ENERGY else []
+        if _share_a_baseline(pair):
+            return [point.speedup_uncertainty() for point in pair if not point.is_own_baseline]
+        return [point.uncertainty(self.offsets) for point in pair]
 
     def ratio(self, other: PooledPoint | None) -> float | None:
         """Return the objective of `other` over the winner's, corrected for their GPUs, or None if there is none."""
@@ -91,22 +99,15 @@ class Ranking:
     def is_tie(self, other: PooledPoint) -> bool:
         """Return whether a ranked point is within noise of the winner. After a play-off only finalists can tie."""
         winner, ratio = self.ranked[0], self.ratio(other)
-        pair = (winner, other)
         if other.is_finalist != winner.is_finalist or "dropped" in other.warnings:
             return False
         comparisons = (
             sum(p.is_finalist for p in self.ranked) if winner.is_finalist else len(self.ranked)
         ) - 1
-        uncertainties: list[noise.Uncertainty | None]
-        if self.by == ENERGY:
-            uncertainties = [noise.Uncertainty(noise.ENERGY_NOISE**2)] * 2
-        elif self.by != TIME:
+        if self.by not in (TIME, ENERGY):
             is_equal = other.pooled(self.by) == winner.pooled(self.by)
             return is_equal or (ratio or math.inf) <= 1 + self.gpu_difference(other).allowance
-        elif _share_a_baseline(pair):
-            uncertainties = [point.speedup_uncertainty() for point in pair if not point.is_own_baseline]
-        else:
-            uncertainties = [point.uncertainty(self.offsets) for point in pair]
+        uncertainties = self.uncertainties((winner, other))
         if ratio and all(uncertainties):
             sides = list(filter(None, uncertainties))
             return self.gpu_difference(other).interval(ratio, sides, comparisons)[0] <= 1
@@ -165,7 +166,7 @@ class Ranking:
 def find_best(table: pa.Table, over: Sequence[str] = (), by: str | None = None) -> list[Ranking]:
     """Rank a run's points over the axes `over`, by the column `by`. Both default to how the run was tuned."""
     rows = Rows(table)
-    axes = list(dict.fromkeys(_resolve_axis(word, rows.axes) for word in over))
+    axes = list(dict.fromkeys(resolve_axis(word, rows.axes) for word in over))
     key = _ranking_column(by, rows) if by else None
     if not axes and not any(rows.tuning_axes.values()):
         among = f", from {', '.join(map(units.printable, rows.axes))}" if rows.axes else ""
@@ -220,7 +221,7 @@ def split_by_tuning(points: Sequence[PooledPoint]) -> list[TuningGroup]:
     return [TuningGroup(over, by, members) for (over, by, _), members in found.items()]
 
 
-def _resolve_axis(word: str, axes: list[str]) -> str:
+def resolve_axis(word: str, axes: list[str]) -> str:
     """Return the axis that the user's word names, ignoring letter case, or raise UsageError."""
     known = [*axes, "task"]
     matches = [word] if word in known else [axis for axis in known if axis.casefold() == word.casefold()]

@@ -18,6 +18,7 @@ from sweep.model.units import as_text, printable
 from sweep.results import schema
 from sweep.results.calibration import reference_points
 from sweep.results.current import shared_values
+from sweep.space.constraint import Constraint
 
 CPU = "CPU"
 UNKNOWN_GPU = "unknown GPU"
@@ -110,6 +111,15 @@ class Rows(dict[str, list[Any]]):
     def gpu_speeds(self) -> GpuSpeeds:
         """Return how the GPUs differ, according to the calibration and the repeats."""
         return GpuSpeeds([*reference_points(self.table), *repeated_points(self, self.sample_counts)])
+
+    @cached_property
+    def constraints(self) -> dict[tuple[str, str], list[Constraint]]:
+        """Return the constraints of each run and task. Runs before format 3 have none."""
+        return {
+            (run, task): list(map(Constraint.from_json, stored))
+            for run, by_task in schema.read_metadata(self.table, "constraints", {}).items()
+            for task, stored in by_task.items()
+        }
 
     @cached_property
     def problem_index(self) -> ProblemIndex:

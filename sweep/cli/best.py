@@ -2,9 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sweep.cli.paths import RUN_HELP, path_argument, prepare_file, print_paths
-from sweep.errors import SweepError
+from sweep.errors import SweepError, UsageError
+
+if TYPE_CHECKING:
+    from sweep.analysis.best import Ranking
 
 
 def _axis_list(text: str) -> list[str]:
@@ -33,6 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the axes to choose, as in teams,threads, or task (default: the tuning axes that the run declares)",
     )
     parser.add_argument(
+        "--across",
+        metavar="AXES",
+        type=_axis_list,
+        action="extend",
+        default=[],
+        help="choose one setting for all values of these axes, as in shape or m,n,k",
+    )
+    parser.add_argument(
         "--by",
         metavar="COLUMN",
         help="the column or metric to minimise (default: the time, or a search's tune.by)",
@@ -51,15 +63,42 @@ def execute(options: argparse.Namespace) -> int:
     rankings = find_best(load_runs([options.run]), options.over, options.by)
     if not any(ranking.winner for ranking in rankings):
         raise SweepError(f"no point with those axes is ok in {options.run}; `sweep report` lists the reasons")
+    is_search_file = (
+        options.json
+        and options.json.resolve() == (options.run / BEST_FILE).resolve()
+        and any(r.points[0].is_searched for r in rankings)
+    )
+    if options.across:
+        if is_search_file:
+            raise UsageError(f"{options.json} holds the search's winner for each problem; name another file")
+        return _best_across(rankings, options)
     if options.json:
         prepare_file(options.json)
-        if options.json.resolve() == (options.run / BEST_FILE).resolve() and any(
-            r.points[0].is_searched for r in rankings
-        ):
+        if is_search_file:
             update_winners(options.json, [r for r in rankings if r.winner and r.winner.is_finalist])
         else:
             write_winners(rankings, options.json)
     print_best(rankings)
+    if options.json:
+        print_paths(options.json)
+    return 0
+
+
+def _best_across(rankings: "list[Ranking]", options: argparse.Namespace) -> int:
+    """Show the one setting that is best for all values of the `--across` axes, and what is still to measure."""
+    from sweep.analysis.across import rank_across
+    from sweep.cli.missing_points import missing_lines
+    from sweep.report.across import across_entries, print_across
+    from sweep.report.winners import write_entries
+
+    found = rank_across(rankings, options.across)
+    entries = across_entries(found)
+    if options.json and entries:
+        prepare_file(options.json)
+        write_entries(entries, options.json)
+    print_across(found, lambda ranking: missing_lines(ranking, options.run))
+    if not entries:
+        raise SweepError("no setting is ok on every problem; choose other axes, or measure more settings")
     if options.json:
         print_paths(options.json)
     return 0

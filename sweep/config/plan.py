@@ -19,6 +19,7 @@ from sweep.config.union import GridKeys, expand_grids
 from sweep.errors import UsageError, suggest
 from sweep.model import autotune
 from sweep.model.point import Point
+from sweep.space.constraint import Constraint, common_constraints
 from sweep.space.grid import points_of, problems_of
 from sweep.space.problem import Problem
 from sweep.taskfile.loading.lookup import FoundTask
@@ -42,6 +43,7 @@ class Plan:
     axes: dict[str, list[Axis]]  # each name's axis in every task that gets rows
     tuning_axes: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by task
     problems: list[Problem] = dataclasses.field(default_factory=list)
+    constraints: dict[str, list[Constraint]] = dataclasses.field(default_factory=dict)  # by task
 
     @property
     def varying(self) -> set[str]:
@@ -99,7 +101,10 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     config_yaml = grids_to_yaml([task_grid.resolved() for task_grid in task_grids])
     if [autotune.CONFIG] in tuning_axes.values():
         axes |= {name: [Axis(name, "text")] for name in autotune.AXES}
-    return Plan(points, tasks.measured | tasks.baselines, settings, config_yaml, axes, tuning_axes, problems)
+    common = common_constraints((grid.task, grid.constraints) for grid in planned)
+    return Plan(
+        points, tasks.measured | tasks.baselines, settings, config_yaml, axes, tuning_axes, problems, common
+    )
 
 
 def _check_keys(grids: Sequence[GridKeys], tasks: NamedTasks, tuning: bool) -> None:

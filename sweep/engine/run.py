@@ -136,6 +136,7 @@ class Run:
             tuning=plan.tuning_axes,
             tuned_by={problem.task: plan.settings.tune.by for problem in plan.problems},
             specs=specs,
+            constraints={name: [one.to_json() for one in own] for name, own in plan.constraints.items()},
         )
         folder.describe(plan.config_yaml, plan_file.commands)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sweep.analysis.best import Ranking
-from sweep.analysis.points import PooledPoint, varies
+from sweep.analysis.constraints import constraints_of
+from sweep.analysis.points import PooledPoint, split, varies
 from sweep.analysis.rows import BASELINE, ENERGY, FLOP_RATE, MAX_ERROR, SPEEDUP, TIME
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
@@ -46,7 +47,7 @@ def ranking_columns(
     representatives = [ranking.winner or ranking.points[0] for ranking in rankings]
     pairs = [ranking.winning_pair() if ranking.points[0].is_searched else None for ranking in rankings]
     choices = [
-        _format_setting(r.winner, r.varied_axes or r.over) if r.winner else "none can win" for r in rankings
+        format_setting(r.winner, r.varied_axes or r.over) if r.winner else "none can win" for r in rankings
     ]
     chosen = {name for ranking in rankings for name in ranking.varied_axes or ranking.over}
     labels = [
@@ -65,12 +66,14 @@ def ranking_columns(
         TextColumn("next", [units.change(r.ratio(r.runner_up)) for r in rankings], numeric=True),
         TextColumn("default", ["" if omit_default else _default_margin(r) for r in rankings], numeric=True),
         TextColumn("notes", [", ".join(ranking.notes()) for ranking in rankings], style="prose"),
-        TextColumn("ties", [_format_ties(ranking, max_ties) for ranking in rankings], style="prose"),
+        TextColumn(
+            "ties", [format_ties(r.ranked[:1] + r.ties(), r.over, max_ties) for r in rankings], style="prose"
+        ),
     ]
     return describe.table(columns, representatives[0].rows)
 
 
-def _format_setting(point: PooledPoint, over: Sequence[str]) -> str:
+def format_setting(point: PooledPoint, over: Sequence[str]) -> str:
     """Format a point's values of the axes `over`, including axes that the task lacked when it was measured."""
     return units.format_labels(dict.fromkeys(over) | point.labels, over)
 
@@ -84,13 +87,12 @@ def _default_margin(ranking: Ranking) -> str:
     return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
 
 
-def _format_ties(ranking: Ranking, limit: int | None) -> str:
-    """Format up to `limit` settings that tie with the winner, each by the axes in which it differs."""
-    ties = ranking.ties()
-    pairs = ((ranking.ranked[0], point) for point in ties[:limit])
+def format_ties(points: Sequence[PooledPoint], over: Sequence[str], limit: int | None) -> str:
+    """Format up to `limit` settings that tie with the first point's, each by the axes in which it differs."""
+    ties = points[1:]
     names = [
-        _format_setting(pair[1], [n for n in ranking.over if varies(pair, n)] or ranking.over)
-        for pair in pairs
+        format_setting(tie, [name for name in over if varies((points[0], tie), name)] or over)
+        for tie in ties[:limit]
     ]
     if len(ties) > len(names):
         names.append(f"{len(ties) - len(names):,} more")
@@ -104,7 +106,7 @@ def winner_entries(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
 
 def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
     """Write the rankings' winners to a JSON file, replacing its contents."""
-    _write_entries(winner_entries(rankings), path)
+    write_entries(winner_entries(rankings), path)
 
 
 def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking] = ()) -> int:
@@ -120,7 +122,7 @@ def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking
         if key in entries and entries[key].get("source_hash") != entry["source_hash"]:
             del entries[key]
         entries[key] = entry
-    _write_entries(list(entries.values()), path)
+    write_entries(list(entries.values()), path)
     return len(entries)
 
 
@@ -153,30 +155,49 @@ def _stored_entries(path: Path) -> list[dict[str, Any]]:
         return []
 
 
-def _write_entries(entries: list[dict[str, Any]], path: Path) -> None:
+def write_entries(entries: list[dict[str, Any]], path: Path) -> None:
     text = json.dumps({"format_version": JSON_VERSION, "winners": entries}, indent=2)
     with atomic_write(path) as file:
         file.write(f"{text}\n".encode())
 
 
-def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
-    """Return the JSON entry that describes one ranking's winner."""
-    excluded = (*ranking.over, "device", *["settings_variant"] * winner.is_retimed)
+def entry_head(ranking: Ranking, winner: PooledPoint, across: Sequence[str] = ()) -> dict[str, Any]:
+    """Return the keys with which every JSON entry begins: the problem, the best setting and the objective."""
+    excluded = (*ranking.over, *across, "device", *["settings_variant"] * winner.is_retimed)
     others = [name for name in (*winner.rows.axes, *CONDITION_COLUMNS) if name not in excluded]
-    pair = ranking.winning_pair()
     is_built_in = ranking.by in COLUMNS_BY_KEY and COLUMNS_BY_KEY[ranking.by].name not in (
         *winner.rows.axes,
         *winner.rows.metrics,
     )
-    entry = {
+    return {
         "task": winner.task,
         "device": winner.first("device"),
         "gpu_name": winner.first("gpu_name"),
         "timer": winner.labels.get("timer"),
         "source_hash": winner.labels.get("source_hash"),
-        "group": _json_labels(winner, others),
-        "best": _json_setting(winner, ranking.over),
+        "group": json_labels(winner, others),
+        "best": json_setting(winner, ranking.over),
         "by": COLUMNS_BY_KEY[ranking.by].name if is_built_in else ranking.by,
+    }
+
+
+def entry_constraints(ranked: Sequence[PooledPoint], over: Sequence[str]) -> dict[str, Any]:
+    """Return the keys of a JSON entry with which `best_setting` finds a valid setting for another size."""
+    constraints = [one for one in constraints_of(ranked, over) if one.names_a_size(over)]
+    named = {"task", *(name for one in constraints for name in one.where.names)}
+    # Settings that agree on the axes of the constraints are valid for the same sizes, so the best stands for all.
+    fallbacks = [alike[0] for alike in split(ranked, [name for name in over if name in named])][1:]
+    return {
+        "constraints": [one.to_json() for one in constraints],
+        "fallbacks": [json_setting(point, over) for point in fallbacks] if constraints else [],
+    }
+
+
+def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
+    """Return the JSON entry that describes one ranking's winner."""
+    pair = ranking.winning_pair()
+    entry = {
+        **entry_head(ranking, winner),
         "value": winner.pooled(ranking.by),
         "time_s": winner.time_s,
         "bytes_per_second": winner.pooled("bytes_per_second"),
@@ -186,16 +207,17 @@ def _entry(ranking: Ranking, winner: PooledPoint) -> dict[str, Any]:
         "max_error": winner.pooled(MAX_ERROR),
         "baseline": pair and pair.labels[BASELINE],
         "speedup": pair and pair.pooled(SPEEDUP),
-        "next": _json_setting(ranking.runner_up, ranking.over) if ranking.runner_up else None,
+        "next": json_setting(ranking.runner_up, ranking.over) if ranking.runner_up else None,
         "next_ratio": ranking.ratio(ranking.runner_up),
         "default_ratio": ranking.ratio(ranking.default),
-        "ties": [_json_setting(point, ranking.over) for point in ranking.ties()],
+        "ties": [json_setting(point, ranking.over) for point in ranking.ties()],
         "notes": ranking.notes(),
+        **entry_constraints(ranking.ranked, ranking.over),
     }
     return _json_safe(entry)
 
 
-def _json_setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
+def json_setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
     """Return a point's values of the axes `over` for JSON. A null value is kept only for a tuned axis."""
     tuned = [name for problem in point.problems for name in problem.over]
     tuned += point.rows.tuning_axes.get(point.task, ())
@@ -204,7 +226,7 @@ def _json_setting(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
     )
 
 
-def _json_labels(point: PooledPoint, names: Sequence[str]) -> dict[str, Any]:
+def json_labels(point: PooledPoint, names: Sequence[str]) -> dict[str, Any]:
     """Return the named labels that the point has, for JSON."""
     return _json_safe({name: point.labels[name] for name in names if name in point.labels})
 

@@ -23,7 +23,7 @@ PLAN_FILE = "plan.arrow"
 _SCHEMA = pa.schema(
     {"point_id": pa.string(), "settings_hash": pa.string(), "task": pa.string(), "repeats": pa.int64()}
 )
-_BY_TASK = (*schema.METADATA_BY_TASK, "specs")
+_BY_TASK = (*schema.METADATA_BY_TASK, "specs", "constraints")
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,7 @@ class PlanFile:
             commands={run: self.commands},
             calibration={run: schema.read_metadata(self._table, "calibration", [])},
             specs={run: schema.read_metadata(self._table, "specs", {})},
+            constraints={run: schema.read_metadata(self._table, "constraints", {})},
             unreached=self._count_unmeasured(measured),
         )
 

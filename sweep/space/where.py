@@ -32,7 +32,7 @@ class Where:
         self.text, self.task = text, task
         self.title = f"the constraint '{text}' of task {task}" if task else f"where={text}"
         self.warnings: list[str] = []  # about expressions that are valid but probably unintended
-        self._axes = axes
+        self.axes = axes
         # Python's parser accepts neither a line break nor a no-break space.
         spaced = re.sub(rf"({_STRING})|\s", lambda match: match[1] or " ", text)
         python = _STRING_OR_WORD.sub(lambda match: match[1] or f"'{match[2]}'", spaced)
@@ -57,6 +57,14 @@ class Where:
             at = " ".join(f"{name}={values[name]}" for name in sorted(self.names))
             raise self._error(f"{error}, at {at}; guard that part with `and` or `or`") from error
 
+    def split(self) -> list["Where"]:
+        """Split the constraint at its outermost `and`."""
+        match ast.parse(self._source, mode="eval").body:
+            case ast.BoolOp(ast.And(), operands):
+                texts = (ast.get_source_segment(self._source, operand) or "" for operand in operands)
+                return [part for text in texts for part in Where(text, self.axes, self.task).split()]
+        return [self]
+
     def _error(self, message: str) -> UsageError:
         return UsageError(f"{self.title}: {message}")
 
@@ -77,12 +85,12 @@ class Where:
     def _compile(self, node: ast.expr) -> Term:
         """Compile a syntax node into a term. Raise UsageError for syntax that is not allowed."""
         match node:
-            case ast.Name(name) if name in self._axes:
+            case ast.Name(name) if name in self.axes:
                 return axis_term(name)
             case ast.Name(word) if word in _NAMED_CONSTANTS:
                 return constant(_NAMED_CONSTANTS[word])
             case ast.Name(name):
-                raise self._error(f"'{name}' is no axis; {suggest(name, self._axes)}")
+                raise self._error(f"'{name}' is no axis; {suggest(name, self.axes)}")
             case ast.Constant(str(word)):
                 try:
                     number = read_number(word)
@@ -178,7 +186,7 @@ class Where:
     def _axis_constant(self, name: str, word: object) -> Term:
         """Read a word as a value of the named axis, in the first task whose axis accepts it."""
         errors = []
-        for axis in self._axes[name]:
+        for axis in self.axes[name]:
             try:
                 return constant(axis.read(word))
             except ValueError as error:
@@ -187,7 +195,7 @@ class Where:
 
     def _axis(self, node: ast.expr) -> Axis | None:
         """Return the axis that a node names, or None."""
-        return self._axes[node.id][0] if isinstance(node, ast.Name) and node.id in self._axes else None
+        return self.axes[node.id][0] if isinstance(node, ast.Name) and node.id in self.axes else None
 
     def _is_shape(self, node: ast.expr) -> bool:
         return bool((axis := self._axis(node)) and axis.is_shape)
