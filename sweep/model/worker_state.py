@@ -16,6 +16,7 @@ class WorkerState:
         self.gpu_group: GpuGroup = None
         self.precompile_points: list[Point] = []  # of the last request
         self._precompile_count: int | None = None
+        self._last_tasks: set[str] = set()  # the worker keeps the files of its last job's versions
 
     @property
     def is_fresh(self) -> bool:
@@ -38,7 +39,12 @@ class WorkerState:
         if is_last_job or self.identity["device"] != "cuda":
             count = 0
         self.precompile_points = list(filter(is_allowed, source.upcoming(self, self.gpu_group, count)))
-        return job.request(self.precompile_points)
+        request = job.request(self.precompile_points)
+        for point in (*request["points"], *request["precompile_points"]):
+            if "version" in point and point["task"] in self._last_tasks:
+                point["version"]["bundle"] = None
+        self._last_tasks = {point["task"] for point in request["points"]}
+        return request
 
     def record_response(self, response: JobResponse) -> None:
         """Remember how many points the worker wants to precompile with its next job."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 Pair = tuple[int, int]  # the baseline and the commit that is timed against it
 
 SURE = 3.0  # standard errors
-MAX_REPEATS, CONFIRMATIONS, RECHECKS = 6, 2, 3
+MAX_REPEATS, RECHECKS = 6, 3
 MIN_SLOWDOWN = 0.002  # the address of the code alone can change a time by nearly this much
 # Shares of the slowdown between the ends. The first is below a half, so that the earlier of two equal steps is found.
 SLOWER_SHARE, CULPRIT_SHARE = 0.4, 0.75
@@ -96,7 +96,9 @@ class Bisection:
         """Time the first slower commit against the one before it, and decide whether it explains the slowdown."""
         if self.has_failed(pair):
             return Conclusion(Finding.FAILED, pair)
-        if self._count(pair) < CONFIRMATIONS:
+        if self._count(pair) < (
+            1 if pair[0] else 2
+        ):  # against the good commit, it has been timed once already
             return [pair]
         step = self.slowdown(pair)
         excess = step.less(total, CULPRIT_SHARE)

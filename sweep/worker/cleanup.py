@@ -90,6 +90,16 @@ class ProcessCleanup:
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
         self._untracked_bytes = backend.untracked_bytes()
 
+    @contextmanager
+    def importing_task(self) -> Iterator[None]:
+        """Treat a task's import inside this block like one before the first job: what it starts is no leak."""
+        self._imports.task_variables = None
+        leaked = self._leaked_bytes()
+        yield
+        self._untracked_bytes = self._backend.untracked_bytes() - leaked
+        self._children |= _child_pids(self._new_threads())
+        self._threads = set(threading.enumerate())
+
     def clean_up(self) -> str | None:
         """Undo the last job's changes to the process. Return a description of what remains, or None."""
         if self._imports.has_imported:

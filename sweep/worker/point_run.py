@@ -20,6 +20,7 @@ from sweep.measure.stop import make_stop_rule
 from sweep.measure.timer_choice import FailedCaptureError
 from sweep.model.columns import RESERVED_NAMES, Row
 from sweep.model.messages import PointRequest
+from sweep.model.versions import VersionRequest
 from sweep.process_options.option import ENVIRONMENT
 from sweep.process_options.tracker import OptionValues, ProcessOptions
 from sweep.taskfile.loading.bundle import Bundle
@@ -48,16 +49,37 @@ class WorkerContext:
         self.on_activate: Callable[[int], None] | None = None
         # The options that a task's module sets on import apply to that task's points only.
         self.import_options: dict[str, OptionValues] = {}
+        self._location = (scratch, on_driver_host)
+        self._versions: set[str] = set()  # the tasks that came with a job
         for name, bundle in bundles.items():
-            self.tasks[name] = WorkerTask(bundle, scratch, on_driver_host)
-            with self.tasks[name].active() as task:
-                self.axis_names.update(task.axes)
-            self.import_options[name] = process_options.changes()
-            process_options.apply({})
+            self._import_task(name, bundle)
         self.kept_case: Any = None  # set up once for all the configs of its autotuned kernels
         self._open_task = ExitStack()
         self._task_name: str | None = None
         self._options: OptionValues = {}
+
+    def import_version(self, name: str, version: VersionRequest) -> None:
+        """Import a version of a task, which came with a job, as the task `name`."""
+        self._import_task(name, version["bundle"], version)
+        self._versions.add(name)
+
+    def unload_versions(self, keep: Collection[str]) -> bool:
+        """Unload all versions but these, and return whether there were any."""
+        unloaded = self._versions.difference(keep)
+        for name in unloaded:
+            del self.tasks[name], self.import_options[name]
+        self._versions -= unloaded
+        return bool(unloaded)
+
+    def _import_task(self, name: str, bundle: Bundle, version: VersionRequest | None = None) -> None:
+        try:
+            commit_folder = version["top"] if version and version["is_commit"] else None
+            self.tasks[name] = WorkerTask(bundle, *self._location, commit_folder)
+            self.import_options[name] = self._process_options.changes()
+        finally:
+            self._process_options.apply({})
+        if task := self.tasks[name].choose_task(is_named=not version or version["is_named"]):
+            self.axis_names.update(task.axes)
 
     @property
     def task_variables(self) -> set[bytes]:

@@ -3,12 +3,14 @@
 import gc
 import math
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
 
+from sweep.api.task import Task
 from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.device.compiler.deferral import defer
@@ -16,6 +18,7 @@ from sweep.device.memory.input_cache import InputCache
 from sweep.model.columns import Row
 from sweep.model.messages import JobRequest, JobResponse, Outcome
 from sweep.model.status import Status
+from sweep.model.versions import VersionRequest
 from sweep.model.warnings import warn
 from sweep.process_options.tracker import open_with_options
 from sweep.taskfile.loading.bundle import Bundle
@@ -27,6 +30,8 @@ from sweep.worker.job_runner import JobRunner
 from sweep.worker.output_capture import EchoedOutputCapture, OutputCapture, OutputPassthrough, truncate
 from sweep.worker.point_run import PointRun, WorkerContext
 from sweep.worker.precompiler import Precompiler
+from sweep.worker.side_processes import SideProcesses
+from sweep.worker.version_runner import VersionRunner
 
 CACHE_SHARE_OF_MEMORY, MAX_CACHE_BYTES = 0.25, 8 * 2**30
 # How long an idle GPU counts as warm: in any case, and if its clocks have not dropped.
@@ -70,19 +75,21 @@ class Worker:
         gpus: int = 1,
         on_activate: Callable[[int], None] | None = None,
         printed_path: Path | None = None,
+        is_side_process: bool = False,
     ) -> None:
         """Lock and open the GPU, and import the tasks.
 
         The node's `gpus` share at most `compilers` compiler processes. `on_activate` is called with the index
         of the point that is about to run, among its job's points and those to precompile. The file at
-        `printed_path` keeps what the running job has printed, to be read if this process dies.
+        `printed_path` keeps what the running job has printed, to be read if this process dies. A side process
+        shares the GPU that its parent has locked.
         """
         backend = self._backend
-        if uuid := self.identity.get("gpu_uuid"):
+        if (uuid := self.identity.get("gpu_uuid")) and not is_side_process:
             self._opened.enter_context(lock_gpu(uuid))
         options = self._opened.enter_context(open_with_options(backend))
         cache = InputCache(min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MAX_CACHE_BYTES))
-        imports = self._opened.enter_context(closing(JobImports(options)))
+        imports = self._imports = self._opened.enter_context(closing(JobImports(options)))
         self._context = WorkerContext(backend, options, cache, *self._sources)
         self._context.on_activate = on_activate
         self._precompiler = Precompiler(self._context, CompileLimits(compilers, gpus))
@@ -94,6 +101,12 @@ class Worker:
         self._opened.callback(self._release_memory)
         self._output = self._open_output(printed_path)
         self._cleanup = ProcessCleanup(backend, imports)
+        self._side_processes = SideProcesses(backend, *self._sources[1:], self._make_room)
+        self._opened.callback(self._side_processes.close)
+        processes = None if is_side_process else self._side_processes
+        self._versions = VersionRunner(
+            self._import_version, self._keep_versions, self._measure_here, processes
+        )
         if not self._is_inline:
             become_subreaper()
         gc.freeze()  # so that the collection after each point looks only at that point's objects
@@ -115,6 +128,44 @@ class Worker:
 
     def measure(self, job: JobRequest) -> JobResponse:
         """Measure a job's points, clean up, and return their rows with the state of this worker."""
+        if "version" in job["points"][0]:
+            return self._versions.measure(job)
+        self._side_processes.close()
+        job["precompile_points"] = list(takewhile(lambda one: "version" not in one, job["precompile_points"]))
+        return self._measure_here(job)
+
+    def expect_gpu_processes(self, count: int) -> None:
+        """Say how many processes on the GPU are the run's own, so that they do not count as sharing it."""
+        if self._backend.monitor:
+            self._backend.monitor.own_processes = count
+
+    def _import_version(self, name: str, version: VersionRequest) -> Task | None:
+        """Import a version of a task unless this process has it. Return None if its file has no such task."""
+        context = self._context
+        if name not in context.tasks:
+            with self._output.capturing(), self._cleanup.importing_task():
+                try:
+                    context.import_version(name, version)
+                finally:
+                    self._imports.task_variables = context.task_variables
+            gc.freeze()
+        return context.tasks[name].choose_task(version["is_named"])
+
+    def _keep_versions(self, names: Collection[str]) -> None:
+        """Unload all versions but these, and free the GPU memory that their modules hold."""
+        if self._context.unload_versions(keep=names) and self._backend.kind == "cuda":
+            gc.unfreeze()
+            gc.collect()
+            self._release_memory()
+            gc.freeze()
+
+    def _make_room(self) -> None:
+        """Leave the GPU's memory to the side processes."""
+        self._keep_versions(())
+        self._context.cache.clear()
+        self._backend.release_memory()
+
+    def _measure_here(self, job: JobRequest) -> JobResponse:
         context = self._context
         if job["precompile_points"] and self._backend.kind == "cuda":
             with self._output.capturing():
@@ -160,7 +211,10 @@ class Worker:
             warn(row, "leftover", f"an earlier point left {self._leak}")
         if row.get("message"):
             row["message"] = truncate(self._context.tasks[point_run.name].with_original_paths(row["message"]))
-        return Outcome(row=row, metrics=point_run.metrics)
+        outcome = Outcome(row=row, metrics=point_run.metrics)
+        if "version" in point_run.request:
+            outcome["sources"] = [self._context.tasks[point_run.name].sources()]
+        return outcome
 
     def _clean_up(self) -> str | None:
         """Restore the process after a job, and return a description of any leak. An actor kills leaked children."""
