@@ -50,6 +50,7 @@ class Product:
         self._fixed = {**fixed, **{name: column[0] for name, column in columns.items() if len(column) == 1}}
         self._size = math.prod(map(len, columns.values()))
         self._has_warned = False
+        self._few_valid: set[Setting] | None = None  # all valid settings, once a sample has found few
 
     def is_valid(self, setting: Setting) -> bool:
         values = self._fixed | setting_values(self._columns, setting)
@@ -84,10 +85,13 @@ class Product:
         if self._is_ruled_out:
             return []
         pools = [group.pool(count) for group in self._groups]
-        found = list(itertools.islice(filter(self.is_valid, self._shuffled_candidates(pools, rng)), count))
+        is_valid = self.is_valid if self._few_valid is None else self._few_valid.__contains__
+        found = list(itertools.islice(filter(is_valid, self._shuffled_candidates(pools, rng)), count))
         is_partial = (
             any(pool.fraction < 1 for pool in pools) or math.prod(self._lengths(pools)) > _MAX_CHECKED
         )
+        if len(found) < min(count, _PRUNE_ABOVE) and not is_partial:
+            self._few_valid = set(found)
         if 0 < len(found) < count and is_partial and not self._has_warned:
             self._has_warned = True
             log.warning(
