@@ -43,10 +43,12 @@ class CheckedCase:
         self._has_answer = self._case.expected is not None or self._case.reference is not None
         self._target: Target | None = None
         self._check: Check | None = None  # only the current target's, since it may hold copies of tensors
-        if reference := self._case.reference:  # once for all configs
+        self._searched_case = self._case
+        if reference := self._case.reference:  # once for all configs but the finalists
             self._reset()
             backend.synchronize()
-            self._case = dataclasses.replace(self._case, reference=None, expected=copy_arrays(reference()))
+            answer = copy_arrays(reference())
+            self._searched_case = dataclasses.replace(self._case, reference=None, expected=answer)
         self._run(record=True)
         self._run()
 
@@ -115,7 +117,8 @@ class CheckedCase:
         needs_reset = self._case.reset or any(launch.lasting for launch in self.launches.recorded.values())
         run = functools.partial(self.launches.call, self._case.run, trial)
         checks = CaseChecks(self._backend, InputCache(0), "ends")
-        checks.watch(dataclasses.replace(self._case, run=run, reset=self._reset if needs_reset else None))
+        case = self._case if checked_runs else self._searched_case
+        checks.watch(dataclasses.replace(case, run=run, reset=self._reset if needs_reset else None))
         returned = None
         for when in _occasions(checked_runs):
             checks.poison(returned)
