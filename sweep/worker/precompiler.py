@@ -15,6 +15,7 @@ from sweep.device.compiler.deferral import CompileDeferred
 from sweep.device.compiler.fork_pool import ForkPool
 from sweep.measure.timers import WallTimer
 from sweep.model.messages import PointRequest
+from sweep.worker.autotune.point_run import start_config_compiles
 from sweep.worker.compile_limits import CompileLimits
 from sweep.worker.core_lock import compiling
 from sweep.worker.point_run import PointError, PointRun, WorkerContext
@@ -59,22 +60,24 @@ class Precompiler:
 
     def precompile(self, points: Sequence[PointRequest]) -> None:
         """Compile these points, of which the first is measured next. Stop at one that breaks the CUDA context."""
-        if "autotune" in points[0]:  # its configs are compiled when its kernel is found
-            self._credit_s = 0.0
-            return
-        runs = [_PartialRun(point, self._context, index) for index, point in enumerate(points)]
+        is_config = "autotune" in points[0]  # of a triton.autotune kernel, whose launch has been recorded
+        runs = [] if is_config else [_PartialRun(one, self._context, at) for at, one in enumerate(points)]
         with (
             deferral.providing_pools(lambda: self._open_pool(min(point["timeout"] for point in points))),
             deferral.parallel_compiles() as pool,
         ):
             try:
-                if pool:
+                if pool and is_config:
+                    start_config_compiles(points, self._context)
+                elif pool:
                     self._start_compiles(pool, runs)
                     self._context.backend.release_memory()
             except RuntimeError:
                 # The job will find the context broken. The point that ran last stays the one to blame.
                 self._context.on_activate = None
         earned_s = pool.busy_s if pool and pool.submitted else self._credit_s
+        if is_config:  # the next config that is not compiled yet earns another list
+            earned_s = 0.0
         self._credit_s = max(earned_s - sum(run.set_up_s for run in runs) - LOOKAHEAD_COST_S, 0.0)
 
     def _start_compiles(self, pool: ForkPool, runs: Sequence["_PartialRun"]) -> None:

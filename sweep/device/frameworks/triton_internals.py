@@ -1,6 +1,6 @@
 """Every private or undocumented name of Triton that sweep uses.
 
-`scripts/test-versions triton` checks them against real releases.
+`scripts/test-versions torch` checks them against the releases that PyTorch brings.
 """
 
 import copy
@@ -40,8 +40,9 @@ def report_cache_misses(
     def report_and_make_ir(source: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) > 1 and not str(source.fn.__module__).startswith(_GENERATED_BY_TORCH):
             target, options = arguments[:2]
-            if isinstance(target, triton.backends.compiler.GPUTarget):  # older releases do not pass it
-                on_miss((source.hash(), options.hash()), partial(fill_cache, source, target, options))
+            if not isinstance(target, triton.backends.compiler.GPUTarget):  # it is passed from Triton 3.5
+                target, options = triton.runtime.driver.active.get_current_target(), target
+            on_miss((source.hash(), options.hash()), partial(fill_cache, source, target, options))
         return make_ir(source, *arguments, **keywords)
 
     source_class.make_ir = report_and_make_ir

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import triton
 
-from sweep.device.compiler.deferral import start_compile
+from sweep.device.compiler import deferral
 from sweep.device.frameworks import triton_internals
 from sweep.device.frameworks.triton_launch import Launch, erase, poisoning_new_tensors, tensors_in
 from sweep.model.autotune import AutotuneOptions
@@ -49,6 +49,11 @@ class Launches:
         """Choose every default again, starting from this index."""
         self._first_config = first_config
         self._defaults.clear()
+
+    def start_compile(self, trial: Trial) -> None:
+        """Leave the compile of a recorded target's config to the open pool, if there is one."""
+        launch = self.recorded[trial.target]
+        deferral.start_compile(functools.partial(launch.compile, launch.configs[trial.config]))
 
     def call(self, function: Callable[[], T], trial: Trial | None = None, record: bool = False) -> T:
         """Call some of the task's code. With `record`, keep the first launch of each target."""
@@ -98,7 +103,7 @@ class Launches:
             candidates = self._candidates(target)
             if launch:
                 for text in candidates[: None if self._options["compiles_all"] else 1]:
-                    start_compile(functools.partial(launch.compile, launch.configs[text]))
+                    self.start_compile(Trial(target, text))
             return self._run_default(target, candidates, run)
         returned = run(trial.config)
         if trial.erases_outputs and is_first:

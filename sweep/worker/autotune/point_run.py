@@ -1,6 +1,8 @@
 """A point that tries one config of an autotuned Triton kernel, or that finds the kernels of a task."""
 
 import importlib
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,7 +16,7 @@ from sweep.model.messages import PointRequest
 from sweep.model.status import Status
 from sweep.model.warnings import add_note, warn
 from sweep.process_options.tracker import OptionValues
-from sweep.worker.point_run import PointRun, WorkerContext
+from sweep.worker.point_run import PointError, PointRun, WorkerContext
 
 if TYPE_CHECKING:
     from sweep.worker.autotune.checked_case import CheckedCase
@@ -59,6 +61,12 @@ class AutotunePointRun(PointRun):
             self._context.drop_kept_case()
         self.row, self.metrics = {"status": Status.OK}, {DISCOVERY: discovery}
 
+    def start_compile(self) -> None:
+        """Leave the compile of this point's config to the open pool."""
+        with self._setting_up():
+            case = self._kept().case
+            case.launches.start_compile(self._trial(case))
+
     def finish(self, row: Row) -> None:
         columns = dict(self._check_columns or {})
         for code in columns.pop("warnings", ()):
@@ -87,14 +95,14 @@ class AutotunePointRun(PointRun):
         return kept.case.timed_case(trial)
 
     @property
-    def _identity(self) -> tuple[object, ...]:
+    def case_identity(self) -> tuple[object, ...]:
         request = self.request
         return request["task"], request["seed"], request["autotune"]["first_config"], *request["axes"].items()
 
     def _kept(self) -> _KeptCase:
         """Return this problem's case with its process options applied, and set it up if the worker has another."""
         context = self._context
-        if context.kept_case and context.kept_case.identity == self._identity:
+        if context.kept_case and context.kept_case.identity == self.case_identity:
             context.activate_task(self.name, context.kept_case.options)
         else:
             context.drop_kept_case()
@@ -103,9 +111,10 @@ class AutotunePointRun(PointRun):
                 raise UsageError(reason)
             from sweep.worker.autotune.checked_case import CheckedCase
 
-            options = self.request["autotune"]
+            options = self.request["autotune"].copy()
+            options["compiles_all"] &= self.is_discovery  # any other worker compiles only its own share
             case = CheckedCase(super()._call_task, self.backend, options)
-            context.kept_case = _KeptCase(self._identity, case, context.read_options())
+            context.kept_case = _KeptCase(self.case_identity, case, context.read_options())
         kept: _KeptCase = context.kept_case
         return kept
 
@@ -120,3 +129,13 @@ class AutotunePointRun(PointRun):
                 "the first; make random sizes from device.seed"
             )
         return trial
+
+
+def start_config_compiles(points: Sequence[PointRequest], context: WorkerContext) -> None:
+    """Start the compiles of those points that use the same case as the first."""
+    runs = [AutotunePointRun(one, context, index) for index, one in enumerate(points) if "autotune" in one]
+    with suppress(PointError):  # measuring the point will report it
+        for run in runs:
+            if run.case_identity == runs[0].case_identity:
+                run.start_compile()
+    context.deactivate_task()
