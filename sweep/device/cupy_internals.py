@@ -79,6 +79,9 @@ def reporting_cache_misses(on_miss: Callable[[Hashable, Callable[[], object]], N
     load the module. The kernels of CuPy's array operations are left out, since few are needed by one point alone.
     """
     compiler = cupy.cuda.compiler
+    if not hasattr(compiler, "_compile_with_cache_cuda"):  # raw kernels are then compiled one at a time
+        yield
+        return
     with_cache, with_nvrtc = compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning
     fill_cache: ContextVar[Callable[[], object] | None] = ContextVar("fill_cache", default=None)
 

@@ -243,21 +243,6 @@ class PointRun(Side):
         case.measure = first
 
 
-def precompile(request: PointRequest, context: WorkerContext) -> bool:
-    """Set a point up and run it once, so that its kernels are compiled. Return whether that succeeded."""
-    point_run = PointRun(request | {"timer": "wall"}, context)
-    point_run.may_use_thread = False
-    try:
-        point_run.set_up()
-    except PointError:
-        return False
-    finally:
-        point_run.reset()
-        context.deactivate_task()
-        gc.collect()
-    return True
-
-
 def _metrics(case: Case, axis_names: Collection[str]) -> Row:
     """Return the case's metrics as plain values, and reject a name that an axis or a column has."""
     metrics = {}

@@ -49,10 +49,6 @@ class Framework:
     def release_memory(self) -> None:
         """Free the cached memory that no array uses. With `keeps_caches`, free only that of destroyed graphs."""
 
-    def undeferred_compiles(self) -> int:
-        """Count the framework's compiles so far that filled a disk cache, and that a forked child cannot do."""
-        return 0
-
     def reset_compiler(self) -> None:
         """Drop compiled code, so that it cannot affect the next case."""
 

@@ -60,9 +60,6 @@ class PyTorch(Framework):
 
         return read
 
-    def undeferred_compiles(self) -> int:
-        return torch_internals.compiled_graph_count()
-
     def reset_compiler(self) -> None:
         # Past its limit of recompilations, torch.compile runs a function uncompiled without an error.
         if torch_internals.is_compiler_loaded():

@@ -103,9 +103,6 @@ class LoadedFrameworks:
         for framework in self._loaded:
             framework.release_memory()
 
-    def undeferred_compiles(self) -> int:
-        return sum(framework.undeferred_compiles() for framework in self._loaded)
-
     def reset_compiler(self) -> None:
         for framework in self._loaded:
             framework.reset_compiler()

@@ -7,11 +7,8 @@ import fcntl
 import os
 from typing import Any
 
-from sweep.clock import clock
 from sweep.device.frameworks import torch_internals
 from sweep.device.frameworks.base import Framework
-
-MIN_BUILD_S = 1.0  # an extension that is up to date holds the lock for less time
 
 
 class TorchExtensions(Framework):
@@ -20,9 +17,6 @@ class TorchExtensions(Framework):
     def __init__(self, module: Any, stream: Any) -> None:
         super().__init__(module, stream)
         self._restore_lock = torch_internals.wrap_build_lock(module, BuildLock)
-
-    def undeferred_compiles(self) -> int:
-        return BuildLock.builds
 
     def close(self) -> None:
         self._restore_lock()
@@ -35,13 +29,10 @@ class BuildLock:
     has died. Another program's lock file is never removed, since its build may be running on another host.
     """
 
-    builds = 0  # that this process has finished
-
     def __init__(self, file_baton: Any, path: str, *arguments: Any, **options: Any) -> None:
         self._baton = file_baton(path, *arguments, **options)
         self._path, self._target = path, f"{path}.sweep"
         self._descriptor: int | None = None
-        self._began = clock.monotonic()
 
     def try_acquire(self) -> bool:
         """Wait for sweep's other builds, then take the lock. Return False if another program has it."""
@@ -55,7 +46,6 @@ class BuildLock:
         self._baton.wait()
 
     def release(self) -> None:
-        BuildLock.builds += clock.monotonic() - self._began > MIN_BUILD_S
         try:
             self._baton.release()  # which removes the link
         finally:

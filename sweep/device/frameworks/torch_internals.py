@@ -33,12 +33,6 @@ def is_compiler_loaded() -> bool:
     return "torch._dynamo" in sys.modules
 
 
-def compiled_graph_count() -> int:
-    """Return how many graphs torch.compile has compiled because its disk cache lacked them."""
-    utils = sys.modules.get("torch._dynamo.utils")
-    return int(utils.counters.get("inductor", {}).get("fxgraph_cache_miss", 0)) if utils else 0
-
-
 def wrap_build_lock(extension_module: Any, lock_class: Callable[..., object]) -> Callable[[], None]:
     """Make extension builds lock with `lock_class(FileBaton, ...)`, and return a function that undoes this."""
     if not (original := getattr(extension_module, "FileBaton", None)):  # newer releases have a safe lock
