@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Report each point as faster, slower, same or unsure. Exit 1 if one is slower, broken or missing."""
-    from sweep.analysis.compare import UNUSED_BETWEEN_RUNS, UNUSED_IN_PAIRS, compare, compare_pairs
+    from sweep.analysis.compare import UNUSED_BETWEEN_RUNS, UNUSED_IN_PAIRS, Verdict, compare, compare_pairs
     from sweep.report.terminal.compare import print_comparison, print_markdown
     from sweep.results.merge import load_runs
 
@@ -53,14 +53,15 @@ def execute(options: argparse.Namespace) -> int:
         comparison = compare_pairs(load_runs([options.base], without=UNUSED_IN_PAIRS), options.threshold)
         if not comparison.matches:
             raise UsageError(
-                f"{options.base} holds no pairs; name a second run, or measure with baseline.AXIS=VALUE"
+                f"{options.base} holds no pairs; name a second run, "
+                "or measure with baseline.git=REV or baseline.AXIS=VALUE"
             )
     (print_markdown if options.markdown else print_comparison)(comparison)
     for warning in comparison.warnings:
         log.warning("%s", warning)
     if not comparison.matches:
         raise UsageError(f"{options.base} and {options.new} share no point; run the same grid in both")
-    if comparison.is_paired and all(match.verdict == "untimed" for match in comparison.matches):
+    if comparison.is_paired and all(match.verdict == Verdict.UNTIMED for match in comparison.matches):
         raise UsageError(
             f"skips left no pair of {options.base} with a speed-up; remove their cause and run again"
         )

@@ -20,6 +20,7 @@ from sweep.errors import UsageError, suggest
 from sweep.model import autotune
 from sweep.model.point import Point
 from sweep.space.constraint import Constraint, common_constraints
+from sweep.model.versions import Commit
 from sweep.space.grid import points_of, problems_of
 from sweep.space.problem import Problem
 from sweep.taskfile.loading.lookup import FoundTask
@@ -44,11 +45,15 @@ class Plan:
     tuning_axes: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by task
     problems: list[Problem] = dataclasses.field(default_factory=list)
     constraints: dict[str, list[Constraint]] = dataclasses.field(default_factory=dict)  # by task
+    commits: list[Commit] = dataclasses.field(
+        default_factory=list
+    )  # those that `git` and `baseline.git` name
+    candidates: list[Point] = dataclasses.field(default_factory=list)  # from which a bisection chooses
 
     @property
     def varying(self) -> set[str]:
         """Return the names of the axes that take several values within a task, including `timer` if it does."""
-        planned: list[Point | Problem] = [*self.points, *self.problems]
+        planned: list[Point | Problem] = [*self.points, *self.problems, *self.candidates]
         spaces = {(problem.task, problem.space) for problem in self.problems}
         triples = itertools.chain(
             ((one.task, *item) for one in planned for item in (*one.axes.items(), ("timer", one.timer))),
@@ -70,12 +75,14 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     cli_keys = application.cli_values
     grids = expand_grids(compositions, cli_keys)
     tasks = NamedTasks(grids, application.config_dirs, task)
+    grids = tasks.grids
     _check_keys(grids, tasks, tuning)
     swept = [*compositions[0].swept_groups, *application.swept_overrides]
+    swept += [f"git={one}" for grid in grids for one in grid.revisions if ".." in (one or "")]
     if swept and not (tuning or application.flags.multirun or compositions[0].is_multirun):
         raise UsageError(f"{swept[0]} has several values; add -m to sweep over them")
     task_grids = [
-        TaskGrid(name, tasks.measured[name].task, grid, list(cli_keys))
+        TaskGrid(name, tasks.measured[name].task, grid, list(cli_keys), tasks.versions(grid, name))
         for grid in grids
         for name in tasks.names_in(grid)
     ]
@@ -84,7 +91,9 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
     tuning_axes = _tuning_axes(task_grids, axes, tuning)
     planned = []
     for one in task_grids:
-        baseline = one.baseline(*tasks.baseline(one.config_value("baseline.task"), one.name), axes)
+        baseline = one.baseline(
+            *tasks.baseline(one.config_value("baseline.task"), one.name, one.versions.baseline), axes
+        )
         tuned = tuning_axes[one.name] if tuning else []
         if baseline and autotune.CONFIG in tuned:
             raise UsageError(
@@ -103,7 +112,15 @@ def make_plan(application: Application, task: FoundTask | None = None, tuning: b
         axes |= {name: [Axis(name, "text")] for name in autotune.AXES}
     common = common_constraints((grid.task, grid.constraints) for grid in planned)
     return Plan(
-        points, tasks.measured | tasks.baselines, settings, config_yaml, axes, tuning_axes, problems, common
+        points,
+        tasks.measured | tasks.baselines,
+        settings,
+        config_yaml,
+        axes,
+        tuning_axes,
+        problems,
+        common,
+        tasks.commits,
     )
 
 
@@ -119,6 +136,8 @@ def _check_keys(grids: Sequence[GridKeys], tasks: NamedTasks, tuning: bool) -> N
         }
         _reject_unknown_keys([key for key in grid.keys if key not in ignored], tasks.measured, baseline_axes)
         _reject_unknown_keys([key for key in grid.own if key not in ignored], own, baseline_axes)
+        if tuning and any(grid.revisions):
+            raise UsageError("sweep tune searches the working tree; drop git, and check that commit out")
         for key in (key for key in grid.namespaced if key.startswith("tune.") and not tuning):
             raise UsageError(
                 f"{key} has no effect on a plain grid; start the command with `sweep tune`, or drop it"
@@ -135,9 +154,9 @@ def _reject_unknown_keys(
         if key in (*READERS, *axes, *baselines):
             continue
         if key == "baseline" or key.startswith("baseline."):
-            remedy = suggest(key.partition(".")[2], ["task", *baseline_axes])
+            remedy = suggest(key.partition(".")[2], ["task", "git", *baseline_axes])
             raise UsageError(f"{key} names no axis of the baseline; write baseline.AXIS=VALUE, and {remedy}")
-        settings = [*READERS, "experiment", "stop"]
+        settings = [*READERS, "experiment", "stop", "git"]
         nested = [name for name in settings if name.endswith(f".{key}") or name.startswith(f"{key}.")]
         fallback = f"did you mean '{nested[0]}'?" if nested else f"the axes are {', '.join(axes) or 'none'}"
         remedy = suggest(key, [*axes, *settings], fallback)

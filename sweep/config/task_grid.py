@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from sweep.api.axes import REQUIRED, Axis
 from sweep.api.task import TIMERS, Task
 from sweep.config.interpolation import Interpolations, has_interpolation, is_interpolation, referenced_keys
+from sweep.config.revisions import GridVersions
 from sweep.config.settings import (
     ADDED_KEYS,
     METHOD_READERS,
@@ -37,7 +38,9 @@ log = logging.getLogger(__name__)
 class TaskGrid:
     """The keys of one grid as they apply to one task, with the task's defaults filled in."""
 
-    def __init__(self, name: str, task: Task, grid: GridKeys, cli_keys: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, task: Task, grid: GridKeys, cli_keys: Sequence[str], versions: GridVersions
+    ) -> None:
         """Merge a task's defaults with a grid's keys.
 
         `cli_keys` are the keys of the command line, in order. The last one varies fastest, as in Hydra.
@@ -45,6 +48,7 @@ class TaskGrid:
         keys, namespaced = grid.keys, grid.namespaced
         self.name = name
         self.task = task
+        self.versions = versions
         self._cli_keys = cli_keys
         self._given = keys.keys()
         self._namespaced = namespaced
@@ -106,6 +110,7 @@ class TaskGrid:
             baseline,
             candidates,
             self._default_setting(candidates),
+            self.versions.measured,
         )
 
     def baseline(self, name: str, found: FoundTask, all_axes: AxesByName) -> BaselineRule | None:
@@ -129,8 +134,11 @@ class TaskGrid:
             except ValueError as error:
                 raise UsageError(f"baseline.{axis} of task {found.task.name}: {error}") from error
         file = {"task": spec} if (spec := self.config_value("baseline.task")) else {}
-        label = " ".join(f"{key}={value}" for key, value in (file | dict(sorted(values.items()))).items())
-        return BaselineRule(name, axes, values, label, found.source_hash) if label else None
+        version = self.versions.baseline
+        commit = {"git": version.commit.hash} if version and version.commit else {}
+        differences = commit | file | dict(sorted(values.items()))
+        label = " ".join(f"{key}={value}" for key, value in differences.items())
+        return BaselineRule(name, axes, values, label, found.source_hash, version) if label else None
 
     def resolved(self) -> dict[str, Any]:
         """Return the resolved config values and axis values, to be saved in the run's config.yaml."""
@@ -138,6 +146,7 @@ class TaskGrid:
         settings = {key: self.config_values(key) for key in keys} | {
             key: self._static_values(key) for key in self._namespaced
         }
+        settings |= self.versions.resolved()
         return {key: _compact(values) for key, values in (settings | self._axis_values).items()}
 
     def _static_values(self, key: str) -> Sequence[Any]:

@@ -17,14 +17,15 @@ from sweep.device.monitoring import nvml
 from sweep.device.monitoring.inventory import cupy_command, supported_cuda_major
 from sweep.errors import UsageError
 from sweep.model.columns import Row, with_column_keys
-from sweep.model.identity import RowKey
+from sweep.model.identity import RowKey, commit_source_hash
 from sweep.model.job import Executor, GpuGroup
 from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
 from sweep.model.units import shell_quote
+from sweep.model.versions import Commit
 from sweep.taskfile.loading.bundle import MAX_BYTES_SENT, part_sizes
-from sweep.taskfile.loading.git import git_state
+from sweep.taskfile.versions.checkout_state import checkout_state
 from sweep.version import VERSION
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Invocation:
         self.falls_back_to_cpu = settings.device == "auto" and self.is_local and not self.local_gpus
         self.kind = "cpu" if settings.device == "cpu" or self.falls_back_to_cpu else "cuda"
         # Times from two GPU models must not meet in one search.
-        needs_gpu_groups = plan.problems and self.kind == "cuda"
+        needs_gpu_groups = (plan.problems or plan.candidates) and self.kind == "cuda"
         self.placement = Placement(
             settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_gpu_groups else None)
         )
@@ -85,6 +86,10 @@ class Invocation:
             if loaded.bundle["function"]:
                 return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={loaded.task.name})"
         mode = ["tune"] if self.plan.problems else ["-m"] if flags.multirun else []
+        if candidates := self.plan.candidates:
+            assert candidates[0].baseline
+            mode = ["bisect", str(candidates[0].baseline.point.commit), str(candidates[-1].commit)]
+            words = [word for word in words if not word.startswith(("git=", "baseline.git="))]
         return " ".join(["python", "-m", "sweep", *mode, *map(shell_quote, words)])
 
     def require_device(self) -> None:
@@ -136,19 +141,34 @@ class Invocation:
         return [node["result"] for node in nodes if "result" in node and (node["gpus"] or self.kind == "cpu")]
 
     @cached_property
-    def _git_states(self) -> dict[str, Row]:
-        return {name: git_state(loaded.bundle) for name, loaded in self.plan.tasks.items()}
+    def _checkout_states(self) -> dict[str, tuple[Commit, bool]]:
+        """The commit of each task that is in a git checkout, and whether the task differs from it."""
+        tasks = {name: loaded for name, loaded in self.plan.tasks.items() if not loaded.is_from_commit}
+        return {name: state for name, loaded in tasks.items() if (state := checkout_state(loaded.bundle))}
+
+    @cached_property
+    def _checkout_columns(self) -> dict[str, Row]:
+        return {name: _git_columns(*state) for name, state in self._checkout_states.items()}
+
+    def commits(self) -> dict[str, Row]:
+        """Describe the commits that the run's rows may name, by hash, so that readers need no repository."""
+        commits = [*(commit for commit, _ in self._checkout_states.values()), *self.plan.commits]
+        return {one.hash: {"parent": one.parent, "time": one.time, "subject": one.subject} for one in commits}
 
     def row_key(self, point: Point, repeat: int, gpu_group: GpuGroup) -> RowKey:
         """Return the key that identifies the row of this point, repeat and GPU group."""
-        source_hash = self.plan.tasks[point.task].source_hash
+        commit = point.commit
+        source_hash = commit_source_hash(commit.hash) if commit else self.plan.tasks[point.task].source_hash
         return RowKey(point.id, self.kind, gpu_group, repeat, source_hash, point.settings_hash)
 
     def base_row(self, point: Point, repeat: int, gpu_group: GpuGroup) -> Row:
         """Return the part of a row that is known before measuring: the axes and the requested config."""
+        git = self._checkout_columns.get(point.task, {})
+        if commit := point.commit:
+            git = _git_columns(commit, is_dirty=False) | {"git": commit.hash}
         columns = {
             **self.row_key(point, repeat, gpu_group)._asdict(),
-            **self._git_states[point.task],
+            **git,
             "task": point.task,
             "verified": False,
             "warnings": [],
@@ -164,7 +184,8 @@ class Invocation:
     def executor(self, crashes: "CrashLog | None" = None) -> Executor:
         """Create the inline or the Ray executor. The inline one needs `crashes`."""
         cluster = self.plan.settings.cluster
-        bundles = {name: loaded.bundle for name, loaded in self.plan.tasks.items()}
+        # A task that has versions is sent with each job instead.
+        bundles = {name: one.bundle for name, one in self.plan.tasks.items() if not one.versioned_path}
         if cluster.address == "inline":
             from sweep.engine.inline import InlineExecutor
 
@@ -182,6 +203,11 @@ class Invocation:
             compilers=cluster.compilers,
         )
         return RayExecutor(config)
+
+
+def _git_columns(commit: Commit, is_dirty: bool) -> Row:
+    """Return a commit's columns. The time is in microseconds, as Arrow stores it."""
+    return {"git_commit": commit.hash, "git_time": commit.time * 10**6, "git_dirty": is_dirty}
 
 
 def _base_folder() -> Path:

@@ -15,7 +15,7 @@ from sweep.engine.invocation import Invocation
 from sweep.engine.staleness import UsageRecord, find_changes
 from sweep.model import units
 from sweep.model.columns import COLUMNS, Row
-from sweep.model.identity import RowKey
+from sweep.model.identity import RowKey, commit_source_hash
 from sweep.model.job import GpuGroup, Job
 from sweep.model.point import Point
 from sweep.model.status import FAILED_STATUSES, Status
@@ -37,12 +37,14 @@ class StoredRows:
         self._index = RowIndex(self._table)
         self.calibration = Calibration(reference_points(table))
         self._statuses: list[str] = self._table["status"].to_pylist()
-        source_hashes = {name: loaded.source_hash for name, loaded in invocation.plan.tasks.items()}
+        plan = invocation.plan
+        sources = {(name, loaded.source_hash) for name, loaded in plan.tasks.items()}
+        sources |= {(name, commit_source_hash(commit.hash)) for name in plan.tasks for commit in plan.commits}
         tasks = self._table["task"].to_pylist()
         self._same_source = {
             key: position
             for key, position in self._index.positions.items()
-            if (key.device, key.source_hash) == (invocation.kind, source_hashes.get(tasks[position]))
+            if key.device == invocation.kind and (tasks[position], key.source_hash) in sources
         }
         self._stale = self._find_stale()
         planned = {point.id for point in invocation.plan.points}

@@ -10,13 +10,15 @@ import pyarrow as pa
 from sweep.api.axes import REQUIRED
 from sweep.api.task import Task
 from sweep.engine.calibrating_source import RECENT_POINTS, CalibratingSource
+from sweep.engine.commit_source import CommitSource
 from sweep.engine.crashes import CrashLog
 from sweep.engine.grid_source import GridSource
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
+from sweep.engine.version_checks import VersionChecks
 from sweep.errors import SweepError
 from sweep.model import units
-from sweep.model.columns import with_column_keys
+from sweep.model.columns import Row, with_column_keys
 from sweep.model.job import GpuGroup, Job, Source
 from sweep.model.messages import Outcome
 from sweep.model.status import FAILED_STATUSES, Status
@@ -39,6 +41,8 @@ log = logging.getLogger(__name__)
 def grid_source(invocation: Invocation, stored: StoredRows) -> Source:
     """Create the source of jobs for the grid points that the folder lacks."""
     plan = invocation.plan
+    if any(loaded.versioned_path for loaded in plan.tasks.values()):
+        return CommitSource(plan.points, stored.is_done, invocation.base_row)
     together = {name: _axes_of_a_group(loaded.task) for name, loaded in plan.tasks.items()}
     return GridSource(plan.points, together, stored.is_done)
 
@@ -60,6 +64,8 @@ class Run:
         self.has_failures = False  # among the points measured now
         self._reported_files: set[str] = set()
         self._reference_points: list[ReferencePoint] = []  # the source adds to it
+        self._reused_rows: list[Row] = []  # and to this
+        self._version_checks = VersionChecks()
         self._gpu_groups: dict[GpuGroup, None] = {}  # those that have produced rows
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
 
@@ -97,6 +103,8 @@ class Run:
         invocation, plan = self._invocation, self._plan
         stored = StoredRows(invocation, merge_parts(self.path, self._reported_files, restore=True))
         source = self._make_source(invocation, stored)
+        if isinstance(source, CommitSource):
+            self._reused_rows = source.reused_rows
         if invocation.kind == "cuda" and invocation.placement.each != "gpu":
             recent = stored.some_of_each_gpu(RECENT_POINTS)
             source = CalibratingSource(source, stored.calibration, recent, is_search=bool(plan.problems))
@@ -123,7 +131,7 @@ class Run:
         goal = Goal(
             invocation.kind,
             None if invocation.placement.each else [invocation.placement.default_gpu_group],
-            {name: loaded.source_hash for name, loaded in plan.tasks.items()},
+            {name: one.source_hash for name, one in plan.tasks.items() if not one.is_from_commit},
             stored.outdated(plan_file.outdated),
             is_search=bool(plan.problems),
         )
@@ -136,6 +144,7 @@ class Run:
             tuning=plan.tuning_axes,
             tuned_by={problem.task: plan.settings.tune.by for problem in plan.problems},
             specs=specs,
+            commits=invocation.commits(),
             constraints={name: [one.to_json() for one in own] for name, own in plan.constraints.items()},
         )
         folder.describe(plan.config_yaml, plan_file.commands)
@@ -148,6 +157,8 @@ class Run:
         ):
 
             def record(job: Job, outcomes: Sequence[Outcome], printed: str) -> None:
+                if job.points[0].version:
+                    self._version_checks.check(job, outcomes)
                 rows = [
                     self._invocation.base_row(point, job.repeat, job.gpu_group)
                     | with_column_keys(outcome["row"])
@@ -163,6 +174,8 @@ class Run:
                     parts.add(row)
                     self.has_failures |= row["status"] in FAILED_STATUSES
                 source.tell(job, rows)
+                while self._reused_rows:
+                    parts.add(self._reused_rows.pop())
                 progress.expect(source.total, source.note)
                 progress.finished(job.points, rows, printed)
 

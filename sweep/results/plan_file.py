@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.model.identity import RowKey, format_1_id
+from sweep.model.identity import GIT, RowKey, commit_source_hash, format_1_id
 from sweep.model.point import Point
 from sweep.model.status import FAILED_STATUSES
 from sweep.results import calibration, schema
@@ -21,7 +21,13 @@ from sweep.results.tuned_problems import TunedProblem, format_2_problems
 
 PLAN_FILE = "plan.arrow"
 _SCHEMA = pa.schema(
-    {"point_id": pa.string(), "settings_hash": pa.string(), "task": pa.string(), "repeats": pa.int64()}
+    {
+        "point_id": pa.string(),
+        "settings_hash": pa.string(),
+        "task": pa.string(),
+        "repeats": pa.int64(),
+        "commit": pa.string(),
+    }
 )
 _BY_TASK = (*schema.METADATA_BY_TASK, "specs", "constraints")
 
@@ -47,7 +53,7 @@ class PlanFile:
             self._table = read_arrow(self._path)
         except (OSError, pa.ArrowException):
             self._table = _SCHEMA.empty_table()
-        for column in _SCHEMA:  # format 1 has only the ids
+        for column in _SCHEMA:  # format 1 has only the ids, and format 2 has no commits
             if column.name not in self._table.column_names:
                 self._table = self._table.append_column(column, pa.nulls(len(self._table), column.type))
         self._goal: dict[str, Any] = schema.read_metadata(self._table, "goal", {})
@@ -86,12 +92,13 @@ class PlanFile:
         earlier_ids = {point_id for point_id, _ in self.order}
         planned: list[tuple[object, ...]] = []
         for point in points:
-            planned.append((point.id, point.settings_hash, point.task, point.method.repeats))
+            commit = point.commit and point.commit.hash
+            planned.append((point.id, point.settings_hash, point.task, point.method.repeats, commit))
             if point.variant and (old_id := format_1_id(point.id, point.variant)) in earlier_ids:
-                planned.append((old_id, None, None, 0))
+                planned.append((old_id, None, None, 0, None))
         planned_ids = {entry[0] for entry in planned}
         entries = [
-            *((*earlier, None, 0) for earlier in self.order if earlier[0] not in planned_ids),
+            *((*earlier, None, 0, None) for earlier in self.order if earlier[0] not in planned_ids),
             *planned,
         ]
         columns = {
@@ -134,9 +141,15 @@ class PlanFile:
             measured = measured.filter(pc.invert(is_outdated))
             rows = _marked_outdated(rows, is_outdated.to_pylist())
         sources = self._goal.get("source_hashes", {})
-        origins = zip(rows["task"].to_pylist(), rows["source_hash"].to_pylist(), strict=True)
+        origins = zip(
+            *schema.with_keys(rows).select(["task", "source_hash", GIT]).to_pydict().values(), strict=True
+        )
         rows = _marked_outdated(
-            rows, [source not in (None, sources.get(task, source)) for task, source in origins]
+            rows,
+            [
+                not commit and source not in (None, sources.get(task, source))
+                for task, source, commit in origins
+            ],
         )
         problems = [problem.to_metadata() for problem in self.problems]
         return schema.with_metadata(
@@ -146,6 +159,7 @@ class PlanFile:
             defaults=schema.axis_defaults(self._table),
             tuning=schema.tuning_axes(self._table),
             tuned_by=schema.read_metadata(self._table, "tuned_by", {}),
+            commits=schema.commits(self._table),
             commands={run: self.commands},
             calibration={run: schema.read_metadata(self._table, "calibration", [])},
             specs={run: schema.read_metadata(self._table, "specs", {})},
@@ -168,10 +182,17 @@ class PlanFile:
         entries = zip(*self._table.select(_SCHEMA.names).to_pydict().values(), strict=True)
         return sum(
             measured.find(
-                RowKey(point_id, goal["device"], gpu_group, repeat, goal["source_hashes"][task], settings)
+                RowKey(
+                    point_id,
+                    goal["device"],
+                    gpu_group,
+                    repeat,
+                    commit_source_hash(commit) if commit else goal["source_hashes"][task],
+                    settings,
+                )
             )
             is None
-            for point_id, settings, task, repeats in entries
+            for point_id, settings, task, repeats, commit in entries
             for gpu_group in gpu_groups
             for repeat in range(repeats)
         )

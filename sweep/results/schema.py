@@ -16,8 +16,8 @@ from sweep.model.units import as_text
 FORMAT_VERSION = 3
 VERSION_KEY = b"sweep.format_version"
 
-# The metadata of a merged table that is keyed by task, and by the `run` column.
-METADATA_BY_TASK = ("defaults", "tuning", "tuned_by")
+# The metadata of a merged table that is keyed by task or by commit, and by the `run` column.
+METADATA_BY_TASK = ("defaults", "tuning", "tuned_by", "commits")
 METADATA_BY_RUN = ("commands", "specs", "problems", "grid_failures", "calibration")
 SAMPLE_COUNT = f"{KEY_PREFIX}sample_count"  # replaces `samples_s` when that is not loaded; never stored
 
@@ -105,6 +105,11 @@ def axis_defaults(table: pa.Table) -> dict[str, dict[str, Any]]:
 def tuning_axes(table: pa.Table) -> dict[str, list[str]]:
     """Return the tuned axes of each task that declares some or was tuned."""
     return dict(read_metadata(table, "tuning", {}))
+
+
+def commits(table: pa.Table) -> dict[str, dict[str, Any]]:
+    """Return the `subject`, first `parent` and `time` of the commits that the rows may name, by hash."""
+    return dict(read_metadata(table, "commits", {}))
 
 
 def run_commands(table: pa.Table) -> dict[str, list[str]]:

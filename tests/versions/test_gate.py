@@ -1,0 +1,198 @@
+"""Each side of a gate runs its own tree's code, or the pair is not judged."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from commands import rows_of
+from repositories import INLINE, TASK, commit, git, measure, write
+from sweep.cli.main import main
+
+SLOWER = {"lib/__init__.py": "COST = 150"}
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+
+@pytest.fixture(params=["baseline.git=HEAD", "baseline.task=../old/bench/b.py"])
+def baseline(request):
+    return request.param
+
+
+def gate(repo, baseline, changes, *arguments):
+    """Keep the last commit as the baseline, change the working tree, and return the pair's row."""
+    if "task" in baseline:
+        git(repo, "worktree", "add", "--detach", "../old")
+    write(repo, changes)
+    (row,) = measure(baseline, *arguments)
+    return row
+
+
+def verdict(capsys):
+    capsys.readouterr()
+    return main(["compare", "../run"]), capsys.readouterr().out
+
+
+def test_each_side_imports_its_own_library(repo, baseline, capsys):
+    assert gate(repo, baseline, SLOWER)["speedup"] == pytest.approx(100 / 150)
+    status, text = verdict(capsys)
+    assert status == 1
+    assert "1 slower" in text
+
+
+def test_a_src_layout_on_the_path_is_moved_into_each_tree(repo, baseline, monkeypatch):
+    shutil.rmtree("lib")
+    commit(repo, {"src/lib/__init__.py": "from lib.cost import COST", "src/lib/cost.py": "COST = 100"})
+    monkeypatch.syspath_prepend(repo / "src")
+    assert gate(repo, baseline, {"src/lib/cost.py": "COST = 200"})["speedup"] == pytest.approx(0.5)
+
+
+def test_data_is_read_from_each_tree(repo, baseline):
+    commit(repo, {"lib/__init__.py": "COST = int(open('data/' + 'cost').read())", "data/cost": "100"})
+    assert gate(repo, baseline, {"data/cost": "400"})["speedup"] == pytest.approx(0.25)
+
+
+def test_an_installed_copy_that_both_sides_use_is_not_judged(repo, tmp_path, monkeypatch, capsys):
+    shutil.rmtree("lib")
+    commit(
+        repo, {"src/mylib/__init__.py": "COST = 100", "bench/b.py": TASK.replace("lib\n", "mylib as lib\n")}
+    )
+    write(tmp_path / "site-packages", {"mylib/__init__.py": "COST = 150"})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    row = gate(repo, "baseline.git=HEAD", {"src/mylib/__init__.py": "COST = 150"})
+    sys.modules.pop("mylib")
+    assert row["speedup"] is None
+    status, text = verdict(capsys)
+    assert status == 1
+    assert "1 unjudged" in text
+    assert "src/mylib/__init__.py differs" in row["message"]
+
+
+def test_a_path_into_the_working_tree_is_not_judged(repo):
+    commit(repo, {"lib/__init__.py": f"COST = int(open({str(repo / 'cost')!r}).read())", "cost": "100"})
+    row = gate(repo, "baseline.git=HEAD", {"cost": "150"})
+    assert row["speedup"] is None
+    assert f"used {repo / 'cost'}, which differs" in row["message"]
+
+
+def build_library(folder, cost):
+    """Build `cost.so`, which takes its result from a library that a process loads only once."""
+    write(
+        folder,
+        {
+            "inner.c": f"int inner() {{ return {cost}; }}",
+            "cost.c": "int inner(); int cost() { return inner(); }",
+        },
+    )
+    for options in (
+        ["inner.c", "-o", "libinner.so"],
+        ["cost.c", "-o", "cost.so", "-L.", "-linner", "-Wl,-rpath,$ORIGIN"],
+    ):
+        subprocess.run(["cc", "-shared", "-fPIC", *options], cwd=folder, check=True)
+
+
+LOADS_LIBRARY = {
+    "lib/__init__.py": "import ctypes, pathlib\nCOST = ctypes.CDLL(pathlib.Path(__file__).with_name('cost.so')).cost()",
+    ".gitignore": "*.so",
+}
+
+
+@needs_compiler
+def test_compiled_libraries_are_timed_in_separate_processes(repo):
+    commit(repo, LOADS_LIBRARY)
+    git(repo, "worktree", "add", "--detach", "../old")
+    build_library(repo.parent / "old/lib", 100)
+    build_library(repo / "lib", 200)
+    (row,) = measure("baseline.task=../old/bench/b.py")
+    assert row["speedup"] == pytest.approx(0.5)
+    assert "separate processes" in row["message"]
+
+
+@needs_compiler
+def test_a_build_product_that_git_lacks_is_named(repo, capsys):
+    commit(repo, LOADS_LIBRARY)
+    build_library(repo / "lib", 100)
+    assert main(["task=bench/b.py", "baseline.git=HEAD", *INLINE, "out=../run"]) == 2
+    assert "lacks lib/cost.so, a build product that git does not hold" in capsys.readouterr().err
+
+
+def test_rows_name_the_commits_and_the_repository_is_untouched(repo):
+    first = git(repo, "rev-parse", "HEAD")
+    second = commit(repo, SLOWER)
+    write(repo, {"lib/__init__.py": "COST = 999"})
+    before = {path: path.read_bytes() for path in repo.rglob("*") if path.is_file()}
+    chosen, working = measure("git=main,null", "baseline.git=HEAD~1")
+    assert {path: path.read_bytes() for path in repo.rglob("*") if path.is_file()} == before
+    assert (chosen["git"], chosen["git_commit"], chosen["git_dirty"]) == (second, second, False)
+    assert chosen["git_time"].timestamp() == int(git(repo, "log", "-1", "--format=%ct"))
+    assert (working["git"], working["git_commit"], working["git_dirty"]) == (None, second, True)
+    assert chosen["baseline"] == f"git={first}"
+    assert [row["speedup"] for row in (chosen, working)] == pytest.approx([100 / 150, 100 / 999])
+
+
+@pytest.mark.parametrize(
+    ("changes", "arguments", "reason"),
+    [
+        ({"bench/new.py": TASK}, ["task=bench/new.py"], "has no bench/new.py"),
+        (
+            {"bench/b.py": TASK + TASK.replace("def bench", "def other")},
+            ["task=bench/b.py:other"],
+            "has no task other",
+        ),
+        (
+            {"bench/b.py": TASK.replace("n: int = 1", "n: int = 1, k: int = 0")},
+            ["task=bench/b.py", "k=1"],
+            "has no axis k",
+        ),
+    ],
+)
+def test_what_is_new_has_no_baseline_and_passes(repo, changes, arguments, reason, capsys):
+    write(repo, changes)
+    assert main([*arguments, "baseline.git=HEAD", *INLINE, "out=../run"]) == 0
+    assert reason in rows_of("../run")[0]["message"]
+    status, text = verdict(capsys)
+    assert status == 0
+    assert "1 new" in text
+
+
+def error_of(capsys, *arguments):
+    assert main(["-m", "task=bench/b.py", *arguments, *INLINE, "out=../run"]) == 2
+    assert not Path("../run").exists()
+    return capsys.readouterr().err
+
+
+def test_revisions_that_git_lacks_get_their_own_messages(repo, monkeypatch, capsys):
+    assert "unknown revision 'mian'" in error_of(capsys, "baseline.git=mian")
+    commit(repo, SLOWER)
+    assert "put the older revision first" in error_of(capsys, "git=HEAD..HEAD~1")
+    git(repo, "clone", "--depth=1", repo.as_uri(), "../shallow")
+    monkeypatch.chdir("../shallow")
+    assert "fetch-depth: 0" in error_of(capsys, "baseline.git=HEAD~1")
+    shutil.rmtree(".git")
+    assert "finds no repository" in error_of(capsys, "baseline.git=HEAD")
+
+
+def test_a_submodule_is_taken_at_its_commit_or_named_as_missing(repo, tmp_path, capsys):
+    commit(tmp_path / "vendor", {"__init__.py": "COST = 100"})
+    git(repo, "rm", "-r", "lib")
+    git(repo, "submodule", "add", tmp_path / "vendor", "lib")
+    commit(repo, {})
+    assert gate(repo, "baseline.git=HEAD", SLOWER)["speedup"] == pytest.approx(100 / 150)
+    shutil.rmtree("../run")
+    git(repo, "submodule", "deinit", "--force", "lib")
+    write(repo, SLOWER)
+    assert "the submodule lib is missing" in error_of(capsys, "baseline.git=HEAD")
+
+
+def test_an_axis_named_git_stays_the_users(repo):
+    write(repo, {"bench/b.py": TASK.replace("n: int = 1", "n: int = 1, git: str = 'a'")})
+    (row,) = measure("git=b", "baseline.git=c")
+    assert (row["git"], row["sweep.git"], row["baseline"]) == ("b", None, "git=c")
+
+
+def test_a_gate_resumes_until_either_side_changes(repo):
+    first = gate(repo, "baseline.git=main", SLOWER)
+    assert measure("baseline.git=main") == [first]
+    commit(repo, {})
+    assert measure("baseline.git=main")[0]["speedup"] == pytest.approx(1)

@@ -1,0 +1,54 @@
+"""`git=A..B` gives a row to each commit, and measures only those that change what the task uses."""
+
+import pyarrow as pa
+import pytest
+
+from repositories import commit, git, measure
+from sweep.cli.main import main
+from sweep.results import schema
+
+
+def test_only_commits_that_change_what_the_task_uses_are_measured(repo):
+    first = commit(
+        repo, {"lib/__init__.py": "COST = int(open('co' + 'st').read())", "cost": "100", "lib/unused.py": "1"}
+    )
+    changes = [
+        {"README": "a"},
+        {"lib/unused.py": ""},
+        {"cost": "200"},
+        {"README": "b"},
+        {"cost": "x"},
+        {"a": ""},
+    ]
+    hashes = [
+        commit(repo, files, f"Step <{index}>") for index, files in enumerate([*changes, {"cost": "50"}])
+    ]
+    arguments = (f"git={first}..main", f"baseline.git={first}")
+    rows = measure(*arguments, status=1)
+    assert [row["git"] for row in rows] == [row["git_commit"] for row in rows] == hashes
+    assert [row["speedup"] for row in rows] == pytest.approx([1, 1, 0.5, 0.5, None, None, 2])
+    assert ["reused" in row["warnings"] for row in rows] == [False, True, False, True, False, False, False]
+    commits = schema.commits(pa.ipc.open_file("../run/results.arrow").read_all())
+    assert [commits[one]["parent"] for one in hashes] == [first, *hashes[:-1]]
+    assert commits[hashes[2]]["subject"] == "Step <2>"
+    assert [row for row in measure(*arguments, status=1) if row["speedup"]] == [
+        r for r in rows if r["speedup"]
+    ]
+    assert main(["export", "../run", "../run.json"]) == 0
+
+
+def test_a_range_follows_the_first_parents_and_skips_commits_without_the_task(repo):
+    git(repo, "tag", "1.10")
+    task = (repo / "bench/b.py").read_text()
+    git(repo, "rm", "bench/b.py")
+    without = commit(repo, {})
+    git(repo, "switch", "-c", "side")
+    commit(repo, {"bench/b.py": task, "lib/__init__.py": "COST = 300"})
+    git(repo, "switch", "main")
+    git(repo, "merge", "--no-ff", "side", "-m", "Merge")
+    rows = measure("git=1.10..main")
+    assert [(row["git"], row["status"]) for row in rows] == [
+        (without, "skipped"),
+        (git(repo, "rev-parse", "HEAD"), "ok"),
+    ]
+    assert rows[1]["median_s"] == pytest.approx(300e-6)
