@@ -107,6 +107,10 @@ def _dispatch(argv: list[str]) -> int:
         from sweep.cli.tune import tune_command
 
         return tune_command(argv[1:])
+    if command == "bisect":
+        from sweep.cli.bisect import bisect_command
+
+        return bisect_command(argv[1:])
     from sweep.cli.grid import sweep_command
 
     return sweep_command(argv)
