@@ -18,7 +18,7 @@ VERSION_KEY = b"sweep.format_version"
 
 # The metadata of a merged table that is keyed by task or by commit, and by the `run` column.
 METADATA_BY_TASK = ("defaults", "tuning", "tuned_by", "commits")
-METADATA_BY_RUN = ("commands", "specs", "problems", "grid_failures", "calibration")
+METADATA_BY_RUN = ("commands", "specs", "problems", "grid_failures", "calibration", "constraints")
 SAMPLE_COUNT = f"{KEY_PREFIX}sample_count"  # replaces `samples_s` when that is not loaded; never stored
 
 ARROW_TYPES = {
