@@ -15,7 +15,7 @@ timeout: 120     # seconds for one point
 dry_run: false
 
 cluster:
-  address: null      # local, inline, auto, HOST:PORT or ray://HOST:PORT; null is RAY_ADDRESS, else local
+  address: null      # local, inline, slurm, auto, HOST:PORT or ray://HOST:PORT; null is RAY_ADDRESS, else local
   workers: null      # null is every GPU, or 1 on the CPU
   gpu_model: null    # words that the GPU's name must contain
   each: null         # model or gpu: measure every point once on each

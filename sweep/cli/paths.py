@@ -1,11 +1,11 @@
 """This module parses the subcommands' path arguments and prepares their output paths."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from sweep.errors import UsageError, explain_write
+from sweep.model.user_path import user_path
 
 RUN_HELP = "a run's folder, or a results.arrow"
 
@@ -14,7 +14,10 @@ def path_argument(text: str) -> Path:
     """Parse a path argument, expanding `~`."""
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(os.path.expanduser(text))  # Path.expanduser raises for an unknown user
+    try:
+        return user_path(text)
+    except UsageError as error:  # argparse would replace its message
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def make_folder(folder: Path) -> None:

@@ -44,7 +44,7 @@ class ActorOptions:
         self._common: dict[str, Any] = {"num_gpus": 1, "num_cpus": 0} if kind == "cuda" else {"num_cpus": 1}
         # Ray's label for the wanted model. It names only a node's first GPU, and without its variant.
         self.accelerator: str | None = None
-        if not connection.scratch:
+        if not connection.is_private:
             self._common |= _runtime_env_option(address)
             if placement.gpu_model:
                 self.accelerator = placement.matching_family(connection.call("accelerator_types"))

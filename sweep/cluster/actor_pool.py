@@ -76,7 +76,7 @@ class ActorPool:
         ]
         # One request beyond the capacity stays pending: the autoscaler sees it, and a new node fills it.
         if for_new_node is None:
-            room += not self._connection.scratch
+            room += not self._connection.is_private
         starting = len(self.in_state(*_STARTING)) - len(new_node_requests)
         wanted = [for_existing] * min(min(room, needed) - starting, MAX_STARTED_AT_ONCE)
         if for_new_node and wants_new_node and not new_node_requests:

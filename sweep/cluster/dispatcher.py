@@ -48,9 +48,7 @@ class Dispatcher:
         self._options = ActorOptions(connection, config.address, config.kind, config.placement)
         self._pool = ActorPool(connection, self._options, config.workers, source)
         self._nodes = self._pool.nodes
-        self._wait_monitor = WaitMonitor(
-            config.kind, config.placement, config.wait_s, bool(connection.scratch)
-        )
+        self._wait_monitor = WaitMonitor(config.kind, config.placement, config.wait_s, connection.is_private)
         self._has_gpu_group = not config.placement.each
 
     def run(self, tick: Callable[[], None]) -> None:

@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 class WaitMonitor:
     """Logs why no point is running, and stops the run once it has waited for `cluster.wait` seconds."""
 
-    def __init__(self, kind: str, placement: Placement, limit_s: float, is_embedded: bool) -> None:
+    def __init__(self, kind: str, placement: Placement, limit_s: float, is_private: bool) -> None:
         self._resource = "GPU" if kind == "cuda" else "CPU"
         self._placement = placement
         self._limit_s = limit_s
-        self._is_embedded = is_embedded
+        self._is_private = is_private
         self._last_active_at = clock.monotonic()
         self._warned: set[str] = set()
         self._models: dict[str, None] = {}
@@ -51,9 +51,9 @@ class WaitMonitor:
             return
         waited_s = clock.monotonic() - self._last_active_at
         allowance_s = START_ALLOWANCE_S if nodes.usable_capacity else 0.0
-        if self._is_embedded and not nodes.usable_capacity:
+        if self._is_private and not nodes.usable_capacity:
             raise SweepError(
-                f"this machine cannot give {self._describe_wait(nodes, actors, gpu_groups)}; see `sweep doctor`"
+                f"this machine or job cannot give {self._describe_wait(nodes, actors, gpu_groups)}; see `sweep doctor`"
             )
         if waited_s >= allowance_s:
             wanted = self._describe_wait(nodes, actors, gpu_groups)

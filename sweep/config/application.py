@@ -18,6 +18,7 @@ from sweep.config.hydra_internals import StandaloneHydra
 from sweep.config.sweeper import Composition
 from sweep.config.values import KeyValues, bounded_list, override_values, parse_override, quoted
 from sweep.errors import UsageError, one_line
+from sweep.model.user_path import user_path
 from sweep.paths import CONF
 
 
@@ -27,7 +28,7 @@ class Application:
     def __init__(self, argv: Sequence[str]) -> None:
         self.flags, self._parser = parse_flags(argv)
         named = (self.flags.config_dir, self.flags.config_path)
-        self.config_dirs = [Path(os.path.abspath(os.path.expanduser(name))) for name in named if name]
+        self.config_dirs = [Path(os.path.abspath(user_path(name))) for name in named if name]
         self._config_name = self.flags.config_name or "sweep"
         _register_plugins()
         for folder in self.config_dirs:

@@ -19,8 +19,8 @@ from sweep.config.union import GridKeys, expand_grids
 from sweep.errors import UsageError, suggest
 from sweep.model import autotune
 from sweep.model.point import Point
-from sweep.space.constraint import Constraint, common_constraints
 from sweep.model.versions import Commit
+from sweep.space.constraint import Constraint, common_constraints
 from sweep.space.grid import points_of, problems_of
 from sweep.space.problem import Problem
 from sweep.taskfile.loading.lookup import FoundTask

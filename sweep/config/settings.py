@@ -91,13 +91,13 @@ def _read_verify(raw: Any) -> Any:
 def _read_address(raw: Any) -> str:
     """Read and normalise `cluster.address`, which defaults to RAY_ADDRESS and then to `local`."""
     address = str(raw or os.environ.get("RAY_ADDRESS") or "local").strip()
-    if address.casefold() in ("local", "inline", "auto"):
+    if address.casefold() in ("local", "inline", "auto", "slurm"):
         return address.casefold()
     match = re.fullmatch(r"(ray://)?([\w.-]+|\[[\da-f:]+\]):(\d{1,5})/?", address, re.IGNORECASE)
     if not match or int(match[3]) > 65535:
         origin = "" if raw else " (from RAY_ADDRESS)"
         raise ValueError(
-            f"'{address}'{origin} is no Ray address; give local, inline, auto, HOST:PORT or ray://HOST:PORT"
+            f"'{address}'{origin} is no Ray address; give local, inline, auto, slurm, HOST:PORT or ray://HOST:PORT"
         )
     return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.connection import connect, is_connected
+from sweep.cluster.connect.slurm_allocation import allocated_nodes, job_id
 from sweep.cluster.executor import RayExecutor
 from sweep.config.application import Application
 from sweep.config.arguments import split_override
@@ -17,12 +18,14 @@ from sweep.device.monitoring import nvml
 from sweep.device.monitoring.inventory import cupy_command, supported_cuda_major
 from sweep.errors import UsageError
 from sweep.model.columns import Row, with_column_keys
+from sweep.model.hashing import short_hash
 from sweep.model.identity import RowKey, commit_source_hash
 from sweep.model.job import Executor, GpuGroup
 from sweep.model.numbers import format_bytes
 from sweep.model.placement import Placement
 from sweep.model.point import Point
 from sweep.model.units import shell_quote
+from sweep.model.user_path import user_path
 from sweep.model.versions import Commit
 from sweep.taskfile.loading.bundle import MAX_BYTES_SENT, part_sizes
 from sweep.taskfile.versions.checkout_state import checkout_state
@@ -50,7 +53,8 @@ class Invocation:
         self.placement = Placement(
             settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_gpu_groups else None)
         )
-        self.out = _out_folder(settings.out) if settings.out else None
+        self.is_on_slurm = settings.cluster.address == "slurm"
+        self.out = _out_folder(settings.out) if settings.out else self._slurm_folder()
         if self.kind == "cpu" and (self.placement.gpu_model or self.placement.each):
             raise UsageError(
                 "cluster.gpu_model and cluster.each need GPUs, and this run is on the CPU; drop them"
@@ -70,6 +74,16 @@ class Invocation:
     def default_parent(self) -> Path:
         """The folder in which a run is created when `out` is not given."""
         return _base_folder() / "results"
+
+    def _slurm_folder(self) -> Path | None:
+        """Return a folder named after the Slurm job and the command, so that the job resumes if it is requeued.
+
+        Return None outside Slurm, and for a command that the same job gives again.
+        """
+        if not (self.is_on_slurm and (job := os.environ.get("SLURM_JOB_ID"))):
+            return None
+        folder = self.default_parent / f"slurm-{job}-{short_hash(self.command())[:6]}"
+        return folder if "SLURM_RESTART_COUNT" in os.environ or not os.path.exists(folder) else None
 
     def command(self, out: Path | None = None) -> str:
         """Return the command line that repeats this run, or a Python call if the task is a function."""
@@ -93,8 +107,14 @@ class Invocation:
         return " ".join(["python", "-m", "sweep", *mode, *map(shell_quote, words)])
 
     def require_device(self) -> None:
-        """Warn about a fallback to the CPU, and raise UsageError if a local CUDA run lacks a GPU or CuPy."""
-        if self.falls_back_to_cpu:
+        """Warn about a fallback to the CPU, and raise UsageError if a CUDA run lacks a GPU or CuPy."""
+        if self.is_on_slurm:
+            job = job_id(self.command(self.out))
+            if self.kind == "cuda" and not any(node.gpus for node in allocated_nodes()):
+                raise UsageError(
+                    f"the Slurm job {job} was granted no GPU; add --gpus-per-node, or use device=cpu"
+                )
+        elif self.falls_back_to_cpu:
             log.warning(
                 "no NVIDIA GPU here, so device=cpu: NumPy does the work, and the times say nothing of a GPU"
             )
@@ -221,5 +241,5 @@ def _base_folder() -> Path:
 
 def _out_folder(argument: str) -> Path:
     """Convert `out` to a path. It is resolved if a `..` after a missing folder could hide an existing one."""
-    path = _base_folder() / os.path.expanduser(argument)
+    path = _base_folder() / user_path(argument)
     return path.resolve() if ".." in path.parts and not os.path.exists(path) else path

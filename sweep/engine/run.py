@@ -14,6 +14,7 @@ from sweep.engine.commit_source import CommitSource
 from sweep.engine.crashes import CrashLog
 from sweep.engine.grid_source import GridSource
 from sweep.engine.invocation import Invocation
+from sweep.engine.periodic_merge import PeriodicMerge
 from sweep.engine.resume import StoredRows
 from sweep.engine.version_checks import VersionChecks
 from sweep.errors import SweepError
@@ -151,6 +152,7 @@ class Run:
 
     def _measure(self, source: Source, folder: RunFolder, crashes: CrashLog) -> None:
         """Run the source's jobs, writing each row to a part file and showing the progress."""
+        periodic_merge = PeriodicMerge(self._merge_so_far)
         with (
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.varying) as progress,
@@ -181,9 +183,14 @@ class Run:
 
             def tick() -> None:
                 parts.check()
+                if self._invocation.is_on_slurm:
+                    periodic_merge.update(parts.written)
                 progress.expect(source.total, source.note)
 
             self._invocation.executor(crashes).run(source, record, tick)
+
+    def _merge_so_far(self) -> None:
+        write_arrow(merge_parts(self.path, self._reported_files), self.path / RESULTS_FILE)
 
     def _save_partial_results(self, folder: RunFolder, is_interrupted: bool) -> None:
         """Merge the rows of a run that stopped early, and log the command that resumes it."""

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from sweep.errors import UsageError
 from sweep.model import units
 from sweep.model.hashing import short_hash
+from sweep.model.user_path import user_path
 from sweep.results import schema
 from sweep.results.combine import reorder, stack
 from sweep.results.current import current_rows, row_stamps, upgraded_ids
@@ -106,7 +107,7 @@ def part_number(name: str) -> int:
 
 
 def _resolve_run_path(run: str | os.PathLike[str]) -> Path:
-    path = Path(os.path.expanduser(run)).resolve()
+    path = user_path(run).resolve()
     if not path.exists():
         raise UsageError(f"{run} does not exist; name a run's folder or its {RESULTS_FILE}")
     return path

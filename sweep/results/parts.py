@@ -34,6 +34,7 @@ class PartWriter:
     """Writes rows to parts from a background thread, so that a driver stuck in a Ray call still saves them."""
 
     def __init__(self, parts: Path, axis_kinds: Mapping[str, str]) -> None:
+        self.written = 0  # the number of parts that it has written
         self._parts = parts
         self._axis_kinds = axis_kinds
         self._number = _last_number(parts)
@@ -81,6 +82,7 @@ class PartWriter:
             return
         path, table = self._next_path(), rows_to_table(rows, self._axis_kinds)
         write_arrow(table, path)
+        self.written += 1
         if table.nbytes <= SMALL_PART_BYTES:
             self._small_parts[path] = table
         if len(self._small_parts) >= ROLL_UP_PARTS:

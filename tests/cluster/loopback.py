@@ -171,8 +171,9 @@ class Cluster(Machine):
         self.address = f"127.0.0.1:{free_port()}"
         self._serial = uuid.uuid4().hex
         self._gpus = set()
+        self.python = sys.executable  # of the nodes
 
-    def start_head(self, gpus=(), with_services=False):
+    def start_head(self, gpus=(), with_services=False, cpus=0):
         flags = ["--head", f"--port={self.address.partition(':')[2]}", "--disable-usage-stats"]
         flags += [f"--include-dashboard={with_services}", "--dashboard-host=127.0.0.1"]
         if with_services:
@@ -180,7 +181,11 @@ class Cluster(Machine):
             flags += [f"--ray-client-server-port={client_port}", f"--dashboard-port={dashboard_port}"]
             self.client_address = f"ray://127.0.0.1:{client_port}"
             self.jobs_address = f"http://127.0.0.1:{dashboard_port}"
-        flags += ["--num-cpus=0", f"--num-gpus={len(gpus)}", f"--object-store-memory={OBJECT_STORE_BYTES}"]
+        flags += [
+            f"--num-cpus={cpus}",
+            f"--num-gpus={len(gpus)}",
+            f"--object-store-memory={OBJECT_STORE_BYTES}",
+        ]
         flags += [f"--{name}-port=0" for name in ("min-worker", "max-worker", "dashboard-agent-listen")]
         start = ["-m", "ray.scripts.scripts", "start", "--block", *flags]
         self.head = self._start(start, gpus, is_plain=not with_services, has_cupy=True)
@@ -227,7 +232,7 @@ class Cluster(Machine):
             "TMPDIR": str(node.folder),
             "FAKE_GPUS": ",".join(f"{gpu}/{self._serial}" for gpu in gpus),
         }
-        command = [sys.executable, *arguments]
+        command = [self.python, *arguments]
         with (node.folder / "log").open("w") as log:
             node.main = subprocess.Popen(
                 command, cwd=node.folder, env=environment, stdout=log, stderr=log, start_new_session=True

@@ -21,6 +21,6 @@ def test_no_environment_is_asked_for_where_ray_could_not_start_it(
     monkeypatch, caplog, python, address, has_environment
 ):
     monkeypatch.setattr(sys, "executable", python)
-    options = ActorOptions(SimpleNamespace(scratch=None), address, "cuda", Placement(None, None))
+    options = ActorOptions(SimpleNamespace(is_private=False), address, "cuda", Placement(None, None))
     assert ("runtime_env" in options.for_existing_nodes(Nodes())) == has_environment
     assert ("nice 15" in caplog.text) != has_environment

@@ -36,7 +36,7 @@ def clock(monkeypatch):
 def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
     clock, caplog, placement, actors, wanted
 ):
-    wait = wait_monitor.WaitMonitor("cuda", placement, limit_s=100, is_embedded=False)
+    wait = wait_monitor.WaitMonitor("cuda", placement, limit_s=100, is_private=False)
     wait.record_gpu_model({"gpu_name": "A100"})
     situation = (Nodes({"node": 2}), actors, {"GPU-1": 3})
     for clock.now, is_working in ((1, False), (500, True)):
@@ -52,7 +52,7 @@ def test_it_says_once_what_it_waits_for_and_counts_from_the_last_work(
 
 
 def test_a_cluster_of_broken_nodes_is_given_up_at_once(clock):
-    wait = wait_monitor.WaitMonitor("cuda", Placement(None, None), limit_s=100, is_embedded=False)
+    wait = wait_monitor.WaitMonitor("cuda", Placement(None, None), limit_s=100, is_private=False)
     wait.record_problem("n7 cannot run points")
     with pytest.raises(SweepError, match="n7 cannot run points"):
         wait.check(False, Nodes({"n7": 1}, {"n7": UnusedReason.BROKEN}), [], {None: 1})

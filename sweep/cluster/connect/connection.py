@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from contextvars import ContextVar
 
-from sweep.cluster.connect.embedded import embedded_environment
+from sweep.cluster.connect.embedded import embedded_environment, new_token
 from sweep.cluster.connect.proxy_connection import ProxyConnection, RayProxyError
 from sweep.cluster.connect.ray_proxy_process import RayProxyProcess
 from sweep.cluster.connect.reachability import (
@@ -30,7 +30,7 @@ _prestarted: ContextVar[tuple[object, RayProxyProcess] | None] = ContextVar("pre
 @contextmanager
 def prestart_ray(address: str, workers: int | None = None, gpus: int = 0) -> Iterator[None]:
     """Start Ray in the background. A later `connect` with the same arguments takes it over."""
-    if address == "inline" or is_connected():
+    if address in ("inline", "slurm") or is_connected():
         yield
         return
     with closing(_start_proxy(address, workers, gpus)) as proxy:
@@ -48,13 +48,17 @@ def connect(address: str, workers: int | None, gpus: int) -> Iterator[ProxyConne
         try:
             yield connection
         except RayProxyError as error:
-            remedy = "resume" if connection.scratch else "check its head and this node, then resume"
+            remedy = "resume" if connection.is_private else "check its head and this node, then resume"
             raise SweepError(f"lost the Ray cluster ({one_line(error)[:300]}); {remedy}") from error
 
 
 def _open_connection(address: str, workers: int | None, gpus: int) -> AbstractContextManager[ProxyConnection]:
     if is_connected():
         return _borrow_connection()
+    if address == "slurm":
+        from sweep.cluster.connect.slurm_cluster import start_on_slurm
+
+        return start_on_slurm(workers, START_LIMIT_S)
     return _connect_embedded(_start_proxy(address, workers, gpus)) if address == "local" else _join(address)
 
 
@@ -77,7 +81,7 @@ def _start_proxy(address: str, workers: int | None = None, gpus: int = 0) -> Ray
         return prestarted[1]
     if isinstance(spec, str):
         return RayProxyProcess(os.environ)
-    proxy = RayProxyProcess(embedded_environment())
+    proxy = RayProxyProcess(embedded_environment(new_token()))
     # Ray opens its folder to every user, so it gets one inside ours.
     ProxyConnection(proxy.pipe).send("start_embedded", *spec, str(proxy.folder / "ray"))
     return proxy
@@ -102,7 +106,7 @@ def _borrow_connection() -> Iterator[ProxyConnection]:
 def _connect_embedded(proxy: RayProxyProcess) -> Iterator[ProxyConnection]:
     """Wait for the proxy's embedded cluster to start, and yield the connection to it."""
     with closing(proxy):
-        connection = ProxyConnection(proxy.pipe, str(proxy.folder))
+        connection = ProxyConnection(proxy.pipe, str(proxy.folder), is_private=True)
         try:
             connection.call("nodes", limit_s=START_LIMIT_S)  # this returns once the cluster has started
         except RayProxyError as error:

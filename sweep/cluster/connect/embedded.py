@@ -1,4 +1,4 @@
-"""The environment of a private Ray cluster on this machine: loopback only, with a token of its own."""
+"""The environment of a private Ray cluster: on loopback unless given an address, with a token of its own."""
 
 import os
 import secrets
@@ -15,7 +15,11 @@ _VARIABLES = {
 _NOT_INHERITED = ("RAY_AUTH_", "RAY_ENABLE_K8S_", "RAY_REDIS_", "RAY_JOB_", "RAY_GCS_", "RAY_ADDRESS")
 
 
-def embedded_environment() -> dict[str, str]:
-    """Return the environment variables that keep an embedded cluster on loopback, behind a new token."""
+def new_token() -> str:
+    return secrets.token_hex(32)
+
+
+def embedded_environment(token: str) -> dict[str, str]:
+    """Return the environment variables that keep a private cluster on loopback, behind this token."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-    return inherited | _VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # the home folder is left alone
+    return inherited | _VARIABLES | {"RAY_AUTH_TOKEN": token}  # the home folder is left alone

@@ -15,7 +15,8 @@ class RayProxyError(Exception):
 class ProxyConnection:
     """Calls the methods of `RayProxy` by name. They run in the order of the calls."""
 
-    def __init__(self, pipe: Connection, scratch: str | None = None) -> None:
+    def __init__(self, pipe: Connection, scratch: str | None = None, is_private: bool = False) -> None:
+        self.is_private = is_private  # sweep started the cluster, so it has no autoscaler and no other users
         self.scratch = scratch  # an embedded cluster's folder; None on any other cluster
         self._pipe = pipe
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import ray
-from ray._private import auto_init_hook, node, services, utils, worker
+from ray._private import auto_init_hook, node, parameter, services, utils, worker
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util import serialization_addons
 
@@ -39,24 +39,51 @@ _SYSTEM_CONFIG = {
 }
 
 
-def start_embedded(cpus: int, gpus: int, folder: str) -> None:
-    """Start a cluster of one node. The environment of `embedded.py` must be set before Ray is imported."""
-    require_embeddable(ray.__version__)
-    for service in _UNWANTED_SERVICES:
-        setattr(node.Node, service, lambda *arguments, **keywords: None)
-    services.start_ray_process = partial(_start_without_agents, services.start_ray_process)
-    services.get_node = partial(_get_node_promptly, services.get_node)
-    utils.get_dashboard_dependency_error = ImportError  # or it imports the dashboard's libraries to find out
+def start_embedded(cpus: int, gpus: int, folder: str, address: str | None = None) -> str:
+    """Start a private cluster's head, and return its HOST:PORT. Without an IP address, it is on loopback.
+
+    The environment of `embedded.py` must be set before Ray is imported.
+    """
+    _remove_services()
     _init(
         "local",
         num_cpus=cpus,
         num_gpus=gpus,
         include_dashboard=False,
         object_store_memory=OBJECT_STORE_BYTES,
+        _node_ip_address=address,
         _temp_dir=folder,
         _skip_env_hook=True,
         _system_config=_SYSTEM_CONFIG,
     )
+    return str(ray.get_runtime_context().gcs_address)
+
+
+def start_node(head: str, address: str, name: str, cpus: int, gpus: int, folder: str) -> None:
+    """Start a further node of a private cluster. `ray start` would run the services that we leave out."""
+    _remove_services()
+    options = parameter.RayParams(
+        gcs_address=head,
+        node_ip_address=address,
+        node_name=name,
+        num_cpus=cpus,
+        num_gpus=gpus,
+        object_store_memory=OBJECT_STORE_BYTES,
+        temp_dir=folder,
+        min_worker_port=0,  # any free port, since other jobs may share the node
+        max_worker_port=0,
+    )
+    node.Node(options)
+
+
+def _remove_services() -> None:
+    """Patch Ray so that a node starts only the processes that run actors."""
+    require_embeddable(ray.__version__)
+    for service in _UNWANTED_SERVICES:
+        setattr(node.Node, service, lambda *arguments, **keywords: None)
+    services.start_ray_process = partial(_start_without_agents, services.start_ray_process)
+    services.get_node = partial(_get_node_promptly, services.get_node)
+    utils.get_dashboard_dependency_error = ImportError  # or it imports the dashboard's libraries to find out
 
 
 def _start_without_agents(start: Callable[..., Any], command: list[str], kind: str, **options: Any) -> Any:

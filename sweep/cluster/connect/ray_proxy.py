@@ -31,6 +31,7 @@ class RayProxy:
     """
 
     start_embedded = staticmethod(ray_internals.start_embedded)
+    start_node = staticmethod(ray_internals.start_node)
     find_cluster = staticmethod(ray_internals.find_cluster)
     join = staticmethod(ray_internals.join)
 

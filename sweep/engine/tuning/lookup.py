@@ -19,6 +19,7 @@ from sweep.errors import UsageError, suggest
 from sweep.model.numbers import read_float
 from sweep.model.placement import Placement
 from sweep.model.units import as_text
+from sweep.model.user_path import user_path
 
 BEST_FILE = "best.json"
 _SHAPE_TYPES = (tuple, list, np.ndarray)
@@ -29,7 +30,7 @@ Winner = Mapping[str, Any]  # an entry of the file
 
 def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
     """Return the winning setting of the tuned problem in `path` that is nearest to `problem`."""
-    winners = _read_winners(Path(os.path.expanduser(path)))
+    winners = _read_winners(user_path(path))
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
     asked = dict(problem)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from sweep.api.task import Task
 from sweep.errors import UsageError, one_line, suggest
+from sweep.model.user_path import user_path
 from sweep.paths import TASKS
 from sweep.taskfile.loading.bundle import Bundle, make_bundle, source_hash
 from sweep.taskfile.loading.import_options import preserving_options
@@ -69,7 +70,7 @@ def locate_task(spec: str, folders: Sequence[Path], must_exist: bool = True) -> 
     if not file.casefold().endswith(".py"):
         remedy = f"did you mean '{spec}.py'?" if os.path.isfile(f"{spec}.py") else suggest(spec, BUILT_IN)
         raise UsageError(f"unknown task '{spec}', neither built in nor a .py file; {remedy}")
-    candidates = [Path(os.path.abspath(base / os.path.expanduser(file))) for base in (Path.cwd(), *folders)]
+    candidates = [Path(os.path.abspath(base / user_path(file))) for base in (Path.cwd(), *folders)]
     if not (path := next(filter(os.path.isfile, candidates), None if must_exist else candidates[0])):
         raise UsageError(f"the task file {file} does not exist; give its path from {Path.cwd()}")
     target_folder = [path.resolve().parent] if path.is_symlink() else []

@@ -52,7 +52,7 @@ class _Call:
 class FakeProxyConnection:
     """A connection to a `FakeCluster`. The real worker measures every job, on the CPU and in simulated time."""
 
-    scratch = None
+    scratch, is_private = None, False
 
     def __init__(self, cluster):
         self._cluster = cluster

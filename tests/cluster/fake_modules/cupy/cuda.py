@@ -9,7 +9,8 @@ class Runtime:
     is_context_broken = False  # a task sets it, as an illegal address would
 
     def gpu(self):
-        return os.environ["FAKE_GPUS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
+        listed = os.environ["FAKE_GPUS"].split(",")[int(os.environ["CUDA_VISIBLE_DEVICES"])]
+        return listed + os.environ.get("SLURMD_NODENAME", "")  # Slurm's nodes all get the same list
 
     def getDeviceProperties(self, index):
         sizes = ("multiProcessorCount", "maxThreadsPerMultiProcessor", "l2CacheSize", "memoryBusWidth")
