@@ -36,13 +36,13 @@ hydra:
         sweep -m n=1Mi,1Gi baseline.impl=cupy         each point's speed-up over another
 
       == Subcommands ==
-        tune OVERRIDES                     search the tuning axes for their best setting
+        tune OVERRIDES                     search the tuning axes, or triton.autotune's configs
         tasks [FILE.py]                    tasks with their axes and defaults, and experiments
         report RUN... [--out DIR]          merge runs; write results.arrow and report.html
         best RUN --over teams,threads      the fastest setting of those axes
         compare BASE NEW                   faster, slower, same or unsure for each point
         compare RUN                        the same, from one run's baselines
-        export RUN FILE                    .parquet, .csv or .json
+        export RUN FILE                    .parquet, .csv, .json, or Triton's winners as .py
         doctor [cluster.address=...]       what each machine has, and what to install
 
       == Config groups (group=option) ==

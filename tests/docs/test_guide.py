@@ -8,7 +8,7 @@ Each page runs from top to bottom in a folder of its own:
 - In an `sh` block, each sweep command is checked with `dry_run=true`, and other programs are not run.
 
 A comment on the line before a block changes that. After `<!-- needs a GPU -->`, the CPU gets only a dry run.
-After `<!-- not run: REASON -->`, the block is left out.
+After `<!-- needs Triton and a GPU -->`, the block is left out without them, and after `<!-- not run: REASON -->` always.
 
 To write the output of the `console` blocks again, run this on a GPU, optionally with the pages' paths:
 
@@ -16,6 +16,7 @@ To write the output of the `console` blocks again, run this on a GPU, optionally
 """
 
 import contextlib
+import importlib.util
 import io
 import re
 import shlex
@@ -34,6 +35,11 @@ BLOCK = re.compile(r"^(?:<!-- (?P<note>[^\n]*) -->\n)?```(?P<language>\w+)\n(?P<
 FILE_NAME = re.compile(r"(?:#|//) ([\w/-]+\.\w+)\n")
 SWEEP_COMMAND = re.compile(r"(?:^|python -m )(?:sweep|scripts/run) (.*)")
 SUBCOMMANDS = ("report", "best", "compare", "export", "tasks")
+NEEDS_TRITON = "needs Triton and a GPU"
+
+
+def can_run_triton(device):
+    return device == "cuda" and importlib.util.find_spec("triton")
 
 
 def run_sweep_command(line, overrides):
@@ -66,7 +72,7 @@ def run_block(block, device, overrides):
     note, language, text = block["note"] or "", block["language"], block["text"]
     overrides = [f"device={device}", *overrides]
     lacks_gpu = note == "needs a GPU" and device == "cpu"
-    if note.startswith("not run: "):
+    if note.startswith("not run: ") or (note == NEEDS_TRITON and not can_run_triton(device)):
         return text
     if name := FILE_NAME.match(text):
         Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
@@ -88,6 +94,8 @@ def run_block(block, device, overrides):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
+    if "triton" in page.stem and not can_run_triton(device):
+        pytest.skip(NEEDS_TRITON)
     monkeypatch.chdir(tmp_path)
     text = re.sub(r"(?<=\d)Mi\b", "Ki", page.read_text())  # smaller sizes keep the test quick
     for block in BLOCK.finditer(text):
