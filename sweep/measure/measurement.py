@@ -114,7 +114,7 @@ class Measurement:
     def may_hit_power_limit(self) -> bool:
         """Return whether the case may reach the GPU's power limit, which takes 0.2 s of running to show."""
         case, kernel = self.case, self._kernels.main
-        if self._backend.kind == "cpu" or isinstance(self.timer, SelfTimer):
+        if self._backend.kind == "cpu" or isinstance(self.timer, SelfTimer) or self.timer.is_memory_bound:
             return False
         is_small_kernel = not kernel or (
             kernel.registers < HIGH_POWER_MIN_REGISTERS and kernel.shared_bytes < HIGH_POWER_MIN_SHARED_BYTES

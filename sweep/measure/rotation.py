@@ -21,13 +21,15 @@ from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.check.fingerprints import views_in
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.graph_replay import GraphReplay
+from sweep.measure.timers import EVENT_OVERHEAD_S
 from sweep.model.numbers import format_bytes
 
 LEAD_IN_S, MAX_LEAD_IN_RUNS = 50e-6, 12
-TIMED_S, MAX_TIMED_RUNS = 150e-6, 16
+TIMED_S, MAX_TIMED_RUNS = 1.5e-3, 16  # the GPU draws less power during a flush, so those must be rare
 LONG_RUN_S = 2e-3  # such a run needs no lead-in and so no copies, which would change its time by under 1%
 MAX_COPIES_BYTES, MAX_SHARE_OF_FREE_MEMORY = 4 * 2**30, 0.4
 MAX_QUEUED_PASSES = 16
+MEMORY_BOUND_RATIO = 1.25  # of a run's time after a flush to its time with the data in L2
 
 
 class NotRotatableError(Exception):
@@ -48,8 +50,13 @@ class Rotation:
         self._lead_in = None
         try:
             self._timer = FlushedTimer(replay.event_timer)
-            (run_s,) = self._timer.time_steps([Step(replay.graph(1).replay)])
-            lead_in_runs, self.runs = (0, 1) if run_s >= LONG_RUN_S else self._count_runs()
+            run = replay.graph(1).replay
+            cached_s, flushed_s = (
+                max(seconds - EVENT_OVERHEAD_S, 1e-6)
+                for seconds in self._timer.time_steps([Step(run, run), Step(run)])
+            )
+            self.is_memory_bound = flushed_s > MEMORY_BOUND_RATIO * cached_s
+            lead_in_runs, self.runs = (0, 1) if cached_s >= LONG_RUN_S else self._count_runs(cached_s)
             self._copies = [
                 DataCopy(backend.stream, first_temporary) for _ in range(lead_in_runs + self.runs - 1)
             ]
@@ -72,8 +79,8 @@ class Rotation:
         pass_s = statistics.fmean(times[len(steps) - 1 :: len(steps)])
         return max(pass_s - lead_in_s, 0.0) / self.runs, self._pass.returned
 
-    def _count_runs(self) -> tuple[int, int]:
-        """Return the numbers of lead-in runs and of timed runs in a pass."""
+    def _count_runs(self, run_s: float) -> tuple[int, int]:
+        """Return the numbers of lead-in runs and of timed runs in a pass, for a run of that duration."""
         allocations = allocations_at(self._replay.graph(1).argument_words())
         regions = regions_of(one for one in allocations if one.serial < self._first_temporary)
         if not regions:
@@ -84,7 +91,6 @@ class Rotation:
             raise NotRotatableError(
                 f"too little memory is free to copy the {format_bytes(copy_bytes)} that run uses"
             )
-        run_s = max(self._replay.time_batch(1)[0] - 3e-6, 1e-6)
         lead_in = min(math.ceil(LEAD_IN_S / run_s), MAX_LEAD_IN_RUNS)
         timed = min(math.ceil(TIMED_S / run_s), MAX_TIMED_RUNS)
         share = min((min(room, MAX_COPIES_BYTES) / copy_bytes + 1) / (lead_in + timed), 1.0)

@@ -27,6 +27,7 @@ class Timer(abc.ABC):
     uses_device_clock = False
     drift_limit = 0.01
     flushes_l2 = False  # whether no run finds in the cache what an earlier one left
+    is_memory_bound = False  # whether the runs are known to wait mostly for the GPU's memory
     replay: "GraphReplay | None" = None
 
     def __init__(self, case: Case, backend: Backend, clock: Clock) -> None:
@@ -228,6 +229,7 @@ class RotateTimer(_DeviceTimer):
     ) -> None:
         super().__init__(case, backend, clock, replay)
         self._rotation = rotation
+        self.is_memory_bound = rotation.is_memory_bound
 
     def time_batch(self, batch: int) -> Timing:
         began = self.clock()
