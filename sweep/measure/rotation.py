@@ -20,8 +20,7 @@ from sweep.errors import one_line
 from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.check.fingerprints import views_in
 from sweep.measure.check.outputs import WrongOutputError
-from sweep.measure.graph_replay import GraphReplay
-from sweep.measure.timers import EVENT_OVERHEAD_S
+from sweep.measure.graph_replay import EVENT_OVERHEAD_S, GraphReplay
 from sweep.model.numbers import format_bytes
 
 LEAD_IN_S, MAX_LEAD_IN_RUNS = 50e-6, 12

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.api.case import Case
 from sweep.device.backend import Backend
+from sweep.measure.graph_replay import EVENT_OVERHEAD_S, GraphReplay
 from sweep.measure.sampling import Timing
 
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
     from sweep.device.timing.tracer import Trace
-    from sweep.measure.graph_replay import GraphReplay
     from sweep.measure.rotation import Rotation
 
 Clock = Callable[[], float]
-EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them
 
 
 class Timer(abc.ABC):
@@ -28,7 +27,7 @@ class Timer(abc.ABC):
     drift_limit = 0.01
     flushes_l2 = False  # whether no run finds in the cache what an earlier one left
     is_memory_bound = False  # whether the runs are known to wait mostly for the GPU's memory
-    replay: "GraphReplay | None" = None
+    replay: GraphReplay | None = None
 
     def __init__(self, case: Case, backend: Backend, clock: Clock) -> None:
         self.case = case
@@ -159,9 +158,9 @@ class _DeviceTimer(Timer):
     """Times with CUDA events around work that was queued on a blocked stream, which excludes launch delays."""
 
     uses_device_clock = True
-    replay: "GraphReplay"
+    replay: GraphReplay
 
-    def __init__(self, case: Case, backend: Backend, clock: Clock, replay: "GraphReplay") -> None:
+    def __init__(self, case: Case, backend: Backend, clock: Clock, replay: GraphReplay) -> None:
         super().__init__(case, backend, clock)
         self.replay = replay
 
@@ -225,7 +224,7 @@ class RotateTimer(_DeviceTimer):
     flushes_l2 = True
 
     def __init__(
-        self, case: Case, backend: Backend, clock: Clock, replay: "GraphReplay", rotation: "Rotation"
+        self, case: Case, backend: Backend, clock: Clock, replay: GraphReplay, rotation: "Rotation"
     ) -> None:
         super().__init__(case, backend, clock, replay)
         self._rotation = rotation

@@ -145,7 +145,8 @@ def test_bench_leaves_the_data_and_frees_the_copies(gpu, torch):
     assert result.timer == "rotate", result.message
     assert torch.cuda.mem_get_info()[0] > free_bytes - 2**24
     for tensor, (address, values) in zip((x, weights, neighbour, out), before, strict=True):
-        assert tensor.data_ptr() == address and tensor.equal(values)
+        assert tensor.data_ptr() == address
+        assert tensor.equal(values)
 
 
 def test_a_reset_falls_back(gpu, xp):
