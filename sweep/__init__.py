@@ -71,7 +71,11 @@ def tune(overrides: Sequence[str] | str = (), task: Callable[..., Case] | None =
 
 
 def best_setting(path: str | os.PathLike[str], /, **problem: Any) -> dict[str, Any]:
-    """Return the best setting of the tuned problem nearest to this one, from a run's folder or its `best.json`."""
+    """Return the best setting of the tuned problem nearest to this one, from a run's folder or its `best.json`.
+
+    The setting meets the task's constraints for this problem, or else ValueError is raised. `exact` lists the axes
+    or extents that must equal the tuned ones, as in `exact=["n", "shape[3]"]`.
+    """
     from sweep.engine.tuning import lookup
 
     return lookup.best_setting(path, problem)

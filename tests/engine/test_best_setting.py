@@ -12,6 +12,8 @@ from sweep.device.monitoring import nvml
 
 H100, A100, A10 = "NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB", "NVIDIA A10"
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*far outside the tuned range")
+
 
 def winner(tile, gpu=H100, task="matmul", **group):
     """Return a best.json entry with only the fields that the first release wrote."""
@@ -130,3 +132,39 @@ def test_a_timer_must_be_named_if_several_were_asked_for(lookup):
 def test_a_home_that_does_not_exist_is_a_missing_path(read):
     with pytest.raises(ValueError, match="name a run's folder"):
         read("~no-such-user/run")
+
+
+def test_a_size_far_outside_the_tuned_range_gets_a_warning(lookup, recwarn):
+    tile = lookup(winner(1, n=64, shape="8x64"), winner(2, n=2**20, shape="8x128"))
+    assert [tile(n=n, shape=(16, 100)) for n in (17, 4000, 4_000_000)] == [1, 1, 2]
+    assert not recwarn
+    for n, shape, words in (
+        (16, "8x64", "n=16 is far outside .* 64 to 1048576"),
+        (64, "8x1Ki", r"shape\[1\]=1024"),
+    ):
+        with pytest.warns(UserWarning, match=words) as caught:
+            tile(n=n, shape=shape)
+        assert [one.filename for one in caught] == [__file__]
+
+
+def test_exact_names_the_axes_and_extents_that_must_be_equal(lookup):
+    tile = lookup(winner(1, n=8, shape="1024x64"), winner(2, n=8, shape="128x128"))
+    assert tile(n=9, shape=(1024, 128)) == 1
+    assert [tile(n=9, shape=(256, 64), exact=exact) for exact in (["shape[1]"], "shape[-1]")] == [1, 1]
+    assert tile(n="8", shape=(256, 100), exact=("n",)) == tile(shape=(256, 100), exact=None) == 2
+    mistakes = {
+        "n": "no exact winner for n=9",
+        "shape": "no exact winner for shape",
+        "shape[2]": "no such extent",
+        "shap[0]": "did you mean 'shape'",
+    }
+    for word, message in mistakes.items():
+        with pytest.raises(ValueError, match=message):
+            tile(n=9, shape=(256, 64), exact=[word])
+    with pytest.raises(ValueError, match="give n= too"):
+        tile(shape=(256, 64), exact=["n"])
+
+
+def test_an_axis_named_exact_keeps_working(lookup):
+    tile = lookup(winner(1, exact=True, n=8), winner(2, exact=False, n=16))
+    assert (tile(exact=True, n=16), tile(exact=False, n=8), tile(n=8, exact=["n"])) == (1, 2, 1)

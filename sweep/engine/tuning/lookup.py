@@ -5,7 +5,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,11 @@ from sweep.model.numbers import read_float
 from sweep.model.placement import Placement
 from sweep.model.units import as_text
 from sweep.model.user_path import user_path
+from sweep.space.constraint import Constraint
 
 BEST_FILE = "best.json"
+FAR_FACTOR = 4  # a size this many times beyond the tuned range gets a warning
+_EXTENT = re.compile(r"\s*(\w+)\s*\[\s*(-?\d+)\s*\]\s*")
 _SHAPE_TYPES = (tuple, list, np.ndarray)
 _NON_AXIS_KEYS = ("pinned_to", "settings_variant", "timer_requested")
 
@@ -29,13 +32,14 @@ Winner = Mapping[str, Any]  # an entry of the file
 
 
 def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the winning setting of the tuned problem in `path` that is nearest to `problem`."""
+    """Return the winning setting of the tuned problem in `path` that is nearest to `problem`, if it is valid there."""
     winners = _read_winners(user_path(path))
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
     asked = dict(problem)
     gpu = asked.pop("gpu_name", None)
     known = dict.fromkeys(name for winner in winners for name in _problem(winner))
+    exact = _pop_exact(asked, known)
     for name in asked.keys() - known.keys():
         if asked[name] is not None:  # the file leaves out an axis that is null
             raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
@@ -50,12 +54,11 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     distances = [0.0] * len(winners)
     for name, value in asked.items():
         tuned = [_problem(winner).get(name) for winner in winners]
-        near = [
-            (gap, one) for one, stored in enumerate(tuned) if (gap := _distance(value, stored)) < math.inf
-        ]
+        gaps = (_distance(value, stored, exact.get(name, ())) for stored in tuned)
+        near = [(gap, one) for one, gap in enumerate(gaps) if gap < math.inf]
         if not near:
             raise UsageError(
-                f"{path} has no winner for {name}={value} with the rest of that problem; "
+                f"{path} has no {'exact ' * (name in exact)}winner for {name}={value} with the rest of that problem; "
                 f"tune it, or choose from {_join_distinct(tuned)}"
             )
         winners, distances = [winners[one] for _, one in near], [distances[one] + gap for gap, one in near]
@@ -64,8 +67,11 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         (gap, -latest[one.get("source_hash")], -len(one["best"]))
         for gap, one in zip(distances, winners, strict=True)
     ]
-    nearest = winners[ranks.index(min(ranks))]
+    by_distance = [winners[index] for index in sorted(range(len(winners)), key=ranks.__getitem__)]
+    nearest = by_distance[0]
     for name in (name for name in known if name not in asked and has_fixed(nearest, name)):
+        if name in nearest.get("across", ()):  # one setting serves all its values
+            continue
         comparable = [winner for winner in winners if has_fixed(winner, name)]
         tuned = [_problem(winner).get(name) for winner in comparable]
         # A timer that differs only by a fallback is not a choice that the caller has to make.
@@ -76,7 +82,80 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
             raise UsageError(
                 f"{path} has winners for several values of {name}; give one: {_join_distinct(tuned)}"
             )
-    return dict(nearest["best"])
+    setting = _valid_setting(path, by_distance, asked)
+    for name, value in asked.items():
+        _warn_if_far(name, value, [_problem(winner).get(name) for winner in winners])
+    return setting
+
+
+def _pop_exact(asked: dict[str, Any], axes: Collection[str]) -> dict[str, list[int]]:
+    """Take `exact` out of the problem, and return the extents that must match for each axis.
+
+    If the task has an axis of that name, only a list of names is taken.
+    """
+    words = asked.get("exact")
+    is_list = isinstance(words, Collection) and not isinstance(words, str)
+    if "exact" in axes and not (is_list and all(isinstance(word, str) for word in words or ())):
+        return {}
+    asked.pop("exact", None)
+    exact: dict[str, list[int]] = {}
+    for word in map(str, words or () if is_list or words is None else [words]):
+        name, index = match.groups() if (match := _EXTENT.fullmatch(word)) else (word.strip(), None)
+        if name not in asked:
+            remedy = f"give {name}= too" if name in axes else suggest(name, axes)
+            raise UsageError(f"exact names '{name}', which is not in the problem; {remedy}")
+        rank = len(_parse_sizes(asked[name]) or ())
+        if index and not -rank <= int(index) < rank:
+            raise UsageError(f"exact names {word}, and {name}={asked[name]} has no such extent; count from 0")
+        exact.setdefault(name, []).extend([int(index)] if index else range(rank))
+    return exact
+
+
+def _valid_setting(path: object, by_distance: list[Winner], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the best setting that meets the constraints, from the nearest problem that has one."""
+    nearest = by_distance[0]
+    alike = [
+        w
+        for w in by_distance
+        if (w.get("task"), w["best"].keys()) == (nearest.get("task"), nearest["best"].keys())
+    ]
+    # An entry of an earlier release has no constraints, but a later entry of the same source may have them.
+    same_source = (one for one in alike if one.get("source_hash") == nearest.get("source_hash"))
+    stored = next((one["constraints"] for one in same_source if "constraints" in one), ())
+    constraints = list(map(Constraint.from_json, stored))
+    values = _problem(nearest) | {"timer": nearest["group"].get("timer_requested")}
+    for name, value in asked.items():
+        if _distance(value, values.get(name)):  # the other values are equal, and the file's spelling is known
+            values[name] = tuple(value) if isinstance(value, _SHAPE_TYPES) else value
+    unmet: dict[str, None] = {}
+    for setting in (setting for one in alike for setting in (one["best"], *one.get("fallbacks", ()))):
+        point = {**values, **setting}
+        broken = [
+            one.where.text for one in constraints if one.task == point["task"] and not one.is_met(point)
+        ]
+        if not broken:
+            return dict(setting)
+        unmet |= dict.fromkeys(broken)
+    at = " ".join(f"{name}={value}" for name, value in asked.items())
+    raise UsageError(
+        f"no setting in {path} meets {' and '.join(map(repr, unmet))} at {at}; tune that problem"
+    )
+
+
+def _warn_if_far(name: str, value: Any, tuned: Sequence[Any]) -> None:
+    """Warn if a number, or an extent of a shape, is far below or far above all the tuned ones."""
+    wanted = _parse_sizes(value) or ()
+    sizes = [one for stored in tuned if (one := _parse_sizes(stored)) and len(one) == len(wanted)]
+    for index, (size, known) in enumerate(zip(wanted, zip(*sizes, strict=True), strict=False)):
+        low, high = min(known), max(known)
+        if squared_distance((size,), (min(max(size, low), high),)) > math.log(FAR_FACTOR) ** 2 * (1 - 1e-9):
+            label = f"{name}[{index}]" if len(wanted) > 1 else name
+            warnings.warn(
+                f"{label}={as_text(size)} is far outside the tuned range, {as_text(low)} to {as_text(high)}, "
+                "so the setting may be slow there; tune a problem nearer to it",
+                stacklevel=4,
+            )
+            return
 
 
 def _read_winners(path: Path) -> list[Winner]:
@@ -85,8 +164,12 @@ def _read_winners(path: Path) -> list[Winner]:
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
         return _winners_from_rows(path)
     try:
-        winners = json.loads(file.read_bytes())["winners"]
-        return [{**one, "group": dict(one["group"]), "best": dict(one["best"])} for one in winners]
+        # An entry of `best --across` is the winner of each of its problems.
+        return [
+            {**one, "group": {**one["group"], **problem["group"]}, "best": dict(one["best"])}
+            for one in json.loads(file.read_bytes())["winners"]
+            for problem in (one["problems"] if "problems" in one else [one])
+        ]
     except OSError as error:
         raise UsageError(
             f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST_FILE}"
@@ -136,14 +219,19 @@ def _for_gpu(winners: list[Winner], asked: str | None) -> list[Winner]:
     return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == gpus[0]]
 
 
-def _distance(value: Any, stored: Any) -> float:
-    """Return the squared distance between two axis values, or infinity if one cannot replace the other."""
+def _distance(value: Any, stored: Any, exact: Collection[int] = ()) -> float:
+    """Return the squared distance between two axis values, or infinity if one cannot replace the other.
+
+    The extents at the indices `exact` must be equal.
+    """
     if _canonical_text(value) == _canonical_text(stored):
         return 0.0
     # A shape of one extent is stored as a number's text, which only a shape may be near to.
     tuned = _parse_sizes(stored) if isinstance(value, _SHAPE_TYPES) else sizes_of(stored)
     wanted = _parse_sizes(value)
-    return squared_distance(tuned, wanted) if tuned and wanted and len(tuned) == len(wanted) else math.inf
+    if not (tuned and wanted and len(tuned) == len(wanted)) or any(tuned[i] != wanted[i] for i in exact):
+        return math.inf
+    return squared_distance(tuned, wanted)
 
 
 def _canonical_text(value: Any) -> str:
