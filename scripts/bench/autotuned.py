@@ -30,7 +30,7 @@ WORK = {
 }
 
 
-def tune_with_triton(name: str, module: Path) -> tuple[float, list[float]]:
+def tune_with_triton(name: str, module: Path, began: float) -> tuple[float, list[float]]:
     """Let Triton tune a task. Return when that ended, and each shape's speed-up with the winners in `module`."""
     import torch
     import triton
@@ -43,6 +43,7 @@ def tune_with_triton(name: str, module: Path) -> tuple[float, list[float]]:
         run()
     torch.cuda.synchronize()
     ended = time.monotonic()
+    print(f"{name}: Triton took {ended - began:.1f} s", flush=True)
     kernels = [one for one in gc.get_objects() if issubclass(type(one), triton.runtime.Autotuner)]
     theirs = {kernel: kernel.cache for kernel in kernels if kernel.cache}
     ours: dict[Any, Any] = {kernel: {} for kernel in theirs}
@@ -53,10 +54,19 @@ def tune_with_triton(name: str, module: Path) -> tuple[float, list[float]]:
             kernel.cache = cache
         return run()
 
-    pairs = (
-        sweep.bench(partial(run_with, ours, run), baseline=partial(run_with, theirs, run)) for run in runs
-    )
-    return ended, [pair.speedup for pair in pairs]
+    def speedup(run: Callable[[], Any]) -> float:
+        """Pair the two sets of winners on one shape, unless they are the same."""
+        winners = []
+        for caches in (ours, theirs):
+            run_with(caches, run)
+            winners.append([kernel.best_config for kernel in caches])
+        if len(theirs) == 1 and winners[0] == winners[1]:  # with more, a kernel may have had several keys
+            return 1.0
+        pair = sweep.bench(partial(run_with, ours, run), baseline=partial(run_with, theirs, run))
+        print(f"{name}: {pair}", flush=True)
+        return float(pair.speedup)
+
+    return ended, [speedup(run) for run in runs]
 
 
 def compare(name: str, folder: Path, targets: Targets, is_ours_only: bool) -> None:
@@ -74,7 +84,7 @@ def compare(name: str, folder: Path, targets: Targets, is_ours_only: bool) -> No
     os.environ["TRITON_CACHE_DIR"] = f"{run}-triton"
     began = time.monotonic()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        ended, speedups = fresh.submit(tune_with_triton, name, module).result()
+        ended, speedups = fresh.submit(tune_with_triton, name, module, began).result()
     note = f"{ours_s:.1f} s against {ended - began:.1f} s"
     targets.show(f"{name}: our time over Triton's", ours_s / (ended - began), at_most=share, note=note)
     note = ", ".join(f"{speedup:.3f}" for speedup in speedups)

@@ -117,7 +117,12 @@ class Run:
             source.add_gpu_group(invocation.placement.default_gpu_group)
             done = max(sum(point.method.repeats for point in plan.points) - source.total, 0)
             into = units.printable(str(self.path))
-            log.info("%s to measure%s, into %s", f"{source.total:,}", f", {done:,} done" * bool(done), into)
+            count = (
+                "autotuned kernels"
+                if any(not one.space.candidates for one in plan.problems)
+                else f"{source.total:,}"
+            )
+            log.info("%s to measure%s, into %s", count, f", {done:,} done" * bool(done), into)
         return source
 
     def _record_plan(self, folder: RunFolder, stored: StoredRows) -> None:

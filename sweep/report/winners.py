@@ -13,6 +13,7 @@ from sweep.analysis.constraints import constraints_of
 from sweep.analysis.points import PooledPoint, split, varies
 from sweep.analysis.rows import BASELINE, ENERGY, FLOP_RATE, MAX_ERROR, SPEEDUP, TIME
 from sweep.model import units
+from sweep.model.autotune import CONFIG
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import CONDITION_COLUMNS
 from sweep.report import describe
@@ -81,7 +82,7 @@ def format_setting(point: PooledPoint, over: Sequence[str]) -> str:
 def _default_margin(ranking: Ranking) -> str:
     """Format how much worse the task's default setting is than the winner, or why that is unknown."""
     if ranking.default is None:
-        return "" if "task" in ranking.over else "not run"
+        return "" if {"task", CONFIG}.intersection(ranking.over) else "not run"
     if ranking.default is ranking.winner:
         return "is best" if ranking.varied_axes else ""
     return units.change(ranking.ratio(ranking.default)) if ranking.default.ok else ranking.default.status
