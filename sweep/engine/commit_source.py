@@ -92,7 +92,7 @@ class CommitSource:
             if has_failed or not _may_reuse(job, following):
                 self._push(following)
                 break
-            self.reused_rows.append(self._copy(row, job, following))
+            self.reused_rows.append(self._copy(row, following))
             self.total -= 1
             finished.append(following)
         for tree in (_tree(point) for one in finished for point in one.all_points):
@@ -112,11 +112,11 @@ class CommitSource:
         )
         heapq.heappush(self._ready[job.gpu_group], entry)
 
-    def _copy(self, row: Row, measured: Job, job: Job) -> Row:
+    def _copy(self, row: Row, job: Job) -> Row:
         """Return a copy of a measured row for the job of a later commit."""
         own = self._base_row(job.points[0], job.repeat, job.gpu_group)
         copy = row | {key: value for key, value in own.items() if key not in _MEASURED} | {"elapsed_s": 0.0}
-        warn(copy, "reused", f"measured at commit {measured.points[0].commit}")
+        warn(copy, "reused")
         return copy
 
 

@@ -15,6 +15,7 @@ class VersionRequest(TypedDict):
     is_commit: bool
     is_named: bool  # whether the user named the task in its file
     needs_own_process: bool
+    needs_own_cupy_cache: bool
     defaults: dict[str, Any]  # of the axes, in the version that the driver imported
 
 

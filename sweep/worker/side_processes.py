@@ -181,6 +181,8 @@ class SideProcesses:
         # PyTorch builds an extension in a folder that only has the extension's name.
         extensions = self._scratch if version["is_commit"] else cache_folder()
         environment["TORCH_EXTENSIONS_DIR"] = str(extensions / f"extensions-{short_hash(version['top'])}")
+        if version["needs_own_cupy_cache"]:
+            environment["CUPY_CACHE_DIR"] = str(self._scratch / f"cupy-{short_hash(version['top'])}")
         folders = [str(PACKAGE.parent), *map(moved, filter(None, sys.path))]
         return environment | {"PYTHONPATH": os.pathsep.join(folders)}
 

@@ -142,7 +142,8 @@ class VersionRunner:
         for sources in outcome.get("sources", ()):
             for path in map(Path, sources["files"]):
                 owner = next(filter(path.resolve().is_relative_to, tops), version["top"])
-                if owner != version["top"] or ".so" in path.suffixes:
+                is_foreign = owner != version["top"] and str(path) not in version["bundle"]["files"]
+                if is_foreign or ".so" in path.suffixes:
                     return True
         return False
 

@@ -85,6 +85,7 @@ class WorkerTask:
         paths = {
             *files,
             *map(str, self._module.files),
+            *(path for path in self._hashed_source if not path.endswith(".py")),  # a compiler may read them
             *(str(path) for path in modules.values() if not is_in_library(path)),
         }
         return Sources(
@@ -177,7 +178,11 @@ class WorkerTask:
         fill = self._fill_with_function if bundle["function"] else None
         with contextlib.chdir(self._cwd):
             self._module = TaskModule(
-                mirror_path(self._root, bundle["entry"]), import_roots, fill, helper_names(bundle)
+                mirror_path(self._root, bundle["entry"]),
+                import_roots,
+                fill,
+                helper_names(bundle),
+                bundle.get("is_other_tree", False),
             )
         self._hashed_source = {str(mirror_path(self._root, str(path))) for path in code_files(bundle)}
         if bundle["function"]:

@@ -1,5 +1,6 @@
 """On a GPU, each side of a gate runs its own commit's header, or its own PyTorch operator."""
 
+import re
 import shutil
 
 import pytest
@@ -60,6 +61,12 @@ def gate(folder, files, changes, monkeypatch):
 
 def test_each_side_includes_its_own_header(tmp_path, monkeypatch):
     gate(tmp_path, SPIN, {"include/cycles.h": "#define CYCLES 400000\n"}, monkeypatch)
+
+
+def test_cupys_own_cache_does_not_hide_a_changed_header(tmp_path, monkeypatch):
+    call = 'device.xp.RawKernel(Path("kernels/spin.cu").read_text(), "spin", options=("-Iinclude",))'
+    task = re.sub(r"device\.kernel.*", call, SPIN["bench/b.py"])
+    gate(tmp_path, SPIN | {"bench/b.py": task}, {"include/cycles.h": "#define CYCLES 400000\n"}, monkeypatch)
 
 
 def test_each_side_registers_its_own_operator(tmp_path, monkeypatch):

@@ -3,13 +3,16 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import spec_from_file_location
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from commands import rows_of
 from repositories import INLINE, TASK, commit, git, measure, write
 from sweep.cli.main import main
+from sweep.engine import inline
 
 SLOWER = {"lib/__init__.py": "COST = 150"}
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -46,6 +49,44 @@ def test_a_src_layout_on_the_path_is_moved_into_each_tree(repo, baseline, monkey
     commit(repo, {"src/lib/__init__.py": "from lib.cost import COST", "src/lib/cost.py": "COST = 100"})
     monkeypatch.syspath_prepend(repo / "src")
     assert gate(repo, baseline, {"src/lib/cost.py": "COST = 200"})["speedup"] == pytest.approx(0.5)
+
+
+def test_the_finder_of_an_editable_install_is_passed_over(repo, monkeypatch):
+    """scikit-build-core and meson-python put such a finder before Python's own."""
+
+    def find_spec(name, path=None, target=None):
+        return spec_from_file_location(name, repo / "python/lib/__init__.py") if name == "lib" else None
+
+    git(repo, "mv", "lib", "old")
+    commit(repo, {"python/lib/__init__.py": "COST = 100"})
+    monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
+    row = gate(repo, "baseline.git=HEAD", {"python/lib/__init__.py": "COST = 200"})
+    sys.modules.pop("lib", None)
+    assert row["speedup"] == pytest.approx(0.5)
+
+
+def test_a_node_needs_neither_git_nor_the_commits_files(repo, monkeypatch):
+    class Node(inline.Worker):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options | {"on_driver_host": False})
+
+        def measure(self, job):
+            with monkeypatch.context() as node:
+                node.setenv("PATH", "")
+                tops = [Path(point["version"]["top"]) for point in job["points"]]
+                hidden = [top.rename(f"{top}.away") for top in tops]
+                response = super().measure(job)
+            for path, top in zip(hidden, tops, strict=True):
+                path.rename(top)
+            return response
+
+    monkeypatch.setattr(inline, "Worker", Node)
+    assert gate(repo, "baseline.git=HEAD", SLOWER)["speedup"] == pytest.approx(100 / 150)
+
+
+def test_a_header_named_by_its_absolute_path_is_not_judged(repo):
+    commit(repo, {"lib/__init__.py": f"COST, SOURCE = 100, {str(repo / 'k.cuh')!r}", "k.cuh": "// old"})
+    assert "k.cuh, which differs" in gate(repo, "baseline.git=HEAD", {"k.cuh": "// new"})["message"]
 
 
 def test_data_is_read_from_each_tree(repo, baseline):

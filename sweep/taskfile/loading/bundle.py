@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sweep.api.task import Task
 from sweep.model.hashing import short_hash
@@ -34,6 +34,7 @@ class Bundle(TypedDict):
     import_roots: list[str]
     cwd: str
     files: dict[str, bytes]
+    is_other_tree: NotRequired[bool]  # whether an editable install may lead to another copy of these files
 
 
 def make_bundle(

@@ -6,9 +6,11 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
+from sweep.device.import_hook import ImportHook
 from sweep.model.hashing import short_hash
 from sweep.taskfile.tracking.hooks import track_usage
 from sweep.taskfile.tracking.libraries import module_path
@@ -21,6 +23,18 @@ def _modules_after(name: str) -> list[str]:
     return list(itertools.takewhile(name.__ne__, newest_first))
 
 
+class _PathFirstFinder:
+    """Finds some packages through `sys.path`, ahead of the finder of an editable install."""
+
+    def __init__(self, modules: Collection[str]) -> None:
+        self._packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path, target) if name.partition(".")[0] in self._packages else None
+
+
 class TaskModule:
     """A task's file, imported as a module. Its folders and helper modules are visible only inside `active()`."""
 
@@ -30,11 +44,12 @@ class TaskModule:
         import_roots: Sequence[Path],
         fill: Callable[[dict[str, Any]], None] | None = None,
         fresh: Collection[str] = (),
+        is_other_tree: bool = False,
     ) -> None:
         """Execute the file, or call `fill` with the module's namespace instead.
 
         The helper modules named in `fresh`, and their submodules, are imported again even if this process has
-        another copy.
+        another copy. With `is_other_tree`, they come from the import roots even if they are installed.
         """
         self._roots = [str(root) for root in import_roots]
         self._name = f"sweep_task_{short_hash(os.fsdecode(path))}"
@@ -43,6 +58,7 @@ class TaskModule:
         self._task_modules = {self._name: self._module}
         packages = tuple(f"{name}." for name in fresh if name != "sweep" and name in sys.modules)
         self._fresh = {*fresh, *(name for name in list(sys.modules) if name.startswith(packages))}
+        self._finders = [_PathFirstFinder(fresh)] if is_other_tree else []
         self.usage = UsageTracker(path.parent, self._roots)
         with self.active(), track_usage(self.usage):
             if fill:
@@ -78,6 +94,8 @@ class TaskModule:
             name: sys.modules.pop(name) for name in (*self._task_modules, *self._fresh) if name in sys.modules
         }
         sys.path[:0] = self._roots
+        for finder in self._finders:
+            sys.meta_path.insert(sum(isinstance(one, ImportHook) for one in sys.meta_path), finder)
         sys.dont_write_bytecode = True
         sys.modules.update(self._task_modules)
         sys.modules[self._name] = sys.modules.pop(self._name)  # moved last, to mark where new imports start
@@ -92,6 +110,8 @@ class TaskModule:
             for name in self._task_modules:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
+            for finder in self._finders:
+                sys.meta_path.remove(finder)
             sys.path[:], sys.dont_write_bytecode = outer_path, outer_bytecode
 
     def _record_additions(self, outer_path: list[str], new_modules: list[str]) -> None:

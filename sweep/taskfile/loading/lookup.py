@@ -78,12 +78,15 @@ def locate_task(spec: str, folders: Sequence[Path], must_exist: bool = True) -> 
     return TaskLocation(path, name or None, import_roots, Path.cwd())
 
 
-def import_task(location: TaskLocation, fresh: Collection[str] = ()) -> FoundTask:
-    """Import a task's file, choose the task in it, and bundle its files. `fresh` is as for `TaskModule`."""
+def import_task(location: TaskLocation, own_modules: Collection[str] = ()) -> FoundTask:
+    """Import a task's file, choose the task in it, and bundle its files.
+
+    `own_modules` come from the task's folders, even if this process has or would find another tree's.
+    """
     path, name, import_roots, cwd = location
     try:
         with redirect_stdout(sys.stderr), preserving_options(), chdir(cwd):
-            module = TaskModule(path, import_roots, fresh=fresh)
+            module = TaskModule(path, import_roots, fresh=own_modules, is_other_tree=bool(own_modules))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     except (Exception, SystemExit) as error:

@@ -51,11 +51,6 @@ class Repository:
         folder = next(filter(os.path.isdir, (path, *path.parents)))
         return cls(Path(git(folder, "rev-parse", "--show-toplevel").removesuffix("\n")))
 
-    @cached_property
-    def common_folder(self) -> Path:
-        """The `.git` folder, which all worktrees of a repository share."""
-        return (self.top / git(self.top, "rev-parse", "--git-common-dir").removesuffix("\n")).resolve()
-
     def commit(self, revision: str) -> Commit:
         """Return the commit that a branch, tag, hash or other revision names."""
         try:

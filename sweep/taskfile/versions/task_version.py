@@ -22,6 +22,11 @@ _PROCESS_WIDE = re.compile(
     rb"|CDLL|LoadLibrary|dlopen"
 )
 
+_CUPY_WITH_HEADERS = (
+    re.compile(rb"\b(RawKernel|RawModule|ElementwiseKernel|ReductionKernel)\("),
+    re.compile(rb"""["'](-I|--include-path)|#include\s*\\?"\S"""),
+)
+
 
 class TaskVersion:
     """One task file in one tree.
@@ -72,11 +77,17 @@ class TaskVersion:
 
     @cached_property
     def needs_own_process(self) -> bool:
-        """Whether the task seems to load a compiled library or to register an operator."""
-        return any(
+        """Whether the task seems to load a compiled library, to register an operator, or to need its own cache."""
+        return self._needs_own_cupy_cache or any(
             ".so" in path.suffixes or (path.suffix == ".py" and _PROCESS_WIDE.search(content))
             for path, content in code_files(self.bundle).items()
         )
+
+    @cached_property
+    def _needs_own_cupy_cache(self) -> bool:
+        """Whether the task seems to give CuPy a folder of headers. CuPy's cache ignores what a header holds."""
+        code = [content for path, content in code_files(self.bundle).items() if path.suffix == ".py"]
+        return all(any(map(pattern.search, code)) for pattern in _CUPY_WITH_HEADERS)
 
     def import_here(self) -> FoundTask:
         """Import this version on the driver, and make it its own reference."""
@@ -89,7 +100,8 @@ class TaskVersion:
         """Take the task's axes from `found`, the import of `version`. Return it with this version's files."""
         self.reference = (version, found)
         self.tree.bundles.pop(self, None)
-        vars(self).pop("needs_own_process", None)
+        for name in ("needs_own_process", "_needs_own_cupy_cache"):
+            vars(self).pop(name, None)
         found = replace(found, versioned_path=self.location.path, is_from_commit=bool(self.commit))
         if self.commit:  # it is not extracted until a job needs it
             return replace(found, source_hash=commit_source_hash(self.commit.hash))
@@ -110,6 +122,7 @@ class TaskVersion:
             is_commit=bool(self.commit),
             is_named=bool(self.location.name),
             needs_own_process=self.needs_own_process,
+            needs_own_cupy_cache=self._needs_own_cupy_cache,
             defaults={name: axis.default for name, axis in axes.items() if axis.default is not REQUIRED},
         )
 
@@ -172,7 +185,7 @@ class TaskVersion:
         elif not cwd.is_dir() or (not self.tree.repository and self._needs_other_checkout(modules, roots)):
             cwd, roots = self.location.cwd, list(dict.fromkeys([*roots, *self.location.import_roots]))
         bundle = make_bundle(self.entry, attribute, modules, roots)
-        bundle["cwd"] = str(cwd)
+        bundle["cwd"], bundle["is_other_tree"] = str(cwd), self.tree is not self.other
         return bundle
 
     def _counterparts(self, paths: Iterable[str]) -> list[Path]:

@@ -159,28 +159,33 @@ def is_compiled(name: str | Path) -> bool:
 def two_checkouts(one: Path, other: Path) -> tuple[Tree, Tree] | None:
     """Return the trees of two task files that lie in two copies of one project, or else None.
 
-    The copies are worktrees of one repository, or they hold the file at the same path.
+    The copies are two repositories with a module in common, or they hold the task's file at the same path.
     """
     one, other = (path.parent.resolve() / path.name for path in (one, other))
     if one == other or is_in_library(one) or is_in_library(other):
         return None
-    shared = len(list(itertools.takewhile(bool, map(str.__eq__, one.parts[::-1], other.parts[::-1]))))
-    first, second = _repository(one), _repository(other)
-    are_apart = first and second and first.top != second.top
-    if first and second and are_apart and (shared or first.common_folder == second.common_folder):
-        return Tree(first.top, first), Tree(second.top, second)
-    if not shared:
+    depth = len(list(itertools.takewhile(bool, map(str.__eq__, one.parts[::-1], other.parts[::-1]))))
+    first, second = _checkout(one), _checkout(other)
+    if first and second and first.top != second.top:
+        common = set(first.files).intersection(second.files)
+        if depth or any(name.endswith(".py") and os.path.basename(name) != "setup.py" for name in common):
+            return first, second
+    # The folders above a project may happen to have the same names too.
+    if one.is_relative_to(top := first.top if first else Path.cwd()):
+        depth = min(depth, len(one.relative_to(top).parts))
+    if not depth:
         return None
-    tops = one.parents[shared - 1], other.parents[shared - 1]
+    own, theirs = one.parents[depth - 1], other.parents[depth - 1]
     return (
-        Tree(tops[0], first if first and first.top == tops[0] else None),
-        Tree(tops[1], second if second and second.top == tops[1] else None),
+        first if first and first.top == own else Tree(own),
+        second if second and second.top == theirs else Tree(theirs),
     )
 
 
-def _repository(path: Path) -> Repository | None:
+def _checkout(path: Path) -> Tree | None:
     with suppress(GitError):
-        return Repository.holding(path)
+        repository = Repository.holding(path)
+        return Tree(repository.top, repository)
     return None
 
 
