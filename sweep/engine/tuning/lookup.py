@@ -168,7 +168,7 @@ def _read_winners(path: Path) -> list[Winner]:
         return [
             {**one, "group": {**one["group"], **problem["group"]}, "best": dict(one["best"])}
             for one in json.loads(file.read_bytes())["winners"]
-            for problem in (one["problems"] if "problems" in one else [one])
+            for problem in one.get("problems", [one])
         ]
     except OSError as error:
         raise UsageError(
