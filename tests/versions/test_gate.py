@@ -1,5 +1,8 @@
 """Each side of a gate runs its own tree's code, or the pair is not judged."""
 
+import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -8,8 +11,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from commands import rows_of
+from commands import ROOT, rows_of
 from repositories import INLINE, TASK, commit, git, measure, write
 from sweep.cli.main import main
 from sweep.engine import inline
@@ -195,6 +199,21 @@ def test_what_is_new_has_no_baseline_and_passes(repo, changes, arguments, reason
     status, text = verdict(capsys)
     assert status == 0
     assert "1 new" in text
+
+
+def test_the_guides_ci_job_fails_a_slower_pull_request(repo, tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs/guide/gate-a-pull-request.md").read_text()
+    steps = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.S)[1])["jobs"]["gate"]["steps"]
+    commit(repo, {"bench/gemm.py": TASK})
+    git(repo, "clone", ".", "../ci")
+    commit(tmp_path / "ci", SLOWER)
+    monkeypatch.chdir("../ci")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    monkeypatch.setenv("RUNNER_TEMP", str(tmp_path))
+    lines = [step["run"].partition(">>")[0] for step in steps if step.get("run", "").startswith("sweep ")]
+    timing, comparison = (shlex.split(os.path.expandvars(line))[1:] for line in lines)
+    assert (main([*timing, *INLINE]), main(comparison)) == (0, 1)
+    assert "2 slower" in capsys.readouterr().out
 
 
 def error_of(capsys, *arguments):

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from sweep.analysis.rows import Rows
 from sweep.model.autotune import CONFIG
+from sweep.model.identity import GIT
 from sweep.model.units import as_text, shell_quote
 from sweep.results import schema
 
@@ -28,6 +29,7 @@ def row_commands(rows: Rows) -> Callable[[int], str]:
         keys = {
             "task": spec,
             **{axis: value for axis, value in axes.items() if (value, defaults.get(axis)) != (None, None)},
+            **({"git": commit} if (commit := rows[GIT][index]) else {}),
             "timer": rows["timer_requested"][index],
             "seed": rows["seed"][index],
             "device": rows["device"][index],
