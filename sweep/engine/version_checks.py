@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sweep.model.columns import Row
 from sweep.model.job import Job
 from sweep.model.messages import Outcome
-from sweep.model.status import ABSENT, FAILED_STATUSES, Status
+from sweep.model.status import ABSENT, Status
 from sweep.model.units import printable
 from sweep.model.versions import Sources
 from sweep.model.warnings import add_note, warn
@@ -36,7 +36,7 @@ class VersionChecks:
                     side.record_use(used)
             if row["status"] == ABSENT:
                 row["status"] = Status.SKIPPED.value
-            elif row["status"] in FAILED_STATUSES:
+            elif row["status"] == Status.ERROR:
                 self._add_hint(row, version)
             elif row["status"] == Status.OK and baseline and baseline.tree is not version.tree:
                 self._check_pair(row, version, baseline, sources)
@@ -50,7 +50,7 @@ class VersionChecks:
         self, row: Row, version: TaskVersion, baseline: TaskVersion, sources: Sequence[Sources]
     ) -> None:
         """Remove a row's speed-up if either side ran code of another tree, or the baseline lacked a file."""
-        if row.get("baseline_status") in FAILED_STATUSES:
+        if row.get("baseline_status") == Status.ERROR:
             self._add_hint(row, baseline)
         if "speedup" not in row:
             return

@@ -3,8 +3,11 @@
 import pyarrow as pa
 import pytest
 
+import sweep
 from repositories import commit, git, measure
+from sweep.analysis.rows import Rows
 from sweep.cli.main import main
+from sweep.report.html.row_command import row_commands
 from sweep.results import schema
 
 
@@ -34,7 +37,16 @@ def test_only_commits_that_change_what_the_task_uses_are_measured(repo):
     assert [row for row in measure(*arguments, status=1) if row["speedup"]] == [
         r for r in rows if r["speedup"]
     ]
+    assert f"git={hashes[2]}" in row_commands(Rows(sweep.load("../run")))(2)
     assert main(["export", "../run", "../run.json"]) == 0
+
+
+def test_a_change_behind_a_symbolic_link_is_measured(repo):
+    (repo / "lib/__init__.py").rename("target.py")
+    (repo / "lib/__init__.py").symlink_to("../target.py")
+    for files in ({}, {"README": ""}, {"target.py": "COST = 200"}):
+        commit(repo, files)
+    assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])
 
 
 def test_a_range_follows_the_first_parents_and_skips_commits_without_the_task(repo):

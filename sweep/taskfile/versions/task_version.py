@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +43,9 @@ class TaskVersion:
         self.reference: tuple[TaskVersion, FoundTask] | None = None
         self.is_in_range = False  # whether `git=A..B` chose it
         self._used: set[str] = set()  # the paths in the tree that its points have used so far
+        self._reported: set[str] = set()  # the same, as the workers name them
         self._has_run_programs = False
+        self._is_unchanged: dict[Hashable, bool] = {}  # by an earlier version and how much is known of it
         self._named: tuple[set[str], set[str]] | None = None  # the paths and words of its code, once known
 
     @property
@@ -128,7 +130,9 @@ class TaskVersion:
 
     def record_use(self, sources: Sources) -> None:
         """Remember what one of this version's points has used."""
-        self._used.update(filter(None, map(self.path_in_tree, sources["files"])))
+        for path in set(sources["files"]) - self._reported:
+            self._reported.add(path)
+            self._used.update(filter(None, map(self.path_in_tree, (path, os.path.realpath(path)))))
         self._has_run_programs |= sources["has_run_programs"]
 
     def is_unchanged_since(self, earlier: "TaskVersion") -> bool:
@@ -136,6 +140,12 @@ class TaskVersion:
 
         Until that commit has been extracted, the reference's files stand for its own.
         """
+        known = (earlier, earlier._named is None, len(earlier._used), earlier._has_run_programs)
+        if known not in self._is_unchanged:
+            self._is_unchanged[known] = self._compare_with(earlier)
+        return self._is_unchanged[known]
+
+    def _compare_with(self, earlier: "TaskVersion") -> bool:
         if not (self.commit and earlier.commit and self.tree.repository and self.reference):
             return False
         paths, words = earlier._named or self.reference[0]._named or (set(), set())
