@@ -35,21 +35,27 @@ def differences(matched_points: Sequence[tuple[PooledPoint, PooledPoint]]) -> li
     """Return the commits and versions that both runs recorded for the matched points and that differ."""
     if not matched_points:
         return []
-    base, new = (_versions([pair[side] for pair in matched_points]) for side in (0, 1))
+    base, new = (_commits_and_versions([pair[side] for pair in matched_points]) for side in (0, 1))
     return [
         Difference(what, base[what], new[what]) for what in base if new.get(what, base[what]) != base[what]
     ]
 
 
-def _versions(points: Sequence[PooledPoint]) -> dict[str, str]:
+def _commits_and_versions(points: Sequence[PooledPoint]) -> dict[str, str]:
     """Return the commits and software versions of these points as text, keyed by display name."""
     rows, indices = points[0].rows, [index for point in points for index in point.indices]
-    versions = defaultdict(set, {units.title(COMMIT): set(commits(rows, indices))})
-    for key in VERSIONS:
-        versions[units.title(key)] = {rows[key][index] for index in indices} - {None}
-    with_column = {key.removesuffix("_version") for key in VERSIONS if versions[units.title(key)]}
+    listed = ", ".join(sorted(commits(rows, indices)))
+    return ({units.title(COMMIT): listed} if listed else {}) | versions(rows, indices)
+
+
+def versions(rows: Rows, indices: Sequence[int]) -> dict[str, str]:
+    """Return the software versions of these rows as text, keyed by display name."""
+    found = defaultdict(
+        set, {units.title(key): {rows[key][index] for index in indices} - {None} for key in VERSIONS}
+    )
+    with_column = {key.removesuffix("_version") for key in VERSIONS if found[units.title(key)]}
     for library in libraries(rows, indices):
         name, _, version = library.partition(" ")
         if name.casefold() not in with_column:
-            versions[name].add(version)
-    return {what: ", ".join(sorted(values)) for what, values in versions.items() if values}
+            found[name].add(version)
+    return {what: ", ".join(sorted(values)) for what, values in found.items() if values}

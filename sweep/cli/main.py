@@ -13,7 +13,7 @@ from sweep.cli.interruption import Interruption
 from sweep.errors import SweepError, explain_write
 from sweep.version import VERSION
 
-_RESULT_COMMANDS = ("report", "best", "compare", "export")
+_RESULT_COMMANDS = ("report", "best", "compare", "history", "export")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

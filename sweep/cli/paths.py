@@ -2,11 +2,13 @@
 
 import argparse
 import sys
+import time
 from pathlib import Path
 
 from sweep.errors import UsageError, explain_write
 from sweep.model.user_path import user_path
 
+NEW_FOLDERS = Path("results")
 RUN_HELP = "a run's folder, or a results.arrow"
 
 
@@ -25,6 +27,14 @@ def make_folder(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"cannot make the folder {folder}: {explain_write(error)}") from error
+
+
+def new_results_folder(prefix: str) -> Path:
+    """Create a new folder in `NEW_FOLDERS`, named by the prefix and the current time."""
+    from sweep.results.files import make_unique_folder
+
+    make_folder(NEW_FOLDERS)
+    return make_unique_folder(NEW_FOLDERS, time.strftime(f"{prefix}-%Y%m%d-%H%M%S"), "-")
 
 
 def prepare_file(path: Path) -> None:

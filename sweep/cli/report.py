@@ -1,13 +1,11 @@
 """`sweep report` merges runs and writes their HTML report."""
 
 import argparse
-import time
 from pathlib import Path
 
-from sweep.cli.paths import RUN_HELP, make_folder, path_argument, print_paths
+from sweep.cli.paths import NEW_FOLDERS, RUN_HELP, make_folder, new_results_folder, path_argument, print_paths
 from sweep.errors import UsageError
 
-NEW_FOLDERS = Path("results")
 # This metadata key marks a results.arrow that `sweep report` derived from other runs, and so may replace.
 _DERIVED_KEY = "derived"
 
@@ -34,7 +32,7 @@ def execute(options: argparse.Namespace) -> int:
     is_in_place = out and sources in ({out.resolve()}, {(out / merge.RESULTS_FILE).resolve()})
     is_refreshed = bool(is_in_place and only_run and (only_run / merge.PARTS_FOLDER).is_dir())
     table = merge.load_runs(options.runs, restore=is_refreshed)
-    out = out or _new_folder()
+    out = out or new_results_folder("report")
     make_folder(out)  # first, since a path through a missing folder hides what it leads to
     ownership.require_replaceable(out / merge.REPORT_FILE)
     if is_in_place:
@@ -67,11 +65,3 @@ def _require_no_run_in(out: Path) -> None:
         raise UsageError(
             f"{out} holds results of its own, which this would replace; give --out another folder"
         )
-
-
-def _new_folder() -> Path:
-    """Create a new folder for the report, named by the current time."""
-    from sweep.results.files import make_unique_folder
-
-    make_folder(NEW_FOLDERS)
-    return make_unique_folder(NEW_FOLDERS, time.strftime("report-%Y%m%d-%H%M%S"), "-")

@@ -1,4 +1,4 @@
-"""This module runs the subcommands that read results: report, best, compare and export.
+"""This module runs the subcommands that read results: report, best, compare, history and export.
 
 Each imports its dependencies only when it runs, so that `--help` and usage errors are quick.
 """

@@ -10,7 +10,7 @@ from sweep.config.values import KeyValues, parse_cli_values, parse_override, quo
 from sweep.errors import UsageError, suggest
 from sweep.taskfile.loading.lookup import BUILT_IN
 
-SUBCOMMANDS = ("tune", "bisect", "tasks", "report", "best", "compare", "export", "doctor")
+SUBCOMMANDS = ("tune", "bisect", "tasks", "report", "best", "compare", "history", "export", "doctor")
 _OVERRIDE = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[^=\s]+)\s*(=(?P<text>.*))?", re.DOTALL)
 _BUILT_IN_GROUPS = ("stop", "experiment")
 

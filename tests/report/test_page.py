@@ -10,7 +10,7 @@ from report import synthetic
 from report.synthetic import CPU, L2, PEAK, grid, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare, compare_pairs
-from sweep.report.html import page, row_table
+from sweep.report.html import document, page, row_table
 from sweep.report.terminal.best import print_best
 from sweep.report.terminal.compare import print_comparison, print_markdown
 from sweep.report.terminal.results import print_results
@@ -33,7 +33,7 @@ class Page:
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "_read_plotly_js", lambda: b"")
+    monkeypatch.setattr(document, "read_plotly_js", lambda: b"")
     return lambda rows: Page(rows, tmp_path)
 
 

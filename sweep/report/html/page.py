@@ -1,12 +1,10 @@
-"""Writes report.html, a single file with embedded scripts that opens offline."""
+"""Writes report.html."""
 
-import importlib.util
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pyarrow as pa
 
 from sweep.analysis import causes
@@ -14,21 +12,18 @@ from sweep.analysis.best import TuningGroup, rank, split_by_tuning
 from sweep.analysis.points import by_task, distinct, group_by, pool
 from sweep.analysis.roles import roles, sort_by_shape
 from sweep.analysis.rows import Rows
-from sweep.errors import SweepError
 from sweep.model import units
 from sweep.report import describe
 from sweep.report.html import setup
 from sweep.report.html.charts import ChartGroup, plan_charts
-from sweep.report.html.row_table import row_table, script_json
+from sweep.report.html.document import script_json, write_document
+from sweep.report.html.row_table import row_table
 from sweep.report.html.summary import Summary, gpu_ranking, summarise
-from sweep.results.files import atomic_write
 
 MAX_SECTIONS = 40
 MAX_PANELS = 24
 MAX_FIGURE_BYTES = 5_000_000
 MAX_CAUSES = 20
-
-_ASSETS = Path(__file__).parent
 
 
 @dataclass
@@ -42,32 +37,7 @@ class Section:
 
 
 def write_page(table: pa.Table, path: Path) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_ASSETS),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "clip": units.shorten,
-        "count": units.count,
-        "affected_points": describe.affected_points,
-    }
-    assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "charts.js", "table.js")}
-    page = templates.get_template("page.html.j2").render(_template_variables(table), assets=assets)
-    # plotly.js is inserted as bytes, since passing its megabytes through the template would double a small page's time.
-    start, opening, end = page.encode(errors="replace").partition(b'<script id="plotly">')
-    with atomic_write(path) as file:
-        file.writelines([start, opening, _read_plotly_js(), end])
-
-
-def _read_plotly_js() -> bytes:
-    """Read plotly.js without importing its package, which is slow."""
-    spec = importlib.util.find_spec("plotly")
-    if spec is None or spec.origin is None:
-        raise SweepError("the report needs Plotly, which is not installed; run pip install plotly")
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
+    write_document(path, "page.html.j2", _template_variables(table))
 
 
 def _template_variables(table: pa.Table) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Encodes the rows of the page's table, with their samples, as JSON within a size limit."""
 
-import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES
 from sweep.report.describe import unique_title
+from sweep.report.html.document import script_json
 from sweep.report.html.figure_parts import downsample
 from sweep.report.html.row_command import row_commands
 
@@ -61,11 +61,6 @@ class RowTable:
 
     json: str
     omissions: list[str]
-
-
-def script_json(value: Any) -> str:
-    """Encode a value as JSON without a `<`, so that no text can close the script element that holds it."""
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
 
 
 def row_table(rows: Rows) -> RowTable:

@@ -1,0 +1,1 @@
+"""Follows each point over commits, and finds the steps in its time."""
