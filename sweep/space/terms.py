@@ -25,6 +25,10 @@ class Term:
     parts: Sequence["Term"] = ()
     depth: int = 0
 
+    @property
+    def is_constant(self) -> bool:
+        return not (self.operation or self.names)
+
     def conjuncts(self) -> list["Term"]:
         """Split the term at each outermost `and`."""
         if self.operation is not ast.And:

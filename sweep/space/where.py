@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from sweep.api.axes import Axis
 from sweep.errors import UsageError, suggest
@@ -134,7 +135,19 @@ class Where:
             return operation_term(type(op), self._operand(left, right), self._operand(right, left))
         members = right.elts if isinstance(right, ast.Tuple | ast.List | ast.Set) else [right]
         join, test = (ast.Or, ast.Eq()) if isinstance(op, ast.In) else (ast.And, ast.NotEq())
-        return operation_term(join, *(self._comparison(left, test, member) for member in members))
+        term = operation_term(join, *(self._comparison(left, test, member) for member in members))
+        sides = [comparison.parts for comparison in term.parts]
+        if (
+            join is ast.Or
+            and isinstance(left, ast.BinOp)
+            and sides
+            and all(one.is_constant for _, one in sides)
+        ):
+            compute, wanted = sides[0][0].evaluate, {member.evaluate({}) for _, member in sides}
+            return replace(
+                term, evaluate=lambda values: compute(values) in wanted
+            )  # once, not for each member
+        return term
 
     def _check_order(self, node: ast.expr, other: ast.expr) -> None:
         """Reject `<` and `>` on shapes, and warn about `label < 10` on text, which holds for 1 but not for 9."""
