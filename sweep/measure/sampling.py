@@ -35,7 +35,7 @@ class Sampler:
         self.log = SampleLog()
         self._time_batch = time_batch
         self._clock = clock
-        self._sample_s = max(shortest_sample_s, rule.sample_s)
+        self._sample_s = max(min(shortest_sample_s, rule.max_sample_s), rule.sample_s)
         self._batch = rule.next_batch(self.log) or 1
         self._retaken_s = 0.0
 

@@ -7,7 +7,7 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class SampleLog:
 
 class StopRule(abc.ABC):
     """Decides when the warmup ends, how large each batch is, and when the sampling ends."""
+
+    max_sample_s: ClassVar[float] = math.inf  # a limit on the length that a timer asks of a batch
 
     def is_noisy(self, samples: Sequence[float]) -> bool:
         """Return whether the median's confidence interval is wide enough for a `noisy` warning."""
@@ -105,9 +107,7 @@ class Precision(StopRule):
 
     def burst(self) -> StopRule:
         tolerance = max(self.tolerance, 0.02)
-        return replace(
-            self, tolerance=tolerance, min_samples=MIN_SAMPLES_FOR_INTERVAL, min_time=0.0, warmup_time=0.0
-        )
+        return Burst(tolerance, MIN_SAMPLES_FOR_INTERVAL, 0.0, self.max_time, 0.0)
 
     def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
         """Return whether the times have stopped falling.
@@ -144,6 +144,12 @@ class Precision(StopRule):
         if log.total_s >= self.max_time and count >= min(self.MIN_SAMPLES_AT_MAX_TIME, self.min_samples):
             return "max_time"
         return None
+
+
+class Burst(Precision):
+    """Ranks a high-power kernel with short samples, so that a search seldom has to wait for the clock to recover."""
+
+    max_sample_s = 1e-3
 
 
 @dataclass(frozen=True)
