@@ -83,7 +83,7 @@ def test_faults_on_the_gpu_fail_only_their_points(tmp_path):
         2,
         True,
     )
-    assert (hung["status"], hung["attempts"]) == ("timeout", 2)
+    assert (hung["status"], hung["attempts"]) == ("timeout", 1)
     assert too_large["status"] == "error"
     assert "1,099,511,627,776 bytes" in too_large["message"]
     assert "free" in too_large["message"]

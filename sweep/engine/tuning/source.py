@@ -105,9 +105,8 @@ class TuningSource:
         points = own.upcoming(worker)
         if len(self._tuner_of_worker) == 1:
             for tuner in (own, *(other for other in self._unfinished[gpu_group] if other is not own)):
-                if (tuner is not own and len(points) >= 2 * MAX_BATCH) or (
-                    rest := tuner.unsuggested()
-                ) is None:
+                rest = tuner.unsuggested() if tuner is own or len(points) < 2 * MAX_BATCH else None
+                if rest is None or len(points) + len(rest) > count:  # their order is not known yet
                     break
                 points += rest
         return points[:count]
