@@ -21,7 +21,7 @@ class Benchmark(Generic[SideT]):
     """Measures sides interleaved where it can and separately where it cannot, and retries with fallback timers.
 
     `baseline` is one of the sides. `gpu_is_warm` says whether the GPU has just run work like a side's.
-    `slow_above_s` lets a search drop a slow side early, and `checked_runs` adds checked runs after the timing.
+    `slow_above_s` lets a search drop a slow side early, and `checked_runs` adds a play-off's checked runs.
     """
 
     def __init__(
@@ -72,6 +72,7 @@ class Benchmark(Generic[SideT]):
             lambda: self._gpu_is_warm(group[0]),
             lambda placement: self._move_data(group, placement),
             self._slow_above_s,
+            is_play_off=bool(self._checked_runs),
         )
         loop.run()
         rows = [loop.make_row(side, self._baseline, self._checked_runs) for side in group]

@@ -40,7 +40,8 @@ class SamplingLoop:
     """One attempt to time one side, or several interleaved sides.
 
     `move_data` gets a placement's number, and makes the next cases lie at other addresses. `slow_above_s` is given
-    when a search ranks a lone side, which is dropped early if it is slower than that.
+    when a search ranks a lone side, which is dropped early if it is slower than that. A play-off ends as soon as
+    its leader is clear.
     """
 
     def __init__(
@@ -49,10 +50,12 @@ class SamplingLoop:
         gpu_is_warm: Callable[[], bool],
         move_data: Callable[[int], None],
         slow_above_s: float | None = None,
+        is_play_off: bool = False,
     ) -> None:
         self._sides = sides
         self._gpu_is_warm = gpu_is_warm
         self._move_data = move_data
+        self._is_play_off = is_play_off
         self._is_alone = len(sides) == 1
         self._is_ranking = self._is_alone and slow_above_s is not None
         self._drop_above_s = (self._is_ranking and slow_above_s) or math.inf
@@ -110,8 +113,8 @@ class SamplingLoop:
         return not self._is_alone and (bool(is_mid_round) or (rounds < wanted and not self._is_decided()))
 
     def _is_decided(self) -> bool:
-        """Return whether more than two sides, as in a play-off, need no further round to find the fastest."""
-        if len(self._sides) <= 2 or len(self._placements) < 2 * MIN_PLAY_OFF_ROUNDS:
+        """Return whether a play-off needs no further round to find its fastest side."""
+        if not self._is_play_off or len(self._placements) < 2 * MIN_PLAY_OFF_ROUNDS:
             return False
         placements = [[times[side] for side in self._sides] for times in self._placements]
         return (

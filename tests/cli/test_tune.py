@@ -79,11 +79,11 @@ def test_tune_finds_the_best_runs_a_play_off_and_seeds_the_next_problem(tune):
     assert second[:2] == [(2, 3), (13, 7)]
     assert all(x + y <= 36 for x, y in first + second)
     finalists = tried(variant="play-off", n=1)
-    assert len(finalists) == 6
+    assert len(finalists) == 5  # the fifth best is too far behind
     assert {(2, 3), (13, 7)} < set(finalists)
     assert "x=13 y=7" in printed.out
     assert "best so far 1.000 ms" in printed.err
-    assert "[92/92]" in printed.err
+    assert "[91/91]" in printed.err
 
 
 def test_best_gives_the_same_file(tune):

@@ -92,6 +92,13 @@ def test_a_lone_worker_looks_ahead_into_problems_that_try_every_setting(tmp_path
     assert len({point.id for point in points}) == len(points) == (10 if budget == "11" else 36)
 
 
+@pytest.mark.parametrize(("xs", "finalists"), [("20,21,19,24,25", [19, 20, 21]), ("20,24,25", [20, 24])])
+def test_settings_far_behind_stay_out_of_the_play_off(tmp_path, xs, finalists):
+    cluster = Cluster(tmp_path, f"x={xs}", "y=9", "tune.over=x", "where=x>0")
+    cluster.run([None])
+    assert sorted(dict(point.axes)["x"] for point in cluster.jobs[-1].points) == finalists
+
+
 def test_looking_ahead_and_replacing_the_worker_leave_the_search_as_it_is(tmp_path):
     plain, disturbed = (Cluster(tmp_path, "tune.budget=60") for _ in range(2))
     upcoming = {}

@@ -55,7 +55,7 @@ def test_a_play_off_goes_on_only_while_a_rival_may_be_faster(backend, rival_s, p
         return takes(1e-4 * set_ups[-1])
 
     sides = [Side(case, backend, RULE) for case in (takes(2e-4), takes(1e-4), rival)]
-    rows = Benchmark(sides, baseline=sides[0]).run()
+    rows = Benchmark(sides, baseline=sides[0], checked_runs=1).run()
     assert (len(set_ups), rows[1]["speedup"]) == (placements, pytest.approx(2))
 
 

@@ -17,7 +17,8 @@ from sweep.model.status import Status
 from sweep.results.tuned_problems import AGAINST_BASELINE, PLAY_OFF, is_play_off, is_retimed
 from sweep.space.problem import Problem
 
-FINALISTS = 5  # not counting the default
+FINALISTS, MIN_FINALISTS = 5, 2  # not counting the default
+MAX_LAG = 1.12  # the power limit has changed the ratio of two times in a search by up to 11%
 CHECKED_RUNS = 100  # a fault in one run of ten passes these 3 times in 100,000
 PAIRED_TIME_FACTOR = 15  # about how much longer a point takes in a pair or a play-off
 
@@ -57,10 +58,23 @@ class PlayOff:
         if row["status"] != Status.OK or (is_finalist and self._objective.cost(row) == math.inf):
             self.failed.add(setting)
 
-    def finalists(self, ranked: list[Setting], default: Setting | None) -> list[Setting]:
-        """Return the best `ranked` settings and the default, leaving out those that have since failed."""
+    def finalists(
+        self, ranked: list[Setting], default: Setting | None, costs: Mapping[Setting, float]
+    ) -> list[Setting]:
+        """Return the best `ranked` settings and the default, leaving out those that have since failed or cannot win."""
+
+        def with_default(best: list[Setting]) -> list[Setting]:
+            return (
+                [*best, default] if default and default not in self.failed and default not in best else best
+            )
+
         best = list(itertools.islice((one for one in ranked if one not in self.failed), FINALISTS))
-        return [*best, default] if default and default not in self.failed and default not in best else best
+        # Earlier releases timed all of them, and their finished searches stay finished.
+        if self._objective.is_time and not (self._rows and self.winner(with_default(best))):
+            best[MIN_FINALISTS:] = [
+                one for one in best[MIN_FINALISTS:] if costs[one] <= MAX_LAG * costs[best[0]]
+            ]
+        return with_default(best)
 
     def jobs_left(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> Iterator[Job]:
         """Yield the remaining jobs in order. The first job's rows may change the rest.

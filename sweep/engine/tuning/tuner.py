@@ -142,7 +142,7 @@ class Tuner:
     def _finalists(self) -> list[Setting]:
         default = self.problem.space.default
         has_cost = default is not None and self.costs.get(default, math.inf) < math.inf
-        return self._play_off.finalists(self._ranked, default if has_cost else None)
+        return self._play_off.finalists(self._ranked, default if has_cost else None, self.costs)
 
     # ---- Giving out jobs
 
