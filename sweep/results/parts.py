@@ -35,7 +35,7 @@ class PartWriter:
 
     def __init__(self, parts: Path, axis_kinds: Mapping[str, str]) -> None:
         self.written = 0  # the number of parts that it has written
-        self._parts = parts
+        self._parts = parts.absolute()  # an inline task runs in its own working folder meanwhile
         self._axis_kinds = axis_kinds
         self._number = _last_number(parts)
         self._small_parts: dict[Path, pa.Table] = {}

@@ -129,3 +129,12 @@ def test_no_space_is_reported_and_leaves_no_half_part(parts, monkeypatch):
     with pytest.raises(SweepError, match="No space left on device; free some space"):
         write(parts, row(1))
     assert list(parts.iterdir()) == [whole]
+
+
+def test_a_relative_folder_is_found_after_the_working_folder_changes(parts, monkeypatch):
+    monkeypatch.chdir(parts.parent)
+    writer = PartWriter(parts.relative_to(parts.parent), AXES)
+    monkeypatch.chdir(parts)
+    writer.add(row(0))
+    writer.close()
+    assert merge_parts(parts.parent)["i"].to_pylist() == [0]
