@@ -18,6 +18,7 @@ cluster:
   address: null      # local, inline, slurm, auto, HOST:PORT or ray://HOST:PORT; null is RAY_ADDRESS, else local
   workers: null      # null is every GPU, or 1 on the CPU
   gpu_model: null    # words that the GPU's name must contain
+  exclude: null      # hosts, and UUIDs of GPUs, to leave alone
   each: null         # model or gpu: measure every point once on each
   isolation: worker  # or point
   wait: 600          # seconds to wait while no GPU is available

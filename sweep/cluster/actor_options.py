@@ -52,8 +52,12 @@ class ActorOptions:
     def for_existing_nodes(self, nodes: Nodes) -> dict[str, Any]:
         """Return options that allow any usable node, or only current nodes if a GPU label is in use."""
         if self.accelerator:
-            return self._on_nodes("in", set(nodes.capacity) - set(nodes.avoided))
+            return self._on_nodes("in", nodes.usable)
         return self._on_nodes("!in", set(nodes.avoided)) if nodes.avoided else self._common
+
+    def for_nodes(self, nodes: set[str]) -> dict[str, Any]:
+        """Return options that allow only these nodes."""
+        return self._on_nodes("in", nodes)
 
     def for_new_node(self) -> dict[str, Any] | None:
         """Return options that make the autoscaler add a node of the wanted GPU model, or None if any will do."""

@@ -1,16 +1,20 @@
 """The pool of a run's actors, which grows and shrinks with the work."""
 
+import itertools
 import math
+from collections import Counter
 
 from sweep.clock import clock
 from sweep.cluster.actor import Actor, ActorState
 from sweep.cluster.actor_options import ActorOptions
+from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.proxy_connection import ProxyConnection
 from sweep.cluster.nodes import Nodes, UnusedReason
 from sweep.model.job import Source
 
 NODE_REFRESH_INTERVAL_S = 1.0
 SLOW_START_S = 10.0
+EXTRA_LIMIT_S, EXTRA_AGAIN_S = 15.0, 60.0  # how long an extra actor may be pending, and the pause after that
 MAX_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (ActorState.PENDING, ActorState.PREPARING, ActorState.OPENING)
 
@@ -19,15 +23,20 @@ class ActorPool:
     """Starts, parks and releases actors to match the waiting jobs and the cluster's capacity."""
 
     def __init__(
-        self, connection: ProxyConnection, options: ActorOptions, max_busy: int | None, source: Source
+        self, connection: ProxyConnection, options: ActorOptions, config: RayConfig, source: Source
     ) -> None:
         self.actors: list[Actor] = []
         self.nodes = Nodes()
         self._connection = connection
         self._options = options
-        self._max_busy = max_busy or math.inf
+        self._placement = config.placement
+        self._max_busy = config.workers or math.inf
         self._source = source
         self._refreshed_at = -math.inf
+        self.fair_share = math.inf  # the most GPUs to use while others wait
+        self._extra: Actor | None = None
+        self._extra_nodes: set[str] = set()
+        self._no_extra_until: dict[str, float] = {}  # for each node whose other GPUs others hold
 
     def in_state(self, *states: ActorState) -> list[Actor]:
         return [actor for actor in self.actors if actor.state in states]
@@ -37,28 +46,71 @@ class ActorPool:
         """Whether the number of working actors has reached `cluster.workers`."""
         return len(self.in_state(ActorState.BUSY, ActorState.IDLE)) >= self._max_busy
 
+    @property
+    def has_surplus(self) -> bool:
+        """Whether an extra actor has taken the number of working actors above `cluster.workers`."""
+        return len(self.in_state(ActorState.BUSY, ActorState.IDLE)) > self._max_busy
+
+    @property
+    def can_start_job(self) -> bool:
+        return len(self.in_state(ActorState.BUSY)) < self._max_busy
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether a further actor is likely to be ready soon."""
+        states = (
+            _STARTING if self._with_room(self.nodes.usable) else (ActorState.PREPARING, ActorState.OPENING)
+        )
+        stalled = self._stalled(ActorState.PENDING) + self._stalled(ActorState.OPENING)
+        return any(actor not in stalled for actor in self.in_state(*states))
+
+    def _with_room(self, nodes: set[str]) -> set[str]:
+        """Return those of the nodes that are usable and have a GPU that this run does not hold."""
+        held = Counter(actor.node for actor in self.actors)
+        return {node for node in nodes & self.nodes.usable if held[node] < self.nodes.capacity[node]}
+
     def refresh_nodes(self, force: bool = False) -> None:
         """Fetch the list of live nodes if it is due, and release the parked actors of lost nodes."""
         if not force and clock.monotonic() - self._refreshed_at < NODE_REFRESH_INTERVAL_S:
             return
-        self.nodes.update(
-            {node["NodeID"]: node["Resources"] for node in self._connection.call("nodes")},
-            self._options.resource,
-        )
+        records = {node["NodeID"]: node for node in self._connection.call("nodes")}
+        self.nodes.update({node: one["Resources"] for node, one in records.items()}, self._options.resource)
+        for node, key in itertools.product(records, ("NodeManagerHostname", "NodeManagerAddress")):
+            if names := self._placement.exclusions(records[node][key]):
+                self.nodes.excluded_names |= names
+                self.nodes.avoided[node] = UnusedReason.EXCLUDED
         self._refreshed_at = clock.monotonic()
         for actor in self.in_state(ActorState.PARKED):
             if actor.node not in self.nodes.capacity:
                 self.release(actor)
 
-    def resize(self, demand: int) -> None:
+    def request_extra(self, nodes: set[str]) -> bool:
+        """Request one actor on these nodes, even above `cluster.workers`. Return whether one may still come."""
+        now = clock.monotonic()
+        nodes = {node for node in self._with_room(nodes) if self._no_extra_until.get(node, 0) <= now}
+        if self._extra in self.in_state(ActorState.PENDING):
+            if now - self._extra.entered_at < EXTRA_LIMIT_S:
+                return True
+            self.release(self._extra)
+            self._no_extra_until |= dict.fromkeys(self._extra_nodes, now + EXTRA_AGAIN_S)
+            return self.request_extra(nodes)
+        if self.is_starting:
+            return True
+        if nodes:
+            self._extra, self._extra_nodes = Actor(self._connection, self._options.for_nodes(nodes)), nodes
+            self.actors.append(self._extra)
+        return bool(nodes)
+
+    def resize(self, demand: int, keeps_extra: bool) -> None:
         """Request more actors from Ray, or cancel requests. `demand` is how many more could get work."""
         if not demand:
-            for actor in self.in_state(ActorState.PARKED, *_STARTING):
+            for actor in [] if keeps_extra else self.in_state(ActorState.PARKED, *_STARTING):
                 self.release(actor)
             return
         busy = len(self.in_state(ActorState.BUSY, ActorState.IDLE))
+        limit = min(self._max_busy, self.fair_share)
         # An actor that waits for a GPU's last user to leave must not keep the work from other GPUs.
-        needed = len(self._stalled(ActorState.OPENING)) + int(min(demand, self._max_busy - busy))
+        needed = len(self._stalled(ActorState.OPENING)) + int(max(min(demand, limit - busy), 0))
         room = self.nodes.usable_capacity - busy - len(self.in_state(ActorState.PARKED))
         if not (needed or self.in_state(ActorState.PENDING)):
             return
@@ -69,7 +121,10 @@ class ActorPool:
         held_by_others = sum(actor.options == for_existing for actor in self._stalled(ActorState.PENDING))
         wants_new_node = for_new_node is not None and needed > room - held_by_others
         for actor in self.in_state(ActorState.PENDING):
-            if actor.options != for_existing and not (wants_new_node and actor.options == for_new_node):
+            is_wanted = (keeps_extra and actor is self._extra) or (
+                wants_new_node and actor.options == for_new_node
+            )
+            if actor.options != for_existing and not is_wanted:
                 self.release(actor)
         new_node_requests = [
             actor for actor in self.in_state(ActorState.PENDING) if actor.options == for_new_node
@@ -82,6 +137,12 @@ class ActorPool:
         if for_new_node and wants_new_node and not new_node_requests:
             wanted.append(for_new_node)
         self.actors += [Actor(self._connection, options) for options in wanted]
+
+    def cancel_requests_over_share(self) -> None:
+        """Cancel the pending requests that would take a GPU from a user who waits."""
+        excess = len(self.actors) - len(self.in_state(ActorState.PARKED)) - self.fair_share
+        for actor in self.in_state(ActorState.PENDING)[::-1][: int(max(excess, 0))]:
+            self.release(actor)
 
     def _stalled(self, state: ActorState) -> list[Actor]:
         """Return the actors that have been in this state for longer than `SLOW_START_S`."""

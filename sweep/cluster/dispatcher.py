@@ -15,8 +15,10 @@ from sweep.cluster.actor_options import ActorOptions
 from sweep.cluster.actor_pool import ActorPool
 from sweep.cluster.config import RayConfig
 from sweep.cluster.connect.proxy_connection import ProxyConnection
+from sweep.cluster.gpu_health import GpuHealth
 from sweep.cluster.nodes import UnusedReason
-from sweep.cluster.retries import Attempt, Retries
+from sweep.cluster.retries import Attempt, Result, Retries
+from sweep.cluster.sharing import Sharing
 from sweep.cluster.shipping import package_archive
 from sweep.cluster.wait_monitor import WaitMonitor
 from sweep.device.monitoring.inventory import install_advice
@@ -24,6 +26,7 @@ from sweep.errors import SweepError, one_line
 from sweep.model.columns import Row
 from sweep.model.job import GpuGroup, Job, NoJob, RecordCallback, Source
 from sweep.model.messages import JobResponse, Outcome
+from sweep.model.placement import is_gpu_uuid
 
 TICK_S, ASK_SOURCE_AGAIN_S = 0.2, 0.02
 FRESH_ACTOR_LIMIT_S = 15.0  # idle actors are released once a retry has waited this long for a fresh one
@@ -46,10 +49,14 @@ class Dispatcher:
         self._record = record
         self._retries = Retries()
         self._options = ActorOptions(connection, config.address, config.kind, config.placement)
-        self._pool = ActorPool(connection, self._options, config.workers, source)
+        self._pool = ActorPool(connection, self._options, config, source)
         self._nodes = self._pool.nodes
         self._wait_monitor = WaitMonitor(config.kind, config.placement, config.wait_s, connection.is_private)
         self._has_gpu_group = not config.placement.each
+        # With cluster.each=gpu, a failure on one GPU is the result that was asked for.
+        can_move_jobs = config.kind == "cuda" and config.placement.each != "gpu"
+        self._health = GpuHealth(self._pool, self._retries, can_move_jobs, self._wait_monitor.record_problem)
+        self._sharing = Sharing(connection, self._pool)
 
     def run(self, tick: Callable[[], None]) -> None:
         """Upload the code and the tasks, then run jobs until none is left. `tick` is called after each step."""
@@ -63,16 +70,25 @@ class Dispatcher:
         tick()
         while self._step():
             tick()
+        for name in self._config.placement.exclude:
+            # A GPU that the run has not seen may have the UUID.
+            if name not in self._nodes.excluded_names and not (is_gpu_uuid(name) and self._nodes.unseen_gpus):
+                log.warning("cluster.exclude has %s, which is no host or GPU of the cluster", name)
 
     def _step(self) -> bool:
         """Assign jobs, wait briefly for responses and handle them. Return whether any work remains."""
         pool = self._pool
         pool.refresh_nodes()
-        for actor in pool.in_state(ActorState.IDLE):
-            self._assign(actor)
-        demand = self._demand()
-        pool.resize(demand)
-        is_working = bool(pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD))
+        if self._config.kind == "cuda" and not self._connection.is_private:
+            self._sharing.update()
+        for actor in sorted(pool.in_state(ActorState.IDLE), key=lambda actor: actor.entered_at):
+            if actor in pool.actors:
+                self._assign(actor)
+        if self._health.gpu_groups:
+            self._health.advance(self._waiting_jobs())
+        demand, is_diagnosing = self._demand(), bool(self._health.gpu_groups)
+        pool.resize(demand, keeps_extra=is_diagnosing)
+        is_working = is_diagnosing or bool(pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD))
         if not (is_working or demand):
             return False
         self._wait_monitor.check(is_working, self._nodes, pool.actors, self._waiting_jobs())
@@ -136,16 +152,23 @@ class Dispatcher:
     def _on_identified(self, actor: Actor, identity: Row) -> None:
         """Record which GPU the actor has, and open that GPU if there are jobs for it."""
         actor.identity = identity
+        if names := self._config.placement.exclusions(actor.host, identity.get("gpu_uuid", "")):
+            self._nodes.excluded_names |= names
+            self._pool.park(actor, UnusedReason.EXCLUDED)
+            return
         self._wait_monitor.record_gpu_model(identity)
         if not self._config.placement.accepts(identity):
             self._pool.park(actor, UnusedReason.OTHER_MODEL)
+            return
+        if self._health.is_faulty(actor):
+            self._pool.park(actor, UnusedReason.BROKEN)
             return
         self._nodes.record_gpu(actor.node, actor.gpu)
         self._options.record_wanted_gpu(self._nodes.resources.get(actor.node, {}))
         actor.gpu_group = self._config.placement.gpu_group(identity)
         self._source.add_gpu_group(actor.gpu_group)
         self._has_gpu_group = True
-        if self._waiting_jobs()[actor.gpu_group]:
+        if self._waiting_jobs()[actor.gpu_group] or actor.gpu_group in self._health.gpu_groups:
             gpus = min(self._nodes.capacity.get(actor.node, 1), self._config.workers or math.inf)
             actor.call(ActorState.OPENING, "open", self._config.compilers, gpus)
         else:
@@ -154,34 +177,67 @@ class Dispatcher:
     def _on_opened(self, actor: Actor) -> None:
         """Give a job to an actor that has opened its GPU, unless enough actors are working."""
         self._nodes.failed_starts.pop(actor.node, None)
-        if self._pool.is_full:  # another took its place while it waited for the GPU
+        if self._pool.is_full and not self._health.gpu_groups:  # another took its place while it waited
             self._pool.release(actor)
         else:
             self._assign(actor)
 
     def _on_broken(self, actor: Actor, failure: str, missing: str | None = None) -> None:
         """Stop using the actor's GPU, or its whole node if `missing` is set or the run is on the CPU."""
-        problem = f"{actor.host} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
+        where = f"{uuid} on {actor.host}" if (uuid := actor.identity.get("gpu_uuid")) else actor.host
+        problem = f"{where} cannot run points: {one_line(failure)[:300]}; {install_advice(missing)}"
         self._wait_monitor.record_problem(problem)
         self._pool.park(
             actor, UnusedReason.BROKEN, whole_node=missing is not None or self._config.kind == "cpu"
         )
 
     def _assign(self, actor: Actor) -> None:
-        """Send the actor its next job, retries first. If there is none, idle, park or release the actor."""
-        attempt = self._retries.take(actor.gpu_group, actor.is_fresh)
-        job = attempt.job if attempt else self._source.ask(actor, actor.gpu_group)
+        """Give the actor its next job, unless its GPU should be left, given back or kept waiting."""
+        pool, health = self._pool, self._health
+        actor.idle()
+        if health.is_faulty(actor):
+            pool.park(actor, UnusedReason.BROKEN)
+        elif pool.has_surplus and not (health.gpu_groups or health.last_job_failed):
+            pool.release(actor)
+        elif (health.needs(actor) or not self._sharing.give_back(actor)) and pool.can_start_job:
+            attempt = self._next_attempt(actor)
+            if isinstance(attempt, Attempt):
+                self._start(actor, attempt)
+            elif not health.is_paused(actor):
+                self._on_no_job(actor, attempt)
+
+    def _next_attempt(self, actor: Actor) -> Attempt | NoJob:
+        """Return a trial for the actor's GPU, or else a retry, or else a new job."""
+        if trial := self._health.take_trial(actor, has_no_job=False):
+            return trial
+        job: Job | NoJob = NoJob.WAIT
+        if not self._health.is_paused(actor):
+            if retry := self._retries.take(actor.gpu_group, actor.is_fresh):
+                return retry
+            job = self._source.ask(actor, actor.gpu_group)
         if isinstance(job, Job):
-            actor.attempt = attempt or Attempt(job, self._record)
-            request = actor.request(
-                job, self._source, is_last_job=self._config.isolate_points or bool(attempt)
-            )
-            actor.precompiles = bool(request["precompile_points"])
-            limit_s = job.points[0].method.timeout * (len(job.all_points) + actor.precompiles)
-            actor.call(ActorState.BUSY, "measure", request, limit_s=limit_s)
-        elif job is NoJob.WAIT and self._retries.longest_wait_s(actor.gpu_group) < FRESH_ACTOR_LIMIT_S:
-            actor.idle()
-        elif self._retries.waiting()[actor.gpu_group]:  # a retry's fresh actor may need this GPU
+            return Attempt(job, self._record, is_new=True)
+        return self._health.take_trial(actor, has_no_job=True) or job
+
+    def _start(self, actor: Actor, attempt: Attempt) -> None:
+        """Send an attempt to the actor, or replace the actor if a trial needs a new process on its GPU."""
+        if attempt.failures and not actor.is_fresh:
+            self._health.cancel_trial(attempt)
+            self._pool.release(actor)
+            return
+        job, actor.attempt = attempt.job, attempt
+        is_repeat, attempt.is_new = not attempt.is_new, False
+        request = actor.request(job, self._source, is_last_job=self._config.isolate_points or is_repeat)
+        actor.precompiles = bool(request["precompile_points"])
+        limit_s = job.points[0].method.timeout * (len(job.all_points) + actor.precompiles)
+        actor.call(ActorState.BUSY, "measure", request, limit_s=limit_s)
+
+    def _on_no_job(self, actor: Actor, reason: NoJob) -> None:
+        """Keep an actor idle if it may get a job or a trial, and otherwise park or release it."""
+        may_get_job = reason is NoJob.WAIT or actor.gpu_group in self._health.gpu_groups
+        if may_get_job and self._retries.longest_wait_s(actor.gpu_group) < FRESH_ACTOR_LIMIT_S:
+            return
+        if self._retries.waiting()[actor.gpu_group]:  # a retry's fresh actor may need this GPU
             self._pool.release(actor)
         else:
             self._retire(actor)
@@ -201,14 +257,19 @@ class Dispatcher:
         actor.label_rows(response["outcomes"], attempt.failures + 1, response["printed"])
         needs_fresh_process = response["context_broken"] or response["out_of_memory"] is not None
         if needs_fresh_process:
-            self._retries.count_failure(
-                attempt, response["outcomes"][response["out_of_memory"] or 0], response["printed"]
-            )
+            outcomes = [response["outcomes"][response["out_of_memory"] or 0]]
             self._pool.reopen_finished()
         else:
-            attempt.record(attempt.job, response["outcomes"][: len(attempt.job.points)], response["printed"])
+            outcomes = response["outcomes"][: len(attempt.job.points)]
+        is_out_of_memory = response["out_of_memory"] is not None
+        result = Result(
+            outcomes, response["printed"], needs_fresh_process, may_follow_process=is_out_of_memory
+        )
+        self._health.report(actor, attempt, result)
         if needs_fresh_process or response["leak"] or self._config.isolate_points:
             self._pool.release(actor)
+        elif self._health.gpu_groups:  # under cluster.workers, an actor that waits with a trial goes first
+            actor.idle()
         else:
             self._assign(actor)
 
@@ -254,7 +315,8 @@ class Dispatcher:
             log.warning("lost the node %s; its point goes back in the queue", actor.host)
             outcome["row"] |= failure_rows.lost_nodes_row()
             actor.label_rows([outcome], max(attempt.failures, 1))
-            self._retries.requeue(attempt, outcome)
+            if not self._health.cancel_trial(attempt):
+                self._retries.requeue(attempt, outcome)
         else:
             outcome["row"] |= (
                 failure_rows.crash_row(actor.death_cause, stderr_tail)
@@ -266,5 +328,5 @@ class Dispatcher:
             is_final = not actor.death_cause and (
                 not actor.precompiles or failure_rows.was_measuring(stderr_tail)
             )
-            self._retries.count_failure(attempt, outcome, printed, is_final)
+            self._health.report(actor, attempt, Result([outcome], printed, True, is_final))
         self._pool.reopen_finished()

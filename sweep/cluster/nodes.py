@@ -10,6 +10,7 @@ class UnusedReason(IntEnum):
     """Why a GPU or a node gets no work. A node whose GPUs have different reasons takes the last one listed."""
 
     BROKEN = auto()
+    EXCLUDED = auto()
     OTHER_MODEL = auto()
     FINISHED = auto()  # its GPU group has no jobs left, but other groups do
 
@@ -23,6 +24,7 @@ class Nodes:
     seen_gpus: dict[str, set[str]] = field(default_factory=dict)
     failed_starts: Counter[str] = field(default_factory=Counter)  # consecutive, for each node
     resources: Mapping[str, dict[str, float]] = field(default_factory=dict)  # as each live node declares them
+    excluded_names: set[str] = field(default_factory=set)  # the entries of cluster.exclude that have matched
 
     def update(self, resources: Mapping[str, dict[str, float]], needed: str) -> None:
         """Replace the list of live nodes. Each actor takes one unit of the `needed` resource."""
@@ -39,15 +41,19 @@ class Nodes:
         self.seen_gpus.setdefault(node, set()).add(gpu)
 
     @property
+    def usable(self) -> set[str]:
+        """The nodes that are not avoided."""
+        return self.capacity.keys() - self.avoided.keys()
+
+    @property
     def usable_capacity(self) -> int:
         """The number of actors that fit on the nodes that are not avoided."""
-        return sum(count for node, count in self.capacity.items() if node not in self.avoided)
+        return sum(self.capacity[node] for node in self.usable)
 
     @property
     def unseen_gpus(self) -> int:
         """The number of GPUs on usable nodes that no actor has identified yet."""
-        usable = (node for node in self.capacity if node not in self.avoided)
-        return sum(max(0, self.capacity[node] - len(self.seen_gpus.get(node, ()))) for node in usable)
+        return sum(max(0, self.capacity[node] - len(self.seen_gpus.get(node, ()))) for node in self.usable)
 
     @property
     def all_broken(self) -> bool:

@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sweep.clock import clock
 from sweep.model.job import GpuGroup, Job, RecordCallback
 from sweep.model.messages import Outcome, warn_unpaired
-from sweep.model.status import Status
+from sweep.model.status import FAILED_STATUSES, Status
 from sweep.model.warnings import THE_BASELINE
 
 MAX_FAILURES = 2
@@ -24,6 +25,32 @@ class Attempt:
     failures: int = 0  # only those that the job caused
     lost_nodes: int = 0
     failed_at: float = math.inf
+    failed_on: str | None = None  # the UUID of a GPU on which it failed, and which was not found faulty
+    is_new: bool = False  # it comes from the source and has not run yet
+
+
+@dataclass(frozen=True)
+class Result:
+    """What became of one attempt."""
+
+    outcomes: Sequence[Outcome]  # one for each point, or only the failure's if `needs_retry`
+    printed: str
+    needs_retry: bool = False  # its process died or had to be replaced
+    is_final: bool = False  # a retry is not worth its cost
+    may_follow_process: bool = False  # earlier points in its process may have caused the failure
+
+    @cached_property
+    def failure(self) -> Outcome | None:
+        """The first failed outcome, if there is one."""
+        return next((one for one in self.outcomes if one["row"]["status"] in FAILED_STATUSES), None)
+
+    @property
+    def status(self) -> str:
+        return str((self.failure or self.outcomes[0])["row"]["status"])
+
+    @property
+    def has_passed(self) -> bool:
+        return self.status == Status.OK
 
 
 class Retries:
@@ -48,6 +75,17 @@ class Retries:
                 self._waiting.remove(attempt)
                 return attempt
         return None
+
+    def add(self, attempt: Attempt) -> None:
+        """Queue a job again after a failure that it did not cause."""
+        self._waiting.append(attempt)
+
+    def settle(self, attempt: Attempt, result: Result) -> None:
+        """Record a job's outcomes, or count its failure if it needs a retry."""
+        if result.needs_retry:
+            self.count_failure(attempt, result.failure or result.outcomes[0], result.printed, result.is_final)
+        else:
+            attempt.record(attempt.job, result.outcomes, result.printed)
 
     def count_failure(
         self, attempt: Attempt, outcome: Outcome, printed: str = "", is_final: bool = False

@@ -76,6 +76,8 @@ class WaitMonitor:
             return (
                 f"a free {self._resource}: {opening.host} is still opening one, which another sweep may hold"
             )
+        if nodes.excluded_names and not nodes.usable_capacity:
+            return f"a {self._placement.gpu_model or self._resource} that cluster.exclude does not name"
         if self._placement.each and gpu_groups:
             return f"a free GPU among {', '.join(map(str, gpu_groups))}"
         if self._placement.gpu_model and self._models:

@@ -68,7 +68,7 @@ class Application:
         return [
             line.lstrip("+")
             for line in self.flags.overrides
-            if len(self.cli_values.get(split_override(line)[1], ())) > 1
+            if (key := split_override(line)[1]) != "cluster.exclude" and len(self.cli_values.get(key, ())) > 1
         ]
 
     @cached_property

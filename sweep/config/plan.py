@@ -169,7 +169,12 @@ def _run_settings(task_grids: Sequence[TaskGrid]) -> RunSettings:
     """Read the run-wide config, which must be the same in every grid."""
     values = {}
     for key in (*RUN_READERS, "tune.budget", "tune.by", "tune.start_from"):
-        values[key], *others = {task_grid.config_value(key) for task_grid in task_grids}
+        values[key], *others = {
+            tuple(filter(None, grid.config_values(key)))
+            if key == "cluster.exclude"
+            else grid.config_value(key)
+            for grid in task_grids
+        }
         if others:
             raise UsageError(f"{key} differs between the run's grids or tasks; give one value for all")
     return run_settings(values)

@@ -27,6 +27,7 @@ class ClusterSettings:
     address: str  # "local" for an embedded cluster, "inline" for none
     workers: int | None
     gpu_model: str | None
+    exclude: tuple[str, ...]  # hosts, and UUIDs of GPUs
     each: str | None
     isolation: str
     wait: float
@@ -102,6 +103,17 @@ def _read_address(raw: Any) -> str:
     return f"{(match[1] or '').lower()}{match[2]}:{match[3]}"
 
 
+def _read_host_or_gpu(raw: Any) -> str | None:
+    """Read one value of `cluster.exclude`. A GPU's index is refused, as CUDA, NVML and Slurm count differently."""
+    name = "" if raw is None else str(raw).strip()
+    if name and not re.fullmatch(r"(?!\d+$)[\w.-]*\w|[\da-f]*:[\da-f]*:[\da-f:]+", name, re.IGNORECASE):
+        raise ValueError(
+            f"'{name}' is no host or GPU; give hosts' names or addresses, or UUIDs from `nvidia-smi -L`, "
+            "with commas between them"
+        )
+    return name or None
+
+
 def _read_budget(raw: Any) -> tuple[int | None, float | None] | None:
     """Read `tune.budget` as (count of settings, seconds). As in other times, 5m is five minutes."""
     if raw is None:
@@ -127,13 +139,17 @@ RUN_READERS: dict[str, Reader] = {
     "cluster.address": _read_address,
     "cluster.workers": _int_reader(1, optional=True),
     "cluster.gpu_model": _read_text,
+    "cluster.exclude": _read_host_or_gpu,
     "cluster.each": _choice_reader("model", "gpu", optional=True),
     "cluster.isolation": _choice_reader("worker", "point"),
     "cluster.wait": _read_time,
     "cluster.compilers": _int_reader(0, optional=True),
 }
 # A config that was written for an earlier release lacks these, and then reads them as null.
-ADDED_KEYS = ("cluster.compilers",)
+ADDED_KEYS = (
+    "cluster.exclude",
+    "cluster.compilers",
+)
 METHOD_READERS: dict[str, Reader] = {
     "verify": _read_verify,
     "seed": _int_reader(0),

@@ -49,6 +49,13 @@ class InlineExecutor:
                     f"inline runs on the first visible GPU, a {worker.identity['gpu_name']}, which is no "
                     f"{self.placement.gpu_model}; choose another with CUDA_VISIBLE_DEVICES"
                 )
+            if names := self.placement.exclusions(
+                worker.identity["host"], worker.identity.get("gpu_uuid", "")
+            ):
+                raise SweepError(
+                    f"inline runs on this host's first visible GPU, and cluster.exclude has {min(names)}; "
+                    "choose another GPU with CUDA_VISIBLE_DEVICES, or drop cluster.address=inline"
+                )
             state = WorkerState()
             state.identity, state.gpu_group = worker.identity, self.placement.gpu_group(worker.identity)
             source.add_gpu_group(state.gpu_group)

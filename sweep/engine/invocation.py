@@ -51,7 +51,9 @@ class Invocation:
         # Times from two GPU models must not meet in one search.
         needs_gpu_groups = (plan.problems or plan.candidates) and self.kind == "cuda"
         self.placement = Placement(
-            settings.cluster.gpu_model, settings.cluster.each or ("model" if needs_gpu_groups else None)
+            settings.cluster.gpu_model,
+            settings.cluster.each or ("model" if needs_gpu_groups else None),
+            settings.cluster.exclude,
         )
         self.is_on_slurm = settings.cluster.address == "slurm"
         self.out = _out_folder(settings.out) if settings.out else self._slurm_folder()

@@ -21,11 +21,11 @@ import sweep
 
 @sweep.task(tune={"tile": range(12)})
 def tiled(device, n: int = 1, tile: int = 11, unroll: int = 0):
-    is_wrong = n == 13 and first_gpu.setdefault(tile, device.fake.gpu) is not device.fake.gpu
+    is_wrong = n == 13 and next(runs) == 3
     seconds = 1e-3 * n * (1 + 0.01 * (tile > 0) + 0.0001 * tile) * (1 + 0.01 * unroll) * WORK
     return device.fake.case(seconds, fault="wrong" if is_wrong else "none")
 
-first_gpu = {}
+runs = iter(range(1, 100))
 WORK = 1
 """
 GRID = ("task=tiled.py", "stop=count", "n=1,2,3", "tile=0,1,2,3", "unroll=0,1")

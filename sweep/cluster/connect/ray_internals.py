@@ -105,6 +105,56 @@ def dead_embedded_processes() -> list[str]:
     return [kind for kind, _ in worker._global_node.dead_processes()] if worker._global_node else []
 
 
+def gpu_usage() -> dict[str, Any]:
+    """Return this job's ID, the nodes' free resources, the actors that use GPUs, and all requests for GPUs.
+
+    It may run on a node, so it uses nothing of sweep's.
+    """
+    from ray._private.state import state
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.core.generated.gcs_pb2 import ActorTableData
+
+    labels = {one["NodeID"]: one["Labels"] for one in ray.nodes() if one["Alive"]}  # this connects `state`
+    tables = (
+        getattr(state, "_global_state_accessor", None) or state.global_state_accessor
+    )  # renamed since 2.49
+    actors = [
+        ActorTableData.FromString(one)
+        for stage in ("PENDING_CREATION", "ALIVE")
+        for one in tables.get_actor_table(None, stage)
+    ]
+    cluster = get_cluster_resource_state(ray.experimental.internal_kv.internal_kv_get_gcs_client())
+    requests = [([one.request], one.count) for one in cluster.pending_resource_requests]
+    requests += [(gang.requests, 1) for gang in cluster.pending_gang_resource_requests]
+    return {
+        "job": ray.get_runtime_context().get_job_id(),
+        "nodes": {
+            name: {
+                "gpus": one.total_resources.get("GPU", 0),
+                "available": dict(one.available_resources),
+                "labels": labels[name],
+            }
+            for one in cluster.node_states
+            if (name := one.node_id.hex()) in labels
+        },
+        "actors": [
+            (
+                one.job_id.hex(),
+                bool(one.resource_mapping),
+                dict(one.required_resources),
+                dict(one.label_selector),
+            )
+            for one in actors
+            if one.required_resources.get("GPU")
+        ],
+        "requests": [
+            ([dict(one.resources_bundle) for one in bundles], count)
+            for bundles, count in requests
+            if any(one.resources_bundle.get("GPU") for one in bundles)
+        ],
+    }
+
+
 def find_cluster() -> str:
     """Return the address of the Ray cluster that runs on this machine."""
     try:

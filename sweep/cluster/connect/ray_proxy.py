@@ -14,6 +14,7 @@ from typing import Any
 
 import ray
 import ray.cloudpickle
+import ray.util.client
 from ray.exceptions import RayError
 from ray.util import accelerators
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -36,20 +37,40 @@ class RayProxy:
     join = staticmethod(ray_internals.join)
 
     def __init__(self) -> None:
-        ray.cloudpickle.register_pickle_by_value(remote)  # the nodes cannot import it
+        for module in (remote, ray_internals):  # the nodes cannot import them
+            ray.cloudpickle.register_pickle_by_value(module)
         self._actors: dict[int, Any] = {}
         self._calls: dict[int, Any] = {}
         self._shared: Any = None
+        self._usage: Any = None
 
     @functools.cached_property
     def _actor_class(self) -> Any:
         return ray.remote(max_restarts=0, enable_task_events=False)(remote.SweepActor)
+
+    @functools.cached_property
+    def _usage_task(self) -> Any:
+        return ray.remote(num_cpus=0, max_retries=0, enable_task_events=False)(ray_internals.gpu_usage)
 
     def nodes(self) -> list[dict[str, Any]]:
         """Return Ray's records of the live nodes."""
         if dead := ray_internals.dead_embedded_processes():  # Ray would take 14 s or more to notice
             raise ConnectionError(f"its {dead[0]} died")
         return [node for node in ray.nodes() if node["Alive"]]
+
+    def gpu_usage(self) -> dict[str, Any] | None:
+        """Return who holds GPUs and who waits for them, or None if that cannot be read now.
+
+        Over ray:// only a task on the cluster can read it, so each call returns what the previous one asked for.
+        """
+        with suppress(Exception):
+            if not ray.util.client.ray.is_connected():
+                return ray_internals.gpu_usage()
+            if self._usage and not ray.wait([self._usage], timeout=0)[0]:
+                return None
+            earlier, self._usage = self._usage, self._usage_task.remote()
+            return dict(ray.get(earlier)) if earlier else None
+        return None
 
     def accelerator_types(self) -> list[str]:
         """Return Ray's labels for NVIDIA GPU models."""

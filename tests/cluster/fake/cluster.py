@@ -31,6 +31,7 @@ class GpuRequest:
 
     options: dict
     for_s: float
+    job: str | None = None  # of an actor; None for a task, whose job Ray does not report
     node: FakeNode | None = None
     gpu: FakeGpu | None = None  # None while it is pending
     granted_s: float = math.inf
@@ -92,9 +93,9 @@ class FakeCluster:
         for request in self.requests:
             request.is_killed |= request.gpu is gpu
 
-    def request_gpu(self, for_s=math.inf, options=None):
+    def request_gpu(self, for_s=math.inf, options=None, job=None):
         """Queue for a GPU, and hold it for that long. A test calls this to play another user."""
-        self.requests.append(request := GpuRequest(options or {}, for_s))
+        self.requests.append(request := GpuRequest(options or {}, for_s, job))
         self._grant()
         return request
 
@@ -119,6 +120,29 @@ class FakeCluster:
     def free_gpus(self):
         held = {request.gpu for request in self.requests}
         return [gpu for node in self.nodes for gpu in node.gpus if gpu not in held]
+
+    def gpu_usage(self, job):
+        """Return what `ray_internals.gpu_usage` would return in this job."""
+        free = self.free_gpus
+        nodes = {
+            node.host: {
+                "gpus": len(node.gpus),
+                "available": node.resources | {"GPU": sum(gpu in free for gpu in node.gpus)},
+                "labels": {"ray.io/node-id": node.host},
+            }
+            for node in self.nodes
+        }
+        actors = [
+            (one.job, bool(one.gpu), {"GPU": 1.0}, one.options.get("label_selector", {}))
+            for one in self.requests
+            if one.job
+        ]
+        return {
+            "job": job,
+            "nodes": nodes,
+            "actors": actors,
+            "requests": [([{"GPU": 1.0}], len(self.pending))],
+        }
 
     def update(self):
         """Carry out the events that are due, take back the GPUs whose time is up, and grant the free ones."""

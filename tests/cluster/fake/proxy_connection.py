@@ -8,6 +8,8 @@ Each assumption about Ray that is made here has a test on real nodes:
 - A crash fails the actor's call, a hung actor can be killed, and the node still answers
   (test_mixed_cluster.py).
 - A killed actor's GPU is free again, and a label selector excludes a node (test_mixed_cluster.py).
+- Ray reports every pending request, and the job of each actor. A GPU that is given back goes to a request
+  that waits (test_mixed_cluster.py).
 """
 
 import itertools
@@ -40,6 +42,7 @@ class Start(NamedTuple):
     gpu: FakeGpu
     began_s: float
     ends_s: float
+    faults: set
 
 
 @dataclass
@@ -81,9 +84,17 @@ class FakeProxyConnection:
 
     def _nodes(self):
         return [
-            {"NodeID": node.host, "NodeManagerAddress": node.host, "Resources": node.resources}
+            {
+                "NodeID": node.host,
+                "NodeManagerHostname": node.host,
+                "NodeManagerAddress": node.host,
+                "Resources": node.resources,
+            }
             for node in self._cluster.nodes
         ]
+
+    def _gpu_usage(self):
+        return self._cluster.gpu_usage("own")
 
     def _accelerator_types(self):
         return ["A100", "H100"]
@@ -93,7 +104,7 @@ class FakeProxyConnection:
 
     def _start_actor(self, key, options):
         assert options.get("num_gpus") == 1, "a fake cluster has only GPUs"
-        self._requests[key] = self._cluster.request_gpu(options=options)
+        self._requests[key] = self._cluster.request_gpu(options=options, job="own")
         self._pids[key] = next(_pids)
 
     def _call_actor(self, key, method, arguments):
@@ -170,6 +181,6 @@ class FakeProxyConnection:
         answer["context_broken"] = "poison" in device.faults
         answer["leak"] = "a thread" if "leak" in device.faults else None
         self._cluster.starts.append(
-            Start(request["points"][0]["axes"], device.pid, device.gpu, began_s, ends_s)
+            Start(request["points"][0]["axes"], device.pid, device.gpu, began_s, ends_s, device.faults)
         )
         self._reply(key, answer, ends_s - began_s, has_died="crash" in device.faults)

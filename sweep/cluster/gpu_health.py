@@ -1,0 +1,282 @@
+"""Finding faulty GPUs. A failure is held back until it is known not to follow its GPU."""
+
+import logging
+import math
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from sweep.clock import clock
+from sweep.cluster.actor import Actor, ActorState
+from sweep.cluster.actor_pool import ActorPool
+from sweep.cluster.diagnosis import MAX_STREAK, Diagnosis, GpuRecord, Verdict
+from sweep.cluster.retries import Attempt, Result, Retries
+from sweep.model.job import GpuGroup, Job
+from sweep.model.status import Status
+from sweep.model.units import failure_reason
+from sweep.model.warnings import add_note
+
+ACTOR_WAIT_LIMIT_S = 60.0
+MAX_GPUS_WITHOUT_A_PASS = 3  # no further GPU is taken to find out whether a task fails everywhere
+
+log = logging.getLogger(__name__)
+
+
+class GpuHealth:
+    """Passes each result on to `Retries`, except that a failure is first diagnosed with trials on two GPUs."""
+
+    def __init__(
+        self, pool: ActorPool, retries: Retries, is_enabled: bool, on_faulty: Callable[[str], None]
+    ) -> None:
+        """`on_faulty` is called once for each faulty GPU, with a description."""
+        self._pool = pool
+        self._retries = retries
+        self._is_enabled = is_enabled
+        self._on_faulty = on_faulty
+        self._gpus: dict[str, GpuRecord] = {}
+        self._diagnoses: dict[GpuRecord, Diagnosis] = {}
+        self._faulty: set[str] = set()
+        # The quickest job that has passed, with its duration, by GPU model and task.
+        self._passed: dict[str, dict[str, tuple[float, Job]]] = {}
+        self._flaky_tasks: set[str] = set()
+        self._has_verdict = False
+        self.last_job_failed = False
+
+    @property
+    def gpu_groups(self) -> set[GpuGroup]:
+        """The GPU groups in which a diagnosis is under way."""
+        return {diagnosis.attempt.job.gpu_group for diagnosis in self._diagnoses.values()}
+
+    def is_faulty(self, actor: Actor) -> bool:
+        return actor.identity.get("gpu_uuid") in self._faulty
+
+    def is_paused(self, actor: Actor) -> bool:
+        """Return whether the actor's GPU should get nothing but trials for now."""
+        diagnosis = self._diagnoses.get(self._gpu(actor))
+        return bool(diagnosis and diagnosis.pauses_suspect)
+
+    def needs(self, actor: Actor) -> bool:
+        """Return whether a diagnosis needs the actor's GPU."""
+        return any(
+            self._gpu(actor)
+            in (one.suspect, *([one.reference] if one.reference else self._references(one)[:1]))
+            for one in self._diagnoses.values()
+        )
+
+    def _gpu(self, actor: Actor) -> GpuRecord:
+        uuid = actor.identity.get("gpu_uuid", "")
+        if uuid not in self._gpus:
+            self._gpus[uuid] = GpuRecord(uuid, actor.identity.get("gpu_name", ""), actor.node, actor.host)
+        return self._gpus[uuid]
+
+    # ---- Results
+
+    def report(self, actor: Actor, attempt: Attempt, result: Result) -> None:
+        """Take the result of a job or a trial."""
+        gpu = self._gpu(actor)
+        gpu.count(result)
+        self.last_job_failed = bool(result.failure)
+        if diagnosis := self._end_trial(attempt):
+            self._on_trial(diagnosis, result)
+        elif result.failure and self._needs_diagnosis(gpu, attempt, result):
+            gpu.held.append((attempt, result))
+            self._start_diagnosis(gpu)
+        else:
+            self._retries.settle(attempt, result)
+            if result.has_passed:
+                self._on_pass(gpu, attempt.job, result)
+
+    def cancel_trial(self, attempt: Attempt) -> bool:
+        """Forget an attempt whose node was lost, if it is a trial. Return whether it is."""
+        return bool(self._end_trial(attempt))
+
+    def _end_trial(self, attempt: Attempt) -> Diagnosis | None:
+        diagnosis = next((one for one in self._diagnoses.values() if one.trial is attempt), None)
+        if diagnosis:
+            diagnosis.trial = None
+        return diagnosis
+
+    def _needs_diagnosis(self, gpu: GpuRecord, attempt: Attempt, result: Result) -> bool:
+        if attempt.failed_on not in (None, gpu.uuid, *self._faulty):  # it has now failed on two GPUs
+            return False
+        return self._is_enabled and not result.may_follow_process and self._pool.nodes.usable_capacity > 1
+
+    def _start_diagnosis(self, gpu: GpuRecord) -> None:
+        """Start to diagnose the GPU's oldest held failure, unless that is under way."""
+        if gpu.held and gpu not in self._diagnoses:
+            self._diagnoses[gpu] = Diagnosis(gpu, gpu.held[0][0].job.points[0].task in self._flaky_tasks)
+
+    def _on_pass(self, gpu: GpuRecord, job: Job, result: Result) -> None:
+        """Remember a job that passed. The pass clears its GPU if no other GPU is in use to compare it with."""
+        elapsed_s, by_task = result.outcomes[0]["row"]["elapsed_s"], self._passed.setdefault(gpu.model, {})
+        if elapsed_s < by_task.get(job.points[0].task, (math.inf,))[0]:
+            by_task[job.points[0].task] = (elapsed_s, job)
+        while (diagnosis := self._diagnoses.get(gpu)) and not diagnosis.reference:
+            if not diagnosis.is_hang and (self._references(diagnosis) or self._pool.is_starting):
+                break
+            self._clear(diagnosis)
+
+    def _on_trial(self, diagnosis: Diagnosis, result: Result) -> None:
+        suspect, is_retry = diagnosis.suspect, diagnosis.next_trial_is_retry
+        verdict = diagnosis.add(result)
+        self._has_verdict |= verdict is not None
+        # One crash that its retry does not repeat is common, and is not worth more trials.
+        if is_retry and (verdict or not suspect.has_crashed_alone):
+            suspect.has_crashed_alone |= not verdict
+            diagnosis.attempt.failures += 1
+            self._clear(diagnosis, result)
+        elif verdict is Verdict.GPU_IS_FAULTY:
+            self._set_aside(diagnosis)
+        elif verdict:
+            if verdict is Verdict.JOB_IS_FLAKY and not diagnosis.is_hang:
+                suspect.has_crashed_alone = False
+                if result.failure:
+                    self._flaky_tasks.add(diagnosis.attempt.job.points[0].task)
+            self._clear(diagnosis)
+
+    def _clear(self, diagnosis: Diagnosis, result: Result | None = None) -> None:
+        """End a diagnosis without blaming the GPU, and settle its job with `result` or else its first result."""
+        suspect, wrong = diagnosis.suspect, diagnosis.wrong_result
+        result = result or diagnosis.result
+        if wrong and diagnosis.is_hang:
+            assert diagnosis.job
+            log.warning("%s was ok, but wrong when it ran again to test a GPU", diagnosis.job.points[0])
+        elif wrong and result.status != Status.WRONG:
+            result = wrong
+        if result.failure and diagnosis.reference and diagnosis.reference_passes and not diagnosis.is_hang:
+            add_note(result.failure["row"], f"It passed when it ran again on {diagnosis.reference.uuid}.")
+        del self._diagnoses[suspect], suspect.held[0]
+        diagnosis.attempt.failed_on = suspect.uuid
+        self._retries.settle(diagnosis.attempt, result)
+        self._start_diagnosis(suspect)
+
+    def _set_aside(self, diagnosis: Diagnosis) -> None:
+        """Mark the suspect as faulty, and queue its failed jobs again."""
+        suspect, failure = diagnosis.suspect, diagnosis.result.failure
+        assert failure
+        self._faulty.add(suspect.uuid)
+        self._on_faulty(
+            f"{suspect.uuid} on {suspect.host} fails points that pass on another GPU "
+            f"({failure['row']['status']}: {failure_reason(failure['row']['message'])}); "
+            f"they run elsewhere, and cluster.exclude={suspect.uuid} leaves it out of later runs"
+        )
+        del self._diagnoses[suspect]
+        for attempt, _ in suspect.held:
+            self._retries.add(attempt)
+        suspect.held.clear()
+        for other in [other for other in self._diagnoses.values() if other.reference is suspect]:
+            del self._diagnoses[other.suspect]
+            self._start_diagnosis(other.suspect)
+        self._pool.reopen_finished()
+
+    # ---- Trials
+
+    def take_trial(self, actor: Actor, has_no_job: bool) -> Attempt | None:
+        """Return a trial for the actor's GPU, if one is due. Call `start_trial` if the actor runs it.
+
+        An untested GPU runs a job of its own first, since a faulty one would confirm any failure.
+        """
+        gpu = self._gpu(actor)
+        for diagnosis in self._diagnoses.values():
+            if diagnosis.trial or not diagnosis.job:
+                continue
+            if not (diagnosis.is_suspects_turn or diagnosis.reference) and (gpu.is_tested or has_no_job):
+                references = self._references(diagnosis)
+                if gpu in references and not self._awaits_better_reference(diagnosis, references):
+                    diagnosis.reference = gpu
+            if gpu is (diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference):
+                failures = diagnosis.attempt.failures + diagnosis.next_trial_is_retry
+                diagnosis.trial = Attempt(diagnosis.job, _discard, failures * (not diagnosis.is_hang))
+                return diagnosis.trial
+        return None
+
+    def _references(self, diagnosis: Diagnosis) -> list[GpuRecord]:
+        """Return the GPUs in use that are the best to compare with the suspect."""
+        suspect = diagnosis.suspect
+        # A kernel may fail on one model only, so another model is evidence only against a GPU that fails all.
+        allows_any_model = (
+            suspect.streak == MAX_STREAK
+            and not suspect.has_passed
+            and diagnosis.result.status != Status.WRONG
+        )
+        ranks = {
+            gpu: (self._is_doubtful(gpu), gpu.streak, gpu.model != suspect.model, gpu.node == suspect.node)
+            for actor in self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
+            if actor.gpu_group == diagnosis.attempt.job.gpu_group
+            and (gpu := self._gpu(actor)) is not suspect
+            and gpu.uuid not in self._faulty
+            and (gpu.model == suspect.model or allows_any_model)
+        }
+        best = min(ranks.values(), default=None)
+        return [gpu for gpu, rank in ranks.items() if rank == best]
+
+    def _is_doubtful(self, gpu: GpuRecord) -> bool:
+        diagnosis = self._diagnoses.get(gpu)
+        return bool(diagnosis and (diagnosis.is_hang or diagnosis.reference_passes))
+
+    def _awaits_better_reference(self, diagnosis: Diagnosis, references: list[GpuRecord]) -> bool:
+        """Return whether a further GPU is coming, at the start of a run in which no GPU has passed a job."""
+        if self._has_verdict or references[0].has_passed:
+            return False
+        tested = [gpu for gpu in self._gpus.values() if gpu.is_tested]
+        own_node, nodes = {diagnosis.suspect.node}, self._pool.nodes.usable
+        if {gpu.node for gpu in (*tested, *references)} == own_node and nodes - own_node:
+            return self._awaits_actor(diagnosis, nodes - own_node)
+        if references[0].is_tested and len(tested) < MAX_GPUS_WITHOUT_A_PASS:
+            return self._awaits_actor(diagnosis, nodes)
+        return self._pool.is_starting
+
+    def advance(self, waiting: Collection[GpuGroup]) -> None:
+        """Request the actors that the trials need, and end each diagnosis that cannot get one.
+
+        `waiting` holds the GPU groups that have other jobs.
+        """
+        if not self._diagnoses:
+            return
+        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
+        in_use = {self._gpu(actor) for actor in working}
+        busy = {self._gpu(actor) for actor in working if actor.state is not ActorState.IDLE}
+        for diagnosis in [diagnosis for diagnosis in self._diagnoses.values() if not diagnosis.trial]:
+            diagnosis.job = diagnosis.job or self._passed_job(diagnosis)
+            gpu = diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference
+            if not diagnosis.job:
+                has_jobs = diagnosis.attempt.job.gpu_group in waiting
+                if not self._awaits_first_pass(diagnosis, busy, has_jobs and in_use <= {diagnosis.suspect}):
+                    self._clear(diagnosis)
+            elif gpu in in_use:
+                diagnosis.waiting_since = math.inf
+            elif gpu is diagnosis.suspect:
+                if not self._awaits_actor(diagnosis, {gpu.node}):
+                    # The GPU's health stays unknown, so the job gets a retry. A wrong answer stands.
+                    result = diagnosis.result
+                    is_wrong = result.status == Status.WRONG
+                    self._clear(diagnosis, replace(result, needs_retry=not is_wrong, is_final=False))
+            elif gpu:
+                if not self._awaits_actor(diagnosis, {gpu.node}):
+                    diagnosis.reference, diagnosis.waiting_since = None, math.inf
+            elif not (self._references(diagnosis) or diagnosis.suspect in busy):
+                nodes = self._pool.nodes.usable
+                others = nodes - {diagnosis.suspect.node}
+                if not (self._awaits_actor(diagnosis, others) or self._awaits_actor(diagnosis, nodes)):
+                    self._clear(diagnosis)
+
+    def _passed_job(self, diagnosis: Diagnosis) -> Job | None:
+        """Return a job that has passed on the suspect's model, of the failed task if there is one."""
+        by_task = self._passed.get(diagnosis.suspect.model, {})
+        found = by_task.get(diagnosis.attempt.job.points[0].task) or next(iter(by_task.values()), None)
+        return found[1] if found else None
+
+    def _awaits_first_pass(self, diagnosis: Diagnosis, busy: set[GpuRecord], needs_gpu: bool) -> bool:
+        """Return whether another GPU may soon pass a job, with which the suspect could be tested."""
+        if self._pool.is_starting or any(not gpu.is_tested for gpu in busy):
+            return True
+        is_alone = sum(gpu.is_tested for gpu in self._gpus.values()) == 1
+        return is_alone and needs_gpu and self._awaits_actor(diagnosis, self._pool.nodes.usable)
+
+    def _awaits_actor(self, diagnosis: Diagnosis, nodes: set[str]) -> bool:
+        """Request a further actor on one of the nodes, and return whether it may still come."""
+        diagnosis.waiting_since = min(diagnosis.waiting_since, now := clock.monotonic())
+        return now - diagnosis.waiting_since < ACTOR_WAIT_LIMIT_S and self._pool.request_extra(nodes)
+
+
+def _discard(*_: object) -> None:
+    """Stand in for the callback of a trial, which adds no row."""

@@ -1,0 +1,93 @@
+"""Giving GPUs back between jobs while other users of the cluster wait for them."""
+
+import functools
+import logging
+import math
+import operator
+from collections import Counter, deque
+from dataclasses import replace
+
+from sweep.clock import clock
+from sweep.cluster.actor import Actor, ActorState
+from sweep.cluster.actor_pool import ActorPool
+from sweep.cluster.connect.proxy_connection import ProxyConnection
+from sweep.cluster.fair_share import Grant, Request, Usage, plan_grants
+from sweep.cluster.nodes import UnusedReason
+
+READ_INTERVAL_S = 2.0
+READINGS = 3  # Ray's figures lag, so a request counts once this many readings in a row have shown it
+LAG_S = 6.0  # until Ray's figures show a GPU that was given back
+UNUSED_LIMIT_S = 15.0  # a request that leaves free GPUs unused this long is waiting for something else
+RETRY_UNFIT_S = 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Sharing:
+    """Watches the other users' requests, and keeps the pool to the run's fair share while they wait."""
+
+    def __init__(self, connection: ProxyConnection, pool: ActorPool) -> None:
+        self._connection = connection
+        self._pool = pool
+        self._owed: Counter[str] = Counter()  # GPUs to give back, by node
+        self._pending: deque[Counter[Request]] = deque([Counter()], maxlen=READINGS)
+        self._next_reading_at = clock.monotonic() + READ_INTERVAL_S
+        self._unused_since: dict[tuple[Request, str], float] = {}
+        self._unfit_until: dict[tuple[Request, str], float] = {}
+
+    def update(self) -> None:
+        """Read the cluster's state if that is due, and work out again what the run owes."""
+        now, pool = clock.monotonic(), self._pool
+        if now < self._next_reading_at:
+            return
+        self._next_reading_at = now + READ_INTERVAL_S
+        placed = [actor for actor in pool.actors if actor.node]
+        grants = self._plan(placed) if len(placed) > 1 or pool.fair_share < math.inf else []
+        self._track_unused(grants)
+        owed_before, self._owed = self._owed, sum((grant.given for grant in grants), Counter())
+        if self._owed and not owed_before:
+            log.info("others wait for GPUs, so this run gives back %d", self._owed.total())
+        for actor in pool.in_state(ActorState.PARKED):
+            if actor.park_reason is not UnusedReason.BROKEN:
+                self.give_back(actor)
+        kept = sum(bool(actor.node) and actor.state is not ActorState.PARKED for actor in pool.actors)
+        pool.fair_share = max(kept - self._owed.total(), 1) if grants else math.inf
+        pool.cancel_requests_over_share()
+
+    def give_back(self, actor: Actor) -> bool:
+        """Release an actor that has no job if its GPU is owed, and return whether it was."""
+        if not self._owed[actor.node] or not (actor.state is ActorState.PARKED or self._has_peer(actor)):
+            return False
+        self._owed[actor.node] -= 1
+        self._pool.release(actor)
+        self._next_reading_at = clock.monotonic() + LAG_S
+        return True
+
+    def _has_peer(self, actor: Actor) -> bool:
+        """Return whether the actor's GPU group has another working actor. Each group keeps one."""
+        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)
+        return any(other is not actor and other.gpu_group == actor.gpu_group for other in working)
+
+    def _plan(self, placed: list[Actor]) -> list[Grant]:
+        """Return the requests of others that should be able to start now."""
+        if not (report := self._connection.call("gpu_usage")):
+            return []
+        usage = Usage.read(report)
+        self._pending.append(usage.pending)
+        lasting = functools.reduce(operator.and_, self._pending)
+        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)
+        kept = {actor.gpu_group: actor for actor in working}.values()
+        parked = (actor for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN))
+        spare = Counter(actor.node for actor in (*working, *parked) if actor not in kept)
+        now = clock.monotonic()
+        self._unfit_until = {key: until for key, until in self._unfit_until.items() if until > now}
+        return plan_grants(replace(usage, pending=lasting), len(placed), spare, self._unfit_until)
+
+    def _track_unused(self, grants: list[Grant]) -> None:
+        """Find the requests that do not start although their GPUs are free, and stop keeping those for them."""
+        now = clock.monotonic()
+        unused = {(grant.request, node) for grant in grants if not grant.given for node in grant.nodes}
+        self._unused_since = {key: self._unused_since.get(key, now) for key in unused}
+        for key, since in self._unused_since.items():
+            if now - since > UNUSED_LIMIT_S:
+                self._unfit_until[key] = now + RETRY_UNFIT_S

@@ -1,0 +1,151 @@
+"""Tests of giving GPUs back to the other users of a fake cluster, and of leaving hosts and GPUs alone."""
+
+from collections import Counter
+
+import pytest
+
+import sweep
+from cluster.fake.hardware import FakeGpu
+from commands import QUICK_STOP, write_task
+from sweep.cluster.fair_share import Usage, plan_grants
+from sweep.errors import SweepError, UsageError
+
+TASK = """
+    @sweep.task
+    def simulated(device, i: int = 0, set_up_s: float = 10.0):
+        return device.fake.case(1e-6, set_up_s)
+"""
+
+
+@pytest.fixture(autouse=True)
+def task_file(tmp_path):
+    write_task(tmp_path / "simulated.py", TASK)
+
+
+def run(fake, points, *overrides, **options):
+    rows = fake.run(
+        "task=simulated.py", "out=run", f"i=range(0,{points})", *QUICK_STOP, *overrides, **options
+    )
+    assert {(row["status"], row["attempts"]) for row in rows} == {("ok", 1)}
+    return rows
+
+
+def watch(fake, *times):
+    """Return a list that gets the number of GPUs that the sweep holds at each of these times."""
+    counts = []
+    for seconds in times:
+        fake.at(
+            seconds, lambda: counts.append(sum(one.job == "own" and bool(one.gpu) for one in fake.requests))
+        )
+    return counts
+
+
+def queue(fake, count, at_s=5, **request):
+    """Have another user ask for GPUs, and withdraw what is left of its requests 60 s later."""
+    requests = []
+    fake.at(at_s, lambda: requests.extend(fake.request_gpu(**request) for _ in range(count)))
+    fake.at(at_s + 60, lambda: [fake.release(one) for one in requests])
+    return requests
+
+
+# ---- Sharing
+
+
+@pytest.mark.parametrize(("job", "wanted", "kept"), [("other", 9, 2), (None, 9, 2), ("other", 1, 3)])
+def test_another_user_gets_its_fair_share_and_the_sweep_takes_the_gpus_again(fake, job, wanted, kept):
+    for _ in range(2):
+        fake.add_node("Alpha", "Alpha")
+    queue(fake, wanted, job=job)
+    held = watch(fake, 4, 25, 60, 75)
+    run(fake, 28)
+    assert held == [4, kept, kept, 4]
+
+
+def test_two_other_users_get_a_third_each(fake):
+    fake.add_node(*["Alpha"] * 6)
+    queue(fake, 2, job="first")
+    queue(fake, 6, job="second")
+    held = watch(fake, 40)
+    run(fake, 18)
+    assert held == [2]
+
+
+def test_a_search_keeps_one_gpu_of_each_model(fake):
+    fake.add_node("Alpha", "Beta")
+    queue(fake, 2, job="other")
+    held = watch(fake, 30)
+    run(fake, 4, "tune.over=i", command=sweep.tune)
+    assert held == [2]
+
+
+def test_a_gpu_that_is_held_idle_goes_first(fake):
+    fake.add_node("Alpha", "Alpha", other := FakeGpu("Beta"))
+    requests = queue(fake, 1, job="other")
+    run(fake, 14, "cluster.gpu_model=alpha")
+    assert requests[0].gpu is other
+    assert len({start.pid for start in fake.starts}) == 2
+
+
+def test_only_a_node_that_the_request_allows_is_given_back(fake):
+    _, wanted = fake.add_node("Alpha", "Alpha"), fake.add_node("Alpha", "Alpha")
+    selector = {"label_selector": {"ray.io/node-id": f"in({wanted.host})"}}
+    requests = queue(fake, 1, job="other", options=selector)
+    held = watch(fake, 25)
+    run(fake, 24)
+    assert (held, requests[0].node) == ([3], wanted)
+    assert requests[0].granted_s < 25
+
+
+def test_gpus_that_a_request_leaves_unused_are_taken_again(fake):
+    fake.add_node("Alpha", "Alpha")
+    queue(fake, 1, options={"accelerator_type": "H100"})  # the fake does not report this need
+    held = watch(fake, 25, 50, 60)
+    run(fake, 14)
+    assert held == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("bundles", "given"),
+    [
+        ([{"GPU": 3}], {"b": 3}),
+        ([{"GPU": 2}] * 2, {"a": 2, "b": 2}),
+        ([{"GPU": 1}] * 8, {}),  # the sweep would have none left
+        ([{"GPU": 5}], {}),
+        ([{"GPU": 1, "CPU": 2}], {"b": 1}),
+        ([{"GPU": 1, "CPU": 9}], {}),
+        ([{"GPU": 0.5}] * 2, {"a": 1}),
+    ],
+)
+def test_gpus_are_given_back_only_where_a_whole_request_then_fits(bundles, given):
+    nodes = {
+        name: {"gpus": 4, "available": {"CPU": cpus}, "labels": {}} for name, cpus in (("a", 1), ("b", 8))
+    }
+    actors = [("own", True, {"GPU": 1}, {})] * 8
+    usage = Usage.read({"job": "own", "nodes": nodes, "actors": actors, "requests": [(bundles, 1)]})
+    grants = plan_grants(usage, 8, Counter(a=2, b=4), ())
+    assert sum((grant.given for grant in grants), Counter()) == given
+
+
+# ---- cluster.exclude
+
+
+def test_excluded_hosts_and_gpus_run_nothing(fake, caplog):
+    host = fake.add_node("Alpha", actors_die_at_start=True)
+    fake.add_node(first := FakeGpu(), second := FakeGpu(), used := FakeGpu())
+    names = f"{host.host.upper()},{first.uuid.lower()},{second.uuid[:12]},nowhere"
+    run(fake, 4, f"cluster.exclude={names}", "cluster.each=gpu")
+    assert {start.gpu for start in fake.starts} == {used}
+    assert caplog.messages[-1] == "cluster.exclude has nowhere, which is no host or GPU of the cluster"
+    assert "set aside" not in caplog.text
+
+
+def test_a_run_that_excludes_every_gpu_says_so(fake):
+    fake.add_node(gpu := FakeGpu())
+    with pytest.raises(SweepError, match=r"cluster\.exclude"):
+        run(fake, 1, f"cluster.exclude=[{gpu.uuid}]", "cluster.wait=5")
+
+
+@pytest.mark.parametrize("name", ["3", "node1:0", "GPU-"])
+def test_a_gpu_must_be_named_by_its_uuid(fake, name):
+    with pytest.raises(UsageError, match="nvidia-smi -L"):
+        run(fake, 1, f"cluster.exclude={name}")
