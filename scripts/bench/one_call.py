@@ -30,17 +30,18 @@ def main() -> int:
     targets = Targets()
     small, large = (torch.ones(count, device="cuda") for count in (2**10, 2**28))
     matrix = torch.randn(1024, 1024, device="cuda", dtype=torch.bfloat16)
-    functions = {
+    functions: dict[str, Any] = {
         "4 KiB": lambda: small * 2,
         "a matmul of 1024": lambda: matrix @ matrix,
         "1 GiB": lambda: large * 2,
+        "1 GiB, checked": sweep.Case(lambda: large * 2, expected=2.0, inputs=large),
     }
     print(torch.cuda.get_device_name())
     began = time.perf_counter()
     sweep.bench(functions["4 KiB"])
     targets.show("the first call, s", time.perf_counter() - began)
     for name, function in functions.items():
-        peer_s, peer_ms = timed(partial(do_bench, function))
+        peer_s, peer_ms = timed(partial(do_bench, getattr(function, "run", function)))
         targets.show(f"{name}: do_bench, s", peer_s, note=f"{peer_ms * 1e3:.2f} us")
         seconds, result = timed(partial(sweep.bench, function))
         targets.show(f"{name}: sweep.bench, s", seconds, at_most=0.11, note=str(result))

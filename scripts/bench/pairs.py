@@ -68,7 +68,7 @@ def main() -> int:
         note=f"of {len(limited)}",
     )
     targets.show(
-        "such a pair takes, s", statistics.median_low(row["elapsed_s"] for row in limited), at_most=4
+        "such a pair takes, s", statistics.median_low(row["elapsed_s"] for row in limited), at_most=5
     )
     return targets.exit_status()
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import sweep
 from harness import Harness, stop_rule
+from sweep.measure.benchmark import Benchmark
+from sweep.measure.side import Side
 from targets import Targets
 from truth_cases import Layers, early_start
 
@@ -114,7 +116,42 @@ def rates(gpu: Harness, targets: Targets) -> None:
         targets.show(f"{title}: impossible_rate", "impossible_rate" in warnings, wanted, wanted)
 
 
-SECTIONS = {section.__name__: section for section in (weights, overlap, rates)}
+def run_alone(gpu: Harness, run: Callable[[], object]) -> float:
+    """Return the microseconds for one run of about 1 ms, over 3 s without a pause. It uses none of our timers."""
+    cuda, stream = gpu.device.xp.cuda, gpu.device.stream
+    events, began = [stream.record(cuda.Event())], time.perf_counter()
+    while time.perf_counter() - began < 3.2:
+        for _ in range(20):
+            run()
+        events.append(stream.record(cuda.Event()))
+        events[-2].synchronize()
+    stream.synchronize()
+    settled = events[len(events) // 16 :]
+    return float(cuda.get_elapsed_time(settled[0], settled[-1])) * 1e3 / (20 * (len(settled) - 1))
+
+
+def power(gpu: Harness, targets: Targets) -> None:
+    """A matmul of ones, which draws less power than one of noise, alone and as a pair."""
+    import torch
+
+    print(f"\n{'matmul of 8192, us':<26}" + "".join(f"{title:>10}" for title in ("truth", "hot", "do_bench")))
+    cases, truth = [], []
+    for fill in (torch.ones, torch.randn):
+        a, b = fill(2, 8192, 8192, device="cuda", dtype=torch.bfloat16)
+        cases.append(case := sweep.Case(partial(torch.matmul, a, b, out=torch.empty_like(a))))
+        row, burst_us = gpu.measure(case), read(gpu, case, "do_bench")
+        truth.append(run_alone(gpu, case.run))
+        print(f"{fill.__name__:<26}{truth[-1]:>10.1f}{row['median_s'] * 1e6:>10.1f}{burst_us:>10.1f}")
+        low, high = row["ci_low_s"] * 1e6, row["ci_high_s"] * 1e6
+        targets.show(f"{fill.__name__}: the truth is in the interval, us", truth[-1], low, high)
+    sides, began = [Side(case, gpu.backend, stop_rule()) for case in cases], time.perf_counter()
+    speedup, ratio = Benchmark(sides, baseline=sides[1]).run()[0]["speedup"], truth[1] / truth[0]
+    targets.show("a pair at the power limit takes, s", time.perf_counter() - began, at_most=5)
+    note = f"{speedup:.3f} against {ratio:.3f}"
+    targets.show("its speed-up's error, %", 100 * abs(speedup / ratio - 1), at_most=1.5, note=note)
+
+
+SECTIONS = {section.__name__: section for section in (weights, overlap, rates, power)}
 
 
 def main() -> int:

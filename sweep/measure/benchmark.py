@@ -1,18 +1,22 @@
 """The entry point of this package: `Benchmark(sides, baseline).run()` returns a row for each side."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from sweep.errors import one_line
-from sweep.measure.loop import CannotInterleaveError, MixedTimersError, SamplingLoop
+from sweep.measure.loop import CannotInterleaveError, MixedTimersError, PowerLimitError, SamplingLoop
 from sweep.measure.side import Side
 from sweep.measure.speedup import separate_speedup
+from sweep.measure.stop import Sustained
 from sweep.measure.timer_choice import FailedCaptureError
 from sweep.model.columns import Row
 from sweep.model.status import Status
 from sweep.model.warnings import THE_BASELINE, warn, warn_no_speedup
 
 BASELINE_WARNINGS = ("lumpy", "drift", "throttled", "weak_check", "cache_changed")  # that affect a speed-up
+# The seconds of warmup and of sampling for each side at the power limit.
+SUSTAINED_PAIR_S, SUSTAINED_PLAY_OFF_S = (0.2, 1.5), (0.1, 1.08)
 
 SideT = TypeVar("SideT", bound=Side)
 
@@ -38,11 +42,12 @@ class Benchmark(Generic[SideT]):
         self._slow_above_s = slow_above_s
         self._checked_runs = checked_runs
         self._why_separate: str | None = None
+        self._is_at_power_limit = False
 
     def run(self) -> list[Row]:
         """Return each side's row. WrongOutputError, and any exception from a case, reaches the caller."""
         while pending := [side for side in self.sides if side.row is None]:
-            group = pending[:1] if self._why_separate else pending
+            group = pending[:1] if self._why_separate or self._is_at_power_limit else pending
             try:
                 self._measure(group)
             except FailedCaptureError:
@@ -51,6 +56,8 @@ class Benchmark(Generic[SideT]):
                 for side in group:
                     if side.measurement.timer.name != mixed.fallback.timer:
                         side.measurement.fallback = mixed.fallback
+            except PowerLimitError:
+                self._is_at_power_limit = True
             except CannotInterleaveError as cause:
                 self._why_separate = str(cause)
             for side in group:
@@ -73,11 +80,21 @@ class Benchmark(Generic[SideT]):
             lambda placement: self._move_data(group, placement),
             self._slow_above_s,
             is_play_off=bool(self._checked_runs),
+            rule=self._sustained_rule(group[0]) if self._is_at_power_limit else None,
         )
         loop.run()
         rows = [loop.make_row(side, self._baseline, self._checked_runs) for side in group]
         for side, row in zip(group, rows, strict=True):
             side.finish(row)
+
+    def _sustained_rule(self, side: SideT) -> Sustained:
+        """Return the rule for a side's turn at the power limit. A play-off drops a side that cannot win."""
+        warmup_s, sampling_s = SUSTAINED_PLAY_OFF_S if self._checked_runs else SUSTAINED_PAIR_S
+        sampling_s = max(sampling_s, getattr(side.measurement.rule, "min_time", 0.0))
+        if not self._checked_runs or side is self._baseline:
+            return Sustained(warmup_s, sampling_s)
+        times = (one.row["median_s"] for one in self.sides if one.row and one.row["status"] == Status.OK)
+        return Sustained(warmup_s, sampling_s, drop_above_s=min(times, default=math.inf))
 
     def _move_data(self, group: list[SideT], placement: int) -> None:
         """Make the next cases lie at other addresses. Only a subclass that owns the process's memory does so."""
@@ -91,8 +108,14 @@ class Benchmark(Generic[SideT]):
             row |= {"speedup": 1.0, "baseline_s": row["median_s"]}
         elif baseline["status"] != Status.OK:
             warn_no_speedup(row, THE_BASELINE, baseline)
+        elif self._is_at_power_limit and (speedup := separate_speedup(row, baseline, are_sustained=True)):
+            row |= speedup
         else:
-            warn(row, "unpaired", f"timed apart from its baseline: {self._why_separate}")
+            warn(
+                row,
+                "unpaired",
+                f"timed apart from its baseline: {self._why_separate or 'the GPU reached its power limit'}",
+            )
             row |= separate_speedup(row, baseline)
 
 

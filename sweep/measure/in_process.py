@@ -23,6 +23,16 @@ RULE = Quick(tolerance=0.005, min_samples=10, min_time=0.04, max_time=2.0, warmu
 _LOCK = threading.Lock()
 
 
+class _InProcessSide(Side):
+    """A side that ends with an ordinary call, so that nothing that the function stores is left in a graph's memory."""
+
+    def finish(self, row: Row) -> None:
+        if (timer := self.measurement.timer).replay:
+            timer.reset()
+            timer.case.run()
+        super().finish(row)
+
+
 class _InProcessBenchmark(Benchmark[Side]):
     """A benchmark that frees the memory of its own graphs, and moves none of the user's data."""
 
@@ -68,7 +78,7 @@ def _measure(cases: list[Case], timer: str) -> Row:
     backend = _find_backend()
     backend.open()
     with closing(backend):
-        sides = [Side(case, backend, RULE, timer) for case in cases]
+        sides: list[Side] = [_InProcessSide(case, backend, RULE, timer) for case in cases]
         try:
             row = _InProcessBenchmark(sides, baseline=sides[1] if sides[1:] else None).run()[0]
         except BaseException:

@@ -110,6 +110,9 @@ class Measurement:
     def is_power_limited(self) -> bool:
         return bool(self._clocks and self._clocks.is_power_limited)
 
+    def clock_hz(self) -> float:
+        return self._clocks.clock_hz(self.timer) if self._clocks else 0.0
+
     @_runs_the_case
     def may_hit_power_limit(self) -> bool:
         """Return whether the case may reach the GPU's power limit, which takes 0.2 s of running to show."""

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from sweep.measure.statistics import SUSTAINED_NOISE
 from sweep.model.columns import Row
 
 Samples = Sequence[float]
@@ -32,12 +33,16 @@ def has_clear_leader(placements: Sequence[Sequence[Samples]]) -> bool:
     return all(sum(_log_speedup(list(zip(leader, side, strict=True)))) < TIE for side in sides)
 
 
-def separate_speedup(row: Row, baseline: Row) -> Row:
-    """Return the speed-up columns of two rows that were timed separately, or none if they cannot be compared."""
+def separate_speedup(row: Row, baseline: Row, are_sustained: bool = False) -> Row:
+    """Return the speed-up columns of two rows that were timed separately, or none if they cannot be compared.
+
+    Two sustained times that were taken one after the other share much of their noise, so it counts once.
+    """
     if row["timer"] != baseline["timer"] or min(row["median_s"], baseline["median_s"]) <= 0:
         return {}
     widths = [(one["ci_high_s"] - one["ci_low_s"]) / 2 / one["median_s"] for one in (row, baseline)]
-    half_width = math.hypot(*widths, 2 * SEPARATE_TIMING_NOISE)
+    extra_variance = -(SUSTAINED_NOISE**2) if are_sustained else (2 * SEPARATE_TIMING_NOISE) ** 2
+    half_width = math.sqrt(sum(width**2 for width in widths) + extra_variance)
     log_ratio = math.log(baseline["median_s"] / row["median_s"])
     return {"baseline_s": baseline["median_s"], **_speedup_columns(log_ratio, half_width)}
 

@@ -12,6 +12,7 @@ from sweep.model.columns import Row
 MAX_STORED_SAMPLES = 1000
 MIN_SAMPLES_FOR_INTERVAL = 6  # the range of fewer samples holds the median less than 95% of the time
 MIN_SAMPLES_FOR_DRIFT = 12
+SUSTAINED_NOISE = 0.015  # how far the mean over one second at the power limit may be from the long-run time
 MIN_OUTLIERS, OUTLIER_ABOVE, MEAN_FAR_ABOVE = 2, 1.5, 1.2  # the last two as multiples of the median
 
 

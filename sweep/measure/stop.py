@@ -5,6 +5,7 @@ Each rule's parameters and their defaults are in conf/stop/.
 
 import abc
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -14,9 +15,11 @@ import numpy as np
 from sweep.measure.statistics import (
     MAX_STORED_SAMPLES,
     MIN_SAMPLES_FOR_INTERVAL,
+    SUSTAINED_NOISE,
     mean_exceeds_median,
     relative_width,
 )
+from sweep.model.columns import Row
 
 AUTO_BATCH = 0  # as a batch size: as many runs as make a sample long enough to time
 
@@ -61,6 +64,10 @@ class StopRule(abc.ABC):
     def aggregate(self, log: SampleLog) -> SampleLog:
         """Return the samples that the row reports, given those that were taken."""
         return log
+
+    def interval_columns(self, log: SampleLog) -> Row:
+        """Return the interval of the aggregated samples, if the one for independent samples does not hold."""
+        return {}
 
     def stable_sample_count(self, warmup: SampleLog) -> int:
         """Return how many of a warmup's last timings are stable enough to be kept as samples."""
@@ -171,12 +178,17 @@ class Sustained(StopRule):
     """Samples a kernel at the power limit, which caps the mean power over one second.
 
     Within that second the clock swings by up to a fifth, and its median depends on what ran before. The mean does
-    not, so each sample is the mean over a sliding window.
+    not, so each sample is the mean over a sliding window. A kernel that is clearly slower than `drop_above_s` is
+    dropped early.
     """
 
     warmup_time: float
     min_time: float
-    window_s: float
+    window_s: float = 1.0
+    drop_above_s: float = math.inf
+
+    # The mean over a part of a second reads up to 5% too fast, or too slow by about 1% divided by that part.
+    PARTIAL_WINDOW_NOISE, PARTIAL_WINDOW_EXCESS = 0.08, 0.01
 
     def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
         return warmup.phase_s >= self.warmup_time
@@ -186,18 +198,31 @@ class Sustained(StopRule):
 
     @property
     def sample_s(self) -> float:
-        return self.window_s / 200
+        return self.window_s / 100  # long, since the pause after each sample saves power
 
     def stop_reason(self, log: SampleLog) -> str | None:
-        return (
-            "sustained"
-            if log.phase_s >= self.min_time and len(log.samples) >= Precision.MIN_SAMPLES_AT_MAX_TIME
-            else None
-        )
+        if len(log.samples) < Precision.MIN_SAMPLES_AT_MAX_TIME or log.phase_s <= 0:
+            return None
+        if log.phase_s >= self.min_time:
+            return "sustained"
+        margin = max(self.PARTIAL_WINDOW_EXCESS * (1 / log.phase_s - 1), SUSTAINED_NOISE)
+        limit_s = self.drop_above_s * (1 + margin)
+        return "dropped" if limit_s < math.inf and statistics.fmean(log.samples) > limit_s else None
 
     def aggregate(self, log: SampleLog) -> SampleLog:
-        width = max(int(len(log.samples) * self.window_s / log.phase_s), 1)
+        count = len(log.samples)
+        width = max(min(int(count * self.window_s / log.phase_s), count - 1), 1)
         return replace(log, samples=np.convolve(log.samples, np.full(width, 1 / width), "valid").tolist())
+
+    def interval_columns(self, log: SampleLog) -> Row:
+        """Return an interval for the long-run time. The windows overlap, so their spread alone is too narrow."""
+        median = statistics.median(log.samples)
+        missing_part = 1 - min(self.window_s, log.phase_s, 1.0)
+        unseen_s = median * (SUSTAINED_NOISE + self.PARTIAL_WINDOW_NOISE * missing_part)
+        return {
+            "ci_low_s": max(median - math.hypot(unseen_s, median - min(log.samples)), 0.0),
+            "ci_high_s": median + math.hypot(unseen_s, max(log.samples) - median),
+        }
 
 
 @dataclass(frozen=True)

@@ -51,3 +51,14 @@ def test_a_function_that_synchronises_falls_back_and_one_that_raises_leaves_the_
         sweep.bench(lambda: x + next(calls))
     assert (torch.cuda.current_stream(), x.sum().item()) == (stream, 1000)
     assert sweep.bench(x.sum).timer == "hot"
+
+
+def test_what_the_function_stores_is_a_real_result_outside_the_graphs(torch):
+    x, stored, captured = torch.ones(2**20, device="cuda"), [], []
+
+    def function():
+        stored[:] = [x + 1]
+        captured.append(torch.cuda.is_current_stream_capturing())
+
+    sweep.bench(function)
+    assert (any(captured), captured[-1], stored[0].sum().item()) == (True, False, 2**21)

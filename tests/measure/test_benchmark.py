@@ -1,6 +1,7 @@
 """The entry point of `measure/` on bare cases, with no worker, task file, input cache or folder."""
 
 import itertools
+import time
 from contextlib import closing
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import sweep
 from sweep.device.backend import Backend
-from sweep.measure import measurement
+from sweep.measure import benchmark, measurement
 from sweep.measure.benchmark import Benchmark
 from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.side import Side
@@ -97,6 +98,7 @@ def test_a_lone_side_starts_again_under_the_sustained_rule_at_the_power_limit(ba
     calls, is_limited = itertools.count(), []
 
     def measure(count):
+        time.sleep(1e-3)
         is_limited.append(next(calls) > 8)
         return 2e-3 if is_limited[-1] else 1e-3
 
@@ -104,3 +106,62 @@ def test_a_lone_side_starts_again_under_the_sustained_rule_at_the_power_limit(ba
     rule = Precision(tolerance=0.01, min_samples=50, min_time=0.0, max_time=0.4, warmup_time=0.0)
     (row,) = Benchmark([Side(sweep.Case(int, measure=measure), backend, rule)]).run()
     assert (row["stop_reason"], row["min_s"]) == ("sustained", pytest.approx(2e-3))
+    assert row["ci_low_s"] < 0.985 * 2e-3 < 1.015 * 2e-3 < row["ci_high_s"]
+
+
+def test_a_high_power_side_runs_on_while_its_clock_is_low_until_the_limit_is_reported(backend, monkeypatch):
+    clocks = iter([2e9])
+    reports = itertools.chain([False] * 3, itertools.repeat(True))
+    state = {"is_limited": False}
+
+    def clock_hz(self):
+        state["is_limited"] = next(reports)
+        return next(clocks, 1.8e9)
+
+    monkeypatch.setattr(measurement.Measurement, "may_hit_power_limit", lambda self: True)
+    monkeypatch.setattr(measurement.Measurement, "clock_hz", clock_hz)
+    monkeypatch.setattr(measurement.Measurement, "is_power_limited", property(lambda _: state["is_limited"]))
+    rule = Precision(tolerance=0.01, min_samples=6, min_time=0.0, max_time=0.04, warmup_time=0.0)
+    (row,) = Benchmark([Side(takes(1e-3), backend, rule)]).run()
+    assert row["stop_reason"] == "sustained"
+
+
+@pytest.fixture
+def limited_sides(backend, monkeypatch):
+    """Make sides that reach the power limit at that batch, and a list of the sides that ran from then on."""
+    monkeypatch.setattr(benchmark, "SUSTAINED_PAIR_S", (0, 0.03))
+    monkeypatch.setattr(benchmark, "SUSTAINED_PLAY_OFF_S", (0, 0.1))
+
+    def make(times, limited_from=0):
+        batches, turns = itertools.count(), []
+
+        def side(seconds):
+            def measure(count):
+                if next(batches) >= limited_from and turns[-1:] != [seconds]:
+                    turns.append(seconds)
+                time.sleep(5e-4)
+                return seconds
+
+            return Side(sweep.Case(int, measure=measure), backend, RULE)
+
+        monkeypatch.setattr(measurement.Measurement, "is_power_limited", property(lambda _: bool(turns)))
+        return [side(seconds) for seconds in times], turns
+
+    return make
+
+
+@pytest.mark.parametrize("limited_from", [0, 8, 60])
+def test_a_pair_stops_alternating_whenever_it_reaches_the_power_limit(limited_sides, limited_from):
+    sides, turns = limited_sides([1e-3, 2e-3], limited_from)
+    row, baseline = Benchmark(sides, baseline=sides[1]).run()
+    assert len(turns) <= 5
+    assert (row["stop_reason"], baseline["stop_reason"], row["warnings"]) == ("sustained", "sustained", [])
+    assert (row["speedup"], row["baseline_s"]) == pytest.approx((2, 2e-3))
+    assert row["speedup_low"] < 2 / 1.015
+
+
+def test_a_play_off_at_the_power_limit_drops_slow_sides_but_not_its_baseline(limited_sides):
+    sides, _ = limited_sides([1.01e-3, 2e-3, 1e-3, 1.012e-3, 4e-3])
+    rows = Benchmark(sides, baseline=sides[-1], checked_runs=1).run()
+    assert [row["stop_reason"] == "dropped" for row in rows] == [False, True, False, False, False]
+    assert [row["speedup"] for row in rows] == pytest.approx([4 / 1.01, 2, 4, 4 / 1.012, 1])

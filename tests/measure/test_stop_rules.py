@@ -10,6 +10,7 @@ import pytest
 from harness import stop_rule
 from sweep.measure.sampling import MAX_BATCH, MAX_RETAKE_S, Sampler, Timing
 from sweep.measure.statistics import has_drift, is_lumpy, relative_width
+from sweep.measure.stop import Sustained
 
 
 class FakeTimer:
@@ -173,15 +174,55 @@ def test_a_recurring_cost_is_sampled_until_it_shows():
     assert not is_lumpy([1.0] * 30 + [100.0])
 
 
-@pytest.mark.parametrize("phase", [0, 0.3, 0.6, 0.9])
-def test_the_sustained_rule_gives_the_rate_over_a_second_wherever_the_clock_dips(phase):
-    timer, rule = FakeTimer(lambda now: 2e-3 if (now + phase) % 1 < 0.25 else 1e-3), stop_rule().sustained()
+def sustain(timer, rule):
+    """Return the median, the interval and the stop reason that a sustained rule gives."""
     sampler = Sampler(timer.time_batch, rule, lambda: timer.now)
     sampler.warm_up()
     while not sampler.stop_reason:
         sampler.sample()
-    assert statistics.median(rule.aggregate(sampler.log).samples) == pytest.approx(1 / 875, rel=0.015)
+    log = rule.aggregate(sampler.log)
+    return statistics.median(log.samples), tuple(rule.interval_columns(log).values()), sampler.stop_reason
+
+
+@pytest.mark.parametrize("phase", [0, 0.3, 0.6, 0.9])
+def test_the_sustained_rule_gives_the_rate_over_a_second_wherever_the_clock_dips(phase):
+    timer = FakeTimer(lambda now: 2e-3 if (now + phase) % 1 < 0.25 else 1e-3)
+    assert sustain(timer, stop_rule().sustained())[0] == pytest.approx(1 / 875, rel=0.015)
     assert timer.now < 1.5
+
+
+@pytest.mark.parametrize("max_time", [2, 0.5])
+def test_the_sustained_interval_covers_the_long_run_time_when_the_clock_dips_at_random(max_time):
+    generator, covered = random.Random(0), 0
+    for _ in range(100):
+        # As on an H100, a tenth of each second is up to a fifth slower.
+        dips = [(generator.randrange(10), generator.uniform(0, 0.2)) for _ in range(3)]
+
+        def duration(now, dips=dips):
+            tenth, depth = dips[int(now)]
+            return 1e-3 * (1 + depth * (int(10 * now) % 10 == tenth))
+
+        _, (low, high), _ = sustain(FakeTimer(duration), stop_rule(max_time=max_time).sustained())
+        covered += low < 1.009e-3 < high < 1.2 * low
+    assert covered >= 90
+
+
+@pytest.mark.parametrize(
+    ("duration", "stop_reason", "ends_by_s"),
+    [
+        (lambda now: 1.1e-3, "dropped", 0.25),
+        (lambda now: 1.03e-3, "dropped", 0.4),
+        (lambda now: 1.01e-3, "sustained", 1.25),
+        (lambda now: 1.035e-3 if now < 0.3 else 0.98e-3, "sustained", 1.25),
+    ],
+)
+def test_a_sustained_side_is_dropped_once_a_slow_start_cannot_explain_its_time(
+    duration, stop_reason, ends_by_s
+):
+    timer = FakeTimer(duration)
+    median, _, reason = sustain(timer, Sustained(0.1, 1.08, drop_above_s=1e-3))
+    assert (reason, timer.now < ends_by_s) == (stop_reason, True)
+    assert median == pytest.approx(duration(1), rel=0.015)
 
 
 @pytest.mark.parametrize(("seconds", "is_kept"), [(1e-4, True), (3e-4, False)])

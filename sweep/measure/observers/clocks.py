@@ -30,6 +30,12 @@ class ClockObserver(Observer):
     def before(self, timer: Timer) -> None:
         self._began = clock.perf_counter()
 
+    def clock_hz(self, timer: Timer) -> float:
+        """Return the SM clock, or the highest one if it is unknown. A measured clock is more recent than NVML's."""
+        event_timer = timer.backend.event_timer if timer.uses_device_clock else None
+        clock_hz = event_timer.clock_hz() if event_timer else self._monitor.sm_clock_hz()
+        return min(clock_hz or math.inf, self._monitor.top_clock_hz)
+
     def invalidates_sample(self, timer: Timer) -> bool:
         event_timer = timer.backend.event_timer if timer.uses_device_clock else None
         if not event_timer and clock.perf_counter() - self._polled_at < POLL_INTERVAL_S:
@@ -42,7 +48,7 @@ class ClockObserver(Observer):
         reasons -= set() if event_timer else {IDLE}
         if not reasons:
             return False
-        clock_hz = (event_timer.clock_hz() if event_timer else self._monitor.sm_clock_hz()) or math.inf
+        clock_hz = self.clock_hz(timer)
         # NVML keeps reporting the limit for a while after the clock has recovered.
         self.is_power_limited |= (
             POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz
