@@ -43,7 +43,8 @@ hydra:
         best RUN --over teams,threads      the fastest setting of those axes
         compare BASE NEW                   faster, slower, same or unsure for each point
         compare RUN                        the same, from one run's baselines
-        export RUN FILE                    .parquet, .csv, .json, or Triton's winners as .py
+        history RUN... [--out DIR]         the commits at which each point changed
+        export RUN... FILE                 .parquet, .csv, .json, or Triton's winners as .py
         doctor [cluster.address=...]       what each machine has, and what to install
 
       == Config groups (group=option) ==

@@ -34,8 +34,8 @@ def execute(options: argparse.Namespace) -> int:
     stored = schema.commits(table)
     named = set(schema.with_keys(table)[COMMIT].drop_null().unique().to_pylist())
     history = find_history(table, _commits_of_working_folder(named - stored.keys()) | stored)
-    if not any(len(series.points) > 1 for series in history.series) and len(history.revisions) < 2:
-        raise UsageError("these runs hold no grid at two commits; name more runs, or measure with git=A..B")
+    if not history.series:
+        raise UsageError("these runs hold only searches; measure a grid, for example with git=A..B")
     only_run = options.runs[0] if len(options.runs) == 1 and options.runs[0].is_dir() else None
     out = options.out or only_run or new_results_folder("history")
     make_folder(out)

@@ -83,6 +83,8 @@ def summary(history: History) -> Iterator[str]:
     )
     if history.steps:
         yield "The change is in time, so + is slower. Each interval holds with 95% confidence."
+    elif len(history.revisions) < 2:
+        yield "A step needs two commits: name more runs, or measure with git=A..B."
     gaps = {
         revision.position: revision.name
         for series in history.series

@@ -145,9 +145,9 @@ def test_runs_of_every_format_are_read_and_exported_together(tmp_path, monkeypat
     assert all(f'"{run}"' in (tmp_path / "all.csv").read_text() for run in runs)
 
 
-def test_one_run_of_one_commit_is_refused(tmp_path, capsys):
-    assert main(["history", str(write_run(tmp_path / "run", nightly([1])))]) == 2
-    assert "git=A..B" in capsys.readouterr().err
+def test_one_run_of_one_commit_says_what_is_missing(tmp_path, capsys):
+    assert main(["history", str(write_run(tmp_path / "run", nightly([1])))]) == 0
+    assert "git=A..B" in capsys.readouterr().out
 
 
 def test_a_range_of_real_commits_gives_the_culprit_with_its_subject_as_text(tmp_path, monkeypatch, capsys):
