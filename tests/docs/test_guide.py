@@ -8,7 +8,7 @@ Each page runs from top to bottom in a folder of its own:
 - In an `sh` block, each sweep command is checked with `dry_run=true`, and other programs are not run.
 
 A comment on the line before a block changes that. After `<!-- needs a GPU -->`, the CPU gets only a dry run.
-After `<!-- needs Triton and a GPU -->`, the block is left out without them, and after `<!-- not run: REASON -->` always.
+After `<!-- not run: REASON -->`, the block is left out. So it is after `<!-- needs Triton and a GPU -->`, without them.
 
 To write the output of the `console` blocks again, run this on a GPU, optionally with the pages' paths:
 
