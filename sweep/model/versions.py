@@ -1,8 +1,14 @@
 """A version of a task: the task as one commit or one checkout of its project has it."""
 
+import re
 from typing import Any, NamedTuple, Protocol, TypedDict
 
 SHORT_HASH = 12
+# Python code that seems to register an operator or to load a shared library. A process holds one of each name.
+PROCESS_WIDE = re.compile(
+    rb"torch\.library|torch\.ops\b|custom_op|cpp_extension|load_library|register_ffi|register_custom_call"
+    rb"|CDLL|LoadLibrary|dlopen"
+)
 
 
 class VersionRequest(TypedDict):

@@ -12,7 +12,7 @@ from sweep.api.task import Task
 from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest, warn_unpaired
 from sweep.model.point import Value
 from sweep.model.status import ABSENT, FAILED_STATUSES, Status
-from sweep.model.versions import VersionRequest
+from sweep.model.versions import PROCESS_WIDE, VersionRequest
 from sweep.model.warnings import THE_BASELINE
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.failure import describe_failure
@@ -136,14 +136,15 @@ class VersionRunner:
         return prepared
 
     def _has_foreign_code(self, point: PointRequest, outcome: Outcome) -> bool:
-        """Return whether a side loaded a shared library of the user's, or used a file of another tree."""
+        """Return whether a side used what needs a process of its own, among the files that the driver did not see."""
         version = point["version"]
         tops = sorted({*self._tops, version["other_top"]}, key=len, reverse=True)  # a tree may lie in another
         for sources in outcome.get("sources", ()):
-            for path in map(Path, sources["files"]):
+            for path in map(Path, set(sources["files"]).difference(version["bundle"]["files"])):
                 owner = next(filter(path.resolve().is_relative_to, tops), version["top"])
-                is_foreign = owner != version["top"] and str(path) not in version["bundle"]["files"]
-                if is_foreign or ".so" in path.suffixes:
+                if owner != version["top"] or ".so" in path.suffixes:
+                    return True
+                if path.suffix == ".py" and path.is_file() and PROCESS_WIDE.search(path.read_bytes()):
                     return True
         return False
 

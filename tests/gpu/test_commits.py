@@ -40,9 +40,9 @@ OPERATOR = {
         import torch
         from lib.cycles import CYCLES
 
-        @torch.library.custom_op("mine::spin", mutates_args=["x"])
-        def spin(x: torch.Tensor) -> None:
-            torch.cuda._sleep(CYCLES)
+        library = torch.library.Library("mine", "DEF")
+        library.define("spin(Tensor x) -> ()")
+        library.impl("spin", lambda x: torch.cuda._sleep(CYCLES), "CUDA")
     """,
     "lib/cycles.py": "CYCLES = 200000",
 }

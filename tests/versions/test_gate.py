@@ -121,6 +121,15 @@ def test_a_path_into_the_working_tree_is_not_judged(repo):
     assert f"used {repo / 'cost'}, which differs" in row["message"]
 
 
+def test_an_operator_that_is_registered_late_gets_a_process_for_each_side(repo, monkeypatch):
+    """The module `re` stands in for a library's registry, in which the later operator replaces the earlier."""
+    monkeypatch.setattr(re, "custom_op", None, raising=False)
+    task = TASK.replace("lib.COST", "__import__('la' + 'te').re.custom_op")
+    commit(repo, {"late.py": "import re; re.custom_op = 100", "bench/b.py": task})
+    row = gate(repo, "baseline.git=HEAD", {"late.py": "import re; re.custom_op = 200"})
+    assert row["speedup"] == pytest.approx(0.5)
+
+
 def build_library(folder, cost):
     """Build `cost.so`, which takes its result from a library that a process loads only once."""
     write(

@@ -10,17 +10,12 @@ from pathlib import Path
 from sweep.api.axes import REQUIRED
 from sweep.model.hashing import short_hash
 from sweep.model.identity import commit_source_hash
-from sweep.model.versions import Commit, Sources, VersionRequest
+from sweep.model.versions import PROCESS_WIDE, Commit, Sources, VersionRequest
 from sweep.taskfile.loading.bundle import Bundle, code_files, helper_names, make_bundle, source_hash
 from sweep.taskfile.loading.discovery import discover_files
 from sweep.taskfile.loading.lookup import FoundTask, TaskLocation, import_task
 from sweep.taskfile.versions.trees import Tree, is_compiled
 
-# A process holds one operator, and one shared library, of each name. A worker detects what this misses.
-_PROCESS_WIDE = re.compile(
-    rb"torch\.library|torch\.ops\b|custom_op|cpp_extension|load_library|register_ffi|register_custom_call"
-    rb"|CDLL|LoadLibrary|dlopen"
-)
 
 _CUPY_WITH_HEADERS = (
     re.compile(rb"\b(RawKernel|RawModule|ElementwiseKernel|ReductionKernel)\("),
@@ -81,7 +76,7 @@ class TaskVersion:
     def needs_own_process(self) -> bool:
         """Whether the task seems to load a compiled library, to register an operator, or to need its own cache."""
         return self._needs_own_cupy_cache or any(
-            ".so" in path.suffixes or (path.suffix == ".py" and _PROCESS_WIDE.search(content))
+            ".so" in path.suffixes or (path.suffix == ".py" and PROCESS_WIDE.search(content))
             for path, content in code_files(self.bundle).items()
         )
 
