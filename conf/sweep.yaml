@@ -38,6 +38,7 @@ hydra:
 
       == Subcommands ==
         tune OVERRIDES                     search the tuning axes, or triton.autotune's configs
+        bisect GOOD BAD OVERRIDES          the first commit that is slower
         tasks [FILE.py]                    tasks with their axes and defaults, and experiments
         report RUN... [--out DIR]          merge runs; write results.arrow and report.html
         best RUN --over teams,threads      the fastest setting of those axes
@@ -54,6 +55,8 @@ hydra:
       == More keys ==
         baseline.AXIS=VALUE                time each point interleaved with the one that has this value
         baseline.task=FILE                 or with the same point of another task
+        baseline.git=REV                   or with the same point as of that commit
+        git=REV, git=A..B                  take the task from a commit, or from each commit of a range
         energy.time=1s                     measure energy for this long at each point; 0 by default
         tune.over=threads,unroll           the axes that `sweep tune` searches; the task's by default
         tune.budget=100                    for each problem: a count of settings, a time such as 2min, or all

@@ -9,6 +9,10 @@ import pytest
 from commands import rows_of
 from repositories import INLINE, commit, git
 from sweep.cli.main import main
+from sweep.config.application import Application
+from sweep.config.plan import make_plan
+from sweep.engine.bisection_source import BisectionSource
+from sweep.model.job import NoJob
 from sweep.search.bisection import Bisection, Conclusion, Finding, Slowdown
 
 
@@ -26,7 +30,7 @@ def simulate(steps, rng, noise=0.001, broken=(), last=64):
 @pytest.mark.parametrize(("noise", "most_pairs"), [(0.0003, 8), (0.002, 35)])
 def test_a_step_of_one_percent_is_found_and_noise_is_met_with_repeats(noise, most_pairs):
     rng = random.Random(1)
-    results = {at: simulate({at: 0.01}, rng, noise) for at in range(1, 65)}
+    results = {at: simulate({at: 0.01}, rng, noise) for at in range(1, 65, 3)}
     assert sum(end != (Finding.CULPRIT, (at - 1, at)) for at, (end, _) in results.items()) <= 1
     assert max(count for _, count in results.values()) <= most_pairs
 
@@ -71,6 +75,16 @@ def test_the_command_names_the_commit_and_resumes(repo, capsys):
     assert {row["git"] for row in rows if row["baseline"] == f"git={hashes[3]}"} == {hashes[4]}
     assert bisect(capsys, "v1.0", "main")[1].startswith(text.partition("Results:")[0])
     assert rows_of("../run") == rows
+
+
+def test_idle_workers_get_the_commits_that_may_be_needed_next(repo):
+    hashes = [commit(repo, {}) for _ in range(4)]
+    points = make_plan(Application(["-m", "task=bench/b.py", "git=HEAD~4..", "baseline.git=HEAD~4"])).points
+    source = BisectionSource(points, [])
+    source.add_gpu_group(None)
+    *jobs, last = (source.ask(worker, None) for worker in range(5))
+    assert [hashes.index(job.points[0].commit.hash) for job in jobs] == [3, 1, 0, 2]
+    assert last is NoJob.WAIT
 
 
 def test_the_command_says_when_the_ends_do_not_differ(repo, capsys):

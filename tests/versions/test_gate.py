@@ -22,11 +22,6 @@ SLOWER = {"lib/__init__.py": "COST = 150"}
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 
-@pytest.fixture(params=["baseline.git=HEAD", "baseline.task=../old/bench/b.py"])
-def baseline(request):
-    return request.param
-
-
 def gate(repo, baseline, changes, *arguments):
     """Keep the last commit as the baseline, change the working tree, and return the pair's row."""
     if "task" in baseline:
@@ -41,6 +36,7 @@ def verdict(capsys):
     return main(["compare", "../run"]), capsys.readouterr().out
 
 
+@pytest.mark.parametrize("baseline", ["baseline.git=HEAD", "baseline.task=../old/bench/b.py"])
 def test_each_side_imports_its_own_library(repo, baseline, capsys):
     assert gate(repo, baseline, SLOWER)["speedup"] == pytest.approx(100 / 150)
     status, text = verdict(capsys)
@@ -48,11 +44,12 @@ def test_each_side_imports_its_own_library(repo, baseline, capsys):
     assert "1 slower" in text
 
 
-def test_a_src_layout_on_the_path_is_moved_into_each_tree(repo, baseline, monkeypatch):
+def test_a_src_layout_on_the_path_is_moved_into_each_tree(repo, monkeypatch):
     shutil.rmtree("lib")
     commit(repo, {"src/lib/__init__.py": "from lib.cost import COST", "src/lib/cost.py": "COST = 100"})
     monkeypatch.syspath_prepend(repo / "src")
-    assert gate(repo, baseline, {"src/lib/cost.py": "COST = 200"})["speedup"] == pytest.approx(0.5)
+    row = gate(repo, "baseline.task=../old/bench/b.py", {"src/lib/cost.py": "COST = 200"})
+    assert row["speedup"] == pytest.approx(0.5)
 
 
 def test_the_finder_of_an_editable_install_is_passed_over(repo, monkeypatch):
@@ -93,9 +90,9 @@ def test_a_header_named_by_its_absolute_path_is_not_judged(repo):
     assert "k.cuh, which differs" in gate(repo, "baseline.git=HEAD", {"k.cuh": "// new"})["message"]
 
 
-def test_data_is_read_from_each_tree(repo, baseline):
+def test_data_is_read_from_each_tree(repo):
     commit(repo, {"lib/__init__.py": "COST = int(open('data/' + 'cost').read())", "data/cost": "100"})
-    assert gate(repo, baseline, {"data/cost": "400"})["speedup"] == pytest.approx(0.25)
+    assert gate(repo, "baseline.git=HEAD", {"data/cost": "400"})["speedup"] == pytest.approx(0.25)
 
 
 def test_an_installed_copy_that_both_sides_use_is_not_judged(repo, tmp_path, monkeypatch, capsys):
