@@ -24,10 +24,11 @@ from sweep.measure.graph_replay import EVENT_OVERHEAD_S, GraphReplay
 from sweep.model.numbers import format_bytes
 
 LEAD_IN_S, MAX_LEAD_IN_RUNS = 50e-6, 12
-TIMED_S, MAX_TIMED_RUNS = 1.5e-3, 16  # the GPU draws less power during a flush, so those must be rare
+TIMED_S, MAX_TIMED_RUNS = 1.5e-3, 16
 LONG_RUN_S = 2e-3  # such a run needs no lead-in and so no copies, which would change its time by under 1%
 MAX_COPIES_BYTES, MAX_SHARE_OF_FREE_MEMORY = 4 * 2**30, 0.4
 MAX_QUEUED_PASSES = 16
+HIGH_POWER_MIN_S = 10e-6
 MEMORY_BOUND_RATIO = 1.25  # of a run's time after a flush to its time with the data in L2
 
 
@@ -55,6 +56,7 @@ class Rotation:
                 for seconds in self._timer.time_steps([Step(run, run), Step(run)])
             )
             self.is_memory_bound = flushed_s > MEMORY_BOUND_RATIO * cached_s
+            self._is_high_power = not self.is_memory_bound and cached_s >= HIGH_POWER_MIN_S
             lead_in_runs, self.runs = (0, 1) if cached_s >= LONG_RUN_S else self._count_runs(cached_s)
             self._copies = [
                 DataCopy(backend.stream, first_temporary) for _ in range(lead_in_runs + self.runs - 1)
@@ -69,7 +71,12 @@ class Rotation:
         self._pass.replay()
 
     def time_passes(self, count: int) -> tuple[float, Any]:
-        """Return the device seconds of one run, as the mean over `count` passes, and the result of the last run."""
+        """Do `count` passes, and return the mean device seconds of one run and the result of the last run."""
+        # Flushes draw less power than such runs and would raise the clock, so only the last pass is timed.
+        if self._is_high_power:
+            for _ in range(count - 1):
+                self._pass.replay()
+            count = 1
         steps = [Step(graph.replay) for graph in (self._lead_in, self._pass) if graph]
         times: list[float] = []
         for done in range(0, count, MAX_QUEUED_PASSES):

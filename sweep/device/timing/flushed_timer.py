@@ -10,7 +10,7 @@ from sweep.device.timing.event_timer import EventTimer
 BLOCK_LIMIT_S = 0.05
 COST_TRIES = 3
 # Right after a flush, each kernel must also fetch its code and its constants.
-CODE_FETCH_S, NOISE_SHARE = 1.5e-6, 0.03
+CODE_FETCH_S, NOISE_SHARE = 1.5e-6, 0.05
 
 
 class Step(NamedTuple):
