@@ -58,6 +58,7 @@ class GraphReplay:
             self.launch_s = math.inf  # the host's time for one call
             if self._has_unjoined_work(clock, wall_s):
                 raise NotReplayableError("run launches work on another stream and does not join it")
+            self.launch_s += self._nodes * event_timer.submission_s  # those calls were only captured
         except NotReplayableError:
             raise
         except Exception as error:
@@ -66,7 +67,7 @@ class GraphReplay:
 
     def kernels(self) -> "Launches | None":
         """Return the kernel launches of one run, as the graph holds them."""
-        return self._graphs[1].kernels()
+        return self._graphs[1].kernels(self.event_timer.time_kernels)
 
     @cached_property
     def footprint(self) -> Footprint | None:

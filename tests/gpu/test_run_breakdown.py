@@ -62,3 +62,9 @@ def test_bench_keeps_the_users_peak_statistics():
     assert sweep.bench(lambda: x + 1).peak_memory_bytes == 4 * MIB
     assert sweep.bench(lambda: x + 1 + 2 + 3).peak_memory_bytes is None
     assert torch.cuda.max_memory_allocated() == peak
+
+
+def test_the_times_of_short_kernels_add_up_to_the_runs(gpu):
+    brief = gpu.spin_kernel(0)
+    row = gpu.measure(sweep.Case(lambda: [brief() for _ in range(5)]), "hot", QUICK)
+    assert row["kernel_times_s"] == pytest.approx([row["median_s"]], rel=0.6)

@@ -17,7 +17,7 @@ class KernelLaunch(NamedTuple):
     registers: int
     local_bytes: int | None
     shared_bytes: int
-    seconds: float | None  # approximate; used to find a run's main kernel
+    seconds: float | None  # in one run
 
 
 Launches = Sequence[KernelLaunch | None]  # of one run; None for a launch that cannot be described

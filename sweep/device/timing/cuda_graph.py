@@ -1,18 +1,17 @@
 """Capture runs as a CUDA graph, replay it, and describe its kernels."""
 
-import itertools
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import cupy
 from cupy.cuda import runtime
 
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.monitoring.occupancy import KernelLaunch, Launches
 from sweep.device.timing import graph_nodes
+from sweep.device.timing.node_times import RunQueued, time_nodes
 
 GraphEdit = Callable[[list[list[int]]], None]  # gets the nodes of each run, and may change their arguments
 
@@ -83,10 +82,10 @@ class CudaGraph:
         kinds = [kind for _, kind in self._nodes_of(self._graph)]
         return kinds.count("MEM_ALLOC"), kinds.count("MEM_FREE")
 
-    def kernels(self) -> Launches | None:
+    def kernels(self, time_kernels: Callable[["CudaGraph"], Launches]) -> Launches | None:
         """Describe each kernel launch in the graph, with None for one that the driver cannot describe.
 
-        If there are several, replay the graph once to time them. Return None if nested graphs may hide launches.
+        If there are several, `time_kernels` does so. Return None if nested graphs may hide launches.
         """
         nodes = self._nodes_of(self._graph)
         if any(kind in ("GRAPH", "CONDITIONAL", None) for _, kind in nodes):
@@ -94,7 +93,7 @@ class CudaGraph:
         kernels = [node for node, kind in nodes if kind == "KERNEL"]
         if len(kernels) > 1:
             with suppress(RuntimeError):  # CUDA refuses to clone a graph that allocates
-                return self._timed_kernels()
+                return time_kernels(self)
         return [_describe(node, None) for node in kernels]
 
     def _nodes_of(self, graph: Any) -> list[tuple[Any, str | None]]:
@@ -104,42 +103,15 @@ class CudaGraph:
         names = (None if kind is None else kind.name.removeprefix("CU_GRAPH_NODE_TYPE_") for kind in kinds)
         return list(zip(nodes, names, strict=True))
 
-    def _timed_kernels(self) -> Launches:
-        """Describe each kernel launch with its duration, measured on a clone of the graph."""
-        graph = driver.call("cuGraphClone", self._graph)
+    def time_kernels(self, run_queued: RunQueued) -> Launches:
+        """Describe each kernel launch with its time and that of an event, measured on a clone of the graph."""
+        graph = int(driver.call("cuGraphClone", self._graph))
         try:
-            nodes = self._nodes_of(graph)
-            times = self._time_nodes(graph, [node for node, _ in nodes])
-            return [
-                _describe(node, seconds)
-                for (node, kind), seconds in zip(nodes, times, strict=True)
-                if kind == "KERNEL"
-            ]
+            kernels = [node for node, kind in self._nodes_of(graph) if kind == "KERNEL"]
+            times = time_nodes(graph, self._stream.ptr, run_queued)
+            return [_describe(node, times[int(node)]) for node in kernels]
         finally:
             driver.call("cuGraphDestroy", graph)
-
-    def _time_nodes(self, graph: Any, nodes: list[Any]) -> list[float]:
-        """Run the graph with an event after each node, and return each node's seconds since the previous end."""
-        start, *ends = (cupy.cuda.Event() for _ in range(len(nodes) + 1))
-        for node, end in zip(nodes, ends, strict=True):
-            driver.call("cuGraphAddEventRecordNode", graph, [node], 1, end.ptr)
-        roots = driver.call("cuGraphGetRootNodes", graph, len(nodes))
-        first = driver.call("cuGraphAddEventRecordNode", graph, None, 0, start.ptr)
-        for root in roots[0][: roots[1]]:
-            driver.call(
-                "cuGraphAddDependencies", graph, [first], [root], *driver.cuda_13_extra_arguments(), 1
-            )
-        executable = driver.call("cuGraphInstantiate", graph, 0)
-        try:
-            driver.call("cuGraphLaunch", executable, self._stream.ptr)
-            self._stream.synchronize()
-        finally:
-            driver.call("cuGraphExecDestroy", executable)
-        end_times = [cupy.cuda.get_elapsed_time(start, end) / 1e3 for end in ends]
-        durations = {
-            later: later - earlier for earlier, later in itertools.pairwise([0.0, *sorted(set(end_times))])
-        }
-        return [durations[end_time] for end_time in end_times]
 
 
 def release_graph_memory() -> None:

@@ -1,6 +1,7 @@
 """Time GPU work with CUDA events, capture graphs, flush the L2 cache and read the SM clock."""
 
 import os
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from sweep.clock import clock
 from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.frameworks.registry import LoadedFrameworks
+from sweep.device.monitoring.occupancy import Launches
 from sweep.device.timing.cuda_graph import CudaGraph, GraphEdit
 from sweep.device.timing.launch_gap import LaunchGapProbe
 
@@ -58,10 +60,29 @@ class EventTimer:
         if not self.unavailable_reason:
             launch_empty = partial(module.get_function("empty"), (1,), (1,), (), stream=stream)
             launch_empty()
-            chain = self.capture(launch_empty, _LAUNCH_GAP_KERNELS, nullcontext)
+            self._chain = self.capture(launch_empty, _LAUNCH_GAP_KERNELS, nullcontext)
             self.launch_gap_probe = LaunchGapProbe(
-                partial(self.time_queued, chain.replay, 0.05), self.clock_hz
+                partial(self.time_queued, self._chain.replay, 0.05), self.clock_hz
             )
+            self.submission_s = self._time_submission(launch_empty)
+
+    def _time_submission(self, launch: Callable[[], object]) -> float:
+        """Return how much longer the host takes for a launch than for its capture in a graph."""
+
+        def time_launch() -> float:
+            times = []
+            for _ in range(_LAUNCH_GAP_KERNELS):
+                began = clock.perf_counter()
+                launch()
+                times.append(clock.perf_counter() - began)
+            return statistics.median(times)
+
+        launched_s = time_launch()
+        self._stream.begin_capture()
+        try:
+            return max(launched_s - time_launch(), 0.0)
+        finally:
+            runtime.graphDestroy(runtime.streamEndCapture(self._stream.ptr))
 
     def _find_unavailable_reason(self) -> str | None:
         """Return why timing on a blocked stream cannot work in this process, or None if it can."""
@@ -85,6 +106,22 @@ class EventTimer:
             self._end.record(self._stream)
         self._end.synchronize()
         return float(cupy.cuda.get_elapsed_time(self._start, self._end)) / 1e3
+
+    def time_kernels(self, graph: CudaGraph) -> Launches:
+        """Run the graph once, and describe each kernel launch with the time that it takes there."""
+        empty_s, event_s = self._empty_kernel_and_event_s
+        return [
+            launch and launch._replace(seconds=max((launch.seconds or 0.0) - event_s, empty_s))
+            for launch in graph.time_kernels(partial(self.time_queued, limit_s=0.05))
+        ]
+
+    @cached_property
+    def _empty_kernel_and_event_s(self) -> tuple[float, float]:
+        """The time of an empty kernel in a graph, and the time that an event between two kernels adds."""
+        empty_s = min(self.time_queued(self._chain.replay, 0.05) for _ in range(3)) / _LAUNCH_GAP_KERNELS
+        launches = self._chain.time_kernels(partial(self.time_queued, limit_s=0.05))
+        times = [launch.seconds for launch in launches if launch and launch.seconds]
+        return empty_s, statistics.median(times or [empty_s]) - empty_s
 
     def graph_memory(self) -> GraphMemory:
         """Create the memory pools that one case's graphs allocate from, in CuPy and in each framework."""

@@ -61,16 +61,20 @@ def serialize_runs(graph: int, runs: Sequence[Sequence[int]]) -> None:
             driver.call_c("cuGraphAddDependencies_v2", graph, *ends, None, 1)
 
 
-def _programmatic_edges(graph: int) -> list[tuple[int, int, int]]:
-    """Return the source, the target and the CUgraphEdgeData of each edge that is not a full dependency."""
-    if driver.call("cuDriverGetVersion") < 12030:  # older drivers have no such edges
-        return []
+def edges_of(graph: int) -> list[tuple[int, int, int]]:
+    """Return the source, the target and the CUgraphEdgeData of each edge. That is zero for a full dependency."""
+    has_data = driver.call("cuDriverGetVersion") >= 12030  # older drivers have only full dependencies
+    symbol, arrays = ("cuGraphGetEdges_v2", 3) if has_data else ("cuGraphGetEdges", 2)
     count = c_size_t()
-    driver.call_c("cuGraphGetEdges_v2", graph, None, None, None, byref(count))
+    driver.call_c(symbol, graph, *[None] * arrays, byref(count))
     sources, targets, data = ((c_uint64 * count.value)() for _ in range(3))
     if data:
-        driver.call_c("cuGraphGetEdges_v2", graph, sources, targets, data, byref(count))
-    return [edge for edge in zip(sources[:], targets[:], data[:], strict=True) if edge[2]]
+        driver.call_c(symbol, graph, *(sources, targets, data)[:arrays], byref(count))
+    return list(zip(sources[:], targets[:], data[:], strict=True))
+
+
+def _programmatic_edges(graph: int) -> list[tuple[int, int, int]]:
+    return [edge for edge in edges_of(graph) if edge[2]]
 
 
 class NodeArguments:
