@@ -164,6 +164,17 @@ def test_a_kernel_that_rejects_fresh_values_gives_a_warning(cpu):
     assert (verdict(row), "AssertionError" in row["message"]) == ((False, True), True)
 
 
+def test_a_kernel_that_takes_its_scale_from_the_run_before_is_not_wrong(cpu):
+    x = floats(99)
+    limits = [abs(x).max()]
+
+    def run():
+        limits.append(abs(x).max())
+        return x.clip(-limits[-2], limits[-2])
+
+    assert verdict(measure(cpu, run, reference=x.copy, inputs=x)) == (True, False)
+
+
 def test_a_reference_that_does_not_read_the_inputs_gives_a_warning(cpu):
     x = floats(99)
     host = x.copy()

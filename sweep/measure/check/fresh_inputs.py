@@ -63,8 +63,9 @@ class FreshInputCheck:
         with np.errstate(all="ignore"):
             trial = self._try(dict.fromkeys(self._inputs, contracted))
             trials = None if trial and trial.outcome is Outcome.RIGHT else self._try_each_input(trial)
-        self._reset()
-        self._returned = self._run()
+        for _ in range(2):  # a run may use what the one before it saw, as delayed scaling for float8 does
+            self._reset()
+            self._returned = self._run()
         self._checker.check(self._returned, "after a run on fresh inputs")
         if trials is not None:
             self._judge(trials)
