@@ -14,7 +14,7 @@ from sweep.model.job import Source
 
 NODE_REFRESH_INTERVAL_S = 1.0
 SLOW_START_S = 10.0
-EXTRA_LIMIT_S, EXTRA_AGAIN_S = 15.0, 60.0  # how long an extra actor may be pending, and the pause after that
+EXTRA_LIMIT_S = 15.0
 MAX_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (ActorState.PENDING, ActorState.PREPARING, ActorState.OPENING)
 
@@ -34,9 +34,7 @@ class ActorPool:
         self._source = source
         self._refreshed_at = -math.inf
         self.fair_share = math.inf  # the most GPUs to use while others wait
-        self._extra: Actor | None = None
-        self._extra_nodes: set[str] = set()
-        self._no_extra_until: dict[str, float] = {}  # for each node whose other GPUs others hold
+        self._extras: dict[frozenset[str], Actor] = {}  # the latest for each choice of nodes
 
     def in_state(self, *states: ActorState) -> list[Actor]:
         return [actor for actor in self.actors if actor.state in states]
@@ -84,22 +82,18 @@ class ActorPool:
             if actor.node not in self.nodes.capacity:
                 self.release(actor)
 
-    def request_extra(self, nodes: set[str]) -> bool:
-        """Request one actor on these nodes, even above `cluster.workers`. Return whether one may still come."""
-        now = clock.monotonic()
-        nodes = {node for node in self._with_room(nodes) if self._no_extra_until.get(node, 0) <= now}
-        if self._extra in self.in_state(ActorState.PENDING):
-            if now - self._extra.entered_at < EXTRA_LIMIT_S:
-                return True
-            self.release(self._extra)
-            self._no_extra_until |= dict.fromkeys(self._extra_nodes, now + EXTRA_AGAIN_S)
-            return self.request_extra(nodes)
-        if self.is_starting:
-            return True
-        if nodes:
-            self._extra, self._extra_nodes = Actor(self._connection, self._options.for_nodes(nodes)), nodes
-            self.actors.append(self._extra)
-        return bool(nodes)
+    def request_extra(self, nodes: set[str], since: float = -math.inf) -> bool:
+        """Request one actor on these nodes, even above `cluster.workers`. Return whether one may come soon.
+
+        A request that others' use has kept pending stays in place, and is waited for again only from `since`.
+        """
+        key = frozenset(self._with_room(nodes))
+        if (extra := self._extras.get(key)) and extra in self.in_state(ActorState.PENDING):
+            return clock.monotonic() - max(extra.entered_at, since) < EXTRA_LIMIT_S or self.is_starting
+        if key and not self.is_starting:
+            self._extras[key] = Actor(self._connection, self._options.for_nodes(set(key)))
+            self.actors.append(self._extras[key])
+        return self.is_starting
 
     def resize(self, demand: int, keeps_extra: bool) -> None:
         """Request more actors from Ray, or cancel requests. `demand` is how many more could get work."""
@@ -121,7 +115,7 @@ class ActorPool:
         held_by_others = sum(actor.options == for_existing for actor in self._stalled(ActorState.PENDING))
         wants_new_node = for_new_node is not None and needed > room - held_by_others
         for actor in self.in_state(ActorState.PENDING):
-            is_wanted = (keeps_extra and actor is self._extra) or (
+            is_wanted = (keeps_extra and actor in self._extras.values()) or (
                 wants_new_node and actor.options == for_new_node
             )
             if actor.options != for_existing and not is_wanted:
@@ -141,7 +135,8 @@ class ActorPool:
     def cancel_requests_over_share(self) -> None:
         """Cancel the pending requests that would take a GPU from a user who waits."""
         excess = len(self.actors) - len(self.in_state(ActorState.PARKED)) - self.fair_share
-        for actor in self.in_state(ActorState.PENDING)[::-1][: int(max(excess, 0))]:
+        regular = [actor for actor in self.in_state(ActorState.PENDING) if actor not in self._extras.values()]
+        for actor in regular[::-1][: int(max(excess, 0))]:
             self.release(actor)
 
     def _stalled(self, state: ActorState) -> list[Actor]:

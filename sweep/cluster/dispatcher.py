@@ -87,7 +87,7 @@ class Dispatcher:
         if self._health.gpu_groups:
             self._health.advance(self._waiting_jobs())
         demand, is_diagnosing = self._demand(), bool(self._health.gpu_groups)
-        pool.resize(demand, keeps_extra=is_diagnosing)
+        pool.resize(demand, keeps_extra=self._health.needs_extra_actor)
         is_working = is_diagnosing or bool(pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD))
         if not (is_working or demand):
             return False
@@ -197,7 +197,7 @@ class Dispatcher:
         actor.idle()
         if health.is_faulty(actor):
             pool.park(actor, UnusedReason.BROKEN)
-        elif pool.has_surplus and not (health.gpu_groups or health.last_job_failed):
+        elif pool.has_surplus and not health.needs_extra_actor:
             pool.release(actor)
         elif (health.needs(actor) or not self._sharing.give_back(actor)) and pool.can_start_job:
             attempt = self._next_attempt(actor)

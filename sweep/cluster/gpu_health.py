@@ -16,7 +16,7 @@ from sweep.model.units import failure_reason
 from sweep.model.warnings import add_note
 
 ACTOR_WAIT_LIMIT_S = 60.0
-MAX_GPUS_WITHOUT_A_PASS = 3  # no further GPU is taken to find out whether a task fails everywhere
+MAX_FAILING_GPUS = 3  # with so many, no further GPU is taken to find out whether a task fails everywhere
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +39,17 @@ class GpuHealth:
         self._passed: dict[str, dict[str, tuple[float, Job]]] = {}
         self._flaky_tasks: set[str] = set()
         self._has_verdict = False
-        self.last_job_failed = False
+        self._last_job_failed = False
 
     @property
     def gpu_groups(self) -> set[GpuGroup]:
         """The GPU groups in which a diagnosis is under way."""
         return {diagnosis.attempt.job.gpu_group for diagnosis in self._diagnoses.values()}
+
+    @property
+    def needs_extra_actor(self) -> bool:
+        """Whether an actor that was requested for a diagnosis should be kept, as failures often come in a row."""
+        return bool(self._diagnoses) or (self._is_enabled and self._last_job_failed)
 
     def is_faulty(self, actor: Actor) -> bool:
         return actor.identity.get("gpu_uuid") in self._faulty
@@ -74,7 +79,7 @@ class GpuHealth:
         """Take the result of a job or a trial."""
         gpu = self._gpu(actor)
         gpu.count(result)
-        self.last_job_failed = bool(result.failure)
+        self._last_job_failed = bool(result.failure)
         if diagnosis := self._end_trial(attempt):
             self._on_trial(diagnosis, result)
         elif result.failure and self._needs_diagnosis(gpu, attempt, result):
@@ -86,7 +91,7 @@ class GpuHealth:
                 self._on_pass(gpu, attempt.job, result)
 
     def cancel_trial(self, attempt: Attempt) -> bool:
-        """Forget an attempt whose node was lost, if it is a trial. Return whether it is."""
+        """Forget an attempt that gave no result, if it is a trial. Return whether it is."""
         return bool(self._end_trial(attempt))
 
     def _end_trial(self, attempt: Attempt) -> Diagnosis | None:
@@ -96,8 +101,9 @@ class GpuHealth:
         return diagnosis
 
     def _needs_diagnosis(self, gpu: GpuRecord, attempt: Attempt, result: Result) -> bool:
-        if attempt.failed_on not in (None, gpu.uuid, *self._faulty):  # it has now failed on two GPUs
-            return False
+        earlier, attempt.failed_on = self._gpus.get(attempt.failed_on or ""), gpu.uuid
+        if earlier and earlier is not gpu and (not earlier.streak or earlier.model != gpu.model):
+            return False  # it has also failed on a GPU that works, or on another model
         return self._is_enabled and not result.may_follow_process and self._pool.nodes.usable_capacity > 1
 
     def _start_diagnosis(self, gpu: GpuRecord) -> None:
@@ -126,6 +132,9 @@ class GpuHealth:
             self._clear(diagnosis, result)
         elif verdict is Verdict.GPU_IS_FAULTY:
             self._set_aside(diagnosis)
+        elif verdict is Verdict.JOB_FAILS and result.failure and not diagnosis.is_hang:
+            # The suspect may be faulty as well, so the reference's failure is more likely the job's own.
+            self._clear(diagnosis, None if diagnosis.result.status == Status.WRONG else result)
         elif verdict:
             if verdict is Verdict.JOB_IS_FLAKY and not diagnosis.is_hang:
                 suspect.has_crashed_alone = False
@@ -145,7 +154,6 @@ class GpuHealth:
         if result.failure and diagnosis.reference and diagnosis.reference_passes and not diagnosis.is_hang:
             add_note(result.failure["row"], f"It passed when it ran again on {diagnosis.reference.uuid}.")
         del self._diagnoses[suspect], suspect.held[0]
-        diagnosis.attempt.failed_on = suspect.uuid
         self._retries.settle(diagnosis.attempt, result)
         self._start_diagnosis(suspect)
 
@@ -171,7 +179,7 @@ class GpuHealth:
     # ---- Trials
 
     def take_trial(self, actor: Actor, has_no_job: bool) -> Attempt | None:
-        """Return a trial for the actor's GPU, if one is due. Call `start_trial` if the actor runs it.
+        """Return a trial for the actor's GPU, if one is due.
 
         An untested GPU runs a job of its own first, since a faulty one would confirm any failure.
         """
@@ -184,8 +192,10 @@ class GpuHealth:
                 if gpu in references and not self._awaits_better_reference(diagnosis, references):
                     diagnosis.reference = gpu
             if gpu is (diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference):
-                failures = diagnosis.attempt.failures + diagnosis.next_trial_is_retry
-                diagnosis.trial = Attempt(diagnosis.job, _discard, failures * (not diagnosis.is_hang))
+                diagnosis.trial = Attempt(
+                    diagnosis.job, _discard, failures=int(diagnosis.next_trial_is_retry)
+                )
+                diagnosis.waiting_since = math.inf
                 return diagnosis.trial
         return None
 
@@ -214,24 +224,26 @@ class GpuHealth:
         return bool(diagnosis and (diagnosis.is_hang or diagnosis.reference_passes))
 
     def _awaits_better_reference(self, diagnosis: Diagnosis, references: list[GpuRecord]) -> bool:
-        """Return whether a further GPU is coming, at the start of a run in which no GPU has passed a job."""
-        if self._has_verdict or references[0].has_passed:
+        """Return whether an actor is coming on a GPU that is more likely to be healthy than `references`."""
+        model = diagnosis.suspect.model
+        healthy = {gpu.node for gpu in self._gpus.values() if not gpu.streak and gpu.model == model}
+        if references[0].streak > 1 and healthy:  # their actors have been released
+            return self._awaits_actor(diagnosis, healthy)
+        if references[0].has_passed and references[0].streak <= 1:
             return False
-        tested = [gpu for gpu in self._gpus.values() if gpu.is_tested]
+        failing = [gpu for gpu in self._gpus.values() if gpu.streak > 1]
         own_node, nodes = {diagnosis.suspect.node}, self._pool.nodes.usable
-        if {gpu.node for gpu in (*tested, *references)} == own_node and nodes - own_node:
+        if {gpu.node for gpu in (*failing, *references)} == own_node and nodes - own_node:
             return self._awaits_actor(diagnosis, nodes - own_node)
-        if references[0].is_tested and len(tested) < MAX_GPUS_WITHOUT_A_PASS:
+        if references[0].is_tested and len(failing) < MAX_FAILING_GPUS:
             return self._awaits_actor(diagnosis, nodes)
-        return self._pool.is_starting
+        return self._pool.is_starting and not self._has_verdict
 
     def advance(self, waiting: Collection[GpuGroup]) -> None:
         """Request the actors that the trials need, and end each diagnosis that cannot get one.
 
         `waiting` holds the GPU groups that have other jobs.
         """
-        if not self._diagnoses:
-            return
         working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
         in_use = {self._gpu(actor) for actor in working}
         busy = {self._gpu(actor) for actor in working if actor.state is not ActorState.IDLE}
@@ -275,7 +287,9 @@ class GpuHealth:
     def _awaits_actor(self, diagnosis: Diagnosis, nodes: set[str]) -> bool:
         """Request a further actor on one of the nodes, and return whether it may still come."""
         diagnosis.waiting_since = min(diagnosis.waiting_since, now := clock.monotonic())
-        return now - diagnosis.waiting_since < ACTOR_WAIT_LIMIT_S and self._pool.request_extra(nodes)
+        # A GPU that the diagnosis has just used is probably free, whatever became of earlier requests.
+        since = diagnosis.waiting_since if diagnosis.is_suspects_turn or diagnosis.reference else -math.inf
+        return now - diagnosis.waiting_since < ACTOR_WAIT_LIMIT_S and self._pool.request_extra(nodes, since)
 
 
 def _discard(*_: object) -> None:

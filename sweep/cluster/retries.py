@@ -25,7 +25,7 @@ class Attempt:
     failures: int = 0  # only those that the job caused
     lost_nodes: int = 0
     failed_at: float = math.inf
-    failed_on: str | None = None  # the UUID of a GPU on which it failed, and which was not found faulty
+    failed_on: str | None = None  # the UUID of the last GPU on which it failed
     is_new: bool = False  # it comes from the source and has not run yet
 
 

@@ -14,7 +14,7 @@ from sweep.cluster.connect.proxy_connection import ProxyConnection
 from sweep.cluster.fair_share import Grant, Request, Usage, plan_grants
 from sweep.cluster.nodes import UnusedReason
 
-READ_INTERVAL_S = 2.0
+READ_INTERVAL_S, MAX_AGE_S = 2.0, 5.0
 READINGS = 3  # Ray's figures lag, so a request counts once this many readings in a row have shown it
 LAG_S = 6.0  # until Ray's figures show a GPU that was given back
 UNUSED_LIMIT_S = 15.0  # a request that leaves free GPUs unused this long is waiting for something else
@@ -42,7 +42,11 @@ class Sharing:
             return
         self._next_reading_at = now + READ_INTERVAL_S
         placed = [actor for actor in pool.actors if actor.node]
-        grants = self._plan(placed) if len(placed) > 1 or pool.fair_share < math.inf else []
+        if len(placed) < 2 and pool.fair_share == math.inf:
+            return
+        if not (report := self._connection.call("gpu_usage", MAX_AGE_S)):
+            return
+        grants = self._plan(Usage.read(report), placed)
         self._track_unused(grants)
         owed_before, self._owed = self._owed, sum((grant.given for grant in grants), Counter())
         if self._owed and not owed_before:
@@ -68,11 +72,8 @@ class Sharing:
         working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)
         return any(other is not actor and other.gpu_group == actor.gpu_group for other in working)
 
-    def _plan(self, placed: list[Actor]) -> list[Grant]:
+    def _plan(self, usage: Usage, placed: list[Actor]) -> list[Grant]:
         """Return the requests of others that should be able to start now."""
-        if not (report := self._connection.call("gpu_usage")):
-            return []
-        usage = Usage.read(report)
         self._pending.append(usage.pending)
         lasting = functools.reduce(operator.and_, self._pending)
         working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)

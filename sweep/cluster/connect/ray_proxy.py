@@ -19,6 +19,7 @@ from ray.exceptions import RayError
 from ray.util import accelerators
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from sweep.clock import clock
 from sweep.cluster import remote
 from sweep.cluster.connect import ray_internals
 from sweep.cluster.connect.proxy_connection import RayProxyError
@@ -43,6 +44,7 @@ class RayProxy:
         self._calls: dict[int, Any] = {}
         self._shared: Any = None
         self._usage: Any = None
+        self._usage_asked_at = 0.0
 
     @functools.cached_property
     def _actor_class(self) -> Any:
@@ -58,7 +60,7 @@ class RayProxy:
             raise ConnectionError(f"its {dead[0]} died")
         return [node for node in ray.nodes() if node["Alive"]]
 
-    def gpu_usage(self) -> dict[str, Any] | None:
+    def gpu_usage(self, max_age_s: float) -> dict[str, Any] | None:
         """Return who holds GPUs and who waits for them, or None if that cannot be read now.
 
         Over ray:// only a task on the cluster can read it, so each call returns what the previous one asked for.
@@ -68,7 +70,8 @@ class RayProxy:
                 return ray_internals.gpu_usage()
             if self._usage and not ray.wait([self._usage], timeout=0)[0]:
                 return None
-            earlier, self._usage = self._usage, self._usage_task.remote()
+            earlier = self._usage if clock.monotonic() - self._usage_asked_at < max_age_s else None
+            self._usage, self._usage_asked_at = self._usage_task.remote(), clock.monotonic()
             return dict(ray.get(earlier)) if earlier else None
         return None
 

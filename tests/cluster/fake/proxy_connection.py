@@ -93,7 +93,7 @@ class FakeProxyConnection:
             for node in self._cluster.nodes
         ]
 
-    def _gpu_usage(self):
+    def _gpu_usage(self, max_age_s):
         return self._cluster.gpu_usage("own")
 
     def _accelerator_types(self):
