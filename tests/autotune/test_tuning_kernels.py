@@ -130,7 +130,6 @@ def test_a_config_that_damages_the_inputs_does_not_fail_the_next(write, tune):
         def copy(x, y, MODE):
             y[:] = x
             x += MODE == "damages"
-            work(MODE, fast="damages")  # only a finalist's inputs are checked
 
         @sweep.task
         def task(device):

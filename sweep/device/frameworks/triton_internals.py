@@ -33,16 +33,21 @@ def report_cache_misses(
     if not (make_ir := getattr(source_class, "make_ir", None)):
         return lambda: None
 
-    def fill_cache(source: Any, target: Any, options: Any) -> None:
+    signatures: set[str] = set()
+
+    def fill_cache(source: Any, target: Any, options: Any, builds_launcher: bool) -> None:
         kernel = triton.compile(source, target, vars(options))
-        triton.runtime.driver.active.launcher_cls(source, kernel.metadata)  # which is built with a C compiler
+        if builds_launcher:  # with a C compiler; the kernels of one signature share it
+            triton.runtime.driver.active.launcher_cls(source, kernel.metadata)
 
     def report_and_make_ir(source: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) > 1 and not str(source.fn.__module__).startswith(_GENERATED_BY_TORCH):
             target, options = arguments[:2]
             if not isinstance(target, triton.backends.compiler.GPUTarget):  # it is passed from Triton 3.5
                 target, options = triton.runtime.driver.active.get_current_target(), target
-            on_miss((source.hash(), options.hash()), partial(fill_cache, source, target, options))
+            is_new = (signature := str(source.signature)) not in signatures
+            signatures.add(signature)
+            on_miss((source.hash(), options.hash()), partial(fill_cache, source, target, options, is_new))
         return make_ir(source, *arguments, **keywords)
 
     source_class.make_ir = report_and_make_ir

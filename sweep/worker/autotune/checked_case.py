@@ -113,7 +113,7 @@ class CheckedCase:
     # ---- The checks
 
     def _check_expected(self, trial: Trial, checked_runs: int) -> Row:
-        """Check `run` as any case is checked. Only a finalist is checked for side effects and on fresh inputs."""
+        """Check `run` as any case is checked. A finalist also gets the checks that take more runs."""
         needs_reset = self._case.reset or any(launch.lasting for launch in self.launches.recorded.values())
         run = functools.partial(self.launches.call, self._case.run, trial)
         checks = CaseChecks(self._backend, InputCache(0), "ends")
@@ -124,7 +124,7 @@ class CheckedCase:
             checks.poison(returned)
             returned = self._run(trial)
             checks.check_output(returned, when)
-        if checked_runs:
+        if checked_runs or case.inputs is not None:
             checks.check_side_effects(_WHEN)
             checks.check_fresh_inputs()
             self._run(trial)  # those checks reset the case, which may have undone the kernel's inputs
