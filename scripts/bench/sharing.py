@@ -8,7 +8,6 @@ second sweep, tasks of one GPU each, or a placement group. With `client`, both s
 
 import argparse
 import json
-import signal
 import subprocess
 import sys
 import tempfile
@@ -105,10 +104,10 @@ def measure(cluster: Any, folder: Path, part: str, targets: Targets) -> None:
     time.sleep(STEADY_S)
     replaced = scenario.processes(shared_at).total() - GPUS
     targets.show(f"{part}: processes replaced in the next {STEADY_S:g} s", replaced, at_least=0, at_most=0)
-    second.send_signal(signal.SIGINT)
+    second.terminate()
     again_s = scenario.seconds_until(lambda working: working["first"] == GPUS)
     targets.show(f"{part}: seconds until the first has every GPU again", again_s, at_most=60)
-    first.send_signal(signal.SIGINT)
+    first.terminate()
     for process in (first, second):
         process.communicate()
     lost = sum((row["status"], row["attempts"]) != ("ok", 1) for row in saved_rows(folder / "first"))

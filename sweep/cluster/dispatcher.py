@@ -318,15 +318,14 @@ class Dispatcher:
             if not self._health.cancel_trial(attempt):
                 self._retries.requeue(attempt, outcome)
         else:
+            has_ended_itself = failure_rows.reached_time_limit(stderr_tail)
             outcome["row"] |= (
                 failure_rows.crash_row(actor.death_cause, stderr_tail)
-                if actor.death_cause
+                if actor.death_cause and not has_ended_itself
                 else failure_rows.timeout_row(attempt.job, stderr_tail)
             )
             actor.label_rows([outcome], attempt.failures + 1, printed)
             # A hang is not worth a second timeout, unless it may have come from precompiling another point.
-            is_final = not actor.death_cause and (
-                not actor.precompiles or failure_rows.was_measuring(stderr_tail)
-            )
+            is_final = has_ended_itself or not (actor.death_cause or actor.precompiles)
             self._health.report(actor, attempt, Result([outcome], printed, True, is_final))
         self._pool.reopen_finished()

@@ -18,17 +18,17 @@ _BUILD_LOCK_REMEDY = (
 
 def timeout_row(job: Job, stderr_tail: str) -> Row:
     """Build a timeout's row, with the limit, a remedy and the task's stack from `stderr_tail`."""
-    dump = re.search(r"Stack \(most recent call first\):\n((?:  File .*\n)*)", stderr_tail)
-    stack = _task_stack(dump[1]) if dump else ""
+    dumps = re.findall(r"\(most recent call first\):\n((?:  File .*\n)*)", stderr_tail)
+    stack = _task_stack(dumps[-1]) if dumps else ""  # the main thread's is the last
     waits_for_lock = re.search(r'/torch/utils/file_baton\.py", line \d+ in wait', stack)
     remedy = _BUILD_LOCK_REMEDY if waits_for_lock else "fix a hang, or raise timeout="
     message = f"it did not finish within {job.points[0].method.timeout:g} s; {remedy}\n{stack}"
     return {"status": Status.TIMEOUT, "message": message.rstrip()}
 
 
-def was_measuring(stderr_tail: str) -> bool:
-    """Return whether a hung actor's stack shows that it had finished precompiling."""
-    return "/sweep/measure/benchmark.py" in stderr_tail
+def reached_time_limit(stderr_tail: str) -> bool:
+    """Return whether a dead actor ended itself at its time limit, for which faulthandler prints this line."""
+    return bool(re.search(r"^Timeout \([\d:.]+\)!\nThread ", stderr_tail, re.MULTILINE))
 
 
 def lost_nodes_row() -> Row:

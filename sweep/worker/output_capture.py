@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TextIO
 
 MAX_TEXT_LENGTH = 8000
+MAX_TIME_LIMIT_S = 1e9  # faulthandler rejects much larger ones
 _UNBUFFERED = 2  # _IONBF
 # Copies a growing file to standard error. It empties the file for each byte of its input, and ends with that.
 _ECHO = """
@@ -72,6 +73,15 @@ class OutputCapture(OutputPassthrough):
             faulthandler.enable(self._originals[2], all_threads=False)
         # `remote.last_output` asks for the stack of a hang. The handler is in C, so it does not need the GIL.
         faulthandler.register(signal.SIGURG, self._originals[2], all_threads=False)
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        """End this process, with its stack on the real standard error, if the block takes longer than this."""
+        faulthandler.dump_traceback_later(min(seconds, MAX_TIME_LIMIT_S), exit=True, file=self._originals[2])
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
     @contextmanager
     def capturing(self) -> Iterator[None]:

@@ -5,8 +5,8 @@ forked child. It waits for all children before it times anything.
 """
 
 import gc
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 
 from sweep.api.case import Case
 from sweep.clock import clock
@@ -27,11 +27,15 @@ MAX_LOSS_S = 2.0  # by which set-ups may take longer than the compiles that they
 _SET_UP, _RUN = "set-up", "run"
 LOOKAHEAD_COST_S = 0.02  # of listing the upcoming points and sending them
 
+TimeLimit = Callable[[float], AbstractContextManager[object]]
+
 
 class Precompiler:
     """Compiles a worker's upcoming points in parallel, for as long as that saves time."""
 
-    def __init__(self, context: WorkerContext, limits: CompileLimits) -> None:
+    def __init__(self, context: WorkerContext, limits: CompileLimits, time_limit: TimeLimit) -> None:
+        """`time_limit` wraps each set-up of the job's own point, and ends the process if that hangs."""
+        self._time_limit = time_limit
         self._context = context
         self._limits = limits
         self._is_first = True
@@ -87,7 +91,7 @@ class Precompiler:
         a compile, and they are run only while it needs one that a launch can start.
         """
         own, *others = runs
-        own.advance(pool, calls_run=True)
+        own.advance(pool, True, self._time_limit)
         if not own.stopped_in:
             return
         gc.freeze()  # or each collection would walk through the modules that it has imported
@@ -102,7 +106,9 @@ class Precompiler:
                 if sum(one.set_up_s for one in runs) > pool.busy_s + MAX_LOSS_S:
                     return
                 if run.stopped_in == _SET_UP or (run.stopped_in == _RUN and (calls_run or run is own)):
-                    run.advance(pool, calls_run or run is own)
+                    run.advance(
+                        pool, calls_run or run is own, self._time_limit if run is own else nullcontext
+                    )
 
     def _pool_size(self) -> int:
         size = self._limits.processes()
@@ -134,14 +140,15 @@ class _PartialRun(PointRun):
         self.set_up_s = 0.0
         self._key: Hashable = None  # of its last deferred compile
 
-    def advance(self, pool: ForkPool, calls_run: bool) -> None:
+    def advance(self, pool: ForkPool, calls_run: bool, time_limit: TimeLimit) -> None:
         """Wait for the point's last compile and for an idle core, and start its next compile."""
         pool.wait_for(self._key)
         pool.wait(pool.size - 1)
         began = clock.monotonic()
         self._calls_run, self.stopped_in = calls_run, None
         try:
-            self.set_up()
+            with time_limit(self.request["timeout"]):
+                self.set_up()
         except PointError:  # it may have damaged the cached inputs
             self._context.cache.clear()
         finally:

@@ -4,7 +4,7 @@ import gc
 import math
 import socket
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 
@@ -92,7 +92,7 @@ class Worker:
         imports = self._imports = self._opened.enter_context(closing(JobImports(options)))
         self._context = WorkerContext(backend, options, cache, *self._sources)
         self._context.on_activate = on_activate
-        self._precompiler = Precompiler(self._context, CompileLimits(compilers, gpus))
+        self._precompiler = Precompiler(self._context, CompileLimits(compilers, gpus), self._time_limit)
         if backend.kind == "cuda":
             from sweep.device import cupy_internals
 
@@ -179,6 +179,8 @@ class Worker:
         runner = JobRunner(job, context, self._gpu_is_warm)
         with ExitStack() as stack:
             stack.enter_context(self._output.capturing())
+            if job["precompile_points"]:
+                stack.enter_context(self._time_limit(job["points"][0]["timeout"] * len(job["points"])))
             if self._backend.kind == "cuda":
                 stack.enter_context(self._precompiler.measuring(runner.point_runs))
                 if any(point["timer"] == "wall" for point in job["points"]):
@@ -202,6 +204,12 @@ class Worker:
             leak=None if runner.context_broken else self._clean_up(),
             precompile_count=self._precompiler.lookahead_count,
         )
+
+    def _time_limit(self, seconds: float) -> AbstractContextManager[None]:
+        """Limit a part of a job that precompiles, as the driver's deadline has a second timeout for that."""
+        if self._is_inline or not isinstance(self._output, OutputCapture):
+            return nullcontext()
+        return self._output.time_limit(seconds)
 
     def _outcome(self, point_run: PointRun, extra_columns: Row) -> Outcome:
         """Build a point's final row, with `extra_columns`, a warning of any earlier leak and a truncated message."""

@@ -16,6 +16,21 @@ ray.init(sys.argv[1])
 while ray.available_resources().get("GPU") != 3:
     time.sleep(0.1)
 """
+# It takes the GPU that the sweep leaves. Then it waits with an actor, two tasks and a placement group.
+READ_USAGE = """
+import ray, sys, time
+from sweep.cluster.connect.ray_internals import gpu_usage
+from sweep.cluster.fair_share import Usage
+ray.init(sys.argv[1])
+start = ray.remote(num_gpus=1, num_cpus=0)(type("Holder", (), {})).remote
+ray.get((holder := start()).__ray_ready__.remote())
+task = ray.remote(num_gpus=1, num_cpus=0)(lambda: None)
+waiting = start(), task.remote(), task.remote(), ray.util.placement_group([{"GPU": 1}] * 2)
+while (usage := Usage.read(gpu_usage())).pending.total() != 3 or usage.held[""]:
+    time.sleep(0.1)
+pending = sorted((request.user, len(request.bundles), count) for request, count in usage.pending.items())
+print(sorted(map(int, filter(None, usage.held.values()))), pending)
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -83,10 +98,11 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
 
     tries, used = Counter(), set()
     for start in controlled.starts:
-        tries[start["fault"]] += 1
-        assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
+        if start["fault"] != "none":  # that point also tests the GPU after the hang
+            tries[start["fault"]] += 1
+            assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
         used.add(start["pid"])
-    assert tries == {fault: 1 if fault in ("none", "hang") else 2 for fault in rows}
+    assert tries == {fault: 1 if fault == "hang" else 2 for fault in rows if fault != "none"}
     assert not controlled.shared_a_gpu
 
 
@@ -94,6 +110,7 @@ def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stop
     controlled.hold(0, 1, 2)
     driver = cluster.measure("task=controlled_task.py", "i=0,1,2", "out=run", cwd=controlled.folder)
     pids = {start["i"]: start["pid"] for start in controlled.wait_for_starts(3, driver)}
+    assert cluster.ask(READ_USAGE) == "[1, 3] [('', 1, 2), ('', 2, 1)]"
     controlled.release(0, 1)
     cluster.ask(AWAIT_THREE_FREE_GPUS)
     driver.send_signal(signal.SIGINT)
