@@ -1,9 +1,10 @@
 """Check how soon a sweep shares its GPUs, on real Ray nodes on loopback with declared GPUs.
 
-    python scripts/bench/sharing.py [sweep] [client] [tasks] [group]
+    python scripts/bench/sharing.py [sweep] [client] [tasks] [group] [embedded]
 
 It needs no GPU, and takes about five minutes. While one sweep holds all four GPUs, another user arrives: a
 second sweep, tasks of one GPU each, or a placement group. With `client`, both sweeps connect through ray://.
+With `embedded`, each sweep starts its own Ray on the same four GPUs.
 """
 
 import argparse
@@ -23,9 +24,9 @@ from targets import Targets
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:0] = map(str, [ROOT, ROOT / "tests"])
 
-from cluster.loopback import Cluster, saved_rows, wait_until  # type: ignore[import-not-found]  # noqa: E402
+from cluster.loopback import FAKE_MODULES, Cluster, saved_rows, wait_until  # type: ignore[import-not-found]  # noqa: E402
 
-PARTS = ("sweep", "client", "tasks", "group")
+PARTS = ("sweep", "client", "tasks", "group", "embedded")
 GPUS, POINT_S, STEADY_S = 4, 2.0, 30.0
 TASK = """
 import json, os, time
@@ -37,6 +38,13 @@ def logged(device, user: str, i: int):
         print(json.dumps([user, os.getpid(), time.time()]), file=log)
     time.sleep({point_s})
     return sweep.Case(run=lambda: None)
+"""
+WITH_DECLARED_GPUS = f"""
+import sys
+from sweep.cli.main import main
+from sweep.device.monitoring import nvml
+nvml.visible_gpu_count = lambda: {GPUS}
+sys.exit(main(sys.argv[1:]))
 """
 COLLEAGUE = """
 import json, os, sys, time
@@ -72,12 +80,25 @@ class Scenario:
 
     def sweep(self, user: str, address: str) -> Any:
         grid = ("task=logged.py", f"user={user}", "i=range(0,2000)", f"out={user}")
+        if address == "local":
+            gpus = ",".join(f"Alpha/sharing-{index}" for index in range(GPUS))
+            arguments = ("-m", *grid, "timer=wall", "stop=count")
+            return self._python(
+                WITH_DECLARED_GPUS, *arguments, FAKE_GPUS=gpus, PYTHONPATH=f"{ROOT}:{FAKE_MODULES}"
+            )
         return self._cluster.measure(*grid, cwd=self._folder, address=address, stderr=subprocess.DEVNULL)
 
     def colleague(self, kind: str) -> Any:
-        environment = self._cluster.driver_environment(**self._cluster.process_tree().environment)
-        command = [sys.executable, "-c", COLLEAGUE, self._cluster.address, kind, str(self._log)]
-        return subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL)
+        return self._python(COLLEAGUE, self._cluster.address, kind, str(self._log))
+
+    def _python(self, program: str, *arguments: str, **variables: str) -> Any:
+        environment = self._cluster.driver_environment(
+            **self._cluster.process_tree().environment, **variables
+        )
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        return subprocess.Popen(
+            [sys.executable, "-c", program, *arguments], cwd=self._folder, env=environment, **quiet
+        )
 
     def processes(self, since: float) -> Counter[str]:
         """Count each user's processes that have started work since then."""
@@ -94,10 +115,12 @@ class Scenario:
 
 def measure(cluster: Any, folder: Path, part: str, targets: Targets) -> None:
     scenario = Scenario(cluster, folder)
-    address = cluster.client_address if part == "client" else cluster.address
+    address = (
+        cluster.client_address if part == "client" else "local" if part == "embedded" else cluster.address
+    )
     first = scenario.sweep("first", address)
     scenario.seconds_until(lambda working: working["first"] == GPUS)
-    second = scenario.sweep("second", address) if part in ("sweep", "client") else scenario.colleague(part)
+    second = scenario.colleague(part) if part in ("tasks", "group") else scenario.sweep("second", address)
     share_s = scenario.seconds_until(lambda working: working["second"] >= GPUS // 2)
     targets.show(f"{part}: seconds from its command to half the GPUs", share_s, at_most=60)
     shared_at = time.time()

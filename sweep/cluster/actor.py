@@ -43,6 +43,7 @@ class Actor(WorkerState):
         self.park_reason: UnusedReason | None = None
         self.death_cause: str | None = None  # Ray's error, or None after a timeout
         self.precompiles = False  # whether its job begins by precompiling other points
+        self.is_gpu_awaited = False  # by a sweep that is on its node but not in its cluster
         self.ran_s = 0.0  # how long its job had run when it died or timed out
         connection.send("start_actor", self.key, options)
         self.call(ActorState.PENDING, "handshake")

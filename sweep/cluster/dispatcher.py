@@ -254,6 +254,7 @@ class Dispatcher:
         attempt = actor.attempt
         assert attempt
         actor.record_response(response)
+        actor.is_gpu_awaited = response.get("is_gpu_awaited", False)
         actor.label_rows(response["outcomes"], attempt.failures + 1, response["printed"])
         needs_fresh_process = response["context_broken"] or response["out_of_memory"] is not None
         if needs_fresh_process:

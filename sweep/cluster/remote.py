@@ -118,7 +118,7 @@ class SweepActor:
         return _result_or_failure(lambda: self._worker.open(compilers, gpus, printed_path=printed))
 
     def measure(self, request: Any) -> Any:
-        return self._worker.measure(request)
+        return self._worker.measure(request) | {"is_gpu_awaited": self._worker.is_gpu_awaited()}
 
 
 def _result_or_failure(step: Any) -> dict[str, Any]:

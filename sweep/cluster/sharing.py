@@ -60,12 +60,21 @@ class Sharing:
 
     def give_back(self, actor: Actor) -> bool:
         """Release an actor that has no job if its GPU is owed, and return whether it was."""
+        if actor.is_gpu_awaited and self._uses_over_half_of(actor.node) and self._has_peer(actor):
+            log.info("another sweep waits for a GPU on %s, so this run gives one back", actor.host)
+            self._pool.release(actor)
+            return True
         if not self._owed[actor.node] or not (actor.state is ActorState.PARKED or self._has_peer(actor)):
             return False
         self._owed[actor.node] -= 1
         self._pool.release(actor)
         self._next_reading_at = clock.monotonic() + LAG_S
         return True
+
+    def _uses_over_half_of(self, node: str) -> bool:
+        """Return whether the run works on more of the node's GPUs than a second sweep would leave it."""
+        working = sum(actor.node == node for actor in self._pool.in_state(ActorState.BUSY, ActorState.IDLE))
+        return working > math.ceil(self._pool.nodes.capacity.get(node, 0) / 2)
 
     def _has_peer(self, actor: Actor) -> bool:
         """Return whether the actor's GPU group has another working actor. Each group keeps one."""

@@ -54,6 +54,7 @@ class JobResponse(TypedDict):
     out_of_memory: int | None  # the index of a point that ran out of memory, which other points may hold
     leak: str | None  # what the job left in this process that cannot be undone
     precompile_count: int  # how many upcoming points the next request should list
+    is_gpu_awaited: NotRequired[bool]  # another process waits for the GPU's lock
 
 
 def warn_unpaired(outcomes: Iterable[Outcome], subject: str, failure: Row) -> None:

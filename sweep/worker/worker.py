@@ -68,6 +68,7 @@ class Worker:
         self._points_run = 0
         self._last_timed: tuple[str, float, Row] = ("", -math.inf, {})  # the task, when, and its row
         self._leak: str | None = None
+        self.is_gpu_awaited: Callable[[], bool] = lambda: False  # by another sweep on this machine
 
     def open(
         self,
@@ -86,7 +87,7 @@ class Worker:
         """
         backend = self._backend
         if (uuid := self.identity.get("gpu_uuid")) and not is_side_process:
-            self._opened.enter_context(lock_gpu(uuid))
+            self.is_gpu_awaited = self._opened.enter_context(lock_gpu(uuid))
         options = self._opened.enter_context(open_with_options(backend))
         cache = InputCache(min(int(CACHE_SHARE_OF_MEMORY * backend.properties.memory_bytes), MAX_CACHE_BYTES))
         imports = self._imports = self._opened.enter_context(closing(JobImports(options)))

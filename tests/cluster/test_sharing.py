@@ -61,6 +61,14 @@ def test_another_user_gets_its_fair_share_and_the_sweep_takes_the_gpus_again(fak
     assert held == [4, kept, kept, 4]
 
 
+def test_a_sweep_outside_the_cluster_gets_half_of_a_nodes_gpus_for_a_while(fake):
+    node = fake.add_node(*["Alpha"] * 4)
+    fake.at(5, lambda: [setattr(gpu, "is_awaited", True) for gpu in node.gpus])
+    run(fake, 22)
+    used = [{start.gpu for start in fake.starts if low < start.began_s < low + 15} for low in (0, 30, 70)]
+    assert list(map(len, used)) == [4, 2, 4]
+
+
 def test_two_other_users_get_a_third_each(fake):
     fake.add_node(*["Alpha"] * 6)
     queue(fake, 2, job="first")

@@ -18,6 +18,7 @@ class FakeGpu:
     noise: float = 0.0  # the relative standard deviation of a sample
     fault: str = "none"  # what happens to every point on it; see `FakeDevice.case`
     locked_until_s: float = 0.0  # a process outside Ray holds its lock until then
+    is_awaited: bool = False  # such a process waits for its lock, and then holds it for 60 s
     uuid: str = field(default_factory=lambda: f"GPU-{uuid.uuid4()}")
 
 

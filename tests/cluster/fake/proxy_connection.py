@@ -128,6 +128,8 @@ class FakeProxyConnection:
         self._pending.discard(key)
         if request := self._requests.pop(key, None):
             self._cluster.release(request)
+            if request.gpu and request.gpu.is_awaited:
+                request.gpu.is_awaited, request.gpu.locked_until_s = False, self._clock.seconds + 60
 
     def _poll_results(self, limit_s):
         for key in [key for key in self._pending if self._requests[key].gpu]:
@@ -179,6 +181,7 @@ class FakeProxyConnection:
             answer = self._worker.measure(request)
             ends_s = math.inf if "hang" in device.faults else self._clock.seconds
         answer["context_broken"] = "poison" in device.faults
+        answer["is_gpu_awaited"] = device.gpu.is_awaited
         answer["leak"] = "a thread" if "leak" in device.faults else None
         self._cluster.starts.append(
             Start(request["points"][0]["axes"], device.pid, device.gpu, began_s, ends_s, device.faults)
