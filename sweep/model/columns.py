@@ -134,7 +134,7 @@ _IN_ORDER = (
     Column("sweep_version", "text", "sweep", title="sweep"),
     Column("started_at", "time", "when the point started"),
     Column("elapsed_s", "float", "the whole point, with its setup and checks", unit="s", title="elapsed"),
-    Column("attempts", "int", "how many times the point was started"),
+    Column("attempts", "int", "1, or 2 if the point was retried after a failure of its own"),
     Column("seed", "int", "seed of the data"),
     Column("source_hash", "text", "identifies the task's source"),
     Column("settings_hash", "text", "identifies the settings that the measurement depends on"),
