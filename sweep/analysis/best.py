@@ -92,25 +92,31 @@ class Ranking:
             return None
         return float(value / best) / self.gpu_difference(other).ratio
 
+    def interval(self, other: PooledPoint) -> tuple[float, float] | None:
+        """Return the interval of `ratio(other)`, if its noise is known. A ranking's intervals hold together."""
+        winner, ratio = self.ranked[0], self.ratio(other)
+        if not ratio or self.by not in (TIME, ENERGY) or other.is_finalist != winner.is_finalist:
+            return None
+        if not all(uncertainties := self.uncertainties((winner, other))):
+            return None
+        rivals = sum(p.is_finalist for p in self.ranked) if winner.is_finalist else len(self.ranked)
+        sides = list(filter(None, uncertainties))
+        return self.gpu_difference(other).interval(ratio, sides, max(rivals - 1, 1))
+
     def ties(self) -> list[PooledPoint]:
         """Return the ranked points that are within measurement noise of the winner."""
         return [other for other in self.ranked[1:] if self.is_tie(other)]
 
     def is_tie(self, other: PooledPoint) -> bool:
         """Return whether a ranked point is within noise of the winner. After a play-off only finalists can tie."""
-        winner, ratio = self.ranked[0], self.ratio(other)
+        winner = self.ranked[0]
         if other.is_finalist != winner.is_finalist or "dropped" in other.warnings:
             return False
-        comparisons = (
-            sum(p.is_finalist for p in self.ranked) if winner.is_finalist else len(self.ranked)
-        ) - 1
         if self.by not in (TIME, ENERGY):
             is_equal = other.pooled(self.by) == winner.pooled(self.by)
-            return is_equal or (ratio or math.inf) <= 1 + self.gpu_difference(other).allowance
-        uncertainties = self.uncertainties((winner, other))
-        if ratio and all(uncertainties):
-            sides = list(filter(None, uncertainties))
-            return self.gpu_difference(other).interval(ratio, sides, comparisons)[0] <= 1
+            return is_equal or (self.ratio(other) or math.inf) <= 1 + self.gpu_difference(other).allowance
+        if interval := self.interval(other):
+            return interval[0] <= 1
         return (other.interval()[0] or other.time_s or 0) <= (winner.interval()[1] or winner.time_s or 0)
 
     def gpus_may_explain_margin(self) -> bool:

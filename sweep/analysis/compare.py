@@ -81,6 +81,11 @@ class Match:
         """Return the time that the point is compared with: the base run's or the baseline's."""
         return self.base.time_s if self.base else self.new.pooled("sweep.baseline_s")
 
+    @property
+    def severity(self) -> tuple[int, float]:
+        """Return a sort key that puts the worst verdict first, and within a verdict the largest slowdown."""
+        return VERDICTS.index(self.verdict), -(self.ratio or 0)
+
     def changed_conditions(self) -> dict[str, tuple[Any, Any]]:
         """Return the base and new values of the GPU and the timer, where both are known and differ."""
         base = self.base or self.new
@@ -134,7 +139,7 @@ class Comparison:
 
 def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of a new run against the same point in a base run."""
-    current, left_out = _current_points(new)
+    current, left_out = _current_points(pool(Rows(new), across_runs=True))
     base_rows = Rows(base)
     found = match(pool(base_rows, across_runs=True), current)
     new_references = current[0].rows.gpu_speeds.points if current else []
@@ -154,14 +159,21 @@ def compare(base: pa.Table, new: pa.Table, threshold: float = noise.DEFAULT_THRE
 
 def compare_pairs(table: pa.Table, threshold: float = noise.DEFAULT_THRESHOLD) -> Comparison:
     """Judge each point of one run against its baseline. A run without a baseline gives no matches."""
-    points, left_out = _current_points(table)
+    return judge_pairs(pool(Rows(table), across_runs=True), schema.unmeasured_rows(table), threshold)
+
+
+def judge_pairs(
+    pooled: list[PooledPoint], unmeasured_rows: int, threshold: float = noise.DEFAULT_THRESHOLD
+) -> Comparison:
+    """Judge points that are already pooled across runs against their baselines."""
+    points, left_out = _current_points(pooled)
     judged = set(paired_points(points))
     if any(BASELINE in point.labels and not point.is_finalist for point in points):
         judged.update(_gating_failures(points))
     points = [point for point in points if point in judged]
     comparisons = sum(point.speedup_uncertainty() is not None for point in points)
     matches = [_judge_pair(point, threshold, comparisons) for point in points]
-    return Comparison(threshold, matches, schema.unmeasured_rows(table), is_paired=True, warnings=left_out)
+    return Comparison(threshold, matches, unmeasured_rows, is_paired=True, warnings=left_out)
 
 
 def _gating_failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
@@ -173,9 +185,8 @@ def _gating_failures(points: Sequence[PooledPoint]) -> Iterator[PooledPoint]:
                 yield from [point for point in ranking.points if point.failed][:1]
 
 
-def _current_points(table: pa.Table) -> tuple[list[PooledPoint], list[str]]:
+def _current_points(points: list[PooledPoint]) -> tuple[list[PooledPoint], list[str]]:
     """Return the points that are not outdated, and a warning if any were left out."""
-    points = pool(Rows(table), across_runs=True)
     current = [point for point in points if "outdated" not in point.warnings]
     if len(current) == len(points):
         return current, []

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 
 from sweep.analysis.best import Ranking
+from sweep.analysis.limits import FEW_BLOCKS_BELOW, SM_FRACTION, SPILLS, Limit, evidence, limit_of
 from sweep.analysis.noise import GPU_SPREAD
 from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, distinct, group_by, split
-from sweep.analysis.quantities import bandwidth_fraction
+from sweep.analysis.quantities import quantity_for
 from sweep.analysis.roles import size_key
 from sweep.analysis.rows import TIME
+from sweep.analysis.searches import AxisEffect
 from sweep.model import units
 from sweep.model.identity import ORIGIN_COLUMNS
 
-# No kernel reaches the memory's nominal peak: a plain copy stops at about this share.
-_NEAR_PEAK_FRACTION = 0.85
 _MIN_SLOWDOWN = 1.1
+_MIN_EXPLAINED = 0.1
+_MAX_SLOW_VALUES = 3
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,13 @@ class _Bottleneck:
 
     column: str
     applies: Callable[[float], bool]
-    template: str  # follows "has" or "with"; the braces take the range of values
+    template: str  # follows "with"; the braces take the range of values
 
 
-_SPILLS = _Bottleneck("sweep.local_bytes", lambda size: size > 0, "{} of spills or stack for each thread")
-_IDLE_SMS = _Bottleneck("sweep.sm_fraction", lambda share: share < 0.9, "a grid that fills {} of the SMs")
+_SPILLS = _Bottleneck(SPILLS, lambda size: size > 0, "{} of spills or stack for each thread")
+_IDLE_SMS = _Bottleneck(
+    SM_FRACTION, lambda share: share < FEW_BLOCKS_BELOW, "a grid that fills {} of the SMs"
+)
 _LOW_OCCUPANCY = _Bottleneck("sweep.occupancy", lambda share: share < 0.5, "an occupancy of {}")
 
 
@@ -53,28 +57,44 @@ def explain_rankings(rankings: Sequence[Ranking]) -> Iterator[str]:
     if any(ranking.is_corrected() for ranking in decided):
         yield "The times are as measured, and the ranking is corrected for the measured differences between GPUs."
     if decided[0].by == TIME:
-        yield from explain_points(winners, noun)
         for bottleneck in (_SPILLS, _IDLE_SMS, _LOW_OCCUPANCY):
             if winners[0].rows.has(bottleneck.column):
                 yield from _explain_slowdown(decided, bottleneck)
 
 
-def explain_points(points: Sequence[PooledPoint], noun: str) -> Iterator[str]:
-    """Yield sentences about what limits the speed of these ok points. The sentences call them `noun`."""
-    near_peak = [p for p in points if _NEAR_PEAK_FRACTION <= (bandwidth_fraction(p) or 0) <= 1]
-    if near_peak := [point for point in near_peak if "cache_resident" not in point.warnings]:
-        gain = 1 / min(point.pooled("peak_fraction") for point in near_peak) - 1
+def explain_limits(rankings: Sequence[Ranking]) -> Iterator[str]:
+    """Yield a sentence for each limit of the winners that their own rows show, with a lone winner's evidence."""
+    winners = [ranking.winner for ranking in rankings if ranking.winner and ranking.by == TIME]
+    noun = "winner" if len(winners) == 1 else "winners"
+    for limit, limited in group_by(winners, lambda winner: limit_of(winner, {})).items():
+        if limit != Limit.UNKNOWN:
+            facts = f": {evidence(limited[0], {})}" if len(limited) == 1 else ""
+            yield f"{_subject_and_verb(limited, winners, noun, 'is', 'are')} limited by {limit}{facts}."
+
+
+def slow_values(effects: Sequence[AxisEffect], by: str) -> Iterator[str]:
+    """Yield a sentence on the worst value of each of the few axes that matter most."""
+    verb = "took" if by == TIME else f"had the {units.title(by)}"
+    clear = [
+        effect
+        for effect in effects
+        if effect.explained >= _MIN_EXPLAINED
+        and max(effect.medians.values()) >= _MIN_SLOWDOWN * min(effect.medians.values())
+    ]
+    for effect in clear[:_MAX_SLOW_VALUES]:
+        (best, low), *_, (worst, high) = effect.medians.items()
+        where = f"In {units.format_value(effect.kernel)}, " if effect.kernel else ""
+        scope = f" {'as long as' if by == TIME else 'that of'} each problem's best" * effect.is_relative
         yield (
-            f"{_subject_and_verb(near_peak, points, noun, 'is', 'are')} "
-            f"at {_value_range(near_peak, 'peak_fraction')} of the memory's "
-            f"peak bandwidth, so little is left to tune: {gain:.0%} at most."
+            f"{where}{units.title(effect.axis)}={units.format_value(worst)} {verb} "
+            f"{format_score(high, effect, by)}{scope} at the median, "
+            f"against {format_score(low, effect, by)} for {units.format_value(best)}."
         )
-    # A kernel's own bottlenecks do not matter when it is memory-bound or launch-bound.
-    others = [point for point in set(points) - set(near_peak) if "launch_bound" not in point.warnings]
-    for bottleneck in (_SPILLS, _IDLE_SMS):
-        if affected := [point for point in others if _has_bottleneck(point, bottleneck)]:
-            fact = bottleneck.template.format(_value_range(affected, bottleneck.column))
-            yield f"{_subject_and_verb(affected, points, noun, 'has', 'have')} {fact}."
+
+
+def format_score(value: float, effect: AxisEffect, by: str) -> str:
+    """Format one of an effect's medians."""
+    return f"{value:.2f}x" if effect.is_relative else units.quantity(value, quantity_for(by).units).strip()
 
 
 def _has_bottleneck(point: PooledPoint, bottleneck: _Bottleneck) -> bool | None:

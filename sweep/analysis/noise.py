@@ -97,3 +97,9 @@ def ratio_interval(ratio: float, sides: Sequence[Uncertainty], comparisons: int)
         quantile = -_NORMAL.inv_cdf(tail)
     factor = math.exp(min(quantile * math.sqrt(variance), 100))
     return ratio / factor, ratio * factor
+
+
+def mean_interval(mean: float, intervals: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """Return the confidence interval of the geometric mean of independent ratios, given theirs."""
+    variance = sum(interval_error(*ends) ** 2 for ends in intervals) / len(intervals) ** 2
+    return ratio_interval(mean, [Uncertainty(variance)], 1)

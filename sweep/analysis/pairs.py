@@ -77,7 +77,4 @@ def _mean_interval(mean: float, points: list[PooledPoint]) -> tuple[float, float
     intervals = [interval for point in points if (interval := point.speedup_interval())]
     if len(intervals) < len(points):
         return None
-    if len(points) == 1:
-        return intervals[0]
-    variance = sum(noise.interval_error(*ends) ** 2 for ends in intervals) / len(points) ** 2
-    return noise.ratio_interval(mean, [noise.Uncertainty(variance)], 1)
+    return noise.mean_interval(mean, intervals) if len(points) > 1 else intervals[0]

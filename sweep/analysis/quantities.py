@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweep.analysis import rows
+from sweep.analysis import noise, rows
 from sweep.analysis.points import PooledPoint, group_by
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
@@ -23,20 +23,28 @@ class Quantity:
     name: str
     units: units.Units
     is_rate: bool = False  # higher is faster
+    comparisons: int = 1  # how many intervals of speed-ups must hold together, as in `compare`
 
     @property
     def title(self) -> str:
         return self.name[0].upper() + self.name[1:]
+
+    @property
+    def is_speedup(self) -> bool:
+        return self.column == rows.SPEEDUP
 
     def of(self, point: PooledPoint) -> float:
         """Return the point's value of this quantity."""
         return float(point.pooled(self.column))
 
     def interval(self, point: PooledPoint) -> tuple[float, float]:
-        """Return the point's confidence interval in this quantity. Only a speed-up's is not scaled from the time's."""
+        """Return the point's confidence interval in this quantity. A rate's is scaled from the time's."""
         value = self.of(point)
-        if self is SPEEDUP:
-            return point.speedup_interval() or (value, value)
+        if self.is_speedup:
+            own = point.speedup_uncertainty()
+            return noise.ratio_interval(value, [own], self.comparisons) if own else (value, value)
+        if self.column == rows.ENERGY:
+            return noise.ratio_interval(value, [noise.Uncertainty(noise.ENERGY_NOISE**2)], 1)
         low_s, high_s = point.interval()
         if not point.time_s or low_s is None or high_s is None:
             return value, value

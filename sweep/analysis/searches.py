@@ -1,21 +1,29 @@
-"""Describes the course of a search, and estimates how much each tuned axis matters."""
+"""Describes the course of a search, and estimates the effect of each tuned axis and of its values."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, geometric_mean
+from statistics import fmean, median
+from typing import Any
 
 from sweep.analysis.best import Ranking
 from sweep.analysis.points import PooledPoint, group_by
+from sweep.model.autotune import CONFIG, KERNEL
+
+_CONFIG_WORD = re.compile(r"(\w+)=(\S+)")
 
 
 @dataclass(frozen=True)
-class AxisImportance:
-    """How much one tuned axis affects the objective of a search."""
+class AxisEffect:
+    """How one tuned axis affects the objective, over one or more problems."""
 
     axis: str
+    kernel: str | None  # the `triton.autotune` kernel whose parameter it is
     explained: float  # the share of the variance of the logarithm that this axis alone accounts for
-    next_ratio: float | None  # the best score with another value than the winner's, over the best of all
+    medians: dict[Any, float]  # each value's median score, the lowest first
+    is_relative: bool  # with several problems, each score is divided by its problem's lowest
 
 
 def trials(ranking: Ranking) -> list[PooledPoint]:
@@ -34,34 +42,47 @@ def score(ranking: Ranking, point: PooledPoint) -> float:
     return value if isinstance(value, int | float) and 0 < value < math.inf else 0
 
 
-def axis_importances(rankings: Sequence[Ranking]) -> list[AxisImportance]:
-    """Return each tuned axis's importance, averaged over one task's problems, the most important first."""
-    timed = [(ranking, [point for point in trials(ranking) if score(ranking, point)]) for ranking in rankings]
-    found = []
-    for axis in rankings[0].over:
-        effects = [_axis_effect(r, points, axis) for r, points in timed if points and axis in r.varied_axes]
-        if effects:
-            ratios = [ratio for _, ratio in effects if ratio]
-            explained = fmean(share for share, _ in effects)
-            found.append(AxisImportance(axis, explained, geometric_mean(ratios) if ratios else None))
-    return sorted(found, key=lambda importance: -importance.explained)
+def parameters(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
+    """Return a point's values of the axes `over`, or the parameters of its `triton.autotune` config."""
+    if CONFIG not in over:
+        return dict(zip(over, point.key(over), strict=True))
+    words = _CONFIG_WORD.findall(point.labels.get(CONFIG, ""))
+    return {name: int(value) if value.isdecimal() else value for name, value in words}
 
 
-def _axis_effect(ranking: Ranking, points: list[PooledPoint], axis: str) -> tuple[float, float | None]:
-    """Return the share of variance that `axis` explains, and the best score ratio without the winner's value.
+def axis_effects(rankings: Sequence[Ranking]) -> list[AxisEffect]:
+    """Return the effect of each axis that varies in one task's rankings, the most important first."""
+    kernels = group_by(rankings, lambda ranking: ranking.points[0].labels.get(KERNEL))
+    effects = [effect for kernel, own in kernels.items() for effect in _effects(own, kernel)]
+    return sorted(effects, key=lambda effect: -effect.explained)
 
-    The share is omega squared, which does not grow just because an axis has many values.
-    """
-    groups = group_by(points, lambda point: point.labels.get(axis))
-    logs = {value: [math.log(score(ranking, point)) for point in group] for value, group in groups.items()}
-    total = _sum_of_squares([time for times in logs.values() for time in times])
-    within = sum(map(_sum_of_squares, logs.values()))
-    error = within / max(len(points) - len(groups), 1)
-    share = (total - within - (len(groups) - 1) * error) / (total + error) if total else 0
-    chosen = ranking.ranked[0].labels.get(axis)
-    alternatives = [min(times) for value, times in logs.items() if value != chosen]
-    ratio = math.exp(min(alternatives) - min(map(min, logs.values()))) if alternatives else None
-    return max(share, 0), ratio
+
+def _effects(rankings: Sequence[Ranking], kernel: str | None) -> Iterator[AxisEffect]:
+    shares, pooled = defaultdict(list), defaultdict[str, dict[Any, list[float]]](dict)
+    for ranking in rankings:
+        scores = {point: value for point in trials(ranking) if (value := score(ranking, point))}
+        unit = min(scores.values(), default=1) if len(rankings) > 1 else 1
+        logs = defaultdict[str, dict[Any, list[float]]](dict)
+        for point, value in scores.items():
+            for axis, chosen in parameters(point, ranking.over).items():
+                logs[axis].setdefault(chosen, []).append(math.log(value / unit))
+        for axis, by_value in logs.items():
+            if len(by_value) > 1:
+                shares[axis].append(_explained(list(by_value.values())))
+                for chosen, values in by_value.items():
+                    pooled[axis].setdefault(chosen, []).extend(values)
+    for axis, by_value in pooled.items():
+        medians = {chosen: math.exp(median(values)) for chosen, values in by_value.items()}
+        ordered = dict(sorted(medians.items(), key=lambda item: item[1]))
+        yield AxisEffect(axis, kernel, fmean(shares[axis]), ordered, is_relative=len(rankings) > 1)
+
+
+def _explained(groups: list[list[float]]) -> float:
+    """Return the share of variance between the groups: omega squared, which many groups do not inflate."""
+    values = [value for group in groups for value in group]
+    total, within = _sum_of_squares(values), sum(map(_sum_of_squares, groups))
+    error = within / max(len(values) - len(groups), 1)
+    return max((total - within - (len(groups) - 1) * error) / (total + error), 0) if total else 0
 
 
 def _sum_of_squares(values: list[float]) -> float:

@@ -26,7 +26,8 @@ RATIO: Units = ((1, "x"),)
 SCALED = {"s": SECONDS, "bytes/s": BYTE_RATES, "items/s": ITEM_RATES, "FLOP/s": FLOP_RATES, "J": JOULES}
 
 _TRACEBACK = "Traceback (most recent call last):"
-_HOLD_COMMITS = (GIT, f"{KEY_PREFIX}baseline")
+_BASELINE = f"{KEY_PREFIX}baseline"
+_HOLD_COMMITS = (GIT, _BASELINE)
 _FULL_HASH = re.compile(rf"(?:^|(?<=\bgit=))([0-9a-f]{{{SHORT_HASH}}})[0-9a-f]{{28,}}\b")
 
 
@@ -200,11 +201,16 @@ def title(key: str) -> str:
 def format_labels(labels: Mapping[str, Any], names: Sequence[str]) -> str:
     """Format the labels in `names` as `name=value` words.
 
-    A column added after format 1 is shown by its key, so that it cannot be mistaken for an axis. A point that has
-    a commit has no axis named `git`.
+    A baseline reads "against impl=cublas". Another column added after format 1 is shown by its key, so that it
+    cannot be mistaken for an axis. A point that has a commit has no axis named `git`.
     """
-    words = ((name if name.startswith(KEY_PREFIX) and name != GIT else title(name), name) for name in names)
-    return " ".join(f"{word}={format_label(name, labels[name])}" for word, name in words if name in labels)
+
+    def start(name: str) -> str:
+        if name == _BASELINE:
+            return "against "
+        return f"{name if name.startswith(KEY_PREFIX) and name != GIT else title(name)}="
+
+    return " ".join(start(name) + format_label(name, labels[name]) for name in names if name in labels)
 
 
 def failure_reason(message: str | None) -> str:

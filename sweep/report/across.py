@@ -45,6 +45,12 @@ def _lines(
         yield winners.TIES_NOTE, "dim"
 
 
+def _format_ties(ranking: AcrossRanking, best: Score) -> str:
+    names = winners.name_ties([score.point for score in (best, *ranking.ties)], ranking.over)
+    rest = names[MAX_TIES_SHOWN:]
+    return "; ".join([*names[:MAX_TIES_SHOWN], *[f"{len(rest):,} more"] * bool(rest)])
+
+
 def _columns(rankings: Sequence[AcrossRanking]) -> list[TextColumn]:
     """Return the columns of a table with one row for each of a task's rankings."""
     first, representatives = rankings[0], [one.points[0] for one in rankings]
@@ -70,12 +76,7 @@ def _columns(rankings: Sequence[AcrossRanking]) -> list[TextColumn]:
             numeric=True,
         ),
         TextColumn("notes", [", ".join(one.notes()) for one in rankings]),
-        column(
-            "ties",
-            lambda one, best: winners.format_ties(
-                [s.point for s in (best, *one.ties)], one.over, MAX_TIES_SHOWN
-            ),
-        ),
+        column("ties", _format_ties),
     ]
     return describe.table(columns, representatives[0].rows)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sweep.analysis.causes import Cause
 from sweep.analysis.pairs import MeanSpeedup, mean_speedups
-from sweep.analysis.points import PooledPoint, distinct, fixed_labels, group_by, varies
+from sweep.analysis.points import WORK_COLUMNS, PooledPoint, distinct, fixed_labels, group_by, varies
 from sweep.analysis.quantities import is_compute_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
 from sweep.model import units
@@ -37,6 +37,22 @@ def heading(points: Sequence[PooledPoint]) -> str:
     has_one_baseline = len(baselines) == 1 and baselines[0]
     against = f", against {units.format_label(BASELINE, baselines[0])}" if has_one_baseline else ""
     return f"{task_and_gpu(points)}{': ' if fixed else ''}{fixed}{against}"
+
+
+def measured_in(point: PooledPoint) -> str:
+    """Name the kind of measurement that gave an ok point's figures."""
+    if point.is_finalist:
+        return "in the play-off"
+    if point.pooled("sweep.baseline_s") and not point.is_own_baseline:
+        return "in a pair"
+    return "in the search" if point.is_searched else "alone"
+
+
+def how_measured(point: PooledPoint) -> str:
+    """Say how an ok point was measured, as in "timed in a pair, sustained at the power limit, timer hot"."""
+    state = "sustained at" if point.first("stop_reason") in ("sustained", "paired") else "at"
+    limit = f", {state} the power limit" * ("power_limited" in point.warnings)
+    return f"timed {measured_in(point)}{limit}, timer {units.format_value(point.labels.get('timer'))}"
 
 
 def unique_title(title: str, rows: Rows) -> str:
@@ -135,7 +151,42 @@ def warnings(points: Sequence[PooledPoint]) -> list[tuple[str, int, str]]:
     """Return each warning code that occurred, with its number of points and its explanation."""
     counts = Counter(code for point in points if any(point.values("warnings")) for code in point.warnings)
     unknown = "this version of sweep does not know the code."
-    return [(code, amount, str(WARNINGS.get(code, unknown))) for code, amount in counts.most_common()]
+    return [
+        (code, amount, _explanation(code, points[0].rows) if code in WARNINGS else unknown)
+        for code, amount in counts.most_common()
+    ]
+
+
+def _explanation(code: str, rows: Rows) -> str:
+    """Return a warning's cause and remedy, without the advice that the run has already followed."""
+    kind = WARNINGS[code]
+    match code:
+        case "noisy" if any(rows["repeat"]):
+            remedy = "Free the machine of other work, or raise stop.max_time"
+        case "drift" if any(rows["repeat"]):
+            remedy = "Let the GPU reach a steady temperature"
+        case "power_limited" if rows.has(BASELINE):
+            remedy = "That is normal for tensor cores"
+        case "cache_resident" if {"rotate", "cold"}.intersection(rows["timer"]):
+            remedy = (
+                "Go by this run's rotate or cold times, unless your program also reuses this data at once"
+            )
+        case "launch_bound" if _has_larger_size_without(code, rows):
+            remedy = "This run's largest size does not have that problem"
+        case _:
+            remedy = kind.remedy
+    return str(kind._replace(remedy=remedy))
+
+
+def _has_larger_size_without(code: str, rows: Rows) -> bool:
+    """Return whether, in each task with this warning, a row with more work is free of it."""
+    largest: dict[tuple[str, bool], tuple[int, ...]] = {}
+    for task, codes, *work in zip(
+        rows["task"], rows["warnings"], *(rows[key] for key in WORK_COLUMNS), strict=True
+    ):
+        key = task, code in (codes or ())
+        largest[key] = max(largest.get(key, ()), tuple(amount or 0 for amount in work))
+    return all(largest.get((task, False), ()) > work for (task, warned), work in largest.items() if warned)
 
 
 def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:

@@ -24,6 +24,7 @@ class TextColumn:
     numeric: bool = False
     is_user_defined: bool = False  # an axis or a metric, whose title is the user's own
     style: str = ""  # a class of the page's style sheet
+    folded: Sequence[Sequence[str]] = ()  # for each cell, further lines that open on the page
 
 
 def non_empty(columns: Iterable[TextColumn]) -> list[TextColumn]:

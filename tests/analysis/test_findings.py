@@ -1,16 +1,16 @@
 import pytest
 
 from report import synthetic
-from report.synthetic import PEAK, grid, paired, row, table
+from report.synthetic import PEAK, gemm, grid, paired, row, table
 from sweep.analysis import causes
 from sweep.analysis.best import find_best
-from sweep.analysis.findings import explain_rankings
-from sweep.analysis.limits import compute_roofs, pareto_front
+from sweep.analysis.findings import explain_limits, explain_rankings, slow_values
+from sweep.analysis.limits import compute_roofs, limit_of
 from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import pool
 from sweep.analysis.roles import roles
 from sweep.analysis.rows import Rows
-from sweep.analysis.searches import axis_importances
+from sweep.analysis.searches import axis_effects
 
 
 def points(rows, **notes):
@@ -18,9 +18,8 @@ def points(rows, **notes):
 
 
 def explained(*rows):
-    return list(
-        explain_rankings(find_best(table([row(**made, tile=i) for i, made in enumerate(rows)]), ["tile"]))
-    )
+    rankings = find_best(table([row(**made, tile=i) for i, made in enumerate(rows)]), ["tile"])
+    return [*explain_limits(rankings), *explain_rankings(rankings)]
 
 
 def test_a_bottleneck_is_reported_only_when_its_settings_are_slower():
@@ -33,15 +32,13 @@ def test_a_bottleneck_is_reported_only_when_its_settings_are_slower():
     ]
     assert explained(clean, harmless) == []
     assert explained(harmless | {"ours": {"sm_fraction": 0.25}}, {"time_s": 1}) == [
-        "The winner has a grid that fills 25.0% of the SMs."
+        "The winner is limited by too few blocks: its grid fills 25% of the SMs."
     ]
 
 
-def test_a_winner_near_the_peak_ends_the_tuning_unless_the_cache_served_it():
+def test_a_winner_near_the_peak_is_limited_by_memory_unless_the_cache_served_it():
     fast = {"time_s": 1, "bytes_processed": int(0.94 * PEAK)}
-    assert explained(fast, {"time_s": 2}) == [
-        "The winner is at 94.0% of the memory's peak bandwidth, so little is left to tune: 6% at most."
-    ]
+    assert explained(fast, {"time_s": 2}) == ["The winner is limited by memory: 94% of peak bandwidth."]
     assert explained(fast | {"warnings": ["cache_resident"]}, {"time_s": 2}) == []
 
 
@@ -85,22 +82,45 @@ def test_the_mean_speed_up_leaves_out_the_baseline_and_counts_pairs_without_one(
 
 
 def test_the_axis_that_sets_the_time_matters_most():
-    tile, *others = axis_importances(find_best(synthetic.search()))
-    assert (tile.axis, tile.next_ratio) == ("tile", pytest.approx(2, rel=0.01))
+    tile, *others = axis_effects(find_best(synthetic.search()))
+    assert (tile.axis, list(tile.medians)) == ("tile", [128, 64, 32, 256])
     assert tile.explained > 0.9 > 0.1 > max(other.explained for other in others)
 
 
-def test_the_pareto_front_holds_only_undominated_points():
-    costs = [(1, 9), (1, 8), (2, 8), (3, 5), (4, 6), (5, 1)]
-    front = pareto_front(points([row(t, n=n, ours={"energy_j": j}) for n, (t, j) in enumerate(costs)]))
-    assert [point.labels["n"] for point in front] == [1, 3, 5]
-
-
-def test_a_compute_roof_comes_only_from_a_compute_bound_point():
-    flops = {"half": 10**12, "float": 10**8}
+def test_the_parameters_of_each_autotuned_kernel_are_judged_apart():
     rows = [
-        row(1e-3 * n, **axes, n=n, bytes_processed=10**9, ours={"flops": flops[axes["dtype"]]})
-        for axes in grid(dtype=flops)
-        for n in (1, 2)
+        row(1e-4 * (3 if axes["block"] == slow else 1), **{"triton.kernel": kernel, "triton.config": config})
+        for kernel, slow in (("forward", 64), ("backward", 128))
+        for axes in grid(block=[64, 128], warps=[4, 8])
+        for config in [f"BLOCK={axes['block']} num_warps={axes['warps']}"]
     ]
-    assert [roof.key(["dtype", "n"]) for roof in compute_roofs(points(rows))] == [("half", 1)]
+    assert list(slow_values(axis_effects(find_best(table(rows), ["triton.config"])), "median_s")) == [
+        "In forward, BLOCK=64 took 300.0 us at the median, against 100.0 us for 128.",
+        "In backward, BLOCK=128 took 300.0 us at the median, against 100.0 us for 64.",
+    ]
+
+
+CUBE, SMALL_CUBE = "4096x4096x4096", "2048x2048x2048"
+LAUNCH_BOUND = {"warnings": ["launch_bound"]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "limit"),
+    [
+        ([row(1, bytes_processed=int(0.9 * PEAK))], "memory"),
+        ([row(1, bytes_processed=int(0.5 * PEAK))], "cannot be told"),
+        ([row(1, bytes_processed=int(2 * PEAK), warnings=["impossible_rate"])], "cannot be told"),
+        ([row(2e-6, ours={"sm_fraction": 0.1}, **LAUNCH_BOUND)], "the launch"),
+        ([row(7e-5, ours={"sm_fraction": 0.1}, **LAUNCH_BOUND)], "too few blocks"),
+        ([row(ours={"sm_fraction": 0.1, "kernel_times_s": [4e-5, 3e-5, 3e-5]})], "cannot be told"),
+        ([gemm(CUBE, 2e-4, **synthetic.LIMITED)], "the power limit"),
+        ([gemm(CUBE, 2e-4)], "cannot be told"),
+        ([gemm(CUBE, 2e-4), gemm(SMALL_CUBE, 2.7e-5)], "arithmetic"),
+        ([gemm(CUBE, 2e-2), gemm(SMALL_CUBE, 2.7e-3)], "cannot be told"),
+        ([gemm(CUBE, 2e-4, 0.95)], "arithmetic"),
+        ([gemm(CUBE, 4e-4, 0.5), gemm(SMALL_CUBE, 5e-5, 0.5)], "cannot be told"),
+    ],
+)
+def test_a_limit_is_named_only_on_evidence(rows, limit):
+    pooled = points(rows)
+    assert limit_of(pooled[0], compute_roofs(pooled)) == limit

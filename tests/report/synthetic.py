@@ -194,6 +194,58 @@ def matmul(shapes=("4096x4096x4096", "512x512x512", "8192x8192x128", "1024x1024x
     return rows
 
 
+LIMITED = {"warnings": ["power_limited"], "stop_reason": "sustained"}
+
+
+def gemm(shape, time_s, speedup=None, *, ours=None, **values):
+    """Build a row of a bfloat16 matmul, which is paired with cuBLAS if it has a speed-up."""
+    m, n, k = map(int, shape.split("x"))
+    ours = {"flops": 2 * m * n * k, "sm_fraction": 1.0} | (ours or {})
+    values = {"task": "matmul", "shape": shape, "impl": "triton"} | values
+    values |= {"bytes_processed": 2 * (m * k + k * n + m * n), "ours": ours}
+    return (
+        paired(speedup, time_s, **{"baseline": "impl=cublas"} | values) if speedup else row(time_s, **values)
+    )
+
+
+def four_shapes():
+    """Build pairs with cuBLAS: one at the power limit, one a little slower, and two that leave SMs idle."""
+    few = {"warnings": ["launch_bound", "cache_resident"]}
+    return [
+        gemm("4096x4096x4096", 193e-6, 1.003, error=0.005, **LIMITED),
+        gemm("2048x2048x2048", 27e-6, 0.95, warnings=["cache_resident"]),
+        gemm("1024x1024x8192", 71e-6, 0.39, ours={"sm_fraction": 32 / 132, "launch_s": 8e-5}, **few),
+        gemm("256x1024x8192", 70e-6, 0.4, ours={"sm_fraction": 8 / 132, "launch_s": 8e-5}, **few),
+    ]
+
+
+def tied_search():
+    """Build a search at the power limit whose winner ties with the default and with every other finalist."""
+    shape, default = "4096x4096x4096", {"block_n": 256, "group": 8}
+    times = {64: 304e-6, 128: 200e-6, 256: 172e-6}
+    settings = grid(block_n=[256, 64, 128], group=[8, 1, 2, 4, 16])
+    rows = [gemm(shape, times[axes["block_n"]], **axes, started_at=at(n)) for n, axes in enumerate(settings)]
+    final = {"baseline": "default", "settings_variant": "play-off", "settings_hash": "play", **LIMITED}
+    for axes, speedup in zip(settings, [1, 1.001, 1.0005, 0.999, 0.998], strict=False):
+        error = None if speedup == 1 else 0.015
+        rows.append(gemm(shape, 193e-6 / speedup, speedup, error=error, **axes, **final, started_at=at(100)))
+    rows.append(
+        gemm(shape, 190e-6, 1.007, **settings[1], settings_variant="baseline", **LIMITED, started_at=at(200))
+    )
+    return table(rows, {"matmul": default}, tuning={"matmul": list(default)})
+
+
+def energy_grid():
+    """Build a grid in which cuBLAS ties with the faster tile in energy, and the slower tile costs more."""
+    costs = [("cublas", 256, 192e-6, 0.134), ("triton", 256, 193e-6, 0.1335), ("triton", 128, 220e-6, 0.155)]
+    rows = [
+        gemm(shape, time_s / part, impl=impl, block_n=block_n, ours={"energy_j": joules / part})
+        for shape, part in (("4096x4096x4096", 1), ("2048x2048x2048", 7))
+        for impl, block_n, time_s, joules in costs
+    ]
+    return table(rows, {"matmul": {"block_n": 256}}, tuning={"matmul": ["block_n"]})
+
+
 def search():
     """Build a search of sixty settings and its play-off. Settings with tile=16 are wrong, and tile=256 spills."""
     rng = random.Random(3)

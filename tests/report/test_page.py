@@ -24,7 +24,7 @@ class Page:
         source = (folder / "report.html").read_text("utf-8")
         self.figures, self.rows = map(json.loads, re.findall(r'-data">(.*?)</script>', source)[:2])
         self.headings = [column["title"] for column in self.rows["columns"] if column["shown"]]
-        body = source[source.index("<body>") : source.index("</main>")]
+        body = source[source.index("<body>") : source.index("</main>")].replace("<wbr>", "")
         self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 
     def series(self, index):
@@ -52,7 +52,7 @@ def written(tmp_path, monkeypatch):
 def test_charts_follow_the_axes_and_draw_every_point(written, rows, kinds):
     report = written(rows)
     assert [figure["data"][0]["type"] for figure in report.figures] == kinds
-    assert json.dumps(report.figures).count("<br>timer ") == len(rows)
+    assert json.dumps(report.figures).count("<br>timed ") == len(rows)
 
 
 def test_joined_grids_get_no_lines_or_heat_maps_of_one_point(written):
@@ -61,7 +61,7 @@ def test_joined_grids_get_no_lines_or_heat_maps_of_one_point(written):
     rows += [row(**axes) for axes in grid(op=["dot"], n=[9], teams=[1, 2], threads=[64, 128])]
     report = written(rows)
     assert [figure["data"][0]["type"] for figure in report.figures] == ["scatter", "heatmap", "bar"]
-    assert json.dumps(report.figures).count("<br>timer ") == len(rows)
+    assert json.dumps(report.figures).count("<br>timed ") == len(rows)
     assert "Time against n (op=sum teams=0 threads=0)" in report.text
 
 
@@ -84,7 +84,7 @@ def test_the_rows_name_the_source_only_when_a_task_has_several(written):
 def test_a_larger_size_with_one_setting_does_not_hide_the_ranking(written):
     rows = [row(n=n, teams=0) for n in range(100, 200)]
     text = written([*rows, row(1e-4, n=9, teams=1), row(2e-4, n=9, teams=2)]).text
-    assert "Best teams (n=9) best time next teams=1 100.0 us 2.00x Next" in text
+    assert "Best teams (n=9) best time next teams=1 100.0 us 2.00x (+98.8% to 2.01x) Next" in text
 
 
 def test_findings_say_when_the_winner_depends_on_the_size(written):
@@ -236,9 +236,7 @@ def test_an_axis_that_may_set_the_work_gets_no_winner(written):
 
 def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
     report = written(synthetic.matmul())
-    assert (
-        "speed-up over impl=cublas 0.615x geometric mean of 16 pairs" in report.text.partition("highest")[0]
-    )
+    assert "speed-up over impl=cublas 0.615x 0.615 to 0.616 geometric mean of 16 pairs" in report.text
     assert "highest FLOP rate 714.7 TFLOP/s" in report.text
     assert "share of peak" not in report.text
     speedups, _, roofline = report.figures
@@ -246,10 +244,9 @@ def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
     assert shapes == [
         f"shape={s}" for s in ("512x512x512", "1024x1024x1024", "8192x8192x128", "4096x4096x4096")
     ]
-    roofs = {"".join(trace["text"]): trace for trace in roofline["data"] if "text" in trace}
-    assert roofs["best measured: dtype=float 51.77 TFLOP/s"]["x"][0] == pytest.approx(
-        51.77e12 / PEAK, rel=1e-3
-    )
+    roofs = {trace["name"]: trace for trace in roofline["data"]}
+    flat = roofs["highest dtype=float: 51.77 TFLOP/s, timed in a pair"]
+    assert flat["x"][0] == pytest.approx(51.77e12 / PEAK, rel=1e-3)
     slope = roofs["memory: 4,800 GB/s"]
     assert slope["y"] == pytest.approx([x * PEAK / 1e12 for x in slope["x"]])
 
@@ -266,15 +263,16 @@ def test_a_search_shows_its_progress_its_gain_and_its_wrong_settings_first(writt
     report = written(rows.take(list(range(len(rows)))[::-1]))
     places = [
         report.text.index(words)
-        for words in ("all with tile=16", "gain over the default 3.179x", "Which axes")
+        for words in ("all with tile=16", "gain over the default 3.179x", "Which values")
     ]
     assert places == sorted(places)
     course = {trace.get("name"): trace for trace in report.figures[0]["data"]}
     best = course["best so far"]
     assert (best["x"][0], best["x"][-1], best["y"][0], best["y"][-1]) == (1, 60, 651, 204.75)
-    assert course[None]["y"] == [651, 651]
-    assert (len(course["tried"]["x"]), len(course["wrong"]["x"])) == (49, 11)
-    assert [trace["name"] for trace in report.figures[-1]["data"]] == ["beaten", "nothing beats it on both"]
+    assert (course["default"]["y"], course["best"]["y"]) == ([651], [204.75])
+    by_tile = [course[f"tile={tile}"] for tile in (32, 64, 128, 256)]
+    assert (sum(len(trace["x"]) for trace in by_tile), len(course["wrong"]["x"])) == (49, 11)
+    assert len({trace["marker"]["color"] for trace in by_tile}) == 4
 
 
 @pytest.mark.parametrize(

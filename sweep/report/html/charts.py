@@ -8,7 +8,7 @@ from functools import partial
 from sweep.analysis import rows
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_intensity
-from sweep.analysis.pairs import paired_points
+from sweep.analysis.overview import Marks, Overview
 from sweep.analysis.points import (
     PooledPoint,
     count_combinations,
@@ -19,9 +19,9 @@ from sweep.analysis.points import (
     varies,
 )
 from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
-from sweep.analysis.roles import Roles, is_numeric, roles, size_key
-from sweep.analysis.searches import trials
+from sweep.analysis.roles import Roles, is_numeric, roles, size_key, sort_by_shape
 from sweep.model import units
+from sweep.model.autotune import KERNEL
 from sweep.report.html import figures, scatters
 from sweep.report.html.figure_parts import Figure, Scale
 
@@ -49,30 +49,32 @@ class ChartGroup:
     panels: list[Panel]
 
 
-def plan_charts(
-    points: Sequence[PooledPoint], role: Roles, rankings: Sequence[Ranking]
-) -> Iterator[ChartGroup]:
-    """Yield the chart groups for the points of one task on one GPU."""
-    timed = [point for point in points if point.ok]
-    if points[0].is_searched and rankings:
-        yield _search_progress_charts(rankings)
-        timed = [point for ranking in rankings for point in trials(ranking) if point.ok]
+def plan_charts(view: Overview, comparisons: int) -> Iterator[ChartGroup]:
+    """Yield the chart groups of one task on one GPU. `comparisons` is the number of speed-ups that are judged."""
+    # The axes that matter most get the colours.
+    importance = {effect.axis: effect.explained for effect in view.effects}
+    role = replace(view.role, tuning=sorted(view.role.tuning, key=lambda axis: -importance.get(axis, 0)))
+    timed = [point for point in view.points if point.ok]
+    if view.is_search:
+        yield _search_progress_charts(view)
     else:
-        pairs = [point for point in paired_points(timed) if point.pooled(rows.SPEEDUP)]
-        for quantity, members in (({SPEEDUP: pairs} if pairs else {}) | by_quantity(timed)).items():
-            for drawn, group in _plan_quantity_charts(members, role.among(members), quantity, members):
-                scope = units.format_labels(
-                    drawn[0].labels, [name for name in role.varying if not varies(drawn, name)]
-                )
+        judged = sort_by_shape([m.new for m in view.matches]) if view.matches else []
+        pairs = [point for point in judged if point.ok and point.pooled(rows.SPEEDUP)]
+        speedups = {replace(SPEEDUP, comparisons=max(comparisons, 1)): pairs} if pairs else {}
+        for quantity, members in (speedups | by_quantity(timed)).items():
+            marks = {} if quantity.is_speedup else view.marks
+            for drawn, group in _plan_quantity_charts(members, role.among(members), quantity, members, marks):
+                fixed = [name for name in role.varying if not varies(drawn, name)]
+                scope = units.format_labels(drawn[0].labels, fixed)
                 yield replace(group, title=f"{group.title} ({scope})") if scope else group
-    if with_intensity := [point for point in timed if arithmetic_intensity(point)]:
-        yield _roofline(with_intensity, role.among(with_intensity))
-    if with_energy := [point for point in timed if point.pooled(rows.ENERGY)]:
-        yield _energy_charts(with_energy, role.among(with_energy))
+    if leaders := [point for point in view.leaders if arithmetic_intensity(point)]:
+        yield _roofline(leaders, view, role)
+    if view.energy_rankings:
+        yield _energy_charts(view.energy_rankings, role)
 
 
 def _plan_quantity_charts(
-    points: list[PooledPoint], role: Roles, quantity: Quantity, whole: list[PooledPoint]
+    points: list[PooledPoint], role: Roles, quantity: Quantity, whole: list[PooledPoint], marks: Marks
 ) -> Iterator[tuple[list[PooledPoint], ChartGroup]]:
     """Yield line charts, heat maps or bar charts for these points, each with the points that it shows.
 
@@ -99,16 +101,19 @@ def _plan_quantity_charts(
         in_heat_maps and "run" in role.varying
     ):  # a heat map has no series, so it cannot set runs side by side
         best = _fastest(in_heat_maps, [name for name in role.varying if name not in pair])
-        bars = _bar_charts(best, quantity, role.among(best).without(pair))
+        bars = _bar_charts(best, quantity, role.among(best).without(pair), {})
         yield in_heat_maps, replace(bars, note=f"{bars.note} {_fastest_note(pair)}")
     if in_heat_maps:
-        yield in_heat_maps, _heat_maps(in_heat_maps, quantity, role.among(in_heat_maps), pair)
+        yield in_heat_maps, _heat_maps(in_heat_maps, quantity, role.among(in_heat_maps), pair, marks)
     drawn = {*in_lines, *in_heat_maps}
     if not drawn:
         in_bars = _complete_grid(points, whole)
-        yield in_bars, _bar_charts(in_bars, quantity, role if len(in_bars) == len(points) else roles(in_bars))
+        yield (
+            in_bars,
+            _bar_charts(in_bars, quantity, role if len(in_bars) == len(points) else roles(in_bars), marks),
+        )
     elif rest := [point for point in points if point not in drawn]:
-        yield from _plan_quantity_charts(rest, role.among(rest), quantity, whole)
+        yield from _plan_quantity_charts(rest, role.among(rest), quantity, whole, marks)
 
 
 def _fastest(points: list[PooledPoint], names: Sequence[str]) -> list[PooledPoint]:
@@ -147,9 +152,10 @@ def _direction_note(quantity: Quantity) -> str:
 def _choose_series(points: list[PooledPoint], role: Roles, names: Sequence[str], limit: int) -> list[str]:
     """Choose up to `limit` labels to show as series in a panel, preferring runs, then settings and conditions."""
 
-    def priority(name: str) -> tuple[bool, bool, bool, int]:
+    def priority(name: str) -> tuple[bool, bool, bool, int, int]:
         is_problem = name in points[0].rows.axes and name not in role.alternatives
-        return name != "run", is_problem, name in role.sizes, count_combinations(points, [name])
+        order = role.tuning.index(name) if name in role.tuning else -1
+        return name != "run", is_problem, name in role.sizes, order, count_combinations(points, [name])
 
     series: list[str] = []
     for name in sorted(names, key=priority):
@@ -192,7 +198,9 @@ def _can_plot_against_bytes(points: list[PooledPoint], others: Sequence[str]) ->
     return all(len({point.first("bytes_processed") for point in line}) == len(line) for line in lines)
 
 
-def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes: list[str]) -> ChartGroup:
+def _heat_maps(
+    points: list[PooledPoint], quantity: Quantity, role: Roles, axes: list[str], marks: Marks
+) -> ChartGroup:
     """Plan heat maps of the quantity over two axes, with a panel for each combination of the other labels."""
     facets = [name for name in role.varying if name not in axes]
     problems = split(points, [name for name in facets if name != "run"])
@@ -205,16 +213,17 @@ def _heat_maps(points: list[PooledPoint], quantity: Quantity, role: Roles, axes:
         y_name=axes[1],
         names=role.varying,
         is_ranked=is_ranked,
+        marks=marks,
     )
     return ChartGroup(
         f"{quantity.title} by {' and '.join(map(units.title, axes))}",
-        f"Darker is faster, on each panel's own scale{'; the fastest is outlined' * is_ranked}. "
-        "A blank cell has no time.",
+        "Darker is faster, on each panel's own scale. A blank cell has no time."
+        + " The fastest has a solid outline, and the default a dotted one." * is_ranked,
         [_panel(members, facets, draw) for problem in problems for members in split(problem, facets)],
     )
 
 
-def _bar_charts(points: list[PooledPoint], quantity: Quantity, role: Roles) -> ChartGroup:
+def _bar_charts(points: list[PooledPoint], quantity: Quantity, role: Roles, marks: Marks) -> ChartGroup:
     """Plan bar charts of the quantity, split into panels of about MAX_BARS bars at most."""
     series = _choose_series(points, role, role.varying[::-1], limit=1) if len(role.varying) > 1 else []
     categories = [name for name in role.varying if name not in series]
@@ -225,44 +234,63 @@ def _bar_charts(points: list[PooledPoint], quantity: Quantity, role: Roles) -> C
     scale = Scale.fitting(points, quantity)
     styles = figures.series_styles(points, series)
     draw = partial(
-        figures.bars, scale=scale, categories=categories, series=series, styles=styles, names=role.varying
+        figures.bars,
+        scale=scale,
+        categories=categories,
+        series=series,
+        styles=styles,
+        names=role.varying,
+        marks=marks,
     )
     panels = [
         _panel([point for group in groups[start : start + per_panel] for point in group], [], draw)
         for start in range(0, len(groups), per_panel)
     ]
     by = f" by {', '.join(map(units.title, role.varying))}" if role.varying else ""
-    return ChartGroup(
-        f"{quantity.title}{by}", f"{_direction_note(quantity)} Whiskers are the intervals.", panels
-    )
+    note = f"{_direction_note(quantity)} Whiskers are the intervals."
+    if marks and role.tuning:
+        note += f" Best and default refer to {', '.join(map(units.title, role.tuning))}."
+    return ChartGroup(f"{quantity.title}{by}", note, panels)
 
 
-def _search_progress_charts(rankings: Sequence[Ranking]) -> ChartGroup:
-    return ChartGroup(
-        "The best against settings tried",
-        "Lower is better. These are the search's own figures; the winner's come from the play-off, if there was one.",
-        [
-            Panel(units.format_labels(r.ranked[0].labels, r.group), partial(scatters.search_progress, r))
-            for r in rankings
-        ],
-    )
+def _search_progress_charts(view: Overview) -> ChartGroup:
+    def panel(ranking: Ranking) -> Panel:
+        labels = ranking.ranked[0].labels
+        own = (effect for effect in view.effects if effect.kernel == labels.get(KERNEL))
+        axis = next((effect.axis for effect in own if len(effect.medians) <= MAX_SERIES), None)
+        draw = partial(scatters.search_progress, ranking, axis, view.marks)
+        return Panel(units.format_labels(labels, ranking.group), draw)
 
-
-def _roofline(points: list[PooledPoint], role: Roles) -> ChartGroup:
-    choices = [name for name in role.varying if name not in role.sizes and not is_numeric(points, name)]
-    draw = partial(
-        scatters.roofline, series=_choose_series(points, role, choices, limit=2), names=role.varying
-    )
     note = (
-        "A sloping roof is the memory's peak, from the GPU's clock and bus width. A flat roof is the highest rate "
-        "measured here for a dtype, so the GPU may be able to do more."
+        "Lower is better. Colours show the axis that matters most. These are the search's own short timings; "
+        "the winner's figures come from the play-off, if there was one."
+    )
+    return ChartGroup("The best against settings tried", note, list(map(panel, view.rankings)))
+
+
+def _roofline(points: list[PooledPoint], view: Overview, role: Roles) -> ChartGroup:
+    choices = [name for name in view.leader_names if name not in role.sizes]
+    axis = next(iter(_choose_series(points, role, choices[::-1], limit=1)), None)
+    draw = partial(scatters.roofline, roofs=view.roofs, names=view.leader_names, axis=axis)
+    note = "The dots are the points whose limits the findings name. The sloping roof is the memory's peak bandwidth. "
+    note += (
+        "A flat roof is the highest rate of a dtype in this run, so the GPU may be able to do more."
+        if view.roofs
+        else "There is no flat roof, since nothing in this run shows where arithmetic becomes the limit."
     )
     return ChartGroup("Roofline", note, [_panel(points, [], draw)])
 
 
-def _energy_charts(points: list[PooledPoint], role: Roles) -> ChartGroup:
+def _energy_charts(rankings: Sequence[Ranking], role: Roles) -> ChartGroup:
     """Plan charts of time against energy, with a panel for each problem that has several settings."""
-    facets = role.without(role.alternatives).varying
-    draw = partial(scatters.time_against_energy, names=role.varying)
-    panels = [_panel(members, facets, draw) for members in split(points, facets) if len(members) > 1]
-    return ChartGroup("Time against energy", "Lower and further left is better.", panels)
+    points = [point for ranking in rankings for point in ranking.ranked]
+    series = _choose_series(points, role, role.among(points).alternatives[::-1], limit=1)
+    panels = [
+        Panel(
+            units.format_labels(r.ranked[0].labels, r.group),
+            partial(scatters.time_against_energy, r, *series),
+        )
+        for r in rankings
+    ]
+    note = "Lower and further left is better. Whiskers are 95% intervals, with the noise between runs."
+    return ChartGroup("Time against energy", note, panels)

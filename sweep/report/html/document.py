@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from sweep.report import describe
 from sweep.results.files import atomic_write
 
 _ASSETS = Path(__file__).parent
+# Where a long word may break: after the = of a label, and between the extents of a shape.
+BREAKS = re.compile(r"(?<==)|(?<=\dx)(?=\d)")
 
 
 def write_document(path: Path, template: str, variables: Mapping[str, Any]) -> None:
@@ -27,6 +30,7 @@ def write_document(path: Path, template: str, variables: Mapping[str, Any]) -> N
     )
     templates.filters |= {
         "clip": units.shorten,
+        "pieces": BREAKS.split,
         "count": units.count,
         "affected_points": describe.affected_points,
     }

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.analysis.points import Item, PooledPoint
-from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, TIME, Quantity, bandwidth_fraction
+from sweep.analysis.points import Item, PooledPoint, distinct
+from sweep.analysis.quantities import BANDWIDTH, TIME, Quantity, bandwidth_fraction
 from sweep.model import units
+from sweep.report import describe
 
 Figure = dict[str, Any]
 
@@ -41,7 +42,7 @@ class Scale:
         lows, highs = zip(*map(quantity.interval, points), strict=True)
         # Leave room for the error bars, but do not let one very wide interval flatten the chart.
         upper = max(highest, min(max(highs), 1.5 * highest))
-        if quantity is SPEEDUP:
+        if quantity.is_speedup:
             bottom, top = min(1, *lows), max(1, upper)
             margin = (top - bottom) / 12 or 0.01
             return cls(quantity, divisor, unit, bottom - margin, top + margin, 1, "baseline")
@@ -75,6 +76,15 @@ class Scale:
         return {"title": {"text": self.title}, "range": extent, "tickformat": ",~g"}
 
 
+def colour_indices(points: Sequence[PooledPoint], name: str) -> dict[Any, int]:
+    """Number a label's values. If all of the run's values fit the palette, each has one colour in every chart."""
+    own = distinct(points, name)
+    values = list(
+        dict.fromkeys([*(value for value in dict.fromkeys(points[0].rows[name]) if value is not None), *own])
+    )
+    return {value: index for index, value in enumerate(values if len(values) <= len(COLOURS) else own)}
+
+
 def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
@@ -93,29 +103,23 @@ def hover(point: PooledPoint, quantity: Quantity, names: Sequence[str]) -> str:
             facts.append(units.quantity(quantity.of(point), quantity.units))
         if (share := bandwidth_fraction(point)) is not None:
             facts.append(f"{units.percent(share)} of peak")
-        lines += [", ".join(facts), ", ".join([f"timer {point.labels.get('timer')}", *point.warnings])]
+        lines += [", ".join(facts), ", ".join([describe.how_measured(point), *point.warnings])]
     else:
         lines.append(f"{point.status}: {units.failure_reason(point.first('message'))}")
     return "<br>".join(escape_label(line, 120) for line in lines if line)
 
 
-def reference_line(label: str, x: list[float], y: list[float], text_at: int, position: str) -> dict[str, Any]:
-    """Return a dashed line with a label at the end `text_at` (0 or 1).
-
-    It is a trace, since the position of a shape on a log axis differs between versions of Plotly.
-    """
+def reference_line(label: str, x: list[float], y: list[float], dash: str = "dash") -> dict[str, Any]:
+    """Return a thin line that is named in the legend, where no data can cover its label and no edge can cut it."""
     return {
         "type": "scatter",
-        "mode": "lines+text",
+        "mode": "lines",
+        "name": escape_label(label, 80),
+        "showlegend": True,
         "x": x,
         "y": y,
-        "text": [escape_label(label) if end == text_at else "" for end in (0, 1)],
-        "textposition": position,
-        "textfont": {"size": 11},
-        "line": {"color": REFERENCE_COLOUR, "width": 1, "dash": "dash"},
-        "cliponaxis": False,
+        "line": {"color": REFERENCE_COLOUR, "width": 1.5, "dash": dash},
         "hoverinfo": "skip",
-        "showlegend": False,
     }
 
 

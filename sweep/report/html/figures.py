@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
+from sweep.analysis.overview import DEFAULT, Marks
 from sweep.analysis.points import PooledPoint, distinct, fastest, group_by, split
-from sweep.analysis.quantities import SPEEDUP, Quantity
+from sweep.analysis.quantities import Quantity
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
+from sweep.report.html.document import BREAKS
 from sweep.report.html.figure_parts import (
     COLOURS,
     SYMBOLS,
     Figure,
     Scale,
+    colour_indices,
     downsample,
     escape_label,
     hover,
@@ -26,6 +29,7 @@ Styles = Mapping[tuple[Any, ...], tuple[int, int]]
 
 MAX_LINE_POINTS = 400
 MAX_LABELLED_CELLS = 120
+_LABEL_WIDTH = 26
 
 _DASHES = ("solid", "dot", "dash", "dashdot")
 # Black digits have a contrast ratio above 5 even on the darkest colour.
@@ -45,8 +49,11 @@ def series_styles(points: Sequence[PooledPoint], series: Sequence[str]) -> Style
     """Assign each series a colour and a dash for all panels. With two axes, the first sets the colour."""
     keys = list(dict.fromkeys(point.key(series) for point in points))
     if len(series) == 2 and len(dashed := distinct(points, series[1])) <= len(_DASHES):
-        coloured = distinct(points, series[0])
-        return {key: (coloured.index(key[0]), dashed.index(key[1])) for key in keys}
+        colours = colour_indices(points, series[0])
+        return {key: (colours[key[0]], dashed.index(key[1])) for key in keys}
+    if len(series) == 1:
+        colours = colour_indices(points, series[0])
+        return {key: (colours[key[0]], index % len(_DASHES)) for index, key in enumerate(keys)}
     return {key: (index, index % len(_DASHES)) for index, key in enumerate(keys)}
 
 
@@ -99,10 +106,9 @@ def lines(
     l2 = points[0].first("l2_bytes") if in_bytes else None
     if scale.reference:
         ends = [min(x_values[0], l2 or math.inf), max(x_values[-1], l2 or -math.inf)]
-        traces.append(reference_line(scale.reference_label, ends, [scale.reference] * 2, 0, "top right"))
+        traces.append(reference_line(scale.reference_label, ends, [scale.reference] * 2))
     if l2:
-        label = f" L2 {units.size(l2)}"
-        traces.append(reference_line(label, [l2, l2], [0, scale.top * 1.1], 0, "top right"))
+        traces.append(reference_line(f"L2 {units.size(l2)}", [l2, l2], [0, scale.top * 1.1], "dot"))
     y_axis = scale.axis(headroom=1.1)
     if is_log:
         y_axis = {"title": y_axis["title"], "type": "log", "exponentformat": "power"}
@@ -149,8 +155,9 @@ def heat_map(
     y_name: str,
     names: Sequence[str],
     is_ranked: bool,
+    marks: Marks,
 ) -> Figure:
-    """Draw a heat map with equally sized cells. With `is_ranked`, the fastest cell is outlined."""
+    """Draw a heat map with equally sized cells. With `is_ranked`, the fastest cell and the default are outlined."""
     scale = Scale.fitting(points, quantity)
     columns, rows = sorted(distinct(points, x_name)), sorted(distinct(points, y_name))
     cells = {point.key([x_name, y_name]): point for point in points}
@@ -171,13 +178,18 @@ def heat_map(
     if len(columns) * len(rows) <= MAX_LABELLED_CELLS:
         trace["text"] = [["" if value is None else units.number(value) for value in line] for line in values]
         trace |= {"texttemplate": "%{text}", "textfont": {"color": "#000000"}}
-    best = fastest(points)
-    x, y = columns.index(best.labels[x_name]), rows.index(best.labels[y_name])
-    outline = {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
+
+    def outline(point: PooledPoint, **line: Any) -> dict[str, Any]:
+        x, y = columns.index(point.labels[x_name]), rows.index(point.labels[y_name])
+        return {"type": "rect", "x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5, "line": line}
+
+    outlines = [outline(fastest(points), color=COLOURS[5], width=3)] * is_ranked
+    defaults = (point for point in points if DEFAULT in marks.get(point.indices[0], ()))
+    outlines += [outline(point, color="#000000", width=2, dash="dot") for point in defaults]
     layout = {
         "xaxis": _category_axis([[units.format_value(value)] for value in columns], x_name),
         "yaxis": _category_axis([[units.format_value(value)] for value in rows], y_name),
-        "shapes": [outline | {"line": {"color": COLOURS[5], "width": 3}}] * is_ranked,
+        "shapes": outlines,
         "height": max(300, 14 * len(rows)),
     }
     return {"data": [trace], "layout": layout}
@@ -194,6 +206,16 @@ def _category_axis(labels: Sequence[Sequence[str]], name: str = "") -> dict[str,
     }
 
 
+def _wrap(label: str) -> list[str]:
+    """Split a label into short lines, which leave a narrow window room for the bars. No number is split."""
+    words = (
+        BREAKS.sub("\f", word) if len(word) > _LABEL_WIDTH else word
+        for word in units.shorten(label, 80).split()
+    )
+    wrapped = textwrap.wrap(" ".join(words), _LABEL_WIDTH, break_on_hyphens=False, replace_whitespace=False)
+    return [line.replace("\f", "") for line in wrapped]
+
+
 def bars(
     points: list[PooledPoint],
     *,
@@ -202,12 +224,18 @@ def bars(
     series: Sequence[str],
     styles: Styles,
     names: Sequence[str],
+    marks: Marks,
 ) -> Figure:
     """Draw horizontal bars, with a group for each combination of `categories` and a colour for each series."""
     groups = group_by(points, lambda point: point.key(categories))
     position = {key: index for index, key in enumerate(groups)}
     # A bar from zero would hide a speed-up of half a percent, so that gets a dot.
-    trace_style = _DOT if scale.quantity is SPEEDUP else _BAR
+    trace_style = _DOT if scale.quantity.is_speedup else _BAR
+
+    def text(point: PooledPoint) -> str:
+        mark = ", ".join(marks.get(point.indices[0], ()))
+        return f" {units.number(scale.values([point])[0])}{f' ({mark})' if mark else ''} "
+
     traces = [
         {
             **trace_style,
@@ -218,22 +246,16 @@ def bars(
             "x": scale.values(members),
             "error_x": scale.error_bars(members),
             "marker": {"color": COLOURS[styles[members[0].key(series)][0]]},
-            "text": [f" {units.number(value)} " for value in scale.values(members)],
+            "text": [text(point) for point in members],
             "hoverinfo": "text",
             "hovertext": [hover(point, scale.quantity, names) for point in members],
         }
         for members in split(points, series)
     ]
-    # Long labels would leave a narrow window no room for the bars.
-    labels = [
-        textwrap.wrap(
-            units.shorten(units.format_labels(first.labels, categories), 80), 26, break_on_hyphens=False
-        )
-        for first, *_ in groups.values()
-    ]
+    labels = [_wrap(units.format_labels(first.labels, categories)) for first, *_ in groups.values()]
     band = max((26 if trace_style is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
     extent = [len(groups) - 0.5, -0.5]
     if scale.reference:
-        traces.append(reference_line(scale.reference_label, [scale.reference] * 2, extent, 1, "top left"))
+        traces.append(reference_line(scale.reference_label, [scale.reference] * 2, extent))
     layout = {"xaxis": scale.axis(headroom=1.05), "yaxis": _category_axis(labels) | {"range": extent}}
     return {"data": traces, "layout": layout | {"height": 120 + len(groups) * band, "scattermode": "group"}}

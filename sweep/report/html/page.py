@@ -1,6 +1,8 @@
 """Writes report.html."""
 
+import math
 from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,29 +10,34 @@ from typing import Any
 import pyarrow as pa
 
 from sweep.analysis import causes
-from sweep.analysis.best import TuningGroup, rank, split_by_tuning
-from sweep.analysis.points import by_task, distinct, group_by, pool
-from sweep.analysis.roles import roles, sort_by_shape
-from sweep.analysis.rows import Rows
+from sweep.analysis.best import TuningGroup, split_by_tuning
+from sweep.analysis.compare import Comparison, judge_pairs
+from sweep.analysis.overview import MAX_LISTED, Overview
+from sweep.analysis.points import PooledPoint, by_task, distinct, group_by, pool
+from sweep.analysis.rows import BASELINE, Rows
 from sweep.model import units
-from sweep.report import describe
+from sweep.model.identity import GIT
+from sweep.report import describe, verdicts
 from sweep.report.html import setup
 from sweep.report.html.charts import ChartGroup, plan_charts
 from sweep.report.html.document import script_json, write_document
+from sweep.report.html.listings import Listing, gpu_ranking
 from sweep.report.html.row_table import row_table
-from sweep.report.html.summary import Summary, gpu_ranking, summarise
+from sweep.report.html.summary import Summary, summarise
+from sweep.report.text import non_empty
+from sweep.results import schema
 
 MAX_SECTIONS = 40
 MAX_PANELS = 24
 MAX_FIGURE_BYTES = 5_000_000
 MAX_CAUSES = 20
+MAX_HISTORY_ROWS = 5000
 
 
 @dataclass
 class Section:
     """The summary and charts of one task on one GPU."""
 
-    name: str  # starts the file name of a saved chart
     summary: Summary
     planned: list[ChartGroup]
     charts: list[dict[str, Any]] = field(default_factory=list)
@@ -44,9 +51,12 @@ def _template_variables(table: pa.Table) -> dict[str, Any]:
     """Compute the variables of the page's template from a table of results."""
     rows = Rows(table)
     points = pool(rows)
-    by_gpu = group_by(points, lambda point: (point.task, point.gpu)).values()
-    groups = [tuning for members in by_gpu for tuning in split_by_tuning(members)]
-    sections = [_section(tuning) for tuning in groups[:MAX_SECTIONS]]
+    # `best` and `compare` count merged runs as repeats. Pooling again is slow, and matters only if they overlap.
+    overlaps = len(set(zip(rows["run"], rows["point_id"], strict=True))) > len(set(rows["point_id"]))
+    pooled = pool(rows, across_runs=True) if overlaps else points
+    comparison = judge_pairs(pooled if rows.has(BASELINE) else [], schema.unmeasured_rows(table))
+    groups = _tuning_groups(points)
+    sections = list(_sections(groups, _tuning_groups(pooled) if overlaps else groups, comparison))
     figures: list[str] = []
     omissions = []
     for section in sections:
@@ -62,6 +72,13 @@ def _template_variables(table: pa.Table) -> dict[str, Any]:
         "gpus": distinct(points, "device"),
         "statuses": Counter(point.status for point in points).most_common(),
         "unverified": sum(point.ok and not point.verified for point in points),
+        "verdict": comparison.matches and verdicts.summary(comparison),
+        "regressed": comparison.regressed,
+        "verdict_notes": [
+            *verdicts.legend(comparison),
+            *(f"The comparison {text}." for text in comparison.warnings),
+        ],
+        "steps": _steps(rows, table),
         "sections": sections,
         "gpu_rankings": [listing for task in tasks.values() if (listing := gpu_ranking(task))],
         "failures": causes.failures(points),
@@ -77,17 +94,44 @@ def _template_variables(table: pa.Table) -> dict[str, Any]:
     }
 
 
-def _section(tuning: TuningGroup) -> Section:
-    """Rank, summarise and plan the charts of one tuning group."""
-    points = sort_by_shape(tuning.points)
-    role = roles(points, tuning.over)
-    rankings = rank(points, role.tuning, tuning.by) if role.tuning else []
-    rankings = [ranking for ranking in rankings if ranking.winner and ranking.varied_axes]
-    return Section(
-        describe.task_and_gpu(points),
-        summarise(points, role, rankings),
-        list(plan_charts(points, role, rankings)),
-    )
+def _tuning_groups(points: list[PooledPoint]) -> dict[Hashable, TuningGroup]:
+    """Split points by task, GPU model and way of tuning, under keys that do not depend on the pooling."""
+    return {
+        (*place, tuning.over, tuning.by, tuning.points[0].is_searched): tuning
+        for place, members in group_by(points, lambda point: (point.task, point.gpu)).items()
+        for tuning in split_by_tuning(members)
+    }
+
+
+def _sections(
+    groups: dict[Hashable, TuningGroup], pooled: dict[Hashable, TuningGroup], comparison: Comparison
+) -> Iterator[Section]:
+    """Summarise the first groups and plan their charts. Those with the worst verdicts come first."""
+    of_point = {match.new: match for match in comparison.matches}
+    comparisons = sum(match.interval is not None for match in comparison.matches)
+    members = {key: pooled[key].points if key in pooled else [] for key in groups}
+    matches = {
+        key: [of_point[p] for p in members[key] if p in of_point] if of_point else [] for key in groups
+    }
+    order = sorted(groups, key=lambda key: min((m.severity for m in matches[key]), default=(math.inf, 0)))
+    for key in order[:MAX_SECTIONS]:
+        view = Overview(groups[key], members[key], matches[key])
+        yield Section(summarise(view), list(plan_charts(view, comparisons)))
+
+
+def _steps(rows: Rows, table: pa.Table) -> Listing | None:
+    """Return the steps that `sweep history` finds, if the rows come from several commits."""
+    if len(set(rows[GIT])) < 2:
+        return None
+    title, advice = "Changes over the commits", "For a chart of each point, run: sweep history RUN"
+    if len(table) > MAX_HISTORY_ROWS:
+        return Listing(title, [], "For the commits at which a point changed, run: sweep history RUN")
+    from sweep.analysis.history.steps import find_history  # loads SciPy
+    from sweep.report import history as words
+
+    history = find_history(table, schema.commits(table))
+    columns = words.step_columns(history.steps[:MAX_LISTED], words.point_names(history))
+    return Listing(title, non_empty(columns), " ".join([*words.summary(history), advice]))
 
 
 def _draw_charts(section: Section, figures: list[str], budget: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 
 from sweep.analysis.best import Ranking
-from sweep.analysis.findings import explain_rankings
+from sweep.analysis.findings import explain_limits, explain_rankings
 from sweep.analysis.points import group_by
 from sweep.model import units
 from sweep.report import describe
@@ -29,7 +29,7 @@ def _lines(rankings: Sequence[Ranking]) -> Iterator[Line]:
     for members in group_by(shown, _table_key).values():
         yield describe.heading([point for ranking in members for point in ranking.points]), "bold"
         yield from table_lines(ranking_columns(members), ["" if r.winner else "red" for r in members])
-        yield from ((finding, "yellow") for finding in explain_rankings(members))
+        yield from ((finding, "yellow") for finding in (*explain_limits(members), *explain_rankings(members)))
         yield "", ""
     winners = [point for ranking in shown for point in ranking.winning_points()]
     yield from ((f"{code}: {remedy}", "yellow") for code, _, remedy in describe.warnings(winners))
