@@ -10,7 +10,6 @@ from sweep.clock import clock
 from sweep.model.job import GpuGroup, Job, RecordCallback
 from sweep.model.messages import Outcome, warn_unpaired
 from sweep.model.status import FAILED_STATUSES, Status
-from sweep.model.warnings import THE_BASELINE
 
 MAX_FAILURES = 2
 MAX_LOST_NODES = 5  # a point that takes its node down must not do so for ever
@@ -134,8 +133,8 @@ class _SplitJob:
             return
         job = self._original.job
         in_order = [self._outcomes[attempt.job] for attempt in self.attempts]
-        subject, failure = "timed together, they", self._failure["row"]
         if job.baseline_index is not None and in_order[job.baseline_index]["row"]["status"] != Status.OK:
-            subject, failure = THE_BASELINE, in_order[job.baseline_index]["row"]
-        warn_unpaired(in_order, subject, failure)
+            warn_unpaired(in_order, in_order[job.baseline_index]["row"])
+        else:
+            warn_unpaired(in_order, self._failure["row"], is_baseline=False)
         self._original.record(job, in_order[: len(job.points)], self._printed)

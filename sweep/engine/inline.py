@@ -14,7 +14,6 @@ from sweep.model.job import Job, NoJob, RecordCallback, Source
 from sweep.model.messages import Outcome, warn_unpaired
 from sweep.model.placement import Placement
 from sweep.model.units import failure_reason
-from sweep.model.warnings import THE_BASELINE
 from sweep.model.worker_state import WorkerState
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.worker import Worker
@@ -99,7 +98,7 @@ class InlineExecutor:
                 if (index := response["out_of_memory"]) is not None:
                     response["outcomes"][index]["row"]["message"] += f"\n{_OUT_OF_MEMORY_HINT}"
                 if job.baseline and job.baseline.id in failures:
-                    warn_unpaired(response["outcomes"], THE_BASELINE, failures[job.baseline.id])
+                    warn_unpaired(response["outcomes"], failures[job.baseline.id])
                 outcomes |= {
                     point.id: outcome
                     for point, outcome in zip(runnable.all_points, response["outcomes"], strict=True)

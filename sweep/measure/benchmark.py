@@ -12,7 +12,7 @@ from sweep.measure.stop import Sustained
 from sweep.measure.timer_choice import FailedCaptureError
 from sweep.model.columns import Row
 from sweep.model.status import Status
-from sweep.model.warnings import THE_BASELINE, warn, warn_no_speedup
+from sweep.model.warnings import warn, warn_no_speedup
 
 BASELINE_WARNINGS = ("lumpy", "drift", "throttled", "weak_check", "cache_changed")  # that affect a speed-up
 # The seconds of warmup and of sampling for each side at the power limit.
@@ -107,7 +107,7 @@ class Benchmark(Generic[SideT]):
         if row is baseline:
             row |= {"speedup": 1.0, "baseline_s": row["median_s"]}
         elif baseline["status"] != Status.OK:
-            warn_no_speedup(row, THE_BASELINE, baseline)
+            warn_no_speedup(row, baseline)
         elif self._is_at_power_limit and (speedup := separate_speedup(row, baseline, are_sustained=True)):
             row |= speedup
         else:

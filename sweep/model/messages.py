@@ -57,8 +57,8 @@ class JobResponse(TypedDict):
     is_gpu_awaited: NotRequired[bool]  # another process waits for the GPU's lock
 
 
-def warn_unpaired(outcomes: Iterable[Outcome], subject: str, failure: Row) -> None:
-    """Warn in each ok row that it has no speed-up, because `subject` ended with the row `failure`."""
+def warn_unpaired(outcomes: Iterable[Outcome], failure: Row, is_baseline: bool = True) -> None:
+    """Warn in each ok row that it has no speed-up, because its baseline, or else its pair, ended with `failure`."""
     for outcome in outcomes:
         if outcome["row"]["status"] == Status.OK:
-            warn_no_speedup(outcome["row"], subject, failure)
+            warn_no_speedup(outcome["row"], failure, is_baseline)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 from sweep.model.columns import Row
 from sweep.model.units import failure_reason
 
-THE_BASELINE = "the baseline"
-
 
 class WarningKind(NamedTuple):
     """The cause of a warning and its remedy."""
@@ -133,9 +131,9 @@ def warn(row: Row, code: str, note: str | None = None) -> None:
         add_note(row, note)
 
 
-def warn_no_speedup(row: Row, subject: str, failure: Row) -> None:
-    """Warn that the row has no speed-up, because `subject` ended with the row `failure`."""
-    status = str(failure["status"])
+def warn_no_speedup(row: Row, failure: Row, is_baseline: bool = True) -> None:
+    """Warn that the row has no speed-up, because its baseline, or else its pair, ended with `failure`."""
+    subject, status = "the baseline" if is_baseline else "timed together, they", str(failure["status"])
     warn(row, "unpaired", f"no speed-up: {subject} ended as {status}: {failure_reason(failure['message'])}")
-    if subject is THE_BASELINE:
+    if is_baseline:
         row["baseline_status"] = status

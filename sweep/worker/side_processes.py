@@ -23,7 +23,7 @@ from sweep.model.hashing import short_hash
 from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest
 from sweep.model.status import Status
 from sweep.model.versions import VersionRequest
-from sweep.model.warnings import THE_BASELINE, add_note, warn, warn_no_speedup
+from sweep.model.warnings import add_note, warn, warn_no_speedup
 from sweep.paths import PACKAGE
 from sweep.taskfile.tracking.fingerprints import Dependency, DependencyKind, read_entry
 
@@ -227,7 +227,7 @@ def _add_speedup(
     """Add the speed-up over the baseline to a side's row, or say why it has none."""
     row = outcome["row"]
     if baseline["row"]["status"] != Status.OK:
-        warn_no_speedup(row, THE_BASELINE, baseline["row"])
+        warn_no_speedup(row, baseline["row"])
         return
     if row["timer"] != baseline["row"]["timer"]:
         timers = f"{row['timer']} and {baseline['row']['timer']}"

@@ -13,7 +13,6 @@ from sweep.model.messages import JobRequest, JobResponse, Outcome, PointRequest,
 from sweep.model.point import Value
 from sweep.model.status import ABSENT, FAILED_STATUSES, Status
 from sweep.model.versions import PROCESS_WIDE, VersionRequest
-from sweep.model.warnings import THE_BASELINE
 from sweep.taskfile.loading.bundle import Bundle
 from sweep.worker.failure import describe_failure
 from sweep.worker.side_processes import SideProcesses, make_response, unmeasured
@@ -107,7 +106,7 @@ class VersionRunner:
         request["precompile_points"] = [] if outcomes else self._prepare_upcoming(job["precompile_points"])
         response = self._measure_here(request)
         if baseline is not None and baseline in outcomes:
-            warn_unpaired(response["outcomes"], THE_BASELINE, outcomes[baseline]["row"])
+            warn_unpaired(response["outcomes"], outcomes[baseline]["row"])
         if response["out_of_memory"] is not None:
             response["out_of_memory"] = indices[response["out_of_memory"]]
         outcomes |= zip(indices, response["outcomes"], strict=True)

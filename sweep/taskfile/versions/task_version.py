@@ -16,7 +16,6 @@ from sweep.taskfile.loading.discovery import discover_files
 from sweep.taskfile.loading.lookup import FoundTask, TaskLocation, import_task
 from sweep.taskfile.versions.trees import Tree, is_compiled
 
-
 _CUPY_WITH_HEADERS = (
     re.compile(rb"\b(RawKernel|RawModule|ElementwiseKernel|ReductionKernel)\("),
     re.compile(rb"""["'](-I|--include-path)|#include\s*\\?"\S"""),
