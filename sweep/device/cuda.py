@@ -45,6 +45,7 @@ class CudaBackend(Backend):
     kind = "cuda"
     xp = cupy
     monitor: GpuMonitor
+    resets_launch_gap = True
 
     def __init__(self, index: int = 0) -> None:
         self.index = index
@@ -157,7 +158,11 @@ class CudaBackend(Backend):
         if event_timer := vars(self).get("event_timer"):
             tracer = vars(self).get("tracer")
             # CUPTI also slows launches, which the probe would take for a longer gap.
-            if event_timer.launch_gap_probe and not (tracer and tracer.is_attached):
+            if (
+                self.resets_launch_gap
+                and event_timer.launch_gap_probe
+                and not (tracer and tracer.is_attached)
+            ):
                 event_timer.launch_gap_probe.restore()
             event_timer.evict_persisting_lines()
         if self._free_slowdown_probe:

@@ -13,6 +13,9 @@ class InProcessBackend(CudaBackend):
     """A backend that leaves the memory pools and caches alone, and restores the current stream when it closes."""
 
     keeps_caches = True
+    resets_launch_gap = (
+        False  # the user's own launches have that gap too, and a reset takes longer than the timing
+    )
 
     def open(self) -> None:
         self._other_gpus = [

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sweep.errors import one_line
-
 if TYPE_CHECKING:
     from sweep.device.monitoring.occupancy import Launches
     from sweep.device.timing.cuda_graph import CudaGraph, GraphEdit
@@ -62,7 +60,8 @@ class GraphReplay:
         except NotReplayableError:
             raise
         except Exception as error:
-            reason = f"run synchronises or cannot be captured in a CUDA graph ({one_line(error)})"
+            cause = str(error).strip().partition("\n")[0]  # PyTorch adds lines of general advice
+            reason = f"run synchronises or cannot be captured in a CUDA graph ({cause})"
             raise NotReplayableError(reason) from error
 
     def kernels(self) -> "Launches | None":
