@@ -8,9 +8,10 @@ import cupy
 from sweep.device.timing.event_timer import EventTimer
 
 BLOCK_LIMIT_S = 0.05
-COST_TRIES = 3
-# Right after a flush, each kernel must also fetch its code and its constants.
-CODE_FETCH_S, NOISE_SHARE = 1.5e-6, 0.05
+COST_TRIES = 5
+# Right after a flush, each kernel must also fetch its code and its constants. At the power limit, a large matmul
+# is also about 5% slower after a flush than after other work.
+CODE_FETCH_S, NOISE_SHARE = 1.5e-6, 0.1
 
 
 class Step(NamedTuple):
