@@ -89,14 +89,18 @@ class ProcessCleanup:
         self._children = _child_pids(())
         self._alarm_was_set = bool(signal.getitimer(signal.ITIMER_REAL)[0])
         self._untracked_bytes = backend.untracked_bytes()
+        self._leaked_by_jobs = 0
+
+    def ignore_memory_changes(self) -> None:
+        """Exclude from the leak check what was allocated or freed on the GPU since the last job."""
+        self._untracked_bytes = self._backend.untracked_bytes() - self._leaked_by_jobs
 
     @contextmanager
     def importing_task(self) -> Iterator[None]:
         """Treat a task's import inside this block like one before the first job: what it starts is no leak."""
         self._imports.task_variables = None
-        leaked = self._leaked_bytes()
         yield
-        self._untracked_bytes = self._backend.untracked_bytes() - leaked
+        self.ignore_memory_changes()
         self._children |= _child_pids(self._new_threads())
         self._threads = set(threading.enumerate())
 
@@ -112,7 +116,7 @@ class ProcessCleanup:
             f"the thread {thread.name}" for thread in self._new_threads() if not _is_library_thread(thread)
         ]
         found += [f"the process {child.pid}" for child in self.leaked_children()]
-        leaked = self._leaked_bytes()
+        leaked = self._leaked_by_jobs = self._leaked_bytes()
         if leaked > MAX_LEAKED_FRACTION * self._backend.properties.memory_bytes:
             found.append(f"{format_bytes(leaked)} of the GPU's memory")
         return ", ".join(dict.fromkeys(found)) or None

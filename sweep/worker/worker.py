@@ -136,7 +136,8 @@ class Worker:
         return self._measure_here(job)
 
     def expect_gpu_processes(self, count: int) -> None:
-        """Say how many processes on the GPU are the run's own, so that they do not count as sharing it."""
+        """Say how many processes on the GPU are the run's own, so that they count neither as sharing nor as a leak."""
+        self._cleanup.ignore_memory_changes()
         if self._backend.monitor:
             self._backend.monitor.own_processes = count
 

@@ -52,7 +52,8 @@ def gate(folder, files, changes, monkeypatch):
     commit(folder / "repo", files)
     write(folder / "repo", changes)
     monkeypatch.chdir(folder / "repo")
-    assert main(["task=bench/b.py", "baseline.git=HEAD", "cluster.address=inline", "out=../run"]) == 0
+    options = ["stop=count", "stop.samples=10", "stop.batch=4", "cluster.address=inline", "out=../run"]
+    assert main(["task=bench/b.py", "baseline.git=HEAD", *options]) == 0
     assert main(["compare", "../run"]) == 1
     (row,) = rows_of("../run")
     assert row["speedup"] == pytest.approx(0.5, rel=0.2), row["message"]
