@@ -47,11 +47,14 @@ class ActorPool:
     @property
     def has_surplus(self) -> bool:
         """Whether an extra actor has taken the number of working actors above `cluster.workers`."""
-        return len(self.in_state(ActorState.BUSY, ActorState.IDLE)) > self._max_busy
+        return (
+            self._max_busy < math.inf
+            and len(self.in_state(ActorState.BUSY, ActorState.IDLE)) > self._max_busy
+        )
 
     @property
     def can_start_job(self) -> bool:
-        return len(self.in_state(ActorState.BUSY)) < self._max_busy
+        return self._max_busy == math.inf or len(self.in_state(ActorState.BUSY)) < self._max_busy
 
     @property
     def is_starting(self) -> bool:

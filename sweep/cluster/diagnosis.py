@@ -57,6 +57,7 @@ class Diagnosis:
         self.is_hang = self.result.status == Status.TIMEOUT
         self.job: Job | None = None if self.is_hang else self.attempt.job
         self.reference: GpuRecord | None = None
+        self.candidates: list[GpuRecord] = []  # the first of these that is free becomes the reference
         self.trial: Attempt | None = None  # the one that is running
         self.wrong_result: Result | None = None  # of any trial
         self.waiting_since = math.inf  # for an actor on the GPU whose turn it is

@@ -81,9 +81,9 @@ class Dispatcher:
         pool.refresh_nodes()
         if self._config.kind == "cuda" and not self._connection.is_private:
             self._sharing.update()
+        self._health.rank_references()
         for actor in sorted(pool.in_state(ActorState.IDLE), key=lambda actor: actor.entered_at):
-            if actor in pool.actors:
-                self._assign(actor)
+            self._assign(actor)
         if self._health.gpu_groups:
             self._health.advance(self._waiting_jobs())
         demand, is_diagnosing = self._demand(), bool(self._health.gpu_groups)
@@ -199,7 +199,9 @@ class Dispatcher:
             pool.park(actor, UnusedReason.BROKEN)
         elif pool.has_surplus and not health.needs_extra_actor:
             pool.release(actor)
-        elif (health.needs(actor) or not self._sharing.give_back(actor)) and pool.can_start_job:
+        elif self._sharing.is_owed(actor) and not health.needs(actor):
+            self._sharing.give_back(actor)
+        elif pool.can_start_job:
             attempt = self._next_attempt(actor)
             if isinstance(attempt, Attempt):
                 self._start(actor, attempt)

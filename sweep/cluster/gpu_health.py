@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from sweep.clock import clock
@@ -62,8 +62,7 @@ class GpuHealth:
     def needs(self, actor: Actor) -> bool:
         """Return whether a diagnosis needs the actor's GPU."""
         return any(
-            self._gpu(actor)
-            in (one.suspect, *([one.reference] if one.reference else self._references(one)[:1]))
+            self._gpu(actor) in (one.suspect, one.reference, *one.candidates[:1])
             for one in self._diagnoses.values()
         )
 
@@ -117,7 +116,9 @@ class GpuHealth:
         if elapsed_s < by_task.get(job.points[0].task, (math.inf,))[0]:
             by_task[job.points[0].task] = (elapsed_s, job)
         while (diagnosis := self._diagnoses.get(gpu)) and not diagnosis.reference:
-            if not diagnosis.is_hang and (self._references(diagnosis) or self._pool.is_starting):
+            if not diagnosis.is_hang and (
+                self._references(diagnosis, self._in_use()) or self._pool.is_starting
+            ):
                 break
             self._clear(diagnosis)
 
@@ -178,6 +179,14 @@ class GpuHealth:
 
     # ---- Trials
 
+    def rank_references(self) -> None:
+        """Choose the GPUs that may become the reference of each diagnosis that needs one."""
+        in_use = self._in_use() if self._diagnoses else {}
+        for diagnosis in self._diagnoses.values():
+            if diagnosis.job and not (diagnosis.reference or diagnosis.is_suspects_turn):
+                best = self._references(diagnosis, in_use)
+                diagnosis.candidates = [] if best and self._awaits_better_reference(diagnosis, best) else best
+
     def take_trial(self, actor: Actor, has_no_job: bool) -> Attempt | None:
         """Return a trial for the actor's GPU, if one is due.
 
@@ -187,10 +196,8 @@ class GpuHealth:
         for diagnosis in self._diagnoses.values():
             if diagnosis.trial or not diagnosis.job:
                 continue
-            if not (diagnosis.is_suspects_turn or diagnosis.reference) and (gpu.is_tested or has_no_job):
-                references = self._references(diagnosis)
-                if gpu in references and not self._awaits_better_reference(diagnosis, references):
-                    diagnosis.reference = gpu
+            if gpu in diagnosis.candidates and (gpu.is_tested or has_no_job):
+                diagnosis.reference, diagnosis.candidates = gpu, []
             if gpu is (diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference):
                 diagnosis.trial = Attempt(
                     diagnosis.job, _discard, failures=int(diagnosis.next_trial_is_retry)
@@ -199,7 +206,11 @@ class GpuHealth:
                 return diagnosis.trial
         return None
 
-    def _references(self, diagnosis: Diagnosis) -> list[GpuRecord]:
+    def _in_use(self) -> dict[GpuRecord, Actor]:
+        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
+        return {self._gpu(actor): actor for actor in working if not self.is_faulty(actor)}
+
+    def _references(self, diagnosis: Diagnosis, in_use: Mapping[GpuRecord, Actor]) -> list[GpuRecord]:
         """Return the GPUs in use that are the best to compare with the suspect."""
         suspect = diagnosis.suspect
         # A kernel may fail on one model only, so another model is evidence only against a GPU that fails all.
@@ -210,10 +221,9 @@ class GpuHealth:
         )
         ranks = {
             gpu: (self._is_doubtful(gpu), gpu.streak, gpu.model != suspect.model, gpu.node == suspect.node)
-            for actor in self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
+            for gpu, actor in in_use.items()
             if actor.gpu_group == diagnosis.attempt.job.gpu_group
-            and (gpu := self._gpu(actor)) is not suspect
-            and gpu.uuid not in self._faulty
+            and gpu is not suspect
             and (gpu.model == suspect.model or allows_any_model)
         }
         best = min(ranks.values(), default=None)
@@ -244,15 +254,16 @@ class GpuHealth:
 
         `waiting` holds the GPU groups that have other jobs.
         """
-        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD)
-        in_use = {self._gpu(actor) for actor in working}
-        busy = {self._gpu(actor) for actor in working if actor.state is not ActorState.IDLE}
+        in_use = self._in_use()
+        busy = {gpu for gpu, actor in in_use.items() if actor.state is not ActorState.IDLE}
         for diagnosis in [diagnosis for diagnosis in self._diagnoses.values() if not diagnosis.trial]:
             diagnosis.job = diagnosis.job or self._passed_job(diagnosis)
             gpu = diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference
             if not diagnosis.job:
                 has_jobs = diagnosis.attempt.job.gpu_group in waiting
-                if not self._awaits_first_pass(diagnosis, busy, has_jobs and in_use <= {diagnosis.suspect}):
+                if not self._awaits_first_pass(
+                    diagnosis, busy, has_jobs and in_use.keys() <= {diagnosis.suspect}
+                ):
                     self._clear(diagnosis)
             elif gpu in in_use:
                 diagnosis.waiting_since = math.inf
@@ -265,7 +276,9 @@ class GpuHealth:
             elif gpu:
                 if not self._awaits_actor(diagnosis, {gpu.node}):
                     diagnosis.reference, diagnosis.waiting_since = None, math.inf
-            elif not (self._references(diagnosis) or diagnosis.suspect in busy):
+            elif not (
+                diagnosis.candidates or diagnosis.suspect in busy or self._references(diagnosis, in_use)
+            ):
                 nodes = self._pool.nodes.usable
                 others = nodes - {diagnosis.suspect.node}
                 if not (self._awaits_actor(diagnosis, others) or self._awaits_actor(diagnosis, nodes)):

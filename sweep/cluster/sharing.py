@@ -52,24 +52,24 @@ class Sharing:
         if self._owed and not owed_before:
             log.info("others wait for GPUs, so this run gives back %d", self._owed.total())
         for actor in pool.in_state(ActorState.PARKED):
-            if actor.park_reason is not UnusedReason.BROKEN:
+            if self._owed[actor.node] and actor.park_reason is not UnusedReason.BROKEN:
                 self.give_back(actor)
         kept = sum(bool(actor.node) and actor.state is not ActorState.PARKED for actor in pool.actors)
         pool.fair_share = max(kept - self._owed.total(), 1) if grants else math.inf
         pool.cancel_requests_over_share()
 
-    def give_back(self, actor: Actor) -> bool:
-        """Release an actor that has no job if its GPU is owed, and return whether it was."""
-        if actor.is_gpu_awaited and self._uses_over_half_of(actor.node) and self._has_peer(actor):
+    def is_owed(self, actor: Actor) -> bool:
+        """Return whether a working actor's GPU should go to another user."""
+        is_wanted = self._owed[actor.node] or (actor.is_gpu_awaited and self._uses_over_half_of(actor.node))
+        return bool(is_wanted) and self._has_peer(actor)
+
+    def give_back(self, actor: Actor) -> None:
+        """Release an actor whose GPU is owed."""
+        if not self._owed[actor.node]:
             log.info("another sweep waits for a GPU on %s, so this run gives one back", actor.host)
-            self._pool.release(actor)
-            return True
-        if not self._owed[actor.node] or not (actor.state is ActorState.PARKED or self._has_peer(actor)):
-            return False
-        self._owed[actor.node] -= 1
+        self._owed -= Counter([actor.node])
         self._pool.release(actor)
         self._next_reading_at = clock.monotonic() + LAG_S
-        return True
 
     def _uses_over_half_of(self, node: str) -> bool:
         """Return whether the run works on more of the node's GPUs than a second sweep would leave it."""

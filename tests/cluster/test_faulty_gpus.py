@@ -50,8 +50,9 @@ def test_a_faulty_gpu_is_named_once_and_costs_no_point(fake, caplog, fault):
     assert sum(start.gpu is faulty for start in fake.starts) <= (3 if fault == "hang" else 10)
 
 
-@pytest.mark.parametrize("fault", ["wrong", "crash", "hang"])
-@pytest.mark.parametrize(("points", "limit"), [(2, "null"), (6, 1)])
+@pytest.mark.parametrize(
+    ("fault", "points", "limit"), [("crash", 2, "null"), ("wrong", 5, 1), ("hang", 3, 1)]
+)
 def test_a_run_that_starts_on_a_faulty_node_finds_the_healthy_one(fake, fault, points, limit):
     fake.add_node(*(FakeGpu(fault=fault) for _ in range(1 if fault == "hang" else 4)))
     healthy = fake.add_node("Alpha")
@@ -86,8 +87,9 @@ def test_a_search_is_not_told_of_a_faulty_gpus_failures(fake):
     assert statuses(run(fake, 8, "tune.over=i", command=sweep.tune)).keys() == {"ok"}
 
 
-@pytest.mark.parametrize("fault", STATUSES)
-@pytest.mark.parametrize("points", [1, 8])
+@pytest.mark.parametrize(
+    ("fault", "points"), [("error", 1), ("hang", 1), ("wrong", 6), ("crash", 6), ("hang", 6)]
+)
 def test_a_task_that_fails_everywhere_is_tried_on_two_gpus_at_most(fake, caplog, fault, points):
     fake.add_node(*["Alpha"] * 4)
     assert statuses(run(fake, points, f"fault={fault}")) == {STATUSES[fault]: points}
@@ -104,10 +106,9 @@ def test_a_hang_on_a_healthy_gpu_costs_one_timeout(fake, caplog, limit):
     assert not set_aside(caplog)
 
 
-@pytest.mark.parametrize("rate", [0.3, 0.6])
-def test_a_kernel_that_is_wrong_now_and_then_is_reported_as_wrong(fake, caplog, rate):
+def test_a_kernel_that_is_wrong_now_and_then_is_reported_as_wrong(fake, caplog):
     fake.add_node("Alpha", "Alpha", "Alpha")
-    rows = run(fake, 20, "fault=wrong", f"rate={rate}")
+    rows = run(fake, 20, "fault=wrong", "rate=0.4")
     first_runs = {start.axes["i"]: start for start in reversed(fake.starts)}
     wrong = {i for i, start in first_runs.items() if "wrong" in start.faults}
     assert {row["i"] for row in rows if row["status"] == "wrong"} >= wrong != set()

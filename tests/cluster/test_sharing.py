@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 
-import sweep
 from cluster.fake.hardware import FakeGpu
 from commands import QUICK_STOP, write_task
 from sweep.cluster.fair_share import Usage, plan_grants
@@ -22,10 +21,8 @@ def task_file(tmp_path):
     write_task(tmp_path / "simulated.py", TASK)
 
 
-def run(fake, points, *overrides, **options):
-    rows = fake.run(
-        "task=simulated.py", "out=run", f"i=range(0,{points})", *QUICK_STOP, *overrides, **options
-    )
+def run(fake, points, *overrides):
+    rows = fake.run("task=simulated.py", "out=run", f"i=range(0,{points})", *QUICK_STOP, *overrides)
     assert {(row["status"], row["attempts"]) for row in rows} == {("ok", 1)}
     return rows
 
@@ -78,11 +75,11 @@ def test_two_other_users_get_a_third_each(fake):
     assert held == [2]
 
 
-def test_a_search_keeps_one_gpu_of_each_model(fake):
+def test_a_run_on_each_model_keeps_one_gpu_of_each(fake):
     fake.add_node("Alpha", "Beta")
     queue(fake, 2, job="other")
     held = watch(fake, 30)
-    run(fake, 4, "tune.over=i", command=sweep.tune)
+    run(fake, 4, "cluster.each=model")
     assert held == [2]
 
 
