@@ -106,7 +106,7 @@ def limit_of(point: PooledPoint, roofs: Roofs) -> Limit:
         return Limit.LAUNCH
     if _has_few_blocks(point):
         return Limit.BLOCKS
-    if "power_limited" in warnings:
+    if "power_limited" in warnings and "shared_gpu" not in warnings:  # another process may draw the power
         return Limit.POWER
     if (_roof_fraction(point, roofs) or 0) >= NEAR_COMPUTE_ROOF:
         return Limit.ARITHMETIC
@@ -138,4 +138,4 @@ def evidence(point: PooledPoint, roofs: Roofs) -> str:
     ordered = [facts[name] for name in sorted(facts, key=lambda name: name != limit)]
     if spills := point.pooled(SPILLS):
         ordered.append(f"{units.size(spills)} of spills or stack for each thread")
-    return "; ".join(ordered)
+    return "; ".join(ordered + ["another process was on the GPU"] * ("shared_gpu" in warnings))

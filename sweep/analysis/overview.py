@@ -8,10 +8,11 @@ from sweep.analysis.best import Ranking, TuningGroup, rank
 from sweep.analysis.compare import Match
 from sweep.analysis.findings import at_largest_size
 from sweep.analysis.limits import Roofs, compute_roofs
-from sweep.analysis.points import PooledPoint, varies
+from sweep.analysis.points import PooledPoint, count_combinations, varies
 from sweep.analysis.roles import Roles, roles, sort_by_shape
 from sweep.analysis.rows import ENERGY
 from sweep.analysis.searches import AxisEffect, axis_effects
+from sweep.model.autotune import KEY
 from sweep.model.identity import GIT
 
 Marks = dict[int, list[str]]  # BEST, DEFAULT or both, by row index
@@ -32,6 +33,10 @@ class Listed:
     losses: int  # the smaller sizes at which the largest one's winner clearly loses
 
 
+def _commit_order(point: PooledPoint) -> tuple[bool, int]:
+    return GIT not in point.labels, point.first("sweep.git_time") or 0
+
+
 class Overview:
     """The rankings, verdicts and limits of one tuning group.
 
@@ -40,8 +45,9 @@ class Overview:
     """
 
     def __init__(self, tuning: TuningGroup, pooled: list[PooledPoint], matches: Sequence[Match]) -> None:
-        self.points = sort_by_shape(tuning.points)
-        self.pooled = self.points if pooled is tuning.points or not pooled else sort_by_shape(pooled)
+        self.has_commits = varies(tuning.points, GIT)
+        self.points = self._ordered(tuning.points)
+        self.pooled = self.points if pooled is tuning.points or not pooled else self._ordered(pooled)
         self.matches = sorted(matches, key=lambda match: match.severity)
         self.role: Roles = roles(self.points, tuning.over)
         # An axis that does not vary still decides which point is the default.
@@ -50,7 +56,10 @@ class Overview:
         self._decided = [ranking for ranking in ranked if ranking.winner]
         self.rankings = [ranking for ranking in self._decided if ranking.varied_axes]
         self.is_search = self.points[0].is_searched and bool(self.rankings)
-        self.has_commits = varies(self.points, GIT)
+
+    def _ordered(self, points: list[PooledPoint]) -> list[PooledPoint]:
+        """Sort points by shape, and then from the oldest commit to the working tree."""
+        return sort_by_shape(sorted(points, key=_commit_order) if self.has_commits else points)
 
     @cached_property
     def listed(self) -> Listed:
@@ -83,15 +92,23 @@ class Overview:
         else:
             found = [point for point in self.pooled if point.ok]
         if self.has_commits and found:
-            newest = max(found, key=lambda p: (GIT not in p.labels, p.first("sweep.git_time") or 0))
+            newest = max(reversed(found), key=_commit_order)
             return [point for point in found if point.labels.get(GIT) == newest.labels.get(GIT)]
         return found
+
+    @cached_property
+    def problem_names(self) -> list[str]:
+        """Return the labels that distinguish the rankings. Triton's long key is left out if the others suffice."""
+        names = list(self._decided[0].group)
+        others = [name for name in names if name != KEY]
+        winners = (ranking.ranked[0] for ranking in self._decided)
+        return others if count_combinations(winners, others) == len(self._decided) else names
 
     @cached_property
     def leader_names(self) -> list[str]:
         """Return the labels that distinguish the leaders' problems."""
         are_winners = self._decided and (self.is_search or not self.matches)
-        names = self._decided[0].group if are_winners else self.role.varying
+        names = self.problem_names if are_winners else self.role.varying
         return [name for name in names if varies(self.leaders, name)]
 
     @cached_property

@@ -8,7 +8,7 @@ from sweep.analysis.causes import Cause
 from sweep.analysis.pairs import MeanSpeedup, mean_speedups
 from sweep.analysis.points import WORK_COLUMNS, PooledPoint, distinct, fixed_labels, group_by, varies
 from sweep.analysis.quantities import is_compute_bound
-from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, Rows
+from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, TIME, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
 from sweep.model.identity import GIT
@@ -40,19 +40,20 @@ def heading(points: Sequence[PooledPoint]) -> str:
 
 
 def measured_in(point: PooledPoint) -> str:
-    """Name the kind of measurement that gave an ok point's figures."""
+    """Name the kind of measurement that gave an ok point's figures, unless it is the ordinary kind."""
     if point.is_finalist:
         return "in the play-off"
     if point.pooled("sweep.baseline_s") and not point.is_own_baseline:
         return "in a pair"
-    return "in the search" if point.is_searched else "alone"
+    return "in the search" * point.is_searched
 
 
 def how_measured(point: PooledPoint) -> str:
-    """Say how an ok point was measured, as in "timed in a pair, sustained at the power limit, timer hot"."""
+    """Say how an ok point was measured, as in "timed in a pair with the hot timer, at the power limit"."""
     state = "sustained at" if point.first("stop_reason") in ("sustained", "paired") else "at"
     limit = f", {state} the power limit" * ("power_limited" in point.warnings)
-    return f"timed {measured_in(point)}{limit}, timer {units.format_value(point.labels.get('timer'))}"
+    place, timer = measured_in(point), units.format_value(point.labels.get("timer"))
+    return f"timed {place}{place and ' '}with the {timer} timer{limit}"
 
 
 def unique_title(title: str, rows: Rows) -> str:
@@ -172,21 +173,23 @@ def _explanation(code: str, rows: Rows) -> str:
                 "Go by this run's rotate or cold times, unless your program also reuses this data at once"
             )
         case "launch_bound" if _has_larger_size_without(code, rows):
-            remedy = "This run's largest size does not have that problem"
+            remedy = "The largest size in this run does not have this warning"
         case _:
             remedy = kind.remedy
     return str(kind._replace(remedy=remedy))
 
 
 def _has_larger_size_without(code: str, rows: Rows) -> bool:
-    """Return whether, in each task with this warning, a row with more work is free of it."""
-    largest: dict[tuple[str, bool], tuple[int, ...]] = {}
-    for task, codes, *work in zip(
-        rows["task"], rows["warnings"], *(rows[key] for key in WORK_COLUMNS), strict=True
-    ):
-        key = task, code in (codes or ())
-        largest[key] = max(largest.get(key, ()), tuple(amount or 0 for amount in work))
-    return all(largest.get((task, False), ()) > work for (task, warned), work in largest.items() if warned)
+    """Return whether each task with this warning has a larger row without it, by stated work or else by time."""
+    largest: dict[tuple[str, bool], list[float]] = {}
+    columns = (rows[key] for key in ("task", "warnings", TIME, *WORK_COLUMNS))
+    for task, codes, time_s, *work in zip(*columns, strict=True):
+        key, size = (
+            (task, code in (codes or ())),
+            [amount or 0 for amount in (work if any(work) else [time_s])],
+        )
+        largest[key] = max(largest.get(key, []), size)
+    return all(largest.get((task, False), []) > size for (task, warned), size in largest.items() if warned)
 
 
 def mixed_sources(points: Sequence[PooledPoint]) -> Iterator[str]:

@@ -82,9 +82,10 @@ def format_setting(point: PooledPoint, over: Sequence[str]) -> str:
 
 
 def format_margin(ranking: Ranking, other: PooledPoint) -> str:
-    """Format how much worse a setting is than the winner, with the interval, and say if that is a tie."""
+    """Format how much worse a setting is than the winner, with the interval, and say if it ties or was dropped."""
     ends = " to ".join(map(units.change, ranking.interval(other) or ()))
-    return f"{'tie: ' * ranking.is_tie(other)}{units.change(ranking.ratio(other))}{ends and f' ({ends})'}"
+    kind = "tie: " if ranking.is_tie(other) else "dropped: " * ("dropped" in other.warnings)
+    return f"{kind}{units.change(ranking.ratio(other))}{ends and f' ({ends})'}"
 
 
 def _margin(ranking: Ranking, other: PooledPoint | None, with_interval: bool) -> str:

@@ -114,6 +114,7 @@ LAUNCH_BOUND = {"warnings": ["launch_bound"]}
         ([row(7e-5, ours={"sm_fraction": 0.1}, **LAUNCH_BOUND)], "too few blocks"),
         ([row(ours={"sm_fraction": 0.1, "kernel_times_s": [4e-5, 3e-5, 3e-5]})], "cannot be told"),
         ([gemm(CUBE, 2e-4, **synthetic.LIMITED)], "the power limit"),
+        ([row(warnings=["power_limited", "shared_gpu"])], "cannot be told"),
         ([gemm(CUBE, 2e-4)], "cannot be told"),
         ([gemm(CUBE, 2e-4), gemm(SMALL_CUBE, 2.7e-5)], "arithmetic"),
         ([gemm(CUBE, 2e-2), gemm(SMALL_CUBE, 2.7e-3)], "cannot be told"),

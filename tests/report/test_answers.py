@@ -120,9 +120,9 @@ def test_a_search_without_a_gain_says_so_and_labels_each_of_its_figures(written)
     assert "gain over the default a tie 1.001x (0.982 to 1.020)" in page.text
     assert "block_n=64 took 304.0 us at the median, against 172.0 us for 256." in page.text
     assert [(line["measured"], line["FLOP rate"]) for line in page.table("The winner&#39;s")] == [
-        ("timed in the search, timer hot", "799.1 TFLOP/s"),
-        ("timed in the play-off, sustained at the power limit, timer hot", "712.8 TFLOP/s"),
-        ("timed in a pair, sustained at the power limit, timer hot", "723.4 TFLOP/s"),
+        ("timed in the search with the hot timer", "799.1 TFLOP/s"),
+        ("timed in the play-off with the hot timer, sustained at the power limit", "712.8 TFLOP/s"),
+        ("timed in a pair with the hot timer, sustained at the power limit", "723.4 TFLOP/s"),
     ]
 
 
@@ -147,7 +147,7 @@ def test_energy_names_the_cheapest_setting_and_keeps_each_sides_colour(written):
         "133.5 mJ",
         "impl=cublas",
     )
-    assert "ties for least energy: impl=cublas block_n=256" in json.dumps(page.figures[-1])
+    assert "ties for least energy: impl=cublas" in json.dumps(page.figures[-1])
     traces = [trace for figure in page.figures for trace in figure["data"] if "marker" in trace]
     sides = {("cublas" in trace["name"], trace["marker"]["color"]) for trace in traces}
     assert len(sides) == len({colour for _, colour in sides}) == 2
@@ -171,6 +171,20 @@ def test_a_warning_does_not_advise_what_the_run_did(written, code, advice, follo
 def test_a_baseline_is_named_in_words(written):
     page = written([paired(1.1, n=1), paired(1.2, n=2), row(n=3)])
     assert "sweep.baseline" not in page.text + json.dumps(page.figures)
+
+
+def test_a_range_of_commits_names_the_one_that_is_slower(written):
+    hashes = [digit * 40 for digit in "123456"]
+    commits = {
+        commit: {"subject": f"Change {place}", "parent": hashes[place - 1] if place else None, "time": place}
+        for place, commit in enumerate(hashes)
+    }
+    rows = [
+        row(1.2e-4 if place >= 3 else 1e-4, ours={"git": commit, "git_commit": commit}, source_hash=commit)
+        for place, commit in enumerate(hashes)
+    ]
+    (step,) = written(table(rows, commits=commits)).table("Changes over the commits")
+    assert (step["change"], step["commit"], step["subject or cause"]) == ("+20.0%", "4" * 12, "Change 3")
 
 
 def test_a_doubtful_headline_figure_has_its_marks_beside_it(written):

@@ -59,6 +59,18 @@ def test_charts_are_drawn_with_a_users_text_as_text(tab):
     assert tab.evaluate("document.documentElement.scrollWidth") == 400
 
 
+def test_no_button_covers_a_legend_and_no_edge_cuts_one(tab):
+    figures = [drawn(figure) for figure in tab.locator("[data-figure]").all()]
+    legends = [figure for figure in figures if figure.locator(".legend").count()]
+    assert legends
+    for figure in legends:
+        buttons, frame = figure.locator(".modebar").bounding_box(), figure.bounding_box()
+        for entry in figure.locator(".legendtext").all():
+            box = entry.bounding_box()
+            assert buttons["y"] + buttons["height"] <= box["y"]
+            assert box["x"] + box["width"] <= frame["x"] + frame["width"]
+
+
 def test_rows_are_paged_sorted_and_opened(tab):
     lines = tab.locator("#table tbody tr")
     tab.click("#next")

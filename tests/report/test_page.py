@@ -119,6 +119,11 @@ def test_rate_against_size_has_intervals_the_peak_and_the_l2(written):
     assert (peak["y"], l2["x"]) == ([PEAK / 1e9] * 2, [L2] * 2)
 
 
+def test_a_long_shape_breaks_only_between_its_extents(written):
+    (figure,) = written([row(shape=f"{side}x131072x131072x65536x128") for side in (16384, 32768)]).figures
+    assert figure["layout"]["yaxis"]["ticktext"][0] == "shape=16384x131072x<br>131072x65536x128"
+
+
 def test_a_size_of_zero_is_not_lost_on_a_log_axis(written):
     assert written([row(n=0), row(n=8)]).figures[0]["layout"]["xaxis"]["type"] == "linear"
 
@@ -245,7 +250,7 @@ def test_pairs_lead_the_page_and_arithmetic_has_its_rate_and_roofs(written):
         f"shape={s}" for s in ("512x512x512", "1024x1024x1024", "8192x8192x128", "4096x4096x4096")
     ]
     roofs = {trace["name"]: trace for trace in roofline["data"]}
-    flat = roofs["highest dtype=float: 51.77 TFLOP/s, timed in a pair"]
+    flat = roofs["highest dtype=float: 51.77 TFLOP/s (in a pair)"]
     assert flat["x"][0] == pytest.approx(51.77e12 / PEAK, rel=1e-3)
     slope = roofs["memory: 4,800 GB/s"]
     assert slope["y"] == pytest.approx([x * PEAK / 1e12 for x in slope["x"]])

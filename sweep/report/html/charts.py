@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sweep.analysis import rows
 from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_intensity
 from sweep.analysis.overview import Marks, Overview
@@ -19,7 +18,7 @@ from sweep.analysis.points import (
     varies,
 )
 from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
-from sweep.analysis.roles import Roles, is_numeric, roles, size_key, sort_by_shape
+from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.model import units
 from sweep.model.autotune import KERNEL
 from sweep.report.html import figures, scatters
@@ -58,8 +57,8 @@ def plan_charts(view: Overview, comparisons: int) -> Iterator[ChartGroup]:
     if view.is_search:
         yield _search_progress_charts(view)
     else:
-        judged = sort_by_shape([m.new for m in view.matches]) if view.matches else []
-        pairs = [point for point in judged if point.ok and point.pooled(rows.SPEEDUP)]
+        judged = {match.new for match in view.matches if match.ratio}
+        pairs = [point for point in view.pooled if point in judged]
         speedups = {replace(SPEEDUP, comparisons=max(comparisons, 1)): pairs} if pairs else {}
         for quantity, members in (speedups | by_quantity(timed)).items():
             marks = {} if quantity.is_speedup else view.marks
@@ -259,7 +258,7 @@ def _search_progress_charts(view: Overview) -> ChartGroup:
         own = (effect for effect in view.effects if effect.kernel == labels.get(KERNEL))
         axis = next((effect.axis for effect in own if len(effect.medians) <= MAX_SERIES), None)
         draw = partial(scatters.search_progress, ranking, axis, view.marks)
-        return Panel(units.format_labels(labels, ranking.group), draw)
+        return Panel(units.format_labels(labels, view.problem_names), draw)
 
     note = (
         "Lower is better. Colours show the axis that matters most. These are the search's own short timings; "

@@ -15,8 +15,8 @@ from sweep.report import describe
 from sweep.results.files import atomic_write
 
 _ASSETS = Path(__file__).parent
-# Where a long word may break: after the = of a label, and between the extents of a shape.
-BREAKS = re.compile(r"(?<==)|(?<=\dx)(?=\d)")
+# Where a long word may break: before a label's long value, and between the extents of a shape.
+BREAKS = re.compile(r"(?<==)(?=\S{12})|(?<=\dx)(?=\d)")
 
 
 def write_document(path: Path, template: str, variables: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Provides the colours, scales, labels and reference lines that all figures share."""
 
 import html
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from sweep.analysis.points import Item, PooledPoint, distinct
 from sweep.analysis.quantities import BANDWIDTH, TIME, Quantity, bandwidth_fraction
 from sweep.model import units
 from sweep.report import describe
+from sweep.report.html.document import BREAKS
 
 Figure = dict[str, Any]
 
@@ -20,6 +22,7 @@ SYMBOLS = tuple(
     for shape in ("circle", "diamond", "square", "triangle-up", "triangle-down", "x", "cross", "star")
 )
 REFERENCE_COLOUR = "#7b8494"
+_LEGEND_WIDTH = 46  # characters that fit a narrow window
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,24 @@ def escape_label(text: str, limit: int = 60) -> str:
     return html.escape(units.shorten(text, limit), quote=False)
 
 
+def wrap(label: str, width: int) -> list[str]:
+    """Shorten a label and split it into lines, without splitting a number."""
+    words = (
+        BREAKS.sub("\f", word) if len(word) > width else word for word in units.shorten(label, 100).split()
+    )
+    lines = textwrap.wrap(" ".join(words), width, break_on_hyphens=False, replace_whitespace=False)
+    return [line.replace("\f", "") for line in lines]
+
+
+def legend_name(label: str) -> str:
+    return "<br>".join(map(escape_label, wrap(label, _LEGEND_WIDTH)))
+
+
+def legend_height(traces: Sequence[dict[str, Any]]) -> int:
+    """Return the extra height that lets a narrow window show the whole legend, with an entry on each line."""
+    return 14 * sum(1 + trace["name"].count("<br>") for trace in traces if trace["showlegend"])
+
+
 def hover(point: PooledPoint, quantity: Quantity, names: Sequence[str]) -> str:
     """Return a point's tooltip: its labels, and then its measurements or why it failed."""
     lines = [units.format_labels(point.labels, names)]
@@ -114,7 +135,7 @@ def reference_line(label: str, x: list[float], y: list[float], dash: str = "dash
     return {
         "type": "scatter",
         "mode": "lines",
-        "name": escape_label(label, 80),
+        "name": legend_name(label),
         "showlegend": True,
         "x": x,
         "y": y,

@@ -1,7 +1,6 @@
 """Draws line charts, heat maps and bar charts as plain dicts, since Plotly's classes are slow to import."""
 
 import math
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
@@ -11,7 +10,6 @@ from sweep.analysis.points import PooledPoint, distinct, fastest, group_by, spli
 from sweep.analysis.quantities import Quantity
 from sweep.analysis.roles import is_shape, magnitude
 from sweep.model import units
-from sweep.report.html.document import BREAKS
 from sweep.report.html.figure_parts import (
     COLOURS,
     SYMBOLS,
@@ -21,7 +19,10 @@ from sweep.report.html.figure_parts import (
     downsample,
     escape_label,
     hover,
+    legend_height,
+    legend_name,
     reference_line,
+    wrap,
 )
 
 # Maps a series' values of the series axes to its colour index and dash index.
@@ -29,7 +30,7 @@ Styles = Mapping[tuple[Any, ...], tuple[int, int]]
 
 MAX_LINE_POINTS = 400
 MAX_LABELLED_CELLS = 120
-_LABEL_WIDTH = 26
+_TICK_WIDTH = 26
 
 _DASHES = ("solid", "dot", "dash", "dashdot")
 # Black digits have a contrast ratio above 5 even on the darkest colour.
@@ -85,7 +86,7 @@ def lines(
             {
                 "type": "scatter",
                 "mode": "lines+markers",
-                "name": escape_label(units.format_labels(line[0].labels, series)),
+                "name": legend_name(units.format_labels(line[0].labels, series)),
                 "showlegend": bool(series),
                 "x": [x_value(point) for point in line],
                 "y": scale.values(line),
@@ -118,7 +119,11 @@ def lines(
         else _size_axis(x_values, along, in_bytes)
     )
     note = f"{left_out:,} evenly spaced points are left out of this panel." if left_out else ""
-    return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 380}, "note": note}
+    return {
+        "data": traces,
+        "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": 340 + legend_height(traces)},
+        "note": note,
+    }
 
 
 def _widen_hidden_lines(traces: list[dict[str, Any]], height: Callable[[float], float]) -> None:
@@ -206,16 +211,6 @@ def _category_axis(labels: Sequence[Sequence[str]], name: str = "") -> dict[str,
     }
 
 
-def _wrap(label: str) -> list[str]:
-    """Split a label into short lines, which leave a narrow window room for the bars. No number is split."""
-    words = (
-        BREAKS.sub("\f", word) if len(word) > _LABEL_WIDTH else word
-        for word in units.shorten(label, 80).split()
-    )
-    wrapped = textwrap.wrap(" ".join(words), _LABEL_WIDTH, break_on_hyphens=False, replace_whitespace=False)
-    return [line.replace("\f", "") for line in wrapped]
-
-
 def bars(
     points: list[PooledPoint],
     *,
@@ -240,7 +235,7 @@ def bars(
         {
             **trace_style,
             "orientation": "h",
-            "name": escape_label(units.format_labels(members[0].labels, series)),
+            "name": legend_name(units.format_labels(members[0].labels, series)),
             "showlegend": bool(series),
             "y": [position[point.key(categories)] for point in members],
             "x": scale.values(members),
@@ -252,7 +247,9 @@ def bars(
         }
         for members in split(points, series)
     ]
-    labels = [_wrap(units.format_labels(first.labels, categories)) for first, *_ in groups.values()]
+    labels = [
+        wrap(units.format_labels(first.labels, categories), _TICK_WIDTH) for first, *_ in groups.values()
+    ]
     band = max((26 if trace_style is _DOT else 17) * len(traces), 15 * max(map(len, labels))) + 10
     extent = [len(groups) - 0.5, -0.5]
     if scale.reference:

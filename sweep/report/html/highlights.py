@@ -51,16 +51,19 @@ def highlights(view: Overview) -> Iterator[Highlight]:
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if view.is_search:
         yield from _gain(view.rankings)
-        yield from _best_value([r.ranked[0] for r in view.rankings], view.rankings[0].group)
+        yield from _best_value([r.ranked[0] for r in view.rankings], view.problem_names)
         tried = [point for ranking in view.rankings for point in trials(ranking)]
         failed = sum(point.failed for point in tried)
         yield Highlight("settings tried", f"{len(tried):,}", [f"{failed:,} failed"] * bool(failed))
-    elif timed := [point for point in view.points if point.ok]:
+    elif timed := view.leaders if view.has_commits else [point for point in view.points if point.ok]:
         yield from _best_value(timed, view.role.varying)
     if len(view.energy_rankings) == 1:
         (ranking,) = view.energy_rankings
         least = ranking.ranked[0]
-        details = [format_setting(least, ranking.varied_axes), "for one run"]
+        details = [
+            format_setting(least, ranking.varied_axes),
+            "for one run" + ", among the finalists" * least.is_finalist,
+        ]
         if ties := ranking.ties():
             details.append(f"ties with {units.count(len(ties), 'other setting')}")
         yield Highlight("least energy", units.format_cell(ENERGY, least.pooled(ENERGY)), details, [least])
@@ -71,7 +74,7 @@ def _verdicts(view: Overview) -> Iterator[Highlight]:
     worst, several = view.matches[0], len(view.matches) > 1
     point, interval = worst.new, verdicts.speedup_range(worst)
     speedup = f"speed-up {units.format_cell(SPEEDUP, 1 / worst.ratio)}" if worst.ratio else ""
-    names = view.rankings[0].group if view.is_search else [n for n in view.role.varying if n != BASELINE]
+    names = view.problem_names if view.is_search else [n for n in view.role.varying if n != BASELINE]
     yield Highlight(
         f"{'worst ' * several}verdict {units.format_labels(point.labels, [BASELINE])}",
         worst.verdict,
@@ -109,7 +112,7 @@ def _gain(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
     details = [ends if beaten else f"{figure}{ends and f' ({ends})'} is within the noise"]
     if len(pairs) > 1:
         details.append(f"geometric mean of {len(pairs):,} problems; a clear gain in {beaten:,}")
-    source = f"timed {describe.measured_in(pairs[0][0].ranked[0])}"
+    source = describe.measured_in(pairs[0][0].ranked[0])
     yield Highlight("gain over the default", figure if beaten else "a tie", [*details, source], points)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sweep.analysis import findings
 from sweep.analysis.best import Ranking
@@ -11,6 +11,7 @@ from sweep.analysis.overview import MAX_LISTED, OPEN_LINES, Overview
 from sweep.analysis.points import PooledPoint, dimensions, fastest, varies
 from sweep.analysis.rows import BASELINE, CPU, ENERGY, TIME
 from sweep.model import units
+from sweep.model.autotune import CONFIG, KEY
 from sweep.report import describe, verdicts
 from sweep.report.text import TextColumn, non_empty
 from sweep.report.winners import (
@@ -92,7 +93,13 @@ def _winners(view: Overview) -> Listing:
     chosen = [units.title(name) for name in role.tuning if any(name in r.varied_axes for r in shown)]
     shared = units.format_labels(members[0].labels, [n for n in role.varying if not varies(members, n)])
     title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
-    return Listing(title, ranking_columns(shown, on_page=True), " ".join(notes))
+    columns = [c for c in ranking_columns(shown, on_page=True) if c.title != KEY or KEY in view.problem_names]
+    return Listing(title, list(map(_without_config_name, columns)), " ".join(notes))
+
+
+def _without_config_name(column: TextColumn) -> TextColumn:
+    """Drop the `triton.config=` before each config, which would push the last columns off the screen."""
+    return replace(column, cells=[cell.replace(f"{CONFIG}=", "") for cell in column.cells])
 
 
 def _least_energy(rankings: Sequence[Ranking]) -> Listing:
@@ -113,6 +120,7 @@ def _least_energy(rankings: Sequence[Ranking]) -> Listing:
         ),
         *(describe.value_column(least, key) for key in (ENERGY, TIME)),
         TextColumn("lowest time, and its extra energy", others, style="prose"),
+        TextColumn("notes", [", ".join(ranking.notes()) for ranking in shown], style="prose"),
         ties_column(shown, is_folded=True),
     ]
     over = ",".join(map(units.title, shown[0].over))

@@ -25,12 +25,14 @@ from sweep.report.html.figure_parts import (
     downsample,
     escape_label,
     hover,
+    legend_height,
+    legend_name,
     reference_line,
 )
 from sweep.report.winners import format_setting
 
 MAX_DOTS = 1500
-HEIGHT = 340
+HEIGHT = 320
 
 _RED = "#d9432f"
 _ROOF_DASHES = ("solid", "dot", "dashdot", "longdash")
@@ -43,7 +45,7 @@ def _dots(
     trace = {
         "type": "scatter",
         "mode": "markers",
-        "name": escape_label(name, 80),
+        "name": legend_name(name),
         "showlegend": bool(name and x),
     }
     return trace | {"x": x, "y": y, "marker": {"size": 7, **marker}, "hoverinfo": "text", "hovertext": hovers}
@@ -54,7 +56,7 @@ def _figure(
 ) -> Figure:
     """Assemble a scatter figure, with a note if its `count` points were downsampled."""
     note = f"Of {count:,} points, {MAX_DOTS:,} evenly spaced ones have a dot." if count > MAX_DOTS else ""
-    height = HEIGHT + 12 * sum(bool(trace["showlegend"]) for trace in traces)
+    height = HEIGHT + legend_height(traces)
     return {"data": traces, "layout": {"xaxis": x_axis, "yaxis": y_axis, "height": height}, "note": note}
 
 
@@ -154,12 +156,10 @@ def roofline(points: list[PooledPoint], *, roofs: Roofs, names: Sequence[str], a
     for index, roof in enumerate(sorted(roofs.values(), key=lambda roof: -roof.rate)):
         height, labels = roof.rate / scale.divisor, roof.point.labels
         owner = (
-            units.format_label(BASELINE, labels[BASELINE])
-            if roof.of_baseline
-            else f"timed {measured_in(roof.point)}"
+            units.format_label(BASELINE, labels[BASELINE]) if roof.of_baseline else measured_in(roof.point)
         )
         dtype = units.format_labels(labels, ["dtype"] * (len(roofs) > 1))
-        label = f"highest{dtype and ' '}{dtype}: {units.quantity(roof.rate, ARITHMETIC.units)}, {owner}"
+        label = f"highest{dtype and ' '}{dtype}: {units.quantity(roof.rate, ARITHMETIC.units)}{owner and f' ({owner})'}"
         ridge = height / bandwidth or left
         left, right, top = min(left, ridge / 2), max(right, ridge * 2), max(top if index else 0, height)
         traces.append(
