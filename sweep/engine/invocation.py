@@ -22,6 +22,7 @@ from sweep.model.hashing import short_hash
 from sweep.model.identity import RowKey, commit_source_hash
 from sweep.model.job import Executor, GpuGroup
 from sweep.model.numbers import format_bytes
+from sweep.model.overrides import point_overrides
 from sweep.model.placement import Placement
 from sweep.model.point import Point
 from sweep.model.units import shell_quote
@@ -172,6 +173,11 @@ class Invocation:
     def _checkout_columns(self) -> dict[str, Row]:
         return {name: _git_columns(*state) for name, state in self._checkout_states.items()}
 
+    @cached_property
+    def specs(self) -> dict[str, str]:
+        """The `task=` value that finds each task from any folder. A function has none."""
+        return {name: spec for name, loaded in self.plan.tasks.items() if (spec := loaded.spec)}
+
     def commits(self) -> dict[str, Row]:
         """Describe the commits that the run's rows may name, by hash, so that readers need no repository."""
         commits = [*(commit for commit, _ in self._checkout_states.values()), *self.plan.commits]
@@ -198,6 +204,7 @@ class Invocation:
             "stop_rule": point.method.stop_rule,
             "sweep_version": VERSION,
             "seed": point.method.seed,
+            "overrides": point_overrides(point, self.specs),
             "settings_variant": point.variant,
             "baseline": point.baseline and point.baseline.label,
         }

@@ -141,7 +141,6 @@ class Run:
             stored.outdated(plan_file.outdated),
             is_search=bool(plan.problems),
         )
-        specs = {name: loaded.spec for name, loaded in plan.tasks.items() if loaded.spec}
         plan_file.record(
             plan.points,
             goal,
@@ -149,7 +148,7 @@ class Run:
             defaults=defaults,
             tuning=plan.tuning_axes,
             tuned_by={problem.task: plan.settings.tune.by for problem in plan.problems},
-            specs=specs,
+            specs=invocation.specs,
             commits=invocation.commits(),
             constraints={name: [one.to_json() for one in own] for name, own in plan.constraints.items()},
         )

@@ -136,6 +136,12 @@ _IN_ORDER = (
     Column("elapsed_s", "float", "the whole point, with its setup and checks", unit="s", title="elapsed"),
     Column("attempts", "int", "1, or 2 if the point was retried after a failure of its own"),
     Column("seed", "int", "seed of the data"),
+    Column(
+        "overrides",
+        "texts",
+        "the point's `verify`, `timeout`, `energy.time` and `baseline.` keys, as on a command line",
+        since=3,
+    ),
     Column("source_hash", "text", "identifies the task's source"),
     Column("settings_hash", "text", "identifies the settings that the measurement depends on"),
     Column(

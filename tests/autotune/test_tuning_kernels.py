@@ -7,6 +7,7 @@ import pytest
 
 import sweep
 from commands import QUICK_STOP, rows_of, run_inline, run_sweep
+from report.row_commands import run_row_command
 from sweep.errors import UsageError
 
 TWO_KERNELS = """
@@ -253,3 +254,11 @@ def test_best_setting_reads_a_kernels_winner(write, tune, tmp_path):
     tune(two_kernels(write))
     setting = sweep.best_setting(tmp_path / "tuned", **{"triton.kernel": "double"})
     assert mode(setting["triton.config"]) == "fast"
+
+
+def test_the_command_of_a_wrong_config_finds_it_wrong_again(write, tune, tmp_path):
+    rows = tune(two_kernels(write, first=("fast", "wrong")), "n=32")
+    index = [row["status"] for row in rows].index("wrong")
+    again = run_row_command(sweep.load(tmp_path / "tuned"), index, tmp_path / "again")
+    names = ("point_id", "settings_hash", "status")
+    assert [rows[index][name] for name in names] in [[row[name] for name in names] for row in again]

@@ -1,20 +1,27 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from large_report import BROWSER_FLAGS
+from analysis.test_history import COMMITS, commit, nightly
 from report import synthetic
+from report.browser import chromium, needs_chromium, open_tab
 from report.synthetic import row, table
+from sweep.analysis.history.steps import find_history
+from sweep.report.html.history_page import write_history_page
 from sweep.report.html.page import write_page
 
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>%{x}&amp;'
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+pytestmark = needs_chromium
 
 
 @pytest.fixture(scope="module")
-def opened(tmp_path_factory):
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
     marked = [row(task=MARKUP, label=label, impl=impl) for label in (MARKUP, "b") for impl in (MARKUP, "b")]
     marked[0]["warnings"] = ["noisy", "launch_bound"]
     failure = row(
@@ -23,16 +30,7 @@ def opened(tmp_path_factory):
     rows = [*marked, failure, *synthetic.writer(), *synthetic.transform()[:50]]
     path = tmp_path_factory.mktemp("page") / "my résumé.html"
     write_page(table(rows, specs={"first": {"writer": "writer"}}), path)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
-        tab = browser.new_page(viewport={"width": 400, "height": 800})
-        tab.requests, tab.errors = [], []
-        tab.on("request", lambda request: tab.requests.append(request.url))
-        tab.on("pageerror", lambda error: tab.errors.append(error))
-        tab.on("console", lambda message: message.type == "error" and tab.errors.append(message.text))
-        tab.goto(path.as_uri())
-        yield tab
-        browser.close()
+    return open_tab(browser, path, 400)
 
 
 @pytest.fixture
@@ -82,39 +80,10 @@ def test_rows_are_paged_sorted_and_opened(tab):
     lines.first.locator("td:visible").last.click()
     expect(tab.locator(".samples .point")).to_have_count(12)
     expect(tab.locator(".samples")).to_be_in_viewport(ratio=0.95)
-    expect(tab.locator(".detail .command")).to_contain_text("task=writer")
+    expect(tab.locator(".detail-row .command").first).to_contain_text("task=writer")
     tab.fill("#filter", "status=error")
     lines.first.click()
-    expect(tab.locator(".detail pre")).to_have_text([MARKUP, rf"\x1b{MARKUP}"])
-
-
-@pytest.mark.parametrize(
-    ("terms", "count"),
-    [
-        ("warnings=launch_bound", 1),
-        ("chunk=4Ki,2**8", 4),
-        ("total=128MiB chunk=65_536", 2),
-        ('host=node1 GPU="GPU A" device=cuda task=writer', 6),
-        ("verified=true timer=wall", 6),
-        ("node1 writer", 6),
-        ("host=node2", 0),
-        ("writer buffer=", 0),
-    ],
-)
-def test_the_filter_reads_values_as_they_are_typed(tab, terms, count):
-    tab.fill("#filter", terms)
-    expect(tab.locator("#table tbody tr")).to_have_count(count)
-
-
-def test_the_keyboard_moves_through_the_rows_and_out_of_them(tab):
-    lines = tab.locator("#table tr[data-status]")
-    lines.first.focus()
-    tab.keyboard.press("ArrowDown")
-    tab.keyboard.press("Enter")
-    expect(lines.nth(1)).to_have_attribute("aria-expanded", "true")
-    tab.keyboard.press("Enter")
-    tab.keyboard.press("Tab")
-    expect(tab.locator("#table :focus")).to_have_count(0)
+    expect(tab.locator(".detail-row pre")).to_have_text([MARKUP, rf"\x1b{MARKUP}"])
 
 
 def test_a_saved_chart_has_a_title_and_a_name(tab):
@@ -136,3 +105,21 @@ def test_the_page_and_its_charts_follow_a_dark_theme(tab):
     tab.emulate_media(color_scheme="dark")
     for element in (tab.locator(".card").first, chart):
         expect(element).to_have_css("background-color", "rgb(25, 30, 38)")
+    tab.keyboard.press("Shift")  # the focus is drawn only after a key
+    save = tab.locator(".modebar-btn").first
+    save.focus()
+    expect(save).to_have_css("outline", "rgb(125, 188, 242) solid 2px")
+
+
+def test_a_history_is_drawn_with_its_subjects_as_text(browser, tmp_path):
+    commits = COMMITS | {commit(8): COMMITS[commit(8)] | {"subject": MARKUP}}
+    rows = nightly([1] * 8 + [1.2] * 8, lambda night: {"task": MARKUP})
+    write_history_page(find_history(table(rows), commits), tmp_path / "history.html")
+    tab = open_tab(browser, tmp_path / "history.html", 1280)
+    chart = drawn(tab.locator("[data-figure]"))
+    expect(chart.locator(".point")).to_have_count(16)
+    expect(chart.locator(".shapelayer path")).to_have_css("fill", "rgb(213, 94, 0)")
+    expect(tab.locator("#steps td").last).to_have_text(MARKUP)
+    chart.evaluate("chart => Plotly.Fx.hover(chart, [{ curveNumber: 0, pointNumber: 8 }])")
+    expect(chart.locator(".hovertext")).to_contain_text(MARKUP)
+    assert (tab.locator("img").count(), tab.errors) == (0, [])

@@ -23,7 +23,7 @@ class Page:
         page.write_page(table(rows) if isinstance(rows, list) else rows, folder / "report.html")
         source = (folder / "report.html").read_text("utf-8")
         self.figures, self.rows = map(json.loads, re.findall(r'-data">(.*?)</script>', source)[:2])
-        self.headings = [column["title"] for column in self.rows["columns"] if column["shown"]]
+        self.headings = [column["title"] for column in self.rows["columns"] if column["role"] != "detail"]
         body = source[source.index("<body>") : source.index("</main>")].replace("<wbr>", "")
         self.text = " ".join(html.unescape(re.sub("<[^>]*>", " ", body)).split())
 

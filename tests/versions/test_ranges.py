@@ -4,10 +4,9 @@ import pyarrow as pa
 import pytest
 
 import sweep
+from report.row_commands import run_row_command
 from repositories import commit, git, measure
-from sweep.analysis.rows import Rows
 from sweep.cli.main import main
-from sweep.report.html.row_command import row_commands
 from sweep.results import schema
 
 
@@ -37,7 +36,12 @@ def test_only_commits_that_change_what_the_task_uses_are_measured(repo):
     assert [row for row in measure(*arguments, status=1) if row["speedup"]] == [
         r for r in rows if r["speedup"]
     ]
-    assert f"git={hashes[2]}" in row_commands(Rows(sweep.load("../run")))(2)
+    again = run_row_command(sweep.load("../run"), 3, out="../again")[0]
+    assert [again[name] for name in ("git", "baseline", "speedup")] == [
+        hashes[3],
+        f"git={first}",
+        rows[3]["speedup"],
+    ]
     assert main(["export", "../run", "../run.json"]) == 0
 
 

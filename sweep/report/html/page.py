@@ -22,7 +22,7 @@ from sweep.report.html import setup
 from sweep.report.html.charts import ChartGroup, plan_charts
 from sweep.report.html.document import script_json, write_document
 from sweep.report.html.listings import Listing, gpu_ranking
-from sweep.report.html.row_table import row_table
+from sweep.report.html.row_table import filter_term, row_table
 from sweep.report.html.summary import Summary, summarise
 from sweep.report.text import non_empty
 from sweep.results import schema
@@ -65,7 +65,8 @@ def _template_variables(table: pa.Table) -> dict[str, Any]:
             omissions.append(f"{units.count(left_out, 'chart')} of {heading} are not drawn.")
     if len(groups) > len(sections):
         omissions.append(f"{len(groups) - len(sections):,} pairs of task and GPU have no findings or charts.")
-    data = row_table(rows)
+    failures, warning_messages = causes.failures(points), causes.warning_messages(points)
+    data = row_table(rows, [*failures[:MAX_CAUSES], *warning_messages[:MAX_CAUSES]])
     tasks = by_task(points)
     return {
         "title": units.shorten(", ".join(map(units.format_value, tasks)), 120) or "No results",
@@ -81,8 +82,10 @@ def _template_variables(table: pa.Table) -> dict[str, Any]:
         "steps": _steps(rows, table),
         "sections": sections,
         "gpu_rankings": [listing for task in tasks.values() if (listing := gpu_ranking(task))],
-        "failures": causes.failures(points),
-        "warning_messages": causes.warning_messages(points),
+        "failures": failures,
+        "warning_messages": warning_messages,
+        "reason_column": data.reason_column,
+        "filter_term": filter_term,
         "max_causes": MAX_CAUSES,
         "warnings": describe.warnings(points),
         "notices": list(describe.mixed_sources(points)),

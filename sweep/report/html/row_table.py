@@ -1,21 +1,24 @@
 """Encodes the rows of the page's table, with their samples, as JSON within a size limit."""
 
+import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
+from sweep.analysis.causes import Cause
 from sweep.analysis.points import REQUEST_COLUMNS
-from sweep.analysis.rows import ENERGY, MAX_ERROR, RATES, SPEEDUP, TIME, Rows
+from sweep.analysis.rows import BASELINE, ENERGY, MAX_ERROR, RATES, SPEEDUP, TIME, Rows
 from sweep.model import units
 from sweep.model.columns import COLUMNS_BY_KEY
-from sweep.model.identity import ORIGIN_COLUMNS
+from sweep.model.identity import GIT, ORIGIN_COLUMNS
 from sweep.model.status import FAILED_STATUSES
 from sweep.report.describe import unique_title
 from sweep.report.html.document import script_json
 from sweep.report.html.figure_parts import downsample
-from sweep.report.html.row_command import row_commands
+from sweep.report.html.row_command import OVERRIDES, Command, RowCommands
 
 MAX_ROWS = 20_000
 MAX_BYTES = 12_000_000
@@ -26,6 +29,9 @@ MAX_KERNELS = 20
 
 # Text, or text and the number that it sorts by.
 Cell = str | tuple[str, float]
+# A label names a row, and a result says how it ended. Both stay in view, and the other columns follow them.
+# A detail shows only when its row is selected.
+Role = Literal["label", "result", "other", "detail"]
 
 _SHOWN_IF_VARYING = (
     "gpu_name",
@@ -39,7 +45,7 @@ _PRINTED = "sweep.printed"
 # Every other column shows when its row is selected. These are too long, or are shown in another form.
 _LEFT_OUT = (
     *("message", "samples_s", "started_at", "sweep.used", "ci_low_s", "ci_high_s", "point_id"),
-    *(_KERNEL_NAMES, _KERNEL_TIMES, _PRINTED),
+    *(_KERNEL_NAMES, _KERNEL_TIMES, _PRINTED, OVERRIDES),
 )
 
 
@@ -49,8 +55,9 @@ class _Column:
 
     title: str
     cell: Callable[[int], Cell]
-    names: Sequence[str] = ()  # other names that the filter accepts; a built-in column's key is first
-    is_shown: bool = True
+    role: Role
+    names: Sequence[str] = ()  # other names that the filter accepts
+    unit: str = ""
     is_list: bool = False
     is_constant: bool = False
 
@@ -61,14 +68,21 @@ class RowTable:
 
     json: str
     omissions: list[str]
+    reason_column: str  # the title of the column that numbers the causes
 
 
-def row_table(rows: Rows) -> RowTable:
-    """Encode as many rows as fit MAX_BYTES, each with its cells, message, output, command and samples."""
+def row_table(rows: Rows, causes: Sequence[Cause]) -> RowTable:
+    """Encode as many rows as fit MAX_BYTES, each with its cells, message, output, commands and samples.
+
+    The rows of each cause get its number, from 1, so that the filter can find them.
+    """
     total = len(rows.table)
-    columns = sorted(_columns(rows), key=lambda column: column.is_constant) if total else []
+    reasons = _reasons(rows, causes)
+    columns = [*_columns(rows), *[reasons] * bool(causes)] if total else []
+    columns.sort(key=lambda column: column.is_constant)
     varying = [column.cell for column in columns if not column.is_constant]
-    command = row_commands(rows)
+    commands = RowCommands(rows)
+    shared: dict[tuple[Command, ...], int] = {}  # each is stored once, and a row holds its position
     wanted = _rows_by_priority(rows)
     sample_limit = _sample_limit([rows.sample_counts[index] for index in wanted])
     samples = rows.table["samples_s"]
@@ -79,7 +93,8 @@ def row_table(rows: Rows) -> RowTable:
         detail = [
             units.shorten(rows["message"][index] or "", MAX_MESSAGE),
             _printed(rows, index),
-            command(index),
+            shared.setdefault(commands.commands(index), len(shared)),
+            commands.axes(index),
         ]
         cells = [cell(index) for cell in varying]
         times = [float(f"{time:.6g}") for time in kept]
@@ -97,11 +112,29 @@ def row_table(rows: Rows) -> RowTable:
         omissions.append(f"A row shows at most {sample_limit:,} of its samples, evenly spaced.")
     body = ",".join(encoded[index] for index in sorted(encoded))
     described = [
-        {"title": c.title, "names": c.names, "shown": c.is_shown, "list": c.is_list}
+        {"title": c.title, "names": c.names, "role": c.role, "unit": c.unit, "list": c.is_list}
         | ({"constant": c.cell(0)} if c.is_constant else {})
         for c in columns
     ]
-    return RowTable(f'{{"columns":{script_json(described)},"rows":[{body}]}}', omissions)
+    head = f'"columns":{script_json(described)},"commands":{script_json(list(shared))},"total":{total}'
+    return RowTable(f'{{{head},"rows":[{body}]}}', omissions, reasons.title)
+
+
+def filter_term(key: str, value: str) -> str:
+    """Return the filter's term for the rows that have this text in a built-in column."""
+    text = units.shorten(units.printable(value), MAX_CELL)
+    return f"{key}={text if text.isalnum() else json.dumps(text, ensure_ascii=False)}"
+
+
+def _reasons(rows: Rows, causes: Sequence[Cause]) -> _Column:
+    """Return the column that lists the numbers of each row's causes."""
+    numbers = defaultdict(list)
+    for number, cause in enumerate(causes, 1):
+        for point in cause.points:
+            for index in point.indices:
+                numbers[index].append(str(number))
+    title = unique_title("reason", rows)
+    return _Column(title, lambda index: ", ".join(numbers.get(index, ())), "detail", is_list=True)
 
 
 def _printed(rows: Rows, index: int) -> str:
@@ -142,30 +175,21 @@ def _columns(rows: Rows) -> Iterator[_Column]:
     def speedup_interval(index: int) -> Cell:
         return units.ratio_range([rows[f"{SPEEDUP}_{end}"][index] for end in ("low", "high")])
 
-    shown = [
-        *("task", *rows.axes, *filter(partial(_distinguishes_rows, rows), _SHOWN_IF_VARYING)),
-        *(
-            SPEEDUP,
-            "status",
-            "verified",
-            TIME,
-            *RATES,
-            ENERGY,
-            MAX_ERROR,
-            *_KERNEL,
-            *rows.metrics,
-            "warnings",
-        ),
-    ]
-    intervals = {SPEEDUP: ("95% interval", speedup_interval), TIME: ("interval", interval)}
-    for key in dict.fromkeys([*shown, *COLUMNS_BY_KEY]):
+    labels = ("task", *rows.axes, *filter(partial(_distinguishes_rows, rows), _SHOWN_IF_VARYING))
+    others = ("verified", *RATES, ENERGY, MAX_ERROR, *_KERNEL, *rows.metrics, "warnings")
+    roles: dict[str, Role] = dict.fromkeys(labels, "label")
+    roles |= dict.fromkeys(("status", TIME, SPEEDUP), "result")
+    roles |= dict.fromkeys(others, "other")
+    for key in dict.fromkeys([*roles, *COLUMNS_BY_KEY]):
         if key not in _LEFT_OUT and (rows.has(key) or key == "gpu_name"):
-            yield _column(rows, key, key in shown)
-            if key in intervals:
-                yield _Column(unique_title(intervals[key][0], rows), intervals[key][1])
+            yield _column(rows, key, roles.get(key, "detail"))
+            if key == TIME:
+                yield _Column(unique_title("interval", rows), interval, "result", unit="fraction")
+            if key == SPEEDUP:
+                yield _Column(unique_title("95% interval", rows), speedup_interval, "result")
     if any(len(names or ()) > 1 for names in rows[_KERNEL_NAMES]):
         title = unique_title(units.title(_KERNEL_TIMES), rows)
-        yield _Column(title, partial(_kernel_times, rows), is_shown=False)
+        yield _Column(title, partial(_kernel_times, rows), "detail")
 
 
 def _kernel_times(rows: Rows, index: int) -> Cell:
@@ -189,18 +213,20 @@ def _distinguishes_rows(rows: Rows, key: str) -> bool:
     return not is_redundant and len(set(rows.gpus if key == "gpu_name" else rows[key])) > 1
 
 
-def _column(rows: Rows, key: str, is_shown: bool) -> _Column:
+def _column(rows: Rows, key: str, role: Role) -> _Column:
     """Build the table column for one key of the results."""
     values = rows.gpus if key == "gpu_name" else rows[key]
-    write = units.format_value if key in rows.axes else partial(units.format_cell, key)
+    is_label = key in rows.axes or key in (GIT, BASELINE)
+    write = partial(units.format_label if is_label else units.format_cell, key)
 
     def cell(value: Any) -> Cell:
         return "" if value is None else _cell(value, write(value))
 
     is_list = key in COLUMNS_BY_KEY and COLUMNS_BY_KEY[key].kind == "texts"
     cached_cell = cell if is_list else cache(cell)
-    title, names = units.title(key), []
+    title, names, unit = units.title(key), [], ""
     if key in COLUMNS_BY_KEY:
         title, names = unique_title(title, rows), [key, unique_title(COLUMNS_BY_KEY[key].name, rows)]
-    is_constant = not is_shown and values.count(values[0]) == len(values)
-    return _Column(title, lambda index: cached_cell(values[index]), names, is_shown, is_list, is_constant)
+        unit = COLUMNS_BY_KEY[key].unit
+    is_constant = role == "detail" and values.count(values[0]) == len(values)
+    return _Column(title, lambda index: cached_cell(values[index]), role, names, unit, is_list, is_constant)

@@ -1,5 +1,6 @@
 """Builds the page's summary of one task on one GPU: headline numbers, findings and short tables."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,7 +20,9 @@ class Summary:
 
     name: str  # the task and the GPU, with which the heading starts
     heading: str
-    status_counts: str
+    task: str
+    gpu: str
+    statuses: list[tuple[str, int]]  # each with its number of points
     highlights: list[Highlight]
     answers: list[listings.Listing]
     findings: list[str]
@@ -34,7 +37,9 @@ def summarise(view: Overview) -> Summary:
     return Summary(
         describe.task_and_gpu(view.points),
         describe.heading(view.points),
-        describe.status_counts(view.points),
+        view.points[0].task,
+        view.points[0].gpu,
+        Counter(point.status for point in view.points).most_common(),
         list(highlights(view)),
         list(listings.answers(view)),
         sentences,

@@ -1,4 +1,4 @@
-// Filters, sorts and pages the table of rows, and shows a row's details.
+// Sorts and pages the table of rows, keeps each row's result in view, and shows a row's details.
 // A user's text is only ever set as textContent.
 "use strict";
 
@@ -6,101 +6,158 @@
   const PAGE_SIZE = 50;
   const byId = (id) => document.getElementById(id);
   const data = JSON.parse(byId("row-data").textContent);
-  const rows = data.rows.map(([cells, status, message, printed, command, sampleCount, samples]) => ({
-    cells, status, message, printed, command, sampleCount, samples,
+  const rows = data.rows.map(([cells, status, message, printed, commands, axes, sampleCount, samples]) => ({
+    cells, status, message, printed, commands: data.commands[commands], axes, sampleCount, samples,
   }));
   // A cell is text, or text and its number. A constant column holds its one cell itself.
   const columns = data.columns.map((column, index) => {
     const cell = (row) => column.constant ?? row.cells[index];
     const text = (row) => (Array.isArray(cell(row)) ? cell(row)[0] : cell(row));
     const number = (row) => (Array.isArray(cell(row)) ? cell(row)[1] : undefined);
-    return { ...column, text, number, className: rows.some((row) => number(row) !== undefined) ? "number" : "" };
+    return { ...column, index, text, number, isNumeric: rows.some((row) => number(row) !== undefined) };
   });
-  const shownColumns = columns.filter((column) => column.shown);
+  const withRole = (...roles) => columns.filter((column) => roles.includes(column.role));
+  const [task, ...labels] = withRole("label");
+  const filter = makeFilter(rows, columns);
   const collator = new Intl.Collator(undefined, { numeric: true });
-  const view = { rows, page: 0, column: null, direction: 1 };
-  const body = byId("table").tBodies[0];
+  const [table, frame] = [byId("table"), byId("rows-frame")];
+  const [head, body] = [table.tHead, table.tBodies[0]];
+  // What the user has chosen. It is stored in the browser's history, so that Back restores it.
+  let view = { filter: "", sortBy: null, direction: 1, page: 0 };
+  let matching = rows;
 
   const add = (parent, tag, text = "", className = "") =>
     parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
 
-  // Parses a number as the command line does: 4096, 1e6, 1_000_000, 2**20, 0x100, 1M, 64KiB.
-  function readNumber(word) {
-    const [, digits, power, prefix, binary] = word.match(/^(.+?)(?:(?:\*\*|\^)(-?\d+)|(?:([kmgt])(i)?)?b?)$/) ?? [];
-    const scale = prefix ? (binary ? 1024 : 1000) ** ("kmgt".indexOf(prefix) + 1) : 1;
-    return Number((Number(digits?.replaceAll("_", "")) ** (power ?? 1) * scale).toPrecision(12));
-  }
-
-  // Searches hidden columns only if no visible one matches: "cuda" should find impl=cuda, not every device.
-  function wordMatcher(word) {
-    const join = (row, among) => [...among.map((column) => column.text(row)), row.message, row.printed].join("\n").toLowerCase();
-    const inVisible = (row) => (row.shownText ??= join(row, shownColumns)).includes(word);
-    return rows.some(inVisible) ? inVisible : (row) => (row.wholeText ??= join(row, columns)).includes(word);
-  }
-
-  // Returns a predicate on rows for one filter term, which is a word or column=value.
-  function matcher(term) {
-    const [name, ...rest] = term.split("=");
-    const named = (titles) => titles.some((title) => title.toLowerCase() === name);
-    const column = columns.find((one) => named([one.title])) ?? columns.find((one) => named(one.names));
-    if (!rest.length || !column) return wordMatcher(term);
-    const whole = rest.join("=");
-    const words = [whole, ...whole.split(",")];
-    const texts = new Set([...words, ...words.map((word) => ({ true: "yes", false: "no" })[word])]);
-    const numbers = new Set(words.map(readNumber));
-    return (row) => {
-      const text = column.text(row).toLowerCase();
-      return numbers.has(column.number(row)) || (column.list ? text.split(", ") : [text]).some((one) => texts.has(one));
-    };
+  // Returns the labels that tell a row from the other rows of its task.
+  const varyingByTask = new Map();
+  function namingLabels(row) {
+    const name = task.text(row);
+    if (!varyingByTask.has(name)) {
+      const own = rows.filter((other) => task.text(other) === name);
+      varyingByTask.set(name, labels.filter((label) => own.some((other) => label.text(other) !== label.text(row))));
+    }
+    return varyingByTask.get(name).filter((label) => label.text(row));
   }
 
   function compareRows(first, second) {
-    const [a, b] = [first, second].map(view.column.text);
+    const column = columns[view.sortBy];
+    const [a, b] = [first, second].map(column.text);
     if (a === "" || b === "") return (a === "") - (b === ""); // blanks last in both directions
-    const difference = view.column.number(first) - view.column.number(second);
+    const difference = column.number(first) - column.number(second);
     return view.direction * (Number.isNaN(difference) ? collator.compare(a, b) : difference);
   }
 
-  function applyFilter() {
-    const terms = byId("filter").value.toLowerCase().match(/(?:"[^"]*"?|[^\s"])+/g) ?? [];
-    const matchers = terms.map((term) => matcher(term.replaceAll('"', "")));
-    view.rows = rows.filter((row) => matchers.every((matches) => matches(row)));
-    if (view.column) view.rows.sort(compareRows);
-    showPage(0);
+  function update(changes) {
+    view = { ...view, page: 0, ...changes };
+    if (byId("filter").value !== view.filter) byId("filter").value = view.filter;
+    const found = filter(view.filter);
+    matching = columns[view.sortBy] ? found.matching.sort(compareRows) : found.matching;
+    byId("filter-notes").textContent = found.notes.join(" ");
+    showPage(view.page * PAGE_SIZE < matching.length ? view.page : 0);
   }
 
   function showPage(page) {
     view.page = page;
     const start = page * PAGE_SIZE;
-    const shown = view.rows.slice(start, start + PAGE_SIZE);
+    const shown = matching.slice(start, start + PAGE_SIZE);
+    const filled = (...roles) => withRole(...roles).filter((column) => shown.some(column.text));
+    const visible = filled("label", "result", "other");
     body.querySelectorAll(".samples").forEach((chart) => Plotly.purge(chart));
     body.replaceChildren();
-    // Other tasks' axes would push the times out of sight.
-    for (const column of shownColumns) {
-      column.heading.hidden = shown.length > 0 && shown.every((row) => column.text(row) === "");
-    }
-    const lines = shown.map((row, index) => {
-      const line = add(body, "tr");
-      line.dataset.status = row.status;
-      line.tabIndex = index ? -1 : 0; // the whole table is a single tab stop
-      line.ariaExpanded = false;
-      for (const column of shownColumns) add(line, "td", column.text(row), column.className).hidden = column.heading.hidden;
-      line.addEventListener("focus", () => lines.forEach((other) => (other.tabIndex = other === line ? 0 : -1)));
-      line.addEventListener("click", () => toggleDetail(line, row));
-      line.addEventListener("keydown", (event) => {
-        const step = { ArrowUp: -1, ArrowDown: 1 }[event.key];
-        if (step) lines[index + step]?.focus();
-        else if (event.key === "Enter" || event.key === " ") toggleDetail(line, row);
-        else return;
-        event.preventDefault();
-      });
-      return line;
-    });
-    byId("range").textContent = shown.length
-      ? `${start + 1} to ${start + shown.length} of ${view.rows.length}`
-      : "No row matches";
+    head.replaceChildren();
+    if (shown.length) drawHeadings(visible, shown);
+    const lines = shown.map((row) => drawRow(row, visible));
+    makeOneTabStop(lines, "ArrowUp", "ArrowDown");
+    const isPartial = rows.length < data.total;
+    const range = shown.length ? `${start + 1} to ${start + shown.length} of ${matching.length}` : "No row matches";
+    byId("range").textContent = isPartial ? `${range} (the page holds ${rows.length} of ${data.total} rows)` : range;
     byId("previous").disabled = page === 0;
-    byId("next").disabled = start + PAGE_SIZE >= view.rows.length;
+    byId("next").disabled = start + PAGE_SIZE >= matching.length;
+    fit();
+    history.replaceState(view, "");
+  }
+
+  // Folds the labels into the one column "point" if their own columns would push a result out of view.
+  function fit() {
+    const last = [...head.querySelectorAll(".result")].at(-1);
+    const scrolled = frame.scrollLeft;
+    table.classList.remove("folded");
+    table.classList.toggle("folded", !!last && last.offsetLeft + last.offsetWidth > frame.clientWidth);
+    frame.scrollLeft = scrolled;
+    makeOneTabStop([...head.querySelectorAll("button")], "ArrowLeft", "ArrowRight");
+  }
+
+  // Lets Tab pass these elements in one step, and two arrow keys, Home and End move among those that are drawn.
+  function makeOneTabStop(all, back, forward) {
+    const elements = all.filter((element) => element.offsetParent);
+    const choose = (chosen) => all.forEach((element) => (element.tabIndex = element === chosen ? 0 : -1));
+    choose(elements[0]);
+    elements.forEach((element, index) => {
+      element.onfocus = () => choose(element);
+      element.onkeydown = (event) => {
+        const target = { [back]: index - 1, [forward]: index + 1, Home: 0, End: elements.length - 1 }[event.key];
+        if (target === undefined || event.altKey || event.metaKey || event.ctrlKey) return;
+        event.preventDefault();
+        elements[target]?.focus();
+      };
+    });
+  }
+
+  const cellClass = (column) => `${column.role}${column.isNumeric ? " number" : ""}`;
+
+  function drawHeadings(visible, shown) {
+    const addButton = (heading, parent, column) => {
+      const button = add(parent, "button", column.title);
+      button.dataset.column = column.index;
+      if (view.sortBy === column.index) heading.ariaSort = button.dataset.sort = view.direction > 0 ? "ascending" : "descending";
+      button.onclick = () => {
+        update({ sortBy: column.index, direction: view.sortBy === column.index ? -view.direction : 1 });
+        [...head.querySelectorAll(`[data-column="${column.index}"]`)].find((one) => one.offsetParent)?.focus();
+      };
+    };
+    const line = add(head, "tr");
+    const point = add(line, "th", "", "point");
+    const names = add(point, "div");
+    const naming = new Set(shown.flatMap(namingLabels));
+    for (const column of [task, ...labels.filter((label) => naming.has(label))]) addButton(point, names, column);
+    for (const column of visible) {
+      const heading = add(line, "th", "", cellClass(column));
+      addButton(heading, heading, column);
+    }
+    add(line, "th", "", "rest");
+  }
+
+  // Fills a cell with several columns' values, each after its title.
+  function addPairs(box, row, among) {
+    for (const column of among) {
+      const pair = add(box, "span");
+      add(pair, "small", `${column.title}=`);
+      pair.append(document.createElement("wbr"), column.text(row));
+    }
+  }
+
+  function drawRow(row, visible) {
+    const line = add(body, "tr");
+    line.dataset.status = row.status;
+    line.ariaExpanded = false;
+    const point = add(add(line, "td", "", "point"), "div");
+    add(point, "b", task.text(row));
+    addPairs(point, row, namingLabels(row));
+    for (const column of visible) add(line, "td", column.text(row), cellClass(column));
+    addPairs(add(add(line, "td", "", "rest"), "div"), row, withRole("other").filter((column) => column.text(row)));
+    line.addEventListener("click", () => toggleDetail(line, row));
+    line.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      toggleDetail(line, row);
+    });
+    // The browser scrolls sideways to a focused row that is wider than its frame.
+    line.addEventListener("focus", () => {
+      const scrolled = frame.scrollLeft;
+      requestAnimationFrame(() => (frame.scrollLeft = scrolled));
+    });
+    return line;
   }
 
   function toggleDetail(line, row) {
@@ -110,18 +167,23 @@
       line.nextSibling.remove();
       return;
     }
-    const detail = Object.assign(document.createElement("tr"), { className: "detail" });
+    const detail = Object.assign(document.createElement("tr"), { className: "detail-row" });
     line.after(detail);
-    const box = add(Object.assign(add(detail, "td"), { colSpan: shownColumns.length }), "div");
+    const box = add(Object.assign(add(detail, "td"), { colSpan: line.cells.length }), "div");
     if (row.message) add(box, "pre", row.message);
     if (row.printed) {
       add(box, "strong", "printed");
       add(box, "pre", row.printed, "printed");
     }
     if (row.samples.length) drawSamples(add(box, "div", "", "samples"), row);
-    if (row.command) add(box, "pre", row.command, "command");
+    for (const [purpose, start, note] of row.commands) {
+      add(box, "strong", purpose);
+      add(box, "pre", `${start} ${row.axes}`.trimEnd(), "command");
+      if (note) add(box, "p", note, "note");
+    }
     const facts = add(box, "dl", "", "facts");
-    for (const column of columns.filter((one) => !one.shown && one.text(row))) {
+    const foldedAway = table.classList.contains("folded") ? labels.filter((label) => !namingLabels(row).includes(label)) : [];
+    for (const column of [...foldedAway, ...withRole("detail")].filter((one) => one.text(row))) {
       const fact = add(facts, "div");
       add(fact, "dt", column.title);
       add(fact, "dd", column.text(row));
@@ -141,24 +203,39 @@
       xaxis: { title: { text: `${part}${row.sampleCount} samples, in the order taken` } },
       yaxis: { title: { text: `time (${unit})` } },
     };
-    const labels = shownColumns.slice(0, shownColumns.findIndex((column) => column.names[0] === "status"));
-    const point = labels.filter((column) => column.text(row)).map((column) => `${column.title}=${column.text(row)}`);
+    const point = [task, ...labels].filter((column) => column.text(row)).map((column) => `${column.title}=${column.text(row)}`);
     drawFigure(element, { data: [trace], layout }, "Samples", point.join(" "));
   }
 
-  const headings = add(byId("table").tHead, "tr");
-  for (const column of shownColumns) {
-    column.heading = add(headings, "th", "", column.className);
-    add(column.heading, "button", column.title).onclick = () => {
-      view.direction = view.column === column ? -view.direction : 1;
-      view.column = column;
-      for (const other of headings.children) other.removeAttribute("aria-sort");
-      column.heading.setAttribute("aria-sort", view.direction > 0 ? "ascending" : "descending");
-      applyFilter();
+  // A link with `data-filter` leads to the rows that its filter matches. An empty one leaves the filter alone.
+  for (const link of document.querySelectorAll("a[data-filter]")) {
+    link.onclick = (event) => {
+      event.preventDefault();
+      history.pushState(view, "", "#rows");
+      if (link.dataset.filter) update({ filter: link.dataset.filter });
+      frame.scrollLeft = 0;
+      (body.rows[0] ?? byId("filter")).focus({ preventScroll: true });
+      if (link.dataset.filter && matching.length === 1) body.rows[0].click();
+      byId("rows").scrollIntoView();
     };
   }
-  byId("filter").oninput = applyFilter;
-  byId("previous").onclick = () => showPage(view.page - 1);
-  byId("next").onclick = () => showPage(view.page + 1);
-  applyFilter();
+  byId("filter").oninput = () => update({ filter: byId("filter").value });
+  byId("filter").onkeydown = (event) => {
+    if (event.key !== "ArrowDown" && event.key !== "Enter") return;
+    event.preventDefault();
+    body.rows[0]?.focus();
+  };
+  for (const [id, other, step] of [["previous", "next", -1], ["next", "previous", 1]]) {
+    byId(id).onclick = () => {
+      showPage(view.page + step);
+      if (byId(id).disabled) byId(other).focus();
+    };
+  }
+  // A link to another section makes an entry without a state, which then takes the present one.
+  addEventListener("popstate", ({ state }) => {
+    if (state && JSON.stringify(state) !== JSON.stringify(view)) update(state);
+    else history.replaceState(view, "");
+  });
+  addEventListener("resize", fit);
+  update(history.state ?? {});
 }
