@@ -24,7 +24,7 @@ def override(key: str, value: object) -> str:
 def point_overrides(point: Point, specs: Mapping[str, str]) -> list[str]:
     """Return a row's `overrides`. `specs` has the `task=` value that finds each task."""
     method = point.method
-    words = [override("verify", method.verify), override("timeout", method.timeout)]
+    words = [override("verify", method.verify), override("timeout", f"{method.timeout:g}")]
     if method.energy_time:
         words.append(override("energy.time", method.energy_time))
     if point.baseline:
