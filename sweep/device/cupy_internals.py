@@ -32,6 +32,11 @@ def nvrtc_version() -> tuple[int, int]:
     return cupy.cuda.nvrtc.getVersion()  # type: ignore[no-any-return]
 
 
+def function_handle(kernel: Any) -> int:
+    """Return the CUfunction of a `cupy.RawKernel`."""
+    return int(kernel.kernel.ptr)
+
+
 def function_attribute(function: Any, name: str) -> int:
     """Return the attribute `CU_FUNC_ATTRIBUTE_<name>` of a loaded kernel function."""
     driver = cupy.cuda.driver

@@ -169,6 +169,8 @@ class _DeviceTimer(Timer):
 
     def kernels(self) -> "Launches | None":
         self.reset()
+        if self.flushes_l2:
+            self.replay.event_timer.flush_l2()
         return self.replay.kernels()
 
     def back_to_back(self) -> Timer:

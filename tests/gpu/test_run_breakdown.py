@@ -67,4 +67,4 @@ def test_bench_keeps_the_users_peak_statistics():
 def test_the_times_of_short_kernels_add_up_to_the_runs(gpu):
     brief = gpu.spin_kernel(0)
     row = gpu.measure(sweep.Case(lambda: [brief() for _ in range(5)]), "hot", QUICK)
-    assert row["kernel_times_s"] == pytest.approx([row["median_s"]], rel=0.6)
+    assert row["kernel_times_s"] == pytest.approx([row["median_s"]], rel=0.4)

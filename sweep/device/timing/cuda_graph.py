@@ -11,7 +11,7 @@ from sweep.device import driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.monitoring.occupancy import KernelLaunch, Launches
 from sweep.device.timing import graph_nodes
-from sweep.device.timing.node_times import RunQueued, time_nodes
+from sweep.device.timing.node_times import NodeTimer
 
 GraphEdit = Callable[[list[list[int]]], None]  # gets the nodes of each run, and may change their arguments
 
@@ -103,12 +103,12 @@ class CudaGraph:
         names = (None if kind is None else kind.name.removeprefix("CU_GRAPH_NODE_TYPE_") for kind in kinds)
         return list(zip(nodes, names, strict=True))
 
-    def time_kernels(self, run_queued: RunQueued) -> Launches:
-        """Describe each kernel launch with its time and that of an event, measured on a clone of the graph."""
+    def time_kernels(self, timer: NodeTimer) -> Launches:
+        """Describe each kernel launch with the time that `timer` gives it in a clone of the graph."""
         graph = int(driver.call("cuGraphClone", self._graph))
         try:
             kernels = [node for node, kind in self._nodes_of(graph) if kind == "KERNEL"]
-            times = time_nodes(graph, self._stream.ptr, run_queued)
+            times = timer.time_nodes(graph)
             return [_describe(node, times[int(node)]) for node in kernels]
         finally:
             driver.call("cuGraphDestroy", graph)

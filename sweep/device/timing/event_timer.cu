@@ -69,3 +69,5 @@ extern "C" __global__ void read_lines(uint4* data, long long count) {
   }
   if (bits) data->x = 0;  // keeps the loads from being optimised away
 }
+
+extern "C" __global__ void write_time(long long* at) { *at = nanoseconds(); }

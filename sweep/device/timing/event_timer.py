@@ -13,12 +13,13 @@ import numpy as np
 from cupy.cuda import runtime
 
 from sweep.clock import clock
-from sweep.device import driver
+from sweep.device import cupy_internals, driver
 from sweep.device.frameworks.base import GraphMemory
 from sweep.device.frameworks.registry import LoadedFrameworks
 from sweep.device.monitoring.occupancy import Launches
 from sweep.device.timing.cuda_graph import CudaGraph, GraphEdit
 from sweep.device.timing.launch_gap import LaunchGapProbe
+from sweep.device.timing.node_times import NodeTimer
 
 _SOURCE = Path(__file__).with_suffix(".cu").read_text()
 _UNBLOCKED, _TIMED_OUT, _CYCLES, _NANOSECONDS = range(4)
@@ -44,6 +45,7 @@ class EventTimer:
         self._block_kernel = module.get_function("block_stream")
         self._read_clock = module.get_function("read_clock")
         self._eviction_kernels = [module.get_function(name) for name in ("pin_lines", "unpin_lines")]
+        self._write_time = module.get_function("write_time")
         self._read_lines = module.get_function("read_lines")
         memory = cupy.cuda.alloc_pinned_memory(4 * 8)
         self._signals = np.frombuffer(memory, np.int64, 4)
@@ -109,19 +111,25 @@ class EventTimer:
 
     def time_kernels(self, graph: CudaGraph) -> Launches:
         """Run the graph once, and describe each kernel launch with the time that it takes there."""
-        empty_s, event_s = self._empty_kernel_and_event_s
+        empty_s, overhead_s = self._empty_kernel_and_overhead_s
         return [
-            launch and launch._replace(seconds=max((launch.seconds or 0.0) - event_s, empty_s))
-            for launch in graph.time_kernels(partial(self.time_queued, limit_s=0.05))
+            launch and launch._replace(seconds=max((launch.seconds or 0.0) - overhead_s, empty_s))
+            for launch in graph.time_kernels(self._node_timer)
         ]
 
     @cached_property
-    def _empty_kernel_and_event_s(self) -> tuple[float, float]:
-        """The time of an empty kernel in a graph, and the time that an event between two kernels adds."""
+    def _node_timer(self) -> NodeTimer:
+        self._write_time((1,), (1,), (cupy.empty_like(self._device_flag),), stream=self._stream)  # loads it
+        function = cupy_internals.function_handle(self._write_time)
+        return NodeTimer(self._stream.ptr, function, partial(self.time_queued, limit_s=0.05))
+
+    @cached_property
+    def _empty_kernel_and_overhead_s(self) -> tuple[float, float]:
+        """The time of an empty kernel in a graph, and the time that `NodeTimer` adds to each node."""
         empty_s = min(self.time_queued(self._chain.replay, 0.05) for _ in range(3)) / _LAUNCH_GAP_KERNELS
-        launches = self._chain.time_kernels(partial(self.time_queued, limit_s=0.05))
+        launches = self._chain.time_kernels(self._node_timer)
         times = [launch.seconds for launch in launches if launch and launch.seconds]
-        return empty_s, statistics.median(times or [empty_s]) - empty_s
+        return empty_s, statistics.fmean(times or [empty_s]) - empty_s
 
     def graph_memory(self) -> GraphMemory:
         """Create the memory pools that one case's graphs allocate from, in CuPy and in each framework."""

@@ -73,6 +73,20 @@ def edges_of(graph: int) -> list[tuple[int, int, int]]:
     return list(zip(sources[:], targets[:], data[:], strict=True))
 
 
+def add_edges(graph: int, edges: Sequence[tuple[int, int]]) -> None:
+    """Make the second node of each pair depend on the first."""
+    sources, targets = ((c_uint64 * len(edges))(*nodes) for nodes in zip(*edges, strict=True))
+    driver.call_c("cuGraphAddDependencies", graph, sources, targets, len(edges))
+
+
+def add_kernel(graph: int, function: int, argument: int) -> int:
+    """Add a node that launches one thread of a kernel with one 64-bit argument, and return the node."""
+    node, value = c_uint64(), c_uint64(argument)
+    launch = _KernelNodeParams(function, (1, 1, 1, 1, 1, 1, 0), (c_uint64 * 1)(ctypes.addressof(value)))
+    driver.call_c("cuGraphAddKernelNode_v2", byref(node), graph, None, 0, byref(launch))
+    return node.value
+
+
 def _programmatic_edges(graph: int) -> list[tuple[int, int, int]]:
     return [edge for edge in edges_of(graph) if edge[2]]
 
