@@ -38,7 +38,9 @@ class CudaGraph:
             edit(runs)
         self._executable = driver.call("cuGraphInstantiate", self._graph, 0)
         weakref.finalize(self, driver.optional, "cuGraphExecDestroy", self._executable).atexit = False
-        self.nodes = len(graph_nodes.nodes_of(self._graph))
+        self._handles = graph_nodes.nodes_of(self._graph)
+        self.nodes = len(self._handles)
+        self._layouts: dict[int, graph_nodes.Layout] = {}
         self._is_uploaded = False
 
     def _capture(self, run: Callable[[], Any], count: int, lists_nodes: bool) -> list[list[int]]:
@@ -74,8 +76,8 @@ class CudaGraph:
 
     def argument_words(self, part: slice = slice(None)) -> list[int]:
         """Return the arguments of a part of the nodes, as 64-bit words. Raise RuntimeError if they are unknown."""
-        nodes = graph_nodes.nodes_of(self._graph)[part]
-        return [word for node in nodes for word in graph_nodes.NodeArguments(node).words.tolist()]
+        nodes = (graph_nodes.NodeArguments(node, self._layouts) for node in self._handles[part])
+        return [word for node in nodes for word in node.words.tolist()]
 
     def count_allocations_and_frees(self) -> tuple[int, int]:
         """Count the graph's calls of cudaMallocAsync, and of cudaFreeAsync."""

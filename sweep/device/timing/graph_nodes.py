@@ -10,6 +10,8 @@ import numpy as np
 
 from sweep.device import driver
 
+Layout = list[tuple[int, int]]  # the offset and the size of each of a kernel's parameters
+
 _KERNEL, _MEMCPY, _MEMSET, _CHILD_GRAPH, _CONDITIONAL = 0, 1, 2, 4, 13  # CUgraphNodeType
 _COPY_NAMES = {_MEMCPY: "Memcpy", _MEMSET: "Memset"}
 _COPY_WORDS = 32  # more than the parameters of a memcpy or a memset node take
@@ -48,14 +50,14 @@ def graph_in_capture(stream: int) -> int:
 
 def has_programmatic_edges(graph: int) -> bool:
     """Return whether some kernel may start before the one that it depends on has ended."""
-    return bool(_programmatic_edges(graph))
+    return any(_edge_arrays(graph)[2])
 
 
 def serialize_runs(graph: int, runs: Sequence[Sequence[int]]) -> None:
     """Replace each programmatic edge from one run's nodes to another's by a full dependency."""
     run_of = {node: index for index, nodes in enumerate(runs) for node in nodes}
-    for source, target, data in _programmatic_edges(graph):
-        if run_of[source] != run_of[target]:
+    for source, target, data in edges_of(graph):
+        if data and run_of[source] != run_of[target]:
             ends = byref(c_uint64(source)), byref(c_uint64(target))
             driver.call_c("cuGraphRemoveDependencies_v2", graph, *ends, byref(c_uint64(data)), 1)
             driver.call_c("cuGraphAddDependencies_v2", graph, *ends, None, 1)
@@ -63,6 +65,10 @@ def serialize_runs(graph: int, runs: Sequence[Sequence[int]]) -> None:
 
 def edges_of(graph: int) -> list[tuple[int, int, int]]:
     """Return the source, the target and the CUgraphEdgeData of each edge. That is zero for a full dependency."""
+    return list(zip(*_edge_arrays(graph), strict=True))
+
+
+def _edge_arrays(graph: int) -> tuple[list[int], list[int], list[int]]:
     has_data = driver.call("cuDriverGetVersion") >= 12030  # older drivers have only full dependencies
     symbol, arrays = ("cuGraphGetEdges_v2", 3) if has_data else ("cuGraphGetEdges", 2)
     count = c_size_t()
@@ -70,7 +76,7 @@ def edges_of(graph: int) -> list[tuple[int, int, int]]:
     sources, targets, data = ((c_uint64 * count.value)() for _ in range(3))
     if data:
         driver.call_c(symbol, graph, *(sources, targets, data)[:arrays], byref(count))
-    return list(zip(sources[:], targets[:], data[:], strict=True))
+    return sources[:], targets[:], data[:]
 
 
 def add_edges(graph: int, edges: Sequence[tuple[int, int]]) -> None:
@@ -87,18 +93,14 @@ def add_kernel(graph: int, function: int, argument: int) -> int:
     return node.value
 
 
-def _programmatic_edges(graph: int) -> list[tuple[int, int, int]]:
-    return [edge for edge in edges_of(graph) if edge[2]]
-
-
 class NodeArguments:
     """A copy of one node's arguments as 64-bit `words`, among which are all the pointers that it is given.
 
     That includes pointers inside structs and TMA descriptors that are passed by value. Raises RuntimeError if
-    the arguments cannot be read.
+    the arguments cannot be read. `layouts` caches the kernels' parameter layouts, and must not outlive the graph.
     """
 
-    def __init__(self, node: int) -> None:
+    def __init__(self, node: int, layouts: dict[int, Layout]) -> None:
         self._node = node
         kind = c_int()
         driver.call_c("cuGraphNodeGetType", node, byref(kind))
@@ -109,7 +111,7 @@ class NodeArguments:
         if self._kind in _COPY_NAMES:
             driver.call_c(f"cuGraph{_COPY_NAMES[self._kind]}NodeGetParams", node, self.words.ctypes.data)
         elif self._kind == _KERNEL:
-            self._read_kernel()
+            self._read_kernel(layouts)
 
     def store(self) -> None:
         """Give the node the arguments that `words` now holds."""
@@ -121,10 +123,12 @@ class NodeArguments:
             self._launch.kernelParams, self._launch.extra = pointers, None
             driver.call_c("cuGraphKernelNodeSetParams_v2", self._node, byref(self._launch))
 
-    def _read_kernel(self) -> None:
+    def _read_kernel(self, layouts: dict[int, Layout]) -> None:
         launch = self._launch = _KernelNodeParams()
         driver.call_c("cuGraphKernelNodeGetParams_v2", self._node, byref(launch))
-        self._layout = _parameter_layout(launch)
+        if (function := launch.func or launch.kern) not in layouts:
+            layouts[function] = _parameter_layout(launch)
+        self._layout = layouts[function]
         self.words = np.zeros(-(-max(map(sum, self._layout), default=0) // 8), np.uint64)
         address = self.words.ctypes.data
         for index, (offset, size) in enumerate(self._layout):
@@ -132,13 +136,12 @@ class NodeArguments:
             ctypes.memmove(address + offset, source, size)
 
 
-def _parameter_layout(launch: _KernelNodeParams) -> list[tuple[int, int]]:
-    """Return the offset and the size of each of the kernel's parameters."""
+def _parameter_layout(launch: _KernelNodeParams) -> Layout:
     if driver.call("cuDriverGetVersion") < 12040:
         raise RuntimeError("reading a kernel's arguments needs driver 550")
     symbol = "cuFuncGetParamInfo" if launch.func else "cuKernelGetParamInfo"
     function = launch.func or launch.kern
-    layout: list[tuple[int, int]] = []
+    layout: Layout = []
     offset, size = c_size_t(), c_size_t()
     # Nothing but an error tells the number of parameters.
     while driver.call_c(

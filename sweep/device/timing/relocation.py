@@ -9,7 +9,7 @@ import numpy as np
 from sweep.device import driver
 from sweep.device.memory.allocations import Allocation, Region, RegionCopy, allocations_at, regions_of
 from sweep.device.memory.arrays import ArrayView
-from sweep.device.timing.graph_nodes import NodeArguments
+from sweep.device.timing.graph_nodes import Layout, NodeArguments
 
 _TABLE_BYTES = 512  # the smallest block of CuPy's and PyTorch's pools
 _MIN_LOW_HALF = 2**24  # a word with less may be a pair of 32-bit indices
@@ -33,7 +33,8 @@ class DataCopy:
 
     def move(self, nodes: Sequence[int]) -> None:
         """Point the nodes of one run to this copy. Raise RuntimeError if that cannot be done."""
-        arguments = [NodeArguments(node) for node in nodes]
+        layouts: dict[int, Layout] = {}
+        arguments = [NodeArguments(node, layouts) for node in nodes]
         given = {word for node in arguments for word in node.words.tolist()}
         allocations = allocations_at(given)
         temporaries = {one for one in allocations if one.serial >= self._first_temporary}
