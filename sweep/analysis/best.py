@@ -298,6 +298,10 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
             p for p in (*eligible, *failures, *points) if list(map(units.as_text, p.key(over))) == wanted
         )
         default = next(matching, None)
+    # The default is in a play-off however slow it is, so being last there does not put it above the others.
+    count = sum(point.is_finalist for point in eligible)
+    if count > 2 and eligible[count - 1] is default:
+        eligible[count - 1 :] = sorted(eligible[count - 1 :], key=corrected)
     return Ranking(over, group, by, points, eligible, default, offsets if by in _TIME_COLUMNS else NO_OFFSETS)
 
 

@@ -149,7 +149,7 @@ def test_a_full_disk_stops_the_run_and_keeps_earlier_parts(machine, controlled):
     error = finish(driver, status=1).stderr
     assert "Traceback" not in error
     assert "resume with:" in error
-    assert "cannot write run/parts/" in error.splitlines()[-1]
+    assert f"cannot write {controlled.run}/parts/" in error.splitlines()[-1]
     assert "ulimit -f" in error.splitlines()[-1]
     assert sweep.load(controlled.run)["i"].to_pylist() == [1, 2]
     assert not list(controlled.run.rglob("*.unfinished"))
