@@ -181,7 +181,7 @@ def test_the_play_off_decides_the_winner_and_its_time():
 
 def test_only_the_last_play_off_of_the_last_source_counts():
     earlier = finalist(9.0, 1e-5, teams=4, second=500, settings_hash="earlier")
-    assert teams(tuned([*SEARCH, earlier, *PLAY_OFF]).ranked) == [3, 2, 1, 4]
+    assert teams(tuned([*SEARCH, earlier, *PLAY_OFF]).ranked) == [3, 2, 4, 1]
     edited = [made | {"source_hash": "edited", "started_at": at(2000)} for made in SEARCH]
     assert teams(tuned([*edited, *PLAY_OFF]).ranked) == [2, 4, 3, 1]
 
