@@ -139,6 +139,9 @@ class VersionRunner:
         version = point["version"]
         tops = sorted({*self._tops, version["other_top"]}, key=len, reverse=True)  # a tree may lie in another
         for sources in outcome.get("sources", ()):
+            # A child process inherits PATH and PYTHONPATH, and only a side's own process has them moved.
+            if sources["has_run_programs"] and version["top"] != version["other_top"]:
+                return True
             for path in map(Path, set(sources["files"]).difference(version["bundle"]["files"])):
                 owner = next(filter(path.resolve().is_relative_to, tops), version["top"])
                 if owner != version["top"] or ".so" in path.suffixes:

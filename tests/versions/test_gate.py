@@ -52,6 +52,36 @@ def test_a_src_layout_on_the_path_is_moved_into_each_tree(repo, monkeypatch):
     assert row["speedup"] == pytest.approx(0.5)
 
 
+def test_a_namespace_package_on_the_path_is_imported_from_each_tree(repo, monkeypatch):
+    task = TASK.replace("import lib", "from firm.kernels import lib")
+    commit(repo, {"src/firm/kernels/lib.py": "COST = 100", "bench/b.py": task})
+    monkeypatch.syspath_prepend(repo / "src")
+    row = gate(repo, "baseline.git=HEAD", {"src/firm/kernels/lib.py": "COST = 200"})
+    assert row["speedup"] == pytest.approx(0.5)
+
+
+def test_a_program_that_the_task_runs_is_found_in_each_tree(repo, monkeypatch):
+    runs = "import subprocess\nCOST = int(subprocess.check_output(['sh', '-c', '. cost.sh']))"
+    commit(repo, {"lib/__init__.py": runs, "tools/cost.sh": "echo 100"})
+    monkeypatch.setenv("PATH", str(repo / "tools"), prepend=os.pathsep)
+    assert gate(repo, "baseline.git=HEAD", {"tools/cost.sh": "echo 200"})["speedup"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("module", "installed", "is_judged"),
+    [("acme.ops", "COST = 150", False), ("kern", "COST = 150", False), ("namesake", "COST = 7", True)],
+)
+def test_an_installed_copy_is_recognised_in_any_layout(
+    repo, tmp_path, monkeypatch, module, installed, is_judged
+):
+    file = f"{module.replace('.', '/')}/__init__.py"
+    commit(repo, {f"code/{file}": "COST = 100", "bench/b.py": TASK.replace("lib\n", f"{module} as lib\n")})
+    write(tmp_path / "site-packages", {file: installed})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    row = gate(repo, "baseline.git=HEAD", {f"code/{file}": "COST = 150"})
+    assert (row["speedup"] is not None) == is_judged
+
+
 def test_the_finder_of_an_editable_install_is_passed_over(repo, monkeypatch):
     """scikit-build-core and meson-python put such a finder before Python's own."""
 

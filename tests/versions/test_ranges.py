@@ -68,3 +68,10 @@ def test_a_range_follows_the_first_parents_and_skips_commits_without_the_task(re
         (git(repo, "rev-parse", "HEAD"), "ok"),
     ]
     assert rows[1]["median_s"] == pytest.approx(300e-6)
+
+
+def test_data_in_a_named_folder_is_measured_although_only_c_code_reads_it(repo):
+    reads = "import pyarrow\nCOST = int(pyarrow.OSFile('data' + f'/cost-{1}').read())"
+    for files in ({"lib/__init__.py": reads, "data/cost-1": "100"}, {"README": ""}, {"data/cost-1": "200"}):
+        commit(repo, files)
+    assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])

@@ -56,8 +56,13 @@ class TaskModule:
         self._module = types.ModuleType(self._name)
         self._module.__file__ = str(path)
         self._task_modules = {self._name: self._module}
-        packages = tuple(f"{name}." for name in fresh if name != "sweep" and name in sys.modules)
-        self._fresh = {*fresh, *(name for name in list(sys.modules) if name.startswith(packages))}
+        loaded = {name for name in fresh if name != "sweep" and name in sys.modules}
+        # A namespace package has no file, so `fresh` does not name it, but it refers to the modules in it.
+        tops = {name.partition(".")[0] for name in loaded}
+        packages = tuple(
+            f"{name}." for name in loaded | {top for top in tops if not module_path(sys.modules.get(top))}
+        )
+        self._fresh = {*fresh, *(name for name in list(sys.modules) if f"{name}.".startswith(packages))}
         self._finders = [_PathFirstFinder(fresh)] if is_other_tree else []
         self.usage = UsageTracker(path.parent, self._roots)
         with self.active(), track_usage(self.usage):

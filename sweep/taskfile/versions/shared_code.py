@@ -1,5 +1,6 @@
 """Explain why a side did not run its own tree's code: it used another tree's, or git could not supply a file."""
 
+import filecmp
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -108,11 +109,25 @@ def _changed_in_package(tree: Tree, other: Tree, module: str, installed: Path) -
     """Return a source file that differs between the trees, if the installed module is a copy of theirs."""
     top = module.partition(".")[0]
     folders = {one.packages[top] for one in (tree, other) if top in one.packages}
+    # A namespace package or an unusual layout is recognised by its content.
+    last = module.rpartition(".")[2]
+    namesakes = tree.modules.get(last, set()) & other.modules.get(last, set())
+    folders |= {name for name in namesakes for one in (tree, other) if _is_copy(installed, one.top / name)}
     if not folders or tree.relative(installed) in folders:
         return None
     names = [name for one in (tree, other) for folder in folders for name in _under(folder, one.files)]
     has_extension = installed.is_dir() and any(installed.rglob("*.so"))
     return tree.first_difference(other, [*folders, *names, *(_native(tree, other) if has_extension else ())])
+
+
+def _is_copy(installed: Path, source: Path) -> bool:
+    """Return whether an installed module, or any file of an installed package, has the code of its source."""
+    files = source.rglob("*.py") if source.is_dir() else [source]
+    copies = ((file, installed / file.relative_to(source)) for file in files if file.is_file())
+    return any(
+        copy.is_file() and copy.stat().st_size and filecmp.cmp(file, copy, shallow=False)
+        for file, copy in copies
+    )
 
 
 def _changed_source_of(library: Path, tree: Tree, other: Tree) -> str | None:

@@ -147,8 +147,8 @@ class TaskVersion:
         for name, is_added in self.tree.repository.changes(earlier.commit.hash, self.commit.hash).items():
             path = Path(name)
             # A failed import, the listing of a folder and a read from C code are not recorded.
-            is_named = (path.stem in words and (is_added or path.suffix != ".py")) or (
-                is_added and path.parent.name in words
+            is_named = (is_added or path.suffix != ".py") and (
+                path.stem in words or path.parent.name in words
             )
             # What another program read, such as a compiler, is unknown.
             if name in used or is_named or (earlier._has_run_programs and path.suffix not in (".md", ".rst")):

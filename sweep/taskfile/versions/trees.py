@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -58,12 +59,21 @@ class Tree:
         return self.repository.empty_submodules() if self.repository else []
 
     @cached_property
+    def modules(self) -> dict[str, set[str]]:
+        """Map the last part of each module's or package's name to the paths of all that have it."""
+        found = defaultdict(set)
+        for path in (PurePosixPath(name) for name in self.files if name.endswith(".py")):
+            module = path.parent if path.stem == "__init__" else path
+            found[module.stem].add(str(module))
+        return dict(found)
+
+    @cached_property
     def packages(self) -> dict[str, str]:
         """Map each top-level package or module that an installer would take from this tree to its path."""
         paths = list(map(PurePosixPath, self.files))
         projects = {PurePosixPath(), *(path.parent for path in paths if path.name in _PROJECT_FILES)}
         folders = {project / name for project in projects for name in _PACKAGE_FOLDERS}
-        modules = (path.parent if path.stem == "__init__" else path for path in paths if path.suffix == ".py")
+        modules = map(PurePosixPath, sorted(itertools.chain(*self.modules.values())))
         return {path.stem: str(path) for path in modules if path.parent in folders and path.stem != "sweep"}
 
     def import_folders(self) -> list[Path]:
