@@ -73,7 +73,7 @@ class Diagnosis:
     @property
     def pauses_suspect(self) -> bool:
         """Whether the suspect should get no other work for now."""
-        return self.is_hang or bool(self.reference_passes) or self.suspect.streak == MAX_STREAK
+        return bool((self.is_hang and self.job) or self.reference_passes) or self.suspect.streak == MAX_STREAK
 
     @property
     def next_trial_is_retry(self) -> bool:

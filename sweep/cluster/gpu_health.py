@@ -57,7 +57,14 @@ class GpuHealth:
     def is_paused(self, actor: Actor) -> bool:
         """Return whether the actor's GPU should get nothing but trials for now."""
         diagnosis = self._diagnoses.get(self._gpu(actor))
-        return bool(diagnosis and diagnosis.pauses_suspect)
+        # Before any job has passed, a hang on the only GPU that was tried moves the work to another one.
+        return bool(
+            diagnosis and (diagnosis.pauses_suspect or (not diagnosis.job and self._has_tried_one_gpu))
+        )
+
+    @property
+    def _has_tried_one_gpu(self) -> bool:
+        return sum(gpu.is_tested for gpu in self._gpus.values()) == 1
 
     def needs(self, actor: Actor) -> bool:
         """Return whether a diagnosis needs the actor's GPU."""
@@ -101,6 +108,8 @@ class GpuHealth:
 
     def _needs_diagnosis(self, gpu: GpuRecord, attempt: Attempt, result: Result) -> bool:
         earlier, attempt.failed_on = self._gpus.get(attempt.failed_on or ""), gpu.uuid
+        if earlier is gpu and gpu.streak == 1:
+            return False  # the GPU has passed another job between this one's two failures
         if earlier and earlier is not gpu and (not earlier.streak or earlier.model != gpu.model):
             return False  # it has also failed on a GPU that works, or on another model
         return self._is_enabled and not result.may_follow_process and self._pool.nodes.usable_capacity > 1
@@ -155,6 +164,8 @@ class GpuHealth:
         if result.failure and diagnosis.reference and diagnosis.reference_passes and not diagnosis.is_hang:
             add_note(result.failure["row"], f"It passed when it ran again on {diagnosis.reference.uuid}.")
         del self._diagnoses[suspect], suspect.held[0]
+        for outcome in result.outcomes:  # a trial's result does not know the job's earlier failures
+            outcome["row"]["attempts"] = diagnosis.attempt.failures + 1
         self._retries.settle(diagnosis.attempt, result)
         self._start_diagnosis(suspect)
 
@@ -260,10 +271,7 @@ class GpuHealth:
             diagnosis.job = diagnosis.job or self._passed_job(diagnosis)
             gpu = diagnosis.suspect if diagnosis.is_suspects_turn else diagnosis.reference
             if not diagnosis.job:
-                has_jobs = diagnosis.attempt.job.gpu_group in waiting
-                if not self._awaits_first_pass(
-                    diagnosis, busy, has_jobs and in_use.keys() <= {diagnosis.suspect}
-                ):
+                if not self._awaits_first_pass(diagnosis, in_use, busy, waiting):
                     self._clear(diagnosis)
             elif gpu in in_use:
                 diagnosis.waiting_since = math.inf
@@ -290,12 +298,28 @@ class GpuHealth:
         found = by_task.get(diagnosis.attempt.job.points[0].task) or next(iter(by_task.values()), None)
         return found[1] if found else None
 
-    def _awaits_first_pass(self, diagnosis: Diagnosis, busy: set[GpuRecord], needs_gpu: bool) -> bool:
-        """Return whether another GPU may soon pass a job, with which the suspect could be tested."""
-        if self._pool.is_starting or any(not gpu.is_tested for gpu in busy):
+    def _awaits_first_pass(
+        self,
+        diagnosis: Diagnosis,
+        in_use: Collection[GpuRecord],
+        busy: set[GpuRecord],
+        waiting: Collection[GpuGroup],
+    ) -> bool:
+        """Return whether a GPU may soon pass a job, with which the suspect could be tested."""
+        suspect = diagnosis.suspect
+        if self._pool.is_starting or any(gpu.streak < MAX_STREAK for gpu in busy):
+            if busy:
+                diagnosis.waiting_since = math.inf
             return True
-        is_alone = sum(gpu.is_tested for gpu in self._gpus.values()) == 1
-        return is_alone and needs_gpu and self._awaits_actor(diagnosis, self._pool.nodes.usable)
+        if diagnosis.attempt.job.gpu_group not in waiting:
+            return False
+        if self._has_tried_one_gpu:
+            return set(in_use) <= {suspect} and self._awaits_actor(diagnosis, self._pool.nodes.usable)
+        return (
+            suspect not in in_use
+            and suspect.streak < MAX_STREAK
+            and self._awaits_actor(diagnosis, {suspect.node})
+        )
 
     def _awaits_actor(self, diagnosis: Diagnosis, nodes: set[str]) -> bool:
         """Request a further actor on one of the nodes, and return whether it may still come."""

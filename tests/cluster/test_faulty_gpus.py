@@ -106,6 +106,11 @@ def test_a_hang_on_a_healthy_gpu_costs_one_timeout(fake, caplog, limit):
     assert not set_aside(caplog)
 
 
+def test_a_hanging_gpu_is_found_when_the_first_point_on_the_healthy_one_hangs_too(fake):
+    fake.add_node("Alpha", FakeGpu(fault="hang"))
+    assert statuses(run(fake, 5, "fault=hang", "every=3")) == {"ok": 3, "timeout": 2}
+
+
 def test_a_kernel_that_is_wrong_now_and_then_is_reported_as_wrong(fake, caplog):
     fake.add_node("Alpha", "Alpha", "Alpha")
     rows = run(fake, 20, "fault=wrong", "rate=0.4")

@@ -71,7 +71,13 @@ def test_each_gpu_measures_on_every_gpu_and_sets_the_broken_node_aside(cluster, 
 
 def test_a_fault_costs_only_its_point(cluster, controlled):
     faults = "none,once,segfault,exit,oom,poison,hang"
-    arguments = ("task=controlled_task.py", f"fault={faults}", "timeout=4", "out=run")
+    arguments = (
+        "task=controlled_task.py",
+        f"fault={faults}",
+        "timeout=4",
+        "cluster.gpu_model=Alpha 100",
+        "out=run",
+    )
     finish(cluster.measure(*arguments, cwd=controlled.folder), status=1)
     rows = {row["fault"]: row for row in rows_of(controlled.run)}
     assert {fault: (row["status"], row["attempts"]) for fault, row in rows.items()} == {
@@ -98,11 +104,12 @@ def test_a_fault_costs_only_its_point(cluster, controlled):
 
     tries, used = Counter(), set()
     for start in controlled.starts:
-        if start["fault"] != "none":  # that point also tests the GPU after the hang
+        if start["fault"] not in ("none", "once"):  # a point that has passed may also test or calibrate a GPU
             tries[start["fault"]] += 1
-            assert tries[start["fault"]] == 1 or start["pid"] not in used, "a second try needs a fresh actor"
+            assert tries[start["fault"]] != 2 or start["pid"] not in used, "a second try needs a fresh actor"
         used.add(start["pid"])
-    assert tries == {fault: 1 if fault == "hang" else 2 for fault in rows if fault != "none"}
+    assert tries.pop("hang") == 1
+    assert set(tries.values()) <= {2, 3}  # 3 if both ran on one GPU, which then had to be checked
     assert not controlled.shared_a_gpu
 
 
