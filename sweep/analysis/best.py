@@ -29,6 +29,8 @@ from sweep.results.tuned_problems import is_retimed
 
 _WEAK_CHECKS = ("weak_check", "cache_changed")
 _TIME_COLUMNS = (TIME, "mean_s", "min_s", "max_s")
+# A play-off drops a finalist that cannot win. Its short measurement may read this much too slow, so it may tie.
+_DROPPED_TIE_RATIO = 1.03
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ class Ranking:
         winner, ratio = self.ranked[0], self.ratio(other)
         if not ratio or self.by not in (TIME, ENERGY) or other.is_finalist != winner.is_finalist:
             return None
-        if not all(uncertainties := self.uncertainties((winner, other))):
+        if self._is_ruled_out(other) or not all(uncertainties := self.uncertainties((winner, other))):
             return None
         rivals = sum(p.is_finalist for p in self.ranked) if winner.is_finalist else len(self.ranked)
         sides = list(filter(None, uncertainties))
@@ -110,7 +112,7 @@ class Ranking:
     def is_tie(self, other: PooledPoint) -> bool:
         """Return whether a ranked point is within noise of the winner. After a play-off only finalists can tie."""
         winner = self.ranked[0]
-        if other.is_finalist != winner.is_finalist or "dropped" in other.warnings:
+        if other.is_finalist != winner.is_finalist or self._is_ruled_out(other):
             return False
         if self.by not in (TIME, ENERGY):
             is_equal = other.pooled(self.by) == winner.pooled(self.by)
@@ -118,6 +120,12 @@ class Ranking:
         if interval := self.interval(other):
             return interval[0] <= 1
         return (other.interval()[0] or other.time_s or 0) <= (winner.interval()[1] or winner.time_s or 0)
+
+    def _is_ruled_out(self, other: PooledPoint) -> bool:
+        """Return whether a point was dropped as clearly slower. Its interval is wide only for lack of samples."""
+        return "dropped" in other.warnings and not (
+            other.is_finalist and (self.ratio(other) or math.inf) <= _DROPPED_TIE_RATIO
+        )
 
     def gpus_may_explain_margin(self) -> bool:
         """Return whether the winner's lead over a setting is within an unmeasured difference between their GPUs."""

@@ -106,7 +106,7 @@ _TABLE = {
         "Name the commit alone, as git=HASH, in a new run to measure it",
     ),
     "dropped": (
-        "the setting was clearly slower than the best, so it got only a few samples",
+        "the setting could not beat the best, so it got only a few samples",
         "Run it as a plain point for a precise time",
     ),
     "no_energy": (

@@ -6,7 +6,7 @@ from report.synthetic import CPU, at, finalist, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.errors import UsageError
 from sweep.report.terminal.best import print_best
-from sweep.report.winners import winner_entries, write_winners
+from sweep.report.winners import format_margin, winner_entries, write_winners
 
 
 def teams(points):
@@ -199,6 +199,17 @@ def test_the_winners_baseline_pair_gives_its_speed_up_and_is_not_ranked(capsys):
     assert (entry["time_s"], entry["baseline"], entry["speedup"]) == (1.02e-4, "impl=old", 0.95)
     print_best([ranking])
     assert "0.950x  0.949 to 0.951  impl=old" in capsys.readouterr().out
+
+
+def test_a_dropped_finalist_ties_only_if_it_is_close_to_the_winner():
+    def dropped(ratio, teams):
+        return finalist(1 / ratio, 1e-4 * ratio, error=0.08, teams=teams, warnings=["dropped"])
+
+    ranking = tuned([*SEARCH, finalist(1, 1e-4, teams=1), dropped(1.017, 2), dropped(1.055, 3)])
+    close, far = ranking.ranked[1:3]
+    assert teams(ranking.ties()) == [2]
+    assert format_margin(ranking, close).startswith("tie: +1.7% (-")
+    assert format_margin(ranking, far) == "dropped: +5.5%"
 
 
 def test_a_dropped_setting_does_not_tie_by_having_few_samples():
