@@ -25,7 +25,8 @@ class Benchmark(Generic[SideT]):
     """Measures sides interleaved where it can and separately where it cannot, and retries with fallback timers.
 
     `baseline` is one of the sides. `gpu_is_warm` says whether the GPU has just run work like a side's.
-    `slow_above_s` lets a search drop a slow side early, and `checked_runs` adds a play-off's checked runs.
+    `slow_above_s` lets a search drop a slow side early; with infinity, a play-off drops none either.
+    `checked_runs` makes this a play-off, and is the number of further runs in which each side is checked.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class Benchmark(Generic[SideT]):
             group,
             lambda: self._gpu_is_warm(group[0]),
             lambda placement: self._move_data(group, placement),
-            self._slow_above_s,
+            None if self._checked_runs else self._slow_above_s,
             is_play_off=bool(self._checked_runs),
             rule=self._sustained_rule(group[0]) if self._is_at_power_limit else None,
         )
@@ -88,10 +89,10 @@ class Benchmark(Generic[SideT]):
             side.finish(row)
 
     def _sustained_rule(self, side: SideT) -> Sustained:
-        """Return the rule for a side's turn at the power limit. A play-off drops a side that cannot win."""
+        """Return the rule for timing a side alone at the power limit. A play-off drops a side that cannot win."""
         warmup_s, sampling_s = SUSTAINED_PLAY_OFF_S if self._checked_runs else SUSTAINED_PAIR_S
         sampling_s = max(sampling_s, getattr(side.measurement.rule, "min_time", 0.0))
-        if not self._checked_runs or side is self._baseline:
+        if not self._checked_runs or side is self._baseline or self._slow_above_s == math.inf:
             return Sustained(warmup_s, sampling_s)
         times = (one.row["median_s"] for one in self.sides if one.row and one.row["status"] == Status.OK)
         return Sustained(warmup_s, sampling_s, drop_above_s=min(times, default=math.inf))
@@ -121,6 +122,9 @@ class Benchmark(Generic[SideT]):
 
 def copy_baseline_warnings(row: Row, baseline: Row) -> None:
     """Report the baseline's warnings on the row, since the baseline's own row may not be stored."""
-    if codes := [code for code in baseline.get("warnings", ()) if code in BASELINE_WARNINGS]:
+    codes = [code for code in baseline.get("warnings", ()) if code in BASELINE_WARNINGS]
+    if "weak_check" in codes and "weak_check" in row["warnings"]:  # the sides of a task share its check
+        codes.remove("weak_check")
+    if codes:
         details = f" ({one_line(baseline['message'])})" if baseline["message"] else ""
         warn(row, "doubtful_baseline", f"the baseline has {', '.join(codes)}{details}")

@@ -21,7 +21,7 @@ class Job:
     repeat: int
     gpu_group: GpuGroup
     baseline: Point | None = None  # speed-ups are relative to it; it need not be among `points`
-    slow_above_s: float | None = None  # sampling is cut short for a point that is clearly slower than this
+    slow_above_s: float | None = None  # a clearly slower point is dropped early; infinity drops none
     checked_runs: int = 0  # further runs of each point to check one by one, to catch a rare fault
     first_precompile_count: int = 0  # upcoming points to precompile, if this is its worker's first job
     is_calibration: bool = False  # it times a finished point on another GPU, and adds no row

@@ -1,6 +1,7 @@
 """The entry point of `measure/` on bare cases, with no worker, task file, input cache or folder."""
 
 import itertools
+import math
 import time
 from contextlib import closing
 
@@ -158,6 +159,19 @@ def test_a_pair_stops_alternating_whenever_it_reaches_the_power_limit(limited_si
     assert (row["stop_reason"], baseline["stop_reason"], row["warnings"]) == ("sustained", "sustained", [])
     assert (row["speedup"], row["baseline_s"]) == pytest.approx((2, 2e-3))
     assert row["speedup_low"] < 2 / 1.015
+
+
+def test_a_play_off_for_another_objective_drops_no_side(limited_sides):
+    sides, _ = limited_sides([1e-3, 2e-3])
+    rows = Benchmark(sides, baseline=sides[0], slow_above_s=math.inf, checked_runs=1).run()
+    assert [row["stop_reason"] for row in rows] == ["sustained", "sustained"]
+
+
+@pytest.mark.parametrize(("atol", "code"), [(9, "weak_check"), (0, "doubtful_baseline")])
+def test_a_weak_check_of_both_sides_is_reported_once(backend, atol, code):
+    cases = [sweep.Case(lambda: 1.0, measure=lambda count: 1e-3, expected=1.0, atol=one) for one in (atol, 9)]
+    sides = [Side(case, backend, RULE) for case in cases]
+    assert Benchmark(sides, baseline=sides[1]).run()[0]["warnings"] == [code]
 
 
 def test_a_play_off_at_the_power_limit_drops_slow_sides_but_not_its_baseline(limited_sides):

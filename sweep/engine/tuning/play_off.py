@@ -84,11 +84,14 @@ class PlayOff:
         if not finalists:
             return
         points, repeats = self._points(finalists, elapsed_s), range(self._problem.method.repeats)
-        baseline = self._baseline(finalists)
+        baseline = points[self._baseline(finalists)]
+        slow_above_s = (
+            None if self._objective.is_time else math.inf
+        )  # a slow finalist may win another objective
         for repeat in repeats:
             if any(self._row(setting, point, repeat) is None for setting, point in points.items()):
                 yield Job(
-                    tuple(points.values()), repeat, self._gpu_group, points[baseline], None, CHECKED_RUNS
+                    tuple(points.values()), repeat, self._gpu_group, baseline, slow_above_s, CHECKED_RUNS
                 )
         winner = self.winner(finalists) or finalists[0]
         paired = self._paired(winner)
