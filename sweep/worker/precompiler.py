@@ -22,10 +22,10 @@ from sweep.worker.point_run import PointError, PointRun, WorkerContext
 
 MIN_COMPILERS, MAX_LOOKAHEAD = 2, 256
 MAX_PASSES = 8  # each starts one more compile of every point
-SHARE_OF_TIMEOUT = 0.9  # for which a pool may live
-MAX_LOSS_S = 2.0  # by which set-ups may take longer than the compiles that they start
+SHARE_OF_TIMEOUT = 0.9  # a pool's longest lifetime
+MAX_LOSS_S = 2.0  # precompiling stops once the set-ups have taken this much longer than the compiles
 _SET_UP, _RUN = "set-up", "run"
-LOOKAHEAD_COST_S = 0.02  # of listing the upcoming points and sending them
+LOOKAHEAD_COST_S = 0.02  # the time to list the upcoming points and send them
 
 TimeLimit = Callable[[float], AbstractContextManager[object]]
 
@@ -39,13 +39,13 @@ class Precompiler:
         self._context = context
         self._limits = limits
         self._is_first = True
-        self._credit_s = 0.0  # the time spent on compiles, less the time spent looking for more
+        self._saving_s = 0.0  # the time spent on compiles, less the time spent looking for more
         self._listed: set[str] = set()  # the points of the last list that have not been measured yet
 
     @property
     def lookahead_count(self) -> int:
         """Return how many upcoming points the next request should list for precompilation."""
-        return MAX_LOOKAHEAD if self._credit_s > 0 and not self._listed else 0
+        return MAX_LOOKAHEAD if self._saving_s > 0 and not self._listed else 0
 
     @contextmanager
     def measuring(self, point_runs: Sequence[PointRun]) -> Iterator[None]:
@@ -59,12 +59,12 @@ class Precompiler:
         self._listed -= {_identity(point_run.request) for point_run in point_runs}
         # The first job also imports libraries, and compiles sweep's own kernels.
         if has_missed and not self._is_first and self._pool_size():
-            self._credit_s += sum(point_run.longest_set_up_s for point_run in point_runs)
+            self._saving_s += sum(point_run.longest_set_up_s for point_run in point_runs)
         self._is_first = False
 
     def precompile(self, points: Sequence[PointRequest]) -> None:
         """Compile these points, of which the first is measured next. Stop at one that breaks the CUDA context."""
-        is_config = "autotune" in points[0]  # of a triton.autotune kernel, whose launch has been recorded
+        is_config = "autotune" in points[0]  # a config of a triton.autotune kernel
         runs = [] if is_config else [_PartialRun(one, self._context, at) for at, one in enumerate(points)]
         with (
             deferral.providing_pools(lambda: self._open_pool(min(point["timeout"] for point in points))),
@@ -79,13 +79,13 @@ class Precompiler:
             except RuntimeError:
                 # The job will find the context broken. The point that ran last stays the one to blame.
                 self._context.on_activate = None
-        earned_s = pool.busy_s if pool and pool.submitted else self._credit_s
-        if is_config:  # the next config that is not compiled yet earns another list
-            earned_s = 0.0
-        self._credit_s = max(earned_s - sum(run.set_up_s for run in runs) - LOOKAHEAD_COST_S, 0.0)
+        compiled_s = pool.busy_s if pool and pool.submitted else self._saving_s
+        if is_config:  # ask for no more points until a config misses the cache
+            compiled_s = 0.0
+        self._saving_s = max(compiled_s - sum(run.set_up_s for run in runs) - LOOKAHEAD_COST_S, 0.0)
 
     def _start_compiles(self, pool: ForkPool, runs: Sequence["_PartialRun"]) -> None:
-        """Set the points up again and again, until none has a compile left to start.
+        """Set the points up repeatedly, until none has a compile left to start.
 
         Another point's kernel could crash or hang this job. So the others are set up only if the first point needs
         a compile, and they are run only while it needs one that a launch can start.
@@ -95,7 +95,7 @@ class Precompiler:
         if not own.stopped_in:
             return
         gc.freeze()  # or each collection would walk through the modules that it has imported
-        own.set_up_s = 0.0  # it has imported and cached what the job would have had to
+        own.set_up_s = 0.0  # the job would have needed those imports and cached inputs anyway
         self._listed = {_identity(run.request) for run in runs}
         for _ in range(MAX_PASSES):
             calls_run = bool(own.stopped_in) and own.compiles_at_launch
@@ -132,6 +132,8 @@ def _identity(point: PointRequest) -> str:
 
 class _PartialRun(PointRun):
     """A point that is set up only to start its compiles, and gets no row."""
+
+    may_use_thread = False  # nothing is timed, and a forked child is killed when its parent thread ends
 
     def __init__(self, request: PointRequest, context: WorkerContext, index: int) -> None:
         super().__init__(request, context, index)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from types import SimpleNamespace
@@ -90,6 +91,13 @@ def test_compiles_at_launch_are_found_and_changed_inputs_are_dropped(worker, cac
     forked, _ = precompile(worker, cache, lazy=True)
     assert [name for name in forked if name.startswith("launch")] == ["launch0", "launch1"]
     assert not worker._context.cache.get(("compiling", worker.points[0]["seed"], 0), lambda: [0])[0]
+
+
+def test_precompiling_leaves_no_thread_where_points_need_one_each(worker, cache, monkeypatch):
+    monkeypatch.setattr(worker._backend.frameworks, "needs_point_threads", lambda: True)
+    threads = set(threading.enumerate())
+    assert len(precompile(worker, cache)[0]) == 5
+    assert set(threading.enumerate()) <= threads
 
 
 def test_set_ups_that_cost_more_than_the_compiles_are_given_up(worker, cache, monkeypatch):
