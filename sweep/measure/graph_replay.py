@@ -28,7 +28,7 @@ class Footprint(NamedTuple):
     """The memory that the arguments of consecutive runs point into."""
 
     allocated_bytes: int
-    distinct_runs: int  # how many different sets of addresses the runs have
+    distinct_runs: int  # the number of different sets of addresses among the runs
 
 
 class GraphReplay:
@@ -55,7 +55,9 @@ class GraphReplay:
             self.peak_memory_bytes = None if allocations else peak.bytes
             self.launch_s = math.inf  # the host's time for one call
             if self._has_unjoined_work(clock, wall_s):
-                raise NotReplayableError("run launches work on another stream and does not join it")
+                raise NotReplayableError(
+                    "run launches work on another stream and does not join it, or another process is using the GPU"
+                )
             self.launch_s += self._nodes * event_timer.submission_s  # those calls were only captured
         except NotReplayableError:
             raise
@@ -70,7 +72,7 @@ class GraphReplay:
 
     @cached_property
     def footprint(self) -> Footprint | None:
-        """What the runs of the largest graph so far point into, or None if that is unknown or nothing."""
+        """The memory that the largest graph's arguments point into, or None if there is none or it is unknown."""
         from sweep.device.memory.allocations import allocations_at
 
         if self._nodes > MAX_GRAPH_NODES:
@@ -132,7 +134,7 @@ class GraphReplay:
     def _has_unjoined_work(self, clock: Callable[[], float], wall_s: float) -> bool:
         """Return whether `run` leaves work on another stream, which a capture does not include.
 
-        Noise only adds time, so one try without extra time is enough to say no.
+        Noise only adds time, so one quick try rules such work out. Another process's work can slow every try.
         """
 
         def timed_run() -> None:
