@@ -106,7 +106,8 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_first_command_shows_its_output(page):
-    first = next(block for block in BLOCK.finditer(page.read_text()) if not FILE_NAME.match(block["text"]))
+    blocks = [block for block in BLOCK.finditer(page.read_text()) if not FILE_NAME.match(block["text"])]
+    first = next(block for block in blocks if "scripts/test" not in block["text"])  # after the README's setup
     assert first["language"] == "console"
     assert not first["text"].splitlines()[-1].startswith("$ ")
 
