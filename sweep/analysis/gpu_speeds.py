@@ -18,6 +18,7 @@ from sweep.results.calibration import GpuTiming, ReferencePoint
 # of a correction is therefore counted as its standard error, and more reference points reduce it.
 KERNEL_DEPENDENCE = 0.25
 _MAX_POINTS_PER_SET_OF_GPUS = 50  # more would only slow the fit
+_NO_EVIDENCE = frozenset({"outdated", "reused"})  # a reused row would count one measurement twice
 
 
 class GpuDifference(NamedTuple):
@@ -175,7 +176,7 @@ def repeated_points(rows: Mapping[str, list[Any]], sample_counts: list[int]) -> 
     repeats: dict[tuple[str, ...], list[int]] = {}
     for index, key in enumerate(zip(*(rows[name] for name in names), strict=True)):
         is_timed = rows["status"][index] == Status.OK and rows["median_s"][index]
-        if is_timed and uuids[index] and "outdated" not in (rows["warnings"][index] or ()):
+        if is_timed and uuids[index] and _NO_EVIDENCE.isdisjoint(rows["warnings"][index] or ()):
             repeats.setdefault(key, []).append(index)
     used: Counter[tuple[str, frozenset[str]]] = Counter()
     columns = [*(rows[name] for name in GpuTiming._fields[:-1]), sample_counts]

@@ -28,6 +28,7 @@ class Calibration:
 
     def __init__(self, points: list[ReferencePoint]) -> None:
         self.points = points
+        self.new_timings = 0  # how many this command has added
         self.running: dict[Job, ReferencePoint] = {}
         self._speeds: GpuSpeeds | None = None
 
@@ -39,6 +40,7 @@ class Calibration:
 
     def add_timing(self, point: ReferencePoint, timing: GpuTiming) -> None:
         point.timings.append(timing)
+        self.new_timings += 1
         self._speeds = None
 
 
@@ -204,9 +206,9 @@ def _choose(model: _Model, uuids: Iterable[str]) -> _Reference:
 
 
 def _timing(row: Row) -> GpuTiming | None:
-    """Return a row's time on its GPU, or None if it has no GPU or no complete, positive time."""
+    """Return a row's time on its GPU, or None if it has no GPU or no complete, positive time of its own."""
     if row["status"] != Status.OK or not row.get("gpu_uuid") or not row.get("median_s"):
         return None
-    if "dropped" in (row.get("warnings") or ()):
+    if {"dropped", "reused"}.intersection(row.get("warnings") or ()):
         return None
     return GpuTiming._make([*map(row.get, GpuTiming._fields[:-1]), len(row["samples_s"])])

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from sweep.api.axes import REQUIRED
 from sweep.api.task import Task
-from sweep.engine.calibrating_source import RECENT_POINTS, CalibratingSource
+from sweep.engine.calibrating_source import RECENT_POINTS, CalibratingSource, Calibration
 from sweep.engine.commit_source import CommitSource
 from sweep.engine.crashes import CrashLog
 from sweep.engine.grid_source import GridSource
 from sweep.engine.invocation import Invocation
-from sweep.engine.periodic_merge import PeriodicMerge
+from sweep.engine.periodic_save import PeriodicSave
 from sweep.engine.resume import StoredRows
 from sweep.engine.version_checks import VersionChecks
 from sweep.errors import SweepError
@@ -25,7 +25,6 @@ from sweep.model.messages import Outcome
 from sweep.model.status import FAILED_STATUSES, Status
 from sweep.report.html.page import write_page
 from sweep.report.terminal.progress import open_progress
-from sweep.results.calibration import ReferencePoint
 from sweep.results.files import write_arrow
 from sweep.results.folder import RunFolder, new_folder
 from sweep.results.merge import REPORT_FILE, RESULTS_FILE, merge_parts
@@ -35,6 +34,7 @@ from sweep.results.plan_file import Goal, PlanFile
 from sweep.results.schema import axis_kinds
 
 MAX_ROWS_REPORTED_ON_INTERRUPT = 5000  # an interrupted run must end within seconds
+MIN_MERGE_INTERVAL_S = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,8 @@ class Run:
         self._make_source = make_source
         self.has_failures = False  # among the points measured now
         self._reported_files: set[str] = set()
-        self._reference_points: list[ReferencePoint] = []  # the source adds to it
-        self._reused_rows: list[Row] = []  # and to this
+        self._calibration = Calibration([])
+        self._reused_rows: list[Row] = []  # a CommitSource adds to it
         self._version_checks = VersionChecks()
         self._gpu_groups: dict[GpuGroup, None] = {}  # those that have produced rows
         self.table: pa.Table | None = None  # the folder's merged rows, if there is time to show them
@@ -108,8 +108,8 @@ class Run:
             self._reused_rows = source.reused_rows
         if invocation.kind == "cuda" and invocation.placement.each != "gpu":
             recent = stored.some_of_each_gpu(RECENT_POINTS)
-            source = CalibratingSource(source, stored.calibration, recent, is_search=bool(plan.problems))
-            self._reference_points = stored.calibration.points
+            self._calibration = stored.calibration
+            source = CalibratingSource(source, self._calibration, recent, is_search=bool(plan.problems))
         if len(relabelled := stored.relabelled()):
             write_part(relabelled, folder.parts)
         self._record_plan(folder, stored)
@@ -156,7 +156,8 @@ class Run:
 
     def _measure(self, source: Source, folder: RunFolder, crashes: CrashLog) -> None:
         """Run the source's jobs, writing each row to a part file and showing the progress."""
-        periodic_merge = PeriodicMerge(self._merge_so_far)
+        periodic_calibration = PeriodicSave(self._save_calibration)
+        periodic_merge = PeriodicSave(self._merge_so_far, MIN_MERGE_INTERVAL_S)
         with (
             closing(PartWriter(folder.parts, axis_kinds(self._plan.axes))) as parts,
             open_progress(self._plan.varying) as progress,
@@ -187,13 +188,21 @@ class Run:
 
             def tick() -> None:
                 parts.check()
+                periodic_calibration.update(self._calibration.new_timings)
+                # Slurm kills a job's processes once its script has exited. The shell of `sbatch --wrap` exits
+                # at the first signal, which leaves the driver no time to merge.
                 if self._invocation.is_on_slurm:
-                    periodic_merge.update(parts.written)
+                    periodic_merge.update(parts.written + self._calibration.new_timings)
                 progress.expect(source.total, source.note)
 
             self._invocation.executor(crashes).run(source, record, tick)
 
+    def _save_calibration(self) -> None:
+        if self._calibration.new_timings:
+            PlanFile(self.path).record_calibration(self._calibration.points)
+
     def _merge_so_far(self) -> None:
+        self._save_calibration()
         write_arrow(merge_parts(self.path, self._reported_files), self.path / RESULTS_FILE)
 
     def _save_partial_results(self, folder: RunFolder, is_interrupted: bool) -> None:
@@ -213,8 +222,7 @@ class Run:
 
     def _merge(self, is_interrupted: bool) -> None:
         """Merge the part files into the results file, and write the HTML report."""
-        if self._reference_points:
-            PlanFile(self.path).record_calibration(self._reference_points)
+        self._save_calibration()
         self.table = merge_parts(self.path, self._reported_files, restore=True)
         try:
             write_arrow(self.table, self.path / RESULTS_FILE)

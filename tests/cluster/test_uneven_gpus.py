@@ -1,6 +1,7 @@
 """Tests of grids, searches and comparisons on GPUs of one model that differ in speed."""
 
 import json
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from cluster.fake.hardware import FakeGpu
 from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare
 from sweep.cli.main import main
+from sweep.engine.run import Run
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.results import schema
 
@@ -101,6 +103,16 @@ def test_a_resumed_run_links_the_gpus_of_an_earlier_release_that_are_gone():
     later.run(*GRID[:-1], "unroll=2", "out=run")
     assert len(later.starts) == 24 + 4
     assert winners("run", "unroll") == {0}
+
+
+def test_a_run_that_is_killed_before_its_merge_keeps_its_calibration(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "_merge", lambda *_, **__: sys.exit("killed"))
+        with pytest.raises(SystemExit):
+            uneven().run(*GRID, "out=run")
+    assert not Path("run/results.arrow").exists()
+    margins = [r.ratio(r.runner_up) for r in find_best(sweep.load("run"), ["unroll"])]
+    assert margins == pytest.approx([1.01] * 12)
 
 
 def test_a_process_for_each_point_is_calibrated_too():
