@@ -14,7 +14,7 @@ from sweep.analysis.constraints import constraint_values, constraints_of
 from sweep.analysis.gpu_speeds import GpuDifference
 from sweep.analysis.points import PooledPoint, distinct, group_by
 from sweep.errors import UsageError
-from sweep.model import units
+from sweep.model import autotune, units
 from sweep.model.status import Status
 
 SettingKey = tuple[Any, ...]  # the values of the axes `over`
@@ -149,14 +149,14 @@ class AcrossRanking:
             for side in problem.uncertainties((winner.points[index], other.points[index]))
         ]
         weighted = [noise.Uncertainty(weight * s.assumed, weight * s.observed, s.repeats) for s in sides]
-        return self._gpu_difference(other).interval(other.mean / winner.mean, weighted, len(self.ranked) - 1)[
-            0
-        ]
+        gpus = self._gpu_difference(other)
+        return gpus.interval(other.mean / winner.mean, weighted, len(self.ranked) - 1)[0]
 
 
 def rank_across(rankings: Sequence[Ranking], words: Sequence[str]) -> list[AcrossRanking]:
     """Combine the rankings of the problems that differ only in the axes that `words` name."""
-    across = list(dict.fromkeys(resolve_axis(word, rankings[0].points[0].rows.axes) for word in words))
+    axes = rankings[0].points[0].rows.axes
+    across = list(dict.fromkeys(resolve_axis(word, axes) for word in words))
     for name in (name for name in across if any(name in ranking.over for ranking in rankings)):
         raise UsageError(
             f"{name} is being chosen, so --across cannot name it; name the axes to choose with --over"
@@ -173,9 +173,20 @@ def rank_across(rankings: Sequence[Ranking], words: Sequence[str]) -> list[Acros
     for (_, over, by), alike in group_by(rankings, key).items():
         # They are ranked again, because a problem's grid and its search have separate rankings.
         problems = list(filter(_is_supported, rank([p for one in alike for p in one.points], over, by)))
-        groups = group_by(problems, lambda one: one.points[0].key(n for n in one.group if n not in across))
-        found += [AcrossRanking(members, across) for members in groups.values()]
+        # The key of a `triton.autotune` kernel follows from the task's axes, so it changes with them.
+        own = list(dict.fromkeys([*across, autotune.KEY])) if autotune.CONFIG in over else across
+        found += _combine(problems, own)
+    if len(found) > 1 and all(len(one.problems) == 1 for one in found):
+        log.warning(
+            "no two problems differ only in %s; give --across every axis that changes between them",
+            units.printable(", ".join(across)),
+        )
     return found
+
+
+def _combine(problems: Sequence[Ranking], across: Sequence[str]) -> list[AcrossRanking]:
+    groups = group_by(problems, lambda one: one.points[0].key(n for n in one.group if n not in across))
+    return [AcrossRanking(members, across) for members in groups.values()]
 
 
 def _is_supported(problem: Ranking) -> bool:

@@ -137,3 +137,19 @@ def test_after_a_search_the_printed_command_measures_what_is_missing(
     assert sweep.best_setting("one.json", n=42) == {"tile": 2, "mode": "b"}
     assert sweep.best_setting("my run", n=64) == {"tile": 16, "mode": "b"}
     assert main([*best[:-1], "my run/best.json"]) == 2
+
+
+def test_the_key_of_an_autotuned_kernel_changes_with_the_shape():
+    times = {"A": (1, 1.1), "B": (1.5, 1)}
+    rows = [
+        row(time * 1e-3, n=n, **{"triton.kernel": "k", "triton.key": f"N={n}", "triton.config": config})
+        for config, by_size in times.items()
+        for n, time in enumerate(by_size, 1)
+    ]
+    (found,) = rank_across(find_best(table(rows), ["triton.config"]), ["n"])
+    assert (len(found.problems), found.winner.point.labels["triton.config"]) == (2, "A")
+
+
+def test_an_axis_that_changes_with_another_gets_a_warning(caplog):
+    across([row(1e-3 * tile, n=n, m=2 * n, tile=tile) for n in (1, 2) for tile in (1, 2)])
+    assert "no two problems differ only in n" in caplog.text
