@@ -33,7 +33,10 @@ class NamedTasks:
         self._override = override
         self._baseline_names: dict[tuple[str, TaskVersion | None], str] = {}  # by spec and version
         self.baselines: dict[str, FoundTask] = {}
-        self.grids = [with_revisions(grid, self._specs(grid), folders, override) for grid in grids]
+        self.grids = [
+            with_revisions(grid, self._specs(grid), _baseline_specs(grid), folders, override)
+            for grid in grids
+        ]
         self._versions = self._find_versions()
         specs = dict.fromkeys(spec for grid in self.grids for spec in self._specs(grid))
         found = {spec: override or self._import(spec) for spec in specs}

@@ -45,9 +45,7 @@ class Plan:
     tuning_axes: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by task
     problems: list[Problem] = dataclasses.field(default_factory=list)
     constraints: dict[str, list[Constraint]] = dataclasses.field(default_factory=dict)  # by task
-    commits: list[Commit] = dataclasses.field(
-        default_factory=list
-    )  # those that `git` and `baseline.git` name
+    commits: list[Commit] = dataclasses.field(default_factory=list)  # from `git` and `baseline.git`
     candidates: list[Point] = dataclasses.field(default_factory=list)  # from which a bisection chooses
 
     @property

@@ -23,18 +23,23 @@ from sweep.taskfile.versions.trees import CommitTree, Tree, is_compiled, two_che
 
 GIT, BASELINE_GIT = "git", "baseline.git"
 MAX_IMPORT_ATTEMPTS = 3  # of the newest commits, to find the task's axes
-_PARAMETER = re.compile(rb"[(,]\s*git\s*[:=,)]")
+_PARAMETER = re.compile(rb"[(,](?:\s|#.*\n)*+git(?:\s|#.*\n)*+[:=,)]")
 _RUNS_PROGRAMS = {"subprocess", "system", "cpp_extension"}
 
 log = logging.getLogger(__name__)
 
 
 def with_revisions(
-    grid: GridKeys, specs: Sequence[str], folders: Sequence[Path], override: FoundTask | None
+    grid: GridKeys,
+    specs: Sequence[str],
+    baseline_specs: Sequence[str],
+    folders: Sequence[Path],
+    override: FoundTask | None,
 ) -> GridKeys:
     """Move `git` and `baseline.git` out of a grid's keys, unless `git` is the user's own axis or variable."""
     keys = [GIT] * (GIT in grid.keys and GIT not in referenced_keys(grid.keys))
-    keys += [BASELINE_GIT] * (BASELINE_GIT in grid.namespaced)
+    if BASELINE_GIT in grid.namespaced and not any(_has_git_axis(spec, folders) for spec in baseline_specs):
+        keys.append(BASELINE_GIT)
     if not keys or (GIT in override.task.axes if override else any(_has_git_axis(s, folders) for s in specs)):
         return grid
     resolver = Interpolations(grid.keys, [], hidden=grid.namespaced)

@@ -146,10 +146,7 @@ RUN_READERS: dict[str, Reader] = {
     "cluster.compilers": _int_reader(0, optional=True),
 }
 # A config that was written for an earlier release lacks these, and then reads them as null.
-ADDED_KEYS = (
-    "cluster.exclude",
-    "cluster.compilers",
-)
+ADDED_KEYS = ("cluster.exclude", "cluster.compilers")
 METHOD_READERS: dict[str, Reader] = {
     "verify": _read_verify,
     "seed": _int_reader(0),

@@ -22,6 +22,7 @@ from sweep.space.product import MAX_POINTS, too_many_points
 KeyValues = dict[str, Sequence[Any]]
 
 FREE_TEXT_KEYS = ("out", "where", "tune.start_from")
+_TASK_KEYS = ("task", "baseline.task")
 
 _MAX_NESTING = 30
 _RANGE_CALL = re.compile(r"\b(range|geom)\(([^()=]*)\)")
@@ -49,8 +50,10 @@ def parse_cli_values(key: str, text: str) -> Sequence[Any]:
     reject_thousands_separators(key, text)
     unbracketed = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     if _SIMPLE_LIST.fullmatch(unbracketed):
-        items = filter(None, map(str.strip, re.findall(rf"\s*({_SIMPLE_ITEM})", unbracketed)))
-        return _concatenate([_item_values(key, item) for item in items])
+        items = list(filter(None, map(str.strip, re.findall(rf"\s*({_SIMPLE_ITEM})", unbracketed))))
+        # Among other values of an axis, glob(...) is text, as it was in earlier releases.
+        has_files = key in _TASK_KEYS or all(map(_GLOB_CALL.fullmatch, items))
+        return _concatenate([_item_values(key, item, has_files) for item in items])
     is_alone = bool(_WRAPPED_RANGE.fullmatch(text))
     expanded = _RANGE_CALL.sub(
         lambda call: _format_for_hydra(_expand_range(key, call[1], call[2]), is_alone), text
@@ -143,9 +146,9 @@ def _format_for_hydra(values: Sequence[Any], is_alone: bool) -> str:
     return ",".join(map(str, bounded_list(values)))
 
 
-def _item_values(key: str, item: str) -> Sequence[Any]:
+def _item_values(key: str, item: str, has_files: bool) -> Sequence[Any]:
     """Parse one item of a comma-separated list: a range(), geom() or glob() call, quoted text or a word."""
-    if _GLOB_CALL.fullmatch(item):
+    if has_files and _GLOB_CALL.fullmatch(item):
         return _matching_files(key, item.removeprefix("glob(").removesuffix(")").strip())
     if call := _RANGE_CALL.fullmatch(item):
         return _expand_range(key, call[1], call[2])
@@ -153,15 +156,15 @@ def _item_values(key: str, item: str) -> Sequence[Any]:
 
 
 def _config_item_values(key: str, item: Any) -> Sequence[Any]:
-    """Expand an item of a YAML list if it is a range(), geom() or glob() call, and keep any other item as it is."""
+    """Expand an item of a YAML list if it is range(), geom() or a task's glob(), and keep any other as it is."""
     is_call = isinstance(item, str) and (_RANGE_CALL.fullmatch(item) or _GLOB_CALL.fullmatch(item))
-    return _item_values(key, item) if is_call else [item]
+    return _item_values(key, item, key in _TASK_KEYS) if is_call else [item]
 
 
 def _matching_files(key: str, argument: str) -> list[str]:
     """List the files that match the argument of glob(), sorted. A task's `:NAME` is added to each file."""
     pattern, name = argument[1:-1] if re.fullmatch(_QUOTED, argument) else argument, ""
-    if key.endswith("task") and (named := re.fullmatch(r"(.*)(:\w+)", pattern)):
+    if key in _TASK_KEYS and (named := re.fullmatch(r"(.*)(:\w+)", pattern)):
         pattern, name = named.groups()
     paths = sorted(filter(os.path.isfile, glob.iglob(os.path.expanduser(pattern), recursive=True)))
     if not paths:

@@ -48,9 +48,14 @@ def test_tasks_come_from_a_pattern_with_or_without_a_name():
     assert len(values("-m 'task=glob(~/**/*.py:kernel)'", "task")) == 3
 
 
-@pytest.mark.parametrize("text", ["glob(*/*.cu)", "['glob(*/*.cu)']"])
-def test_an_experiment_takes_a_pattern(experiment, text):
-    assert len(values(experiment(f"task: one.py\nsource: {text}\n"), "source")) == 2
+def test_an_experiment_takes_a_pattern(experiment):
+    assert len(values(experiment("task: one.py\nsource: glob(*/*.cu)\n"), "source")) == 2
+    assert len(values(experiment("task: ['glob(*/*.py)', one.py]\n"), "task")) == 3
+
+
+def test_what_earlier_releases_read_as_text_stays_text(experiment):
+    assert values(["-m", "task=one.py", "source=a,glob(*)"], "source") == ["a", "glob(*)"]
+    assert values(experiment("task: one.py\nsource: ['glob(*)']\n"), "source") == ["glob(*)"]
 
 
 def test_quoted_text_is_no_pattern():
@@ -61,7 +66,7 @@ def test_quoted_text_is_no_pattern():
     ("arguments", "message"),
     [
         ("-m 'task=glob(*.pyx)'", r"task=glob\(\*.pyx\) matches no file"),
-        ("-m task=one.py 'source=glob(*/folder.cu),x'", "matches no file"),
+        ("-m task=one.py 'source=glob(*/folder.cu),glob(*)'", "matches no file"),
         ("task=one.py 'source=glob(*/*.cu)'", "add -m"),
         ("task=one.py 'n=glob(*.py)'", "'one.py' is not a number"),
     ],

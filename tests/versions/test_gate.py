@@ -282,9 +282,15 @@ def test_a_submodule_is_taken_at_its_commit_or_named_as_missing(repo, tmp_path, 
 
 
 def test_an_axis_named_git_stays_the_users(repo):
-    write(repo, {"bench/b.py": TASK.replace("n: int = 1", "n: int = 1, git: str = 'a'")})
+    write(repo, {"bench/b.py": TASK.replace("n: int = 1", "n: int = 1,  # size\n    git: str = 'a'")})
     (row,) = measure("git=b", "baseline.git=c")
     assert (row["git"], row["sweep.git"], row["baseline"]) == ("b", None, "git=c")
+
+
+def test_an_axis_named_git_may_be_the_baselines_alone(repo):
+    write(repo, {"bench/old.py": TASK.replace("n: int = 1", "n: int = 1, git: str = 'a'")})
+    (row,) = measure("baseline.task=bench/old.py", "baseline.git=c")
+    assert (row["status"], row["baseline"]) == ("ok", "task=bench/old.py git=c")
 
 
 def test_a_gate_resumes_until_either_side_changes(repo):
