@@ -10,14 +10,13 @@ from pathlib import Path
 
 from sweep.analysis.across import AcrossRanking, Score
 from sweep.analysis.points import PooledPoint, distinct, group_by, split
-from sweep.config.values import quoted
 from sweep.model import autotune, units
+from sweep.model.overrides import override_value
 from sweep.report.text import Line
 from sweep.results import schema
 from sweep.results.plan_file import PLAN_FILE
 
 MAX_SETTINGS = 20  # in one command, which names each of them
-_PLAIN = re.compile(r"(?!null$)[\w.+/:-]+", re.IGNORECASE)
 
 
 def missing_lines(ranking: AcrossRanking, run: Path) -> Iterator[Line]:
@@ -42,13 +41,8 @@ def missing_lines(ranking: AcrossRanking, run: Path) -> Iterator[Line]:
     )
     folder = run if run.is_dir() else run.parent
     is_resumable = (folder / PLAN_FILE).exists() and len(first.rows.commands) == 1
-    out = (
-        folder
-        if is_resumable
-        else folder.with_name(f"{folder.name}-missing")
-        if folder.name
-        else Path("missing")
-    )
+    beside = folder.with_name(f"{folder.name}-missing") if folder.name else Path("missing")
+    out = folder if is_resumable else beside
     for scores in group_by(chosen, lambda score: score.point.task).values():
         yield f"  {_command(ranking, scores, out)}", ""
     if not is_resumable:
@@ -77,7 +71,7 @@ def _command(ranking: AcrossRanking, scores: Sequence[Score], out: Path) -> str:
         for w in words
         if w.lstrip("+~").partition("=")[0].strip() not in replaced and not w.startswith(unused)
     ]
-    words += [f"task={_override_value(spec)}"] if narrows_task else []
+    words += [f"task={override_value(spec)}"] if narrows_task else []
     words += _selection(ranking, scores, stays_search, has_file)
     words += [f"timer={sample.labels['timer_requested']}", *["tune.budget=all"] * stays_search, f"out={out}"]
     return _format(is_call, stays_search, words, task)
@@ -99,7 +93,7 @@ def _selection(ranking: AcrossRanking, scores: Sequence[Score], is_search: bool,
     for points, is_tuned in ((problems, False), (settings, True)):
         values = {name: distinct(points, name) for name in axes if (name in ranking.over) == is_tuned}
         words += [
-            f"{name}={','.join(map(_override_value, own))}"
+            f"{name}={','.join(map(override_value, own))}"
             for name, own in values.items()
             if has_file or name not in defaults or own != [defaults[name]]
         ]
@@ -123,13 +117,6 @@ def _parse(command: str) -> tuple[bool, bool, list[str]]:
         return True, call[1] == "tune", ast.literal_eval(call[2])
     words = shlex.split(command)[3:]
     return False, words[:1] == ["tune"], words[1:] if words[:1] in (["tune"], ["-m"]) else words
-
-
-def _override_value(value: object) -> str:
-    text = "null" if value is None else units.as_text(value)
-    if value is None or _PLAIN.fullmatch(text):
-        return text
-    return quoted(text) if re.search(r'["\\]', text) else f'"{text}"'  # double quotes read better in a shell
 
 
 def _equality(point: PooledPoint, names: Sequence[str]) -> str:

@@ -13,12 +13,17 @@ _PLAIN = re.compile(r"(?!null$)[\w.+/:-]+", re.ASCII)
 @lru_cache(maxsize=4096, typed=True)
 def override(key: str, value: object) -> str:
     """Format `key=value`, quoted for Hydra but not for the shell."""
+    return f"{key}={override_value(value)}"
+
+
+def override_value(value: object) -> str:
+    """Format one value of an override."""
     text = "null" if value is None else as_text(value)
     if value is not None and not _PLAIN.fullmatch(text):
         # Backslashes are doubled only where they would escape something: an interpolation, a quote or the end.
         text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
         text = '"' + re.sub(r'(\\*)("|\Z)', lambda end: 2 * end[1] + (end[2] and '\\"'), text) + '"'
-    return f"{key}={text}"
+    return text
 
 
 def point_overrides(point: Point, specs: Mapping[str, str]) -> list[str]:

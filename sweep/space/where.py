@@ -144,9 +144,8 @@ class Where:
             and all(one.is_constant for _, one in sides)
         ):
             compute, wanted = sides[0][0].evaluate, {member.evaluate({}) for _, member in sides}
-            return replace(
-                term, evaluate=lambda values: compute(values) in wanted
-            )  # once, not for each member
+            # The left side is computed once, and not for each member.
+            return replace(term, evaluate=lambda values: compute(values) in wanted)
         return term
 
     def _check_order(self, node: ast.expr, other: ast.expr) -> None:
