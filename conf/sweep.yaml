@@ -29,12 +29,12 @@ hydra:
     _target_: hydra_plugins.sweep_grid.GridSweeper
   help:
     template: |
-      Measure GPU kernels over a grid of parameters.
+      Measure, compare and tune GPU kernels.
 
         sweep -m dtype=double,uint teams=208,10400    every combination of these values
         sweep -m task=my.py 'n=geom(1Ki,1Gi,4)'       your own task, over a geometric range
         sweep experiment=xteam_quick                  a named grid
-        sweep -m n=1Mi,1Gi baseline.impl=cupy         each point's speed-up over another
+        sweep -m n=1Mi,1Gi baseline.impl=cupy         each point's speed-up over a baseline
 
       == Subcommands ==
         tune OVERRIDES                     search the tuning axes, or triton.autotune's configs
@@ -42,6 +42,7 @@ hydra:
         tasks [FILE.py]                    tasks with their axes and defaults, and experiments
         report RUN... [--out DIR]          merge runs; write results.arrow and report.html
         best RUN --over teams,threads      the fastest setting of those axes
+        best RUN --across n                one setting for all values of those axes
         compare BASE NEW                   faster, slower, same or unsure for each point
         compare RUN                        the same, from one run's baselines
         history RUN... [--out DIR]         the commits at which each point changed
@@ -53,9 +54,9 @@ hydra:
       == Keys (key=value; a task's axes are keys too) ==
       $CONFIG
       == More keys ==
-        baseline.AXIS=VALUE                time each point interleaved with the one that has this value
-        baseline.task=FILE                 or with the same point of another task
-        baseline.git=REV                   or with the same point as of that commit
+        baseline.AXIS=VALUE                time each point against the one that has this value
+        baseline.task=FILE                 or against the same point of another task
+        baseline.git=REV                   or against the same point as of that commit
         git=REV, git=A..B                  take the task from a commit, or from each commit of a range
         energy.time=1s                     measure energy for this long at each point; 0 by default
         tune.over=threads,unroll           the axes that `sweep tune` searches; the task's by default
@@ -63,4 +64,5 @@ hydra:
         tune.by=energy_j                   the column to minimise; the time by default
         tune.start_from=RUN                an earlier run to learn from
 
+      From Python, sweep.bench(function) times one call.
       Hydra's own flags are listed by --hydra-help.
