@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 USAGE = "sweep bisect GOOD BAD task=FILE [KEY=VALUE ...]"
 _Z_95 = 1.96
+_NO_CULPRIT = {
+    Finding.SPREAD: "The slowdown is spread over several commits:",
+    Finding.UNSURE: "The noise hides which commit is slower; repeats=20 may settle it. So far:",
+}
 
 
 def bisect_command(argv: Sequence[str]) -> int:
@@ -98,18 +102,21 @@ def _lines(bisection: "PointBisection") -> Iterator["Line"]:
     total = search.slowdown(search.ends)
     if finding is Finding.NO_SLOWDOWN:
         is_faster = total.is_below(0) and total.value < -MIN_SLOWDOWN
-        verdict = "The bad commit is faster" if is_faster else "The two ends do not differ"
+        verdict = "The bad commit is faster" if is_faster else "The two ends do not differ beyond the noise"
         yield f"{verdict}: the time changes by {_change(total)} from {before} to {after}.", "bold"
         return
     is_parent = after.parent == before.hash
     step = _change(search.slowdown(pair))
-    if finding is Finding.SPREAD:
-        yield "The slowdown is spread over several commits:", "bold"
+    if finding is not Finding.CULPRIT:
+        yield _NO_CULPRIT[finding], "bold"
         if pair[0]:
             yield f"  {_change(search.slowdown((0, pair[0])))} in {commits[0]}..{before}", ""
         yield f"  {step} in {f'{after} {after.subject}' if is_parent else f'{before}..{after}'}", ""
         if after != commits[-1]:
             yield f"  {_change(total.less(search.slowdown((0, pair[1]))))} in {after}..{commits[-1]}", ""
+    elif not (pair[0] or is_parent):  # the good commit is on a branch, whose own commits may be the cause
+        yield f"The time changes by {step} from {before} to {after}, which is not its child.", "bold"
+        yield f"  The cause may be on either branch; bisect again from `git merge-base {before} {after}`.", ""
     elif is_parent:
         yield f"The first slower commit is {after.hash}", "bold"
         yield f"  {after.subject}", ""

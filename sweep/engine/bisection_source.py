@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from sweep.analysis.noise import interval_error
 from sweep.model.columns import COLUMNS, Row
-from sweep.model.identity import commit_source_hash
+from sweep.model.identity import CONFIRMATION, commit_source_hash
 from sweep.model.job import GpuGroup, Job, NoJob
 from sweep.model.point import Baseline, Point
 from sweep.model.status import Status
 from sweep.model.versions import Commit
 from sweep.search.bisection import Bisection, Conclusion, Pair, Slowdown
 
-CONFIRMATION = "confirmation"  # the variant of a commit's rows against another commit than the good one
 _SPEEDUP, _LOW, _HIGH = (COLUMNS[name].key for name in ("speedup", "speedup_low", "speedup_high"))
 
 StoredByKey = Mapping[tuple[str, str, GpuGroup], Sequence[Row]]  # by point id, settings hash and GPU group

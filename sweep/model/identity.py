@@ -8,6 +8,8 @@ from sweep.model.hashing import short_hash
 GIT = "sweep.git"
 # Columns that say how a point was asked to be measured. They act as axes wherever they vary.
 CONDITION_COLUMNS = (GIT, "timer_requested", "settings_variant", "pinned_to", "device")
+# Ends the `settings_variant` of a bisection's rows against another commit than the good one.
+CONFIRMATION = "confirmation"
 # Columns that say where a row came from. They tell apart points that differ in nothing else.
 ORIGIN_COLUMNS = ("run", "timer", "source_hash")
 

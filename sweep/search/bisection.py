@@ -39,6 +39,7 @@ class Slowdown(NamedTuple):
 class Finding(Enum):
     CULPRIT = auto()
     SPREAD = auto()  # no one commit explains the slowdown
+    UNSURE = auto()  # the ends differ, but the noise hides where
     NO_SLOWDOWN = auto()
     FAILED = auto()  # a pair that cannot be skipped has no speed-up
 
@@ -96,9 +97,8 @@ class Bisection:
         """Time the first slower commit against the one before it, and decide whether it explains the slowdown."""
         if self.has_failed(pair):
             return Conclusion(Finding.FAILED, pair)
-        if self._count(pair) < (
-            1 if pair[0] else 2
-        ):  # against the good commit, it has been timed once already
+        # Against the good commit, it has been timed once already.
+        if self._count(pair) < (1 if pair[0] else 2):
             return [pair]
         step = self.slowdown(pair)
         excess = step.less(total, CULPRIT_SHARE)
@@ -107,8 +107,16 @@ class Bisection:
         if step.is_above(0) and not excess.is_below(0):
             return Conclusion(Finding.CULPRIT, pair)
         # One wrong measurement on the way would also end here, and it would be of one of these two commits.
-        doubted = [(0, commit) for commit in pair if commit and self._count((0, commit)) < RECHECKS]
-        return doubted or Conclusion(Finding.SPREAD, pair)
+        is_spread = excess.is_below(0) and self._splits(pair, total)
+        repeats = RECHECKS if is_spread else MAX_REPEATS
+        doubted = [(0, commit) for commit in pair if commit and self._count((0, commit)) < repeats]
+        return doubted or Conclusion(Finding.SPREAD if is_spread else Finding.UNSURE, pair)
+
+    def _splits(self, pair: Pair, total: Slowdown) -> bool:
+        """Return whether the commits before a pair, and those after it, surely hold less than a culprit's share."""
+        if pair[0] and not self.slowdown((0, pair[0])).less(total, CULPRIT_SHARE).is_below(0):
+            return False
+        return self.slowdown((0, pair[1])).less(total, 1 - CULPRIT_SHARE).is_above(0)
 
     def _are_ends_clear(self) -> bool:
         """Return whether the ends surely do not differ, or differ by enough errors to tell the commits apart."""

@@ -11,7 +11,7 @@ import pytest
 
 from commands import QUICK_STOP, ROOT, rows_of, write_task
 from planted_steps import count_found
-from report.synthetic import at, paired, row, table, write_run
+from report.synthetic import CPU, at, paired, row, table, write_run
 from sweep.analysis.history.steps import find_history
 from sweep.cli.main import main
 from sweep.report import history as words
@@ -94,6 +94,12 @@ def test_a_step_near_the_noise_gets_a_range_that_holds_it():
 def test_a_change_of_environment_is_not_blamed_on_a_commit(before, after, cause):
     rows = nightly([1] * 8 + [1.05] * 8 + [1.155] * 8, lambda night: before if night < 8 else after)
     assert steps_of(rows) == [("16", 10, "Change 16"), ("08", 5, f"not a commit: {cause}")]
+
+
+def test_a_change_of_environment_does_not_take_the_blame_for_a_later_commit():
+    """On a CPU, neither release's nights are enough to show a step alone."""
+    rows = nightly([1, 1.1, 1.1, 1.32, 1.32], lambda night: CPU | {"sweep_version": f"0.{night > 1:d}"}, 0)
+    assert [(place, cause) for place, _, cause in steps_of(rows)] == [("02..04", "up to: Change 4")]
 
 
 def test_a_library_that_a_commit_starts_to_use_is_no_change_of_environment():

@@ -35,6 +35,13 @@ def test_a_step_of_one_percent_is_found_and_noise_is_met_with_repeats(noise, mos
     assert max(count for _, count in results.values()) <= most_pairs
 
 
+def test_one_step_in_much_noise_is_not_called_spread():
+    rng = random.Random(4)
+    findings = [simulate({at: 0.01}, rng, 0.007)[0].finding for at in range(1, 65)]
+    assert Finding.UNSURE in findings
+    assert Finding.SPREAD not in findings
+
+
 def test_ends_that_do_not_differ_are_seldom_blamed():
     rng = random.Random(2)
     assert sum(simulate({}, rng, 0.003)[0].finding is not Finding.NO_SLOWDOWN for _ in range(200)) <= 2
@@ -75,6 +82,19 @@ def test_the_command_names_the_commit_and_resumes(repo, capsys):
     assert {row["git"] for row in rows if row["baseline"] == f"git={hashes[3]}"} == {hashes[4]}
     assert bisect(capsys, "v1.0", "main")[1].startswith(text.partition("Results:")[0])
     assert rows_of("../run") == rows
+    assert main(["history", "../run"]) == 0
+    assert "1 step in 1 point" in capsys.readouterr().out
+
+
+def test_a_good_commit_on_a_branch_blames_no_commit_for_what_the_branch_gained(repo, capsys):
+    git(repo, "switch", "-c", "release")
+    commit(repo, {"lib/__init__.py": "COST = 50"})
+    git(repo, "switch", "main")
+    commit(repo, {"README": "a"}, "Innocent")
+    commit(repo, {"README": "b"})
+    _, text = bisect(capsys, "release", "main")
+    assert "either branch" in text
+    assert "Innocent" not in text
 
 
 def test_idle_workers_get_the_commits_that_may_be_needed_next(repo):

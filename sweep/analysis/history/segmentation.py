@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from sweep.analysis import noise
-from sweep.analysis.history.change_points import change_points
+from sweep.analysis.history.change_points import ChangePoint, change_points
 from sweep.analysis.history.revisions import Revision, baseline_commit
 from sweep.analysis.history.series import Observation, Series, Track, differences
 from sweep.analysis.points import group_by
@@ -70,11 +70,7 @@ class Segmentation:
         segments: list[tuple[Track, Segment]] = []
         for track in self._tracks:
             all_of = track.observations
-            found = list(
-                change_points(
-                    [one.value for one in all_of], list(map(self._variance, all_of)), self._quantile
-                )
-            )
+            found = self._change_points(all_of)
             bounds = [0, *(change.split for change in found), len(all_of)]
             own = [all_of[start:stop] for start, stop in pairwise(bounds)]
             if segments and (step := self._environment_step(segments, track, own[0])):
@@ -114,7 +110,20 @@ class Segmentation:
         )
         changes = differences(previous.environment, track.environment)
         step = self._step(track, (last, first), (neighbour, first[0]), changes)
-        return step if abs(step.log_ratio) >= self._quantile * math.sqrt(step.variance) else None
+        if abs(step.log_ratio) < self._quantile * math.sqrt(step.variance):
+            return None
+        # Each segment may hide a step that it is too short to show, so the two together place this one.
+        boundary = last.index(neighbour) + 1
+        found = self._change_points(both := [*last[:boundary], *first])
+        if len(found) != 1 or found[0].split == boundary:
+            return step
+        split, earliest, latest = found[0]
+        changes = changes if earliest <= boundary <= latest else []
+        return self._step(track, (both[:split], both[split:]), (both[earliest - 1], both[latest]), changes)
+
+    def _change_points(self, observations: Segment) -> list[ChangePoint]:
+        values, variances = [one.value for one in observations], list(map(self._variance, observations))
+        return list(change_points(values, variances, self._quantile))
 
     def _gpu_change(self, track: Track, left: Segment, right: Segment) -> Sequence[str]:
         """Describe the change of GPU between two segments, unless the step also shows on one and the same GPU."""

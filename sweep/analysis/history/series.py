@@ -12,7 +12,7 @@ from sweep.analysis.history.revisions import Revision, baseline_commit, revision
 from sweep.analysis.points import PooledPoint, by_task, group_by
 from sweep.analysis.provenance import versions
 from sweep.analysis.rows import BASELINE, SPEEDUP
-from sweep.model.identity import CONDITION_COLUMNS, GIT
+from sweep.model.identity import CONDITION_COLUMNS, CONFIRMATION, GIT
 from sweep.results.calibration import reference_points
 
 Environment = Mapping[str, str]
@@ -71,7 +71,9 @@ def make_series(points: Sequence[PooledPoint], revisions: Mapping[str, Revision]
 
 
 def _identity(names: Sequence[str], defaults: Mapping[str, Any], point: PooledPoint) -> tuple[Any, ...]:
-    return tuple(point.labels.get(name, defaults.get(name)) for name in names)
+    variant = point.labels.get("settings_variant", "").removesuffix(CONFIRMATION).rstrip()
+    labels = {**defaults, **point.labels, "settings_variant": variant or None}
+    return tuple(map(labels.get, names))
 
 
 def _time(revision: Revision, point: PooledPoint, offsets: GpuOffsets) -> Observation | None:
