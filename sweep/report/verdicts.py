@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from sweep.analysis.compare import VERDICTS, Comparison, Match, Verdict
+from sweep.analysis.compare import REGRESSIONS, VERDICTS, Comparison, Match, Verdict
 from sweep.analysis.noise import CONFIDENCE
 from sweep.analysis.points import PooledPoint, by_task, dimensions, group_by
 from sweep.analysis.rows import SPEEDUP
@@ -110,19 +110,16 @@ def summary(comparison: Comparison) -> str:
     """Return the overall result: whether anything regressed, and the count of each verdict."""
     if not comparison.matches:
         return "No point is in both runs."
-    result = (
-        "Regression in"
-        if comparison.has_regression
-        else "Unfinished, with"
-        if comparison.unmeasured_rows
-        else "No regression found in"
-    )
+    failures = comparison.new_failures
+    result = "Unfinished, with" if comparison.unmeasured_rows else "No regression found in"
+    if worse := len(failures) + sum(match.verdict in REGRESSIONS for match in comparison.matches):
+        result = f"Regression in {worse:,} of"
     sentences = [
-        f"{result} {units.count(len(comparison.matches), 'point')} "
+        f"{result} {units.count(len(comparison.matches) + len(failures), 'point')} "
         f"at a threshold of {100 * comparison.threshold:g}%: {counts(comparison.matches)}.",
         *(f"{len(points):,} only in {side}." for side, points in unmatched(comparison)),
     ]
-    if failures := comparison.new_failures:
+    if failures:
         sentences.append(f"{units.count(len(failures), 'new point')} failed.")
     if comparison.unmeasured_rows:
         sentences.append(

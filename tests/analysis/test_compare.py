@@ -29,6 +29,13 @@ def test_verdict_follows_the_ratio(factor, verdict):
     assert pair.interval[0] < factor < pair.interval[1]
 
 
+def test_the_summary_counts_only_the_points_that_got_worse(capsys):
+    print_comparison(
+        compare_pairs(table([paired(speedup=speedup, n=n) for n, speedup in enumerate((0.5, 1, 1))]))
+    )
+    assert "Regression in 1 of 3 points" in capsys.readouterr().out
+
+
 def test_a_slowdown_within_the_threshold_is_not_a_regression():
     assert verdicts([row(1e-4)], [row(1.05e-4)], threshold=0.1) == ["same"]
 
