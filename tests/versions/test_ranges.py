@@ -75,3 +75,10 @@ def test_data_in_a_named_folder_is_measured_although_only_c_code_reads_it(repo):
     for files in ({"lib/__init__.py": reads, "data/cost-1": "100"}, {"README": ""}, {"data/cost-1": "200"}):
         commit(repo, files)
     assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])
+
+
+def test_a_file_that_is_added_to_a_listed_folder_is_measured(repo):
+    lists = "import pathlib\nCOST = 100 * len(list(pathlib.Path().glob('*.shape')))"
+    for files in ({"lib/__init__.py": lists, "x1.shape": ""}, {"README.md": ""}, {"x2.shape": ""}):
+        commit(repo, files)
+    assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])

@@ -20,6 +20,7 @@ _CUPY_WITH_HEADERS = (
     re.compile(rb"\b(RawKernel|RawModule|ElementwiseKernel|ReductionKernel)\("),
     re.compile(rb"""["'](-I|--include-path)|#include\s*\\?"\S"""),
 )
+_LIST_FOLDERS = ("glob", "rglob", "iglob", "iterdir", "listdir", "scandir", "walk", "iter_modules")
 
 
 class TaskVersion:
@@ -146,12 +147,13 @@ class TaskVersion:
         used = {part for path in (*paths, *earlier._used) for part in map(str, (path, *Path(path).parents))}
         for name, is_added in self.tree.repository.changes(earlier.commit.hash, self.commit.hash).items():
             path = Path(name)
-            # A failed import, the listing of a folder and a read from C code are not recorded.
+            # A failed import and a read from C code are not recorded.
             is_named = (is_added or path.suffix != ".py") and (
                 path.stem in words or path.parent.name in words
             )
-            # What another program read, such as a compiler, is unknown.
-            if name in used or is_named or (earlier._has_run_programs and path.suffix not in (".md", ".rst")):
+            # What another program read, such as a compiler, is unknown, and so is the folder that was listed.
+            is_unknown = earlier._has_run_programs or (is_added and not words.isdisjoint(_LIST_FOLDERS))
+            if name in used or is_named or (is_unknown and path.suffix not in (".md", ".rst")):
                 return False
         return True
 
