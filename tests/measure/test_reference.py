@@ -152,6 +152,18 @@ def test_data_that_the_set_up_derived_gives_a_warning(cpu):
     assert verdict(row) == (True, False)
 
 
+def test_a_copy_of_the_input_or_a_workspace_is_not_taken_for_a_remembered_answer(harness):
+    xp, x = harness.device.xp, floats(99)
+    staged, workspace, y = xp.array(x), xp.empty(99, "f4"), xp.empty(99, "f4")
+    for run, reference in (
+        (lambda: xp.copyto(y, staged), x.copy),
+        (lambda: xp.copyto(y, xp.add(staged, staged, out=workspace)), lambda: 2 * x),
+    ):
+        row = measure(harness, run, output=y, reference=reference, inputs=x)
+        assert (verdict(row), "did not follow inputs" in row["message"]) == ((False, True), True)
+        assert y.tolist() == reference().tolist()
+
+
 def test_a_kernel_that_rejects_fresh_values_gives_a_warning(cpu):
     x = floats(99)
     original = x.copy()

@@ -76,14 +76,11 @@ class FreshInputCheck:
         for change in CHANGES:
             for name in self._inputs:
                 # Riskier changes are made only while they may alter the verdict.
-                is_open = (
-                    not _any_right(trials[name])
-                    if name in trials
-                    else not any(map(_any_right, trials.values()))
-                )
-                if change is not contracted and not (
-                    is_open and (change is not reduced or name not in trials)
-                ):
+                if name in trials:
+                    is_needed = change is not reduced and not _any_right(trials[name])
+                else:
+                    is_needed = change is contracted or not any(map(_any_right, trials.values()))
+                if not is_needed:
                     continue
                 is_tried = change is contracted and len(self._inputs) == 1
                 if trial := joint_trial if is_tried else self._try({name: change}):
@@ -124,27 +121,26 @@ class FreshInputCheck:
         assert case.reference
         try:
             made = {name: change(self._inputs[name], xp) for name, change in changes.items()}
-            if not (values := {name: new for name, new in made.items() if new is not None}):
+            if not (writes := [(self._inputs[name], new) for name, new in made.items() if new is not None]):
                 return None
-            with self._holding(values):
+            with self._replacing_values(writes):
                 answer = case.reference()
                 self._backend.synchronize()
                 fresh = OutputChecker(case, self._backend, copy_arrays(answer))
                 del answer
             if not self._has_changed(fresh):
                 return None
-            with self._holding(values):
+            with self._replacing_values(writes):
                 return self._compare(fresh, self._run())
         except Exception as error:
             self._backend.synchronize()  # raises if the GPU can no longer be used
             return Trial(Outcome.OTHER, f"{type(error).__name__}: {one_line(error)}")
 
     @contextmanager
-    def _holding(self, values: Mapping[str, Any]) -> Iterator[None]:
-        """Make the named inputs hold new values inside the block."""
+    def _replacing_values(self, writes: list[tuple[ArrayView, Any]]) -> Iterator[None]:
+        """Give each array its new values inside the block, and restore it afterwards."""
         with ExitStack() as stack:
             stack.callback(self._reset)
-            writes = [(self._inputs[name], new) for name, new in values.items()]
             for view, new in writes:
                 if is_jax_array(view.source):
                     stack.callback(jax_internals.replace_values(view.source, new))
@@ -178,7 +174,7 @@ class FreshInputCheck:
         return Trial(Outcome.RIGHT)
 
     def _is_stale(self, fresh: OutputChecker, returned: Any) -> bool:
-        """Return whether much of some output holds the original answer, and the rest of it the new one."""
+        """Return whether a large part of some output holds the original answer, and the rest the new one."""
         try:
             old = self._checker.comparisons(returned)
         except WrongOutputError:
@@ -189,23 +185,34 @@ class FreshInputCheck:
             return not any(comparison.difference().wrong for comparison in old.values())
         for label in old:
             is_old, has_changed = old[label].passing(), ~_between_references(new[label], old[label]).passing()
-            is_much = 0 < MIN_STALE_SHARE * has_changed.sum() <= (is_old & has_changed).sum()
-            if is_much and (is_old | new[label].passing()).all():
+            is_largely_stale = 0 < MIN_STALE_SHARE * has_changed.sum() <= (is_old & has_changed).sum()
+            if is_largely_stale and (is_old | new[label].passing()).all():
                 return True
         return False
 
     def _holds_answer(self) -> bool:
-        """Return whether `run` can reach the answer in some other place than its outputs and inputs."""
+        """Return whether `run` can reach a stored answer that is not an output, a copy of an input or a workspace."""
         xp, comparisons = self._backend.xp, self._checker.comparisons(self._returned).values()
-        known = [*(comparison.output for comparison in comparisons), *views_in(self._case.inputs, xp)]
+        outputs = [comparison.output for comparison in comparisons]
+        known = [*outputs, *views_in(self._case.inputs, xp)]
+        inputs = [view for view in self._inputs.values() if not any(map(view.overlaps, outputs))]
+        answers = [each for each in comparisons if not any(_is_answer(view, each) for view in inputs)]
         for part in reachable_data(self._case.run, xp):
             if not (view := _numbers(part, xp)) or any(map(view.overlaps, known)):
                 continue
-            for each in comparisons:
-                has_shape = view.data.shape == each.output.data.shape
-                if has_shape and not Comparison(view, each.expected, each.rtol, each.atol).difference().wrong:
-                    return True
+            if any(_is_answer(view, each) and not self._is_recomputed(view, each) for each in answers):
+                return True
         return False
+
+    def _is_recomputed(self, view: ArrayView, comparison: Comparison) -> bool:
+        """Return whether a run writes the answer into this array again after it has been zeroed."""
+        if not _is_writable(view):
+            return False
+        with self._replacing_values([(view, np.zeros(view.data.shape, view.dtype))]):
+            self._run()
+            is_recomputed = _is_answer(view, comparison)
+        self._returned = self._run()
+        return is_recomputed
 
     def _has_other_data(self, trials: Mapping[str, list[Trial]]) -> bool:
         """Return whether the set-up gave `run` arrays that it may have derived from the inputs of the trials."""
@@ -232,6 +239,17 @@ def _any_right(trials: list[Trial]) -> bool:
     return any(trial.outcome is Outcome.RIGHT for trial in trials)
 
 
+def _is_answer(view: ArrayView, comparison: Comparison) -> bool:
+    """Return whether an array would pass in place of the comparison's output."""
+    return view.data.shape == comparison.output.data.shape and not (
+        Comparison(view, comparison.expected, comparison.rtol, comparison.atol).difference().wrong
+    )
+
+
+def _is_writable(view: ArrayView) -> bool:
+    return view.access is Access.WRITABLE or (view.access is Access.WRAPPED and view.is_on_device)
+
+
 def _between_references(new: Comparison, old: Comparison) -> Comparison:
     """Return a comparison of two references, in which only a clear change fails."""
     return Comparison(new.expected, old.expected, MIN_CHANGE * old.rtol, MIN_CHANGE * old.atol)
@@ -256,7 +274,7 @@ def _changeable_inputs(inputs: Any, xp: Any) -> dict[str, ArrayView]:
             continue
         if is_jax_array(part) and jax_internals.can_replace_values(part):
             views[describe_path("inputs", path)] = view._replace(data=view.on_host())
-        elif view.access is Access.WRITABLE or (view.access is Access.WRAPPED and view.is_on_device):
+        elif _is_writable(view):
             views[describe_path("inputs", path)] = view.without_broadcast()
     kept: dict[str, ArrayView] = {}
     for name, view in sorted(views.items(), key=lambda item: -item[1].data.nbytes):
