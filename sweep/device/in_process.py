@@ -13,9 +13,8 @@ class InProcessBackend(CudaBackend):
     """A backend that leaves the memory pools and caches alone, and restores the current stream when it closes."""
 
     keeps_caches = True
-    resets_launch_gap = (
-        False  # the user's own launches have that gap too, and a reset takes longer than the timing
-    )
+    # The user's own launches have that gap too, and a reset takes longer than the timing.
+    resets_launch_gap = False
 
     def open(self) -> None:
         self._other_gpus = [

@@ -1,8 +1,8 @@
 """Deciding whether the memory that a case's runs touch fits the L2 cache.
 
-No counter tells that without a profiler, so it is bounded: by the allocations that the captured kernels point
-into, and by the bytes that the memory can deliver in the time of a run. Where the bounds and the case's own
-`bytes_processed` leave it open, a run is timed with and without a flush.
+Only a profiler can count that memory, so two upper bounds are used: the allocations that the captured kernels point
+into, and the bytes that the memory can deliver in the time of a run. If neither these nor the case's own
+`bytes_processed` decide it, a run is timed with and without a flush.
 """
 
 from sweep.measure.check.fingerprints import views_in
@@ -21,13 +21,11 @@ def is_cache_resident(timer: Timer, median_s: float) -> bool:
     stated, reachable = case.bytes_processed or 0, reachable_bytes(timer)
     if not stated and reachable < MIN_DATA_BYTES:
         return False
-    if not replay or not replay.footprint:
-        return max(stated, reachable) <= gpu.l2_bytes
-    runs = replay.footprint.distinct_runs
     if max(stated, reachable) <= gpu.l2_bytes:
         return True
-    if min(stated, reachable) > gpu.l2_bytes:
+    if not replay or not replay.footprint or min(stated, reachable) > gpu.l2_bytes:
         return False
+    runs = replay.footprint.distinct_runs
     if 0 < runs * median_s * gpu.peak_bytes_per_second <= gpu.l2_bytes:
         return True
     if runs == 1 and median_s < MAX_FLUSHED_RUN_S and not case.reset:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from sweep.device.timing.event_timer import EventTimer
 
 EVENT_OVERHEAD_S = 3e-6  # what a pair of CUDA events adds to the work between them
+HIGH_POWER_MIN_S = 10e-6  # a shorter run cannot draw much power
 MAX_GRAPH_NODES = 200  # more would take longer to build than to replay
 MAX_QUEUED_LAUNCHES = 256  # CUDA blocks the host when about a thousand wait on a stream
 PROBE_RUNS, PROBE_BUDGET_S, PROBE_TRIES = 32, 0.02, 6

@@ -24,7 +24,7 @@ from sweep.model.warnings import add_note, warn
 ROUNDS, MIN_ROUNDS = 8, 2
 MIN_PLAY_OFF_ROUNDS = 3
 MIN_SAMPLING_PER_SIDE_S = 0.005  # in each placement
-# The power limit lowers the clock within the first time, and NVML reports it within the second.
+# How long a kernel runs, at most, before the power limit lowers the clock and before NVML reports that.
 CLOCK_FALLS_WITHIN_S, LIMIT_REPORTED_WITHIN_S = 0.08, 0.3
 
 
@@ -70,11 +70,11 @@ class SamplingLoop:
         self._drop_above_s = (self._is_ranking and slow_above_s) or math.inf
         self._is_burst = False
         own_rule = rule or sides[0].measurement.rule
-        self._heeds_power_limit = not self._is_alone or (
+        self._detects_power_limit = not self._is_alone or (
             not self._is_ranking and own_rule.sustained() is not own_rule
         )
         self._start_clocks_hz: dict[Side, float] = {}  # of the sides that may reach the limit
-        self._waited_s = 0.0  # for the limit to show
+        self._waited_s = 0.0  # the time spent waiting for the power limit
         self._samplers: dict[Side, Sampler] = {}
         self._placements: list[dict[Side, list[float]]] = []
 
@@ -138,7 +138,7 @@ class SamplingLoop:
         placements = [[times[side] for side in self._sides] for times in self._placements]
         return (
             self._has_only_positive_times(*self._sides)
-            and not follows_set_up_order(placements, is_low_noise=True)  # only all rounds can confirm that
+            and not follows_set_up_order(placements, is_low_noise=True)  # confirming that takes all rounds
             and has_clear_leader(placements)
         )
 
@@ -157,11 +157,11 @@ class SamplingLoop:
         high_power = [side for side in order if is_first and self._may_hit_power_limit(side)]
         self._is_burst = self._is_ranking and bool(high_power)
         with order[-1].activate():
-            # The long warmup of a lone high-power side gives the clock the rest of the time.
+            # A brief pause is enough before a lone high-power side, since its warmup is long.
             if is_first and not (self._rule and high_power):
                 backend.cool_down(fully=not (self._is_alone and high_power))
             backend.reset_gpu_state()
-            if self._heeds_power_limit:
+            if self._detects_power_limit:
                 self._start_clocks_hz = {side: side.measurement.clock_hz() for side in high_power}
         for side in order:
             if is_first:
@@ -194,7 +194,7 @@ class SamplingLoop:
 
     def _is_at_power_limit(self) -> bool:
         """Return whether the samples so far must be discarded, because a side has reached the power limit."""
-        return self._heeds_power_limit and any(side.measurement.is_power_limited for side in self._sides)
+        return self._detects_power_limit and any(side.measurement.is_power_limited for side in self._sides)
 
     def _require_no_power_limit(self) -> None:
         if not self._is_alone and self._is_at_power_limit():
@@ -204,7 +204,7 @@ class SamplingLoop:
         """Start a lone side again under the sustained rule, if it reaches the power limit."""
         self._wait_for_power_limit(side)
         if self._is_at_power_limit():
-            self._heeds_power_limit = False
+            self._detects_power_limit = False
             self._placements.clear()
             self._samplers[side] = side.measurement.sampler(side.measurement.rule.sustained())
             with side.activate():

@@ -11,6 +11,7 @@ from sweep.device.backend import Backend
 from sweep.measure import statistics
 from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.footprint import is_cache_resident, reachable_bytes
+from sweep.measure.graph_replay import HIGH_POWER_MIN_S
 from sweep.measure.observers.base import Observer, ObserverGroup
 from sweep.measure.observers.clocks import ClockObserver
 from sweep.measure.observers.energy import EnergyObserver
@@ -28,17 +29,17 @@ from sweep.model.status import Status
 from sweep.model.warnings import add_note, warn
 
 NVTX_RANGE = "sweep"
-# A run cannot draw much power if it is shorter than this, or if its kernel is smaller and it only moves data.
-HIGH_POWER_MIN_S, HIGH_POWER_MIN_REGISTERS, HIGH_POWER_MIN_SHARED_BYTES = 10e-6, 65, 16 * 1024
+# A smaller kernel cannot draw much power if it only moves data, or if it leaves half the SMs idle.
+HIGH_POWER_MIN_REGISTERS, HIGH_POWER_MIN_SHARED_BYTES = 65, 16 * 1024
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _runs_the_case(
+def _on_case_thread(
     method: Callable[Concatenate["Measurement", P], T],
 ) -> Callable[Concatenate["Measurement", P], T]:
-    """Make a method run through `Measurement.call`."""
+    """Make a method run on the thread on which the case was set up, through `Measurement.call`."""
 
     @functools.wraps(method)
     def call(self: "Measurement", /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -113,7 +114,7 @@ class Measurement:
     def clock_hz(self) -> float:
         return self._clocks.clock_hz(self.timer) if self._clocks else 0.0
 
-    @_runs_the_case
+    @_on_case_thread
     def may_hit_power_limit(self) -> bool:
         """Return whether the case may reach the GPU's power limit, which takes 0.2 s of running to show."""
         case, kernel = self.case, self._kernels.main
@@ -129,7 +130,7 @@ class Measurement:
             return False
         return self.timer.time_batch(1).seconds >= HIGH_POWER_MIN_S
 
-    @_runs_the_case
+    @_on_case_thread
     def check_after_timing(self, checked_runs: int = 0) -> None:
         """Check the current case's output and side effects after timing, and in `checked_runs` more runs."""
         if self._checks.checks_output:
@@ -140,7 +141,7 @@ class Measurement:
                 self._time_checked_batch(1, f"in further run {run + 1} of {checked_runs}")
         self._checks.check_side_effects("after timing")
 
-    @_runs_the_case
+    @_on_case_thread
     def make_row(self, log: SampleLog, stop_reason: str | None, checked_runs: int = 0) -> Row:
         """Do the final checks of the current case, and return an `ok` row with the statistics of `log`."""
         row = statistics.summarize(log.samples)
@@ -166,7 +167,7 @@ class Measurement:
             )
             warn(row, "lumpy", f"the mean is {mean}, against a median of {median}")
 
-    @_runs_the_case
+    @_on_case_thread
     def _time_batch(self, batch: int) -> Timing:
         """Time a batch, check its output under `verify=each`, and mark it invalid if an observer says so."""
         is_checked = self._check_each and self._checks.checks_output

@@ -20,7 +20,7 @@ from sweep.errors import one_line
 from sweep.measure.check.case_checks import CaseChecks
 from sweep.measure.check.fingerprints import views_in
 from sweep.measure.check.outputs import WrongOutputError
-from sweep.measure.graph_replay import EVENT_OVERHEAD_S, GraphReplay
+from sweep.measure.graph_replay import EVENT_OVERHEAD_S, HIGH_POWER_MIN_S, GraphReplay
 from sweep.model.numbers import format_bytes
 
 LEAD_IN_S, MAX_LEAD_IN_RUNS = 50e-6, 12
@@ -28,7 +28,6 @@ TIMED_S, MAX_TIMED_RUNS = 1.5e-3, 16
 LONG_RUN_S = 2e-3  # such a run needs no lead-in and so no copies, which would change its time by under 1%
 MAX_COPIES_BYTES, MAX_SHARE_OF_FREE_MEMORY = 4 * 2**30, 0.4
 MAX_QUEUED_PASSES = 16
-HIGH_POWER_MIN_S = 10e-6
 MEMORY_BOUND_RATIO = 1.25  # of a run's time after a flush to its time with the data in L2
 
 
@@ -42,7 +41,7 @@ class Rotation:
     def __init__(
         self, case: Case, checks: CaseChecks, backend: Backend, replay: GraphReplay, first_temporary: int
     ) -> None:
-        """`first_temporary` is the next allocation's serial number before `replay`. Raises NotRotatableError."""
+        """Allocations from the serial number `first_temporary` on are `run`'s own. Raises NotRotatableError."""
         if case.reset:
             raise NotRotatableError("reset must precede every run, so runs cannot be back to back")
         self._replay, self._backend = replay, backend
@@ -126,7 +125,7 @@ class Rotation:
             raise NotRotatableError(one_line(error)) from None
 
     def _require_no_shared_data(self) -> None:
-        """Raise if runs on the copies make a run on the original faster, and so loaded some of its data."""
+        """Raise if runs on the copies speed up a run on the original, which shows that they share data."""
         assert self._lead_in
         graph = self._replay.graph(1)
         if self._timer.gains_from_cache(graph.replay, self._lead_in.replay, graph.nodes):

@@ -61,9 +61,8 @@ def _log_speedup(placements: Sequence[tuple[Samples, Samples]]) -> tuple[float, 
     """Return the mean log speed-up of the rounds, and the half-width of its interval."""
     ratios = [_log_ratio(baseline, own) for baseline, own in placements]
     rounds = [statistics.fmean(ratios[first : first + 2]) for first in range(0, len(ratios), 2)]
-    return statistics.fmean(rounds), _T_975[len(rounds) - 1] * statistics.stdev(rounds) / math.sqrt(
-        len(rounds)
-    )
+    standard_error = statistics.stdev(rounds) / math.sqrt(len(rounds))
+    return statistics.fmean(rounds), _T_975[len(rounds) - 1] * standard_error
 
 
 def _speedup_columns(log_ratio: float, half_width: float) -> Row:

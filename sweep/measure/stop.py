@@ -50,7 +50,7 @@ class StopRule(abc.ABC):
 
     @property
     def rounds_s(self) -> float:
-        """The time for each of several interleaved sides, after which they start no further round."""
+        """The time that each interleaved side may take before no further round is started."""
         return 3.0
 
     def sustained(self) -> "StopRule":
@@ -178,7 +178,7 @@ class Sustained(StopRule):
     """Samples a kernel at the power limit, which caps the mean power over one second.
 
     Within that second the clock swings by up to a fifth, and its median depends on what ran before. The mean does
-    not, so each sample is the mean over a sliding window. A kernel that is clearly slower than `drop_above_s` is
+    not, so each sample is the mean over a sliding window. A kernel that cannot be faster than `drop_above_s` is
     dropped early.
     """
 
@@ -187,7 +187,7 @@ class Sustained(StopRule):
     window_s: float = 1.0
     drop_above_s: float = math.inf
 
-    # The mean over a part of a second reads up to 5% too fast, or too slow by about 1% divided by that part.
+    # The mean over a fraction f of a second reads up to 5% too fast, or about 1% / f too slow.
     PARTIAL_WINDOW_NOISE, PARTIAL_WINDOW_EXCESS = 0.08, 0.01
 
     def is_warm(self, warmup: SampleLog, gpu_was_busy: bool) -> bool:
@@ -217,11 +217,11 @@ class Sustained(StopRule):
     def interval_columns(self, log: SampleLog) -> Row:
         """Return an interval for the long-run time. The windows overlap, so their spread alone is too narrow."""
         median = statistics.median(log.samples)
-        missing_part = 1 - min(self.window_s, log.phase_s, 1.0)
-        unseen_s = median * (SUSTAINED_NOISE + self.PARTIAL_WINDOW_NOISE * missing_part)
+        missing_share = 1 - min(self.window_s, log.phase_s, 1.0)
+        noise_s = median * (SUSTAINED_NOISE + self.PARTIAL_WINDOW_NOISE * missing_share)
         return {
-            "ci_low_s": max(median - math.hypot(unseen_s, median - min(log.samples)), 0.0),
-            "ci_high_s": median + math.hypot(unseen_s, max(log.samples) - median),
+            "ci_low_s": max(median - math.hypot(noise_s, median - min(log.samples)), 0.0),
+            "ci_high_s": median + math.hypot(noise_s, max(log.samples) - median),
         }
 
 

@@ -25,7 +25,7 @@ class Timer(abc.ABC):
     shortest_sample_s = 0.0
     uses_device_clock = False
     drift_limit = 0.01
-    flushes_l2 = False  # whether no run finds in the cache what an earlier one left
+    flushes_l2 = False  # whether each run starts without its data in the L2 cache
     is_memory_bound = False  # whether the runs are known to wait mostly for the GPU's memory
     replay: GraphReplay | None = None
 

@@ -12,7 +12,7 @@ PoolOpener = Callable[[], AbstractContextManager[ForkPool | None]]
 
 @dataclass(eq=False)
 class CompileDeferred(BaseException):
-    """Abandons the code that needs a deferred compile. It is no Exception, so that no fallback catches it."""
+    """Abandons the code that needs a deferred compile. It is a BaseException, so that no fallback catches it."""
 
     key: Hashable
     may_be_at_launch: bool  # whether its compiler also compiles a kernel at its first launch
@@ -20,7 +20,7 @@ class CompileDeferred(BaseException):
 
 @dataclass
 class _State:
-    """It is shared by all threads, since PyTorch runs a backward pass on a thread of its own."""
+    """The state of deferral, which all threads share, since PyTorch runs a backward pass on a thread of its own."""
 
     open_pool: PoolOpener = nullcontext
     pool: ForkPool | None = None

@@ -38,7 +38,7 @@ class Launch:
         self._kept_alive = _callers_variables()  # an argument may be a table of their addresses
         self.tensors = tensors_in(list(self._arguments.values()))
         self._before: dict[int, Any] = {}  # what each tensor that the launch writes held, by its index
-        self.lasting: list[int] = []  # the indices of those that outlast a run, since the task owns them
+        self.persistent: list[int] = []  # the indices of those that the task keeps between runs
         self._was_run_again = False
         self._hooked_config: Any = None
 
@@ -60,22 +60,22 @@ class Launch:
         }
 
     def outputs(self, tensors: list[Any] | None = None) -> list[Any]:
-        """Return the tensors that the launch writes, or the ones in their places among another launch's."""
+        """Return the tensors that the launch writes, or those at the same indices of `tensors`."""
         return [(tensors or self.tensors)[index] for index in self._before]
 
-    def find_lasting(self, tensors: list[Any]) -> None:
-        """Note which outputs are also among the tensors of the same launch in a second run, and restore those."""
+    def find_persistent(self, tensors: list[Any]) -> None:
+        """Given this launch's tensors in a second run, record which outputs both runs share, and restore those."""
         if not self._was_run_again:
             self._was_run_again = True
             addresses = {tensor.data_ptr() for tensor in tensors}
-            self.lasting = [index for index in self._before if self.tensors[index].data_ptr() in addresses]
-            self.undo(only_lasting=True)
+            self.persistent = [index for index in self._before if self.tensors[index].data_ptr() in addresses]
+            self.undo(only_persistent=True)
 
-    def undo(self, only_lasting: bool = False) -> None:
+    def undo(self, only_persistent: bool = False) -> None:
         """Give the tensors that the launch writes the values that they had before the first launch."""
         self._call_post_hook()
         with torch.inference_mode():
-            for index in self.lasting if only_lasting else self._before:
+            for index in self.persistent if only_persistent else self._before:
                 self.tensors[index].copy_(self._before[index])
 
     def prepare(self, config: Any) -> None:

@@ -8,7 +8,7 @@ import cupy
 from sweep.device.timing.event_timer import EventTimer
 
 BLOCK_LIMIT_S = 0.05
-COST_TRIES = 5
+CACHE_GAIN_TRIES = 5
 # Right after a flush, each kernel must also fetch its code and its constants. At the power limit, a large matmul
 # is also about 5% slower after a flush than after other work.
 CODE_FETCH_S, NOISE_SHARE = 1.5e-6, 0.1
@@ -47,7 +47,7 @@ class FlushedTimer:
 
     def gains_from_cache(self, run: Callable[[], object], earlier: Callable[[], object], nodes: int) -> bool:
         """Return whether `earlier` leaves data in L2 that makes `run`, a graph of that many nodes, faster."""
-        for _ in range(COST_TRIES):
+        for _ in range(CACHE_GAIN_TRIES):
             flushed_s, cached_s = self.time_steps([Step(run), Step(run, earlier)])
             if flushed_s - cached_s <= CODE_FETCH_S * nodes + NOISE_SHARE * cached_s:
                 return False

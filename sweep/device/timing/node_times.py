@@ -1,4 +1,4 @@
-"""Time each node of a CUDA graph, with a kernel that writes the time between it and the nodes that depend on it.
+"""Time each node of a CUDA graph, by inserting a kernel after it that writes a timestamp.
 
 An event in that place would take 5 us on an H100, and vary by more than a short kernel takes.
 """
@@ -25,7 +25,7 @@ class NodeTimer:
         self._stream, self._write_time, self._run_queued = stream, write_time, run_queued
 
     def time_nodes(self, graph: int) -> dict[int, float]:
-        """Add timing kernels to the graph, and run it once. Return each node's seconds with those of one of them."""
+        """Add timestamp kernels to the graph and run it. Return each node's seconds, including one timestamp's."""
         nodes = graph_nodes.nodes_of(graph)
         edges = [(source, target) for source, target, _ in graph_nodes.edges_of(graph)]
         edges += [(_START, root) for root in set(nodes) - {target for _, target in edges}]

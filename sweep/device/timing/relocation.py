@@ -16,7 +16,7 @@ _MIN_LOW_HALF = 2**24  # a word with less may be a pair of 32-bit indices
 
 
 class DataCopy:
-    """One copy of each allocation that the runs which are moved to it point into.
+    """A copy of the allocations that a run's arguments point into.
 
     Allocations from the serial number `first_temporary` on were made by `run` itself. They are not copied, since
     a program's allocator also gives every run the same memory.
@@ -27,9 +27,8 @@ class DataCopy:
         self._first_temporary = first_temporary
         self._copies: dict[Region, RegionCopy] = {}
         self._temporaries: set[Allocation] = set()
-        self._pointers: list[
-            tuple[int, int]
-        ] = []  # of the last run that was moved, with the bytes after each
+        # The pointers of the last moved run, each with the bytes up to the end of its allocation.
+        self._pointers: list[tuple[int, int]] = []
 
     def move(self, nodes: Sequence[int]) -> None:
         """Point the nodes of one run to this copy. Raise RuntimeError if that cannot be done."""

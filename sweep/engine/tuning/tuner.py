@@ -179,7 +179,7 @@ class Tuner:
         return [self._point(setting) for setting in self._reserved.get(worker, ())]
 
     def unsuggested(self) -> list[Point] | None:
-        """Return the points that no worker has been given or promised, or None unless all of them will be tried."""
+        """Return the points that have not been suggested yet, or None unless all of them will be tried."""
         if self._all_settings is None:
             return None
         taken = self._suggested.union(self.costs)

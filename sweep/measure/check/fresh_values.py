@@ -1,7 +1,7 @@
 """Making other values for an input that are as valid as its own, without knowing what it means.
 
-Each function takes an array and returns new values of its shape and dtype, or None if it has none. They are listed
-in `CHANGES` by how much they keep, since an invalid index or offset can crash or hang a kernel.
+Each function takes an array and returns new values of its shape and dtype, or None if it has none. `CHANGES` lists
+the safest first, since an invalid index or offset can crash or hang a kernel.
 """
 
 from collections.abc import Callable

@@ -20,7 +20,7 @@ def weak_check_reason(comparisons: Mapping[str, Comparison], case: Case, xp: Any
     has_real_result = any(summary.significant for summary in summaries.values())
     for label, summary in summaries.items():
         comparison = comparisons[label]
-        if summary.finite and not summary.nonzero and not has_real_result:  # beside one, it may be a flag
+        if summary.finite and not summary.nonzero and not has_real_result:  # else it may be an error flag
             return f"an {label} of zeros would pass, since the reference is zero"
         if reason := _wide_tolerance(label, comparison, summary) or _low_precision(
             label, comparison, case, xp
@@ -30,7 +30,7 @@ def weak_check_reason(comparisons: Mapping[str, Comparison], case: Case, xp: Any
 
 
 def _wide_tolerance(label: str, comparison: Comparison, summary: Summary) -> str | None:
-    """Return how the tolerance hides the reference's values, if it does."""
+    """Return a reason if the tolerance is so wide that a constant output would pass."""
     if not summary.finite:
         return f"the reference for the {label} is all NaN or infinite"
     if summary.nonzero and not summary.significant:
@@ -52,7 +52,7 @@ def _wide_tolerance(label: str, comparison: Comparison, summary: Summary) -> str
 
 
 def _low_precision(label: str, comparison: Comparison, case: Case, xp: Any) -> str | None:
-    """Return that the output's dtype got it a looser default tolerance than the reference's would, if it did."""
+    """Return a reason if the output's dtype has a looser default tolerance than the reference's."""
     output, expected = comparison.output, comparison.expected
     has_dtype = expected.access is not Access.PYTHON_VALUE or isinstance(expected.source, np.generic)
     if (
@@ -74,7 +74,7 @@ def _low_precision(label: str, comparison: Comparison, case: Case, xp: Any) -> s
 
 
 def _shared_rtol(comparisons: Mapping[str, Comparison]) -> str | None:
-    """Return that the one `rtol` which an output of 8 or 16 bits needs also covers a more precise one, if so."""
+    """Return a reason if one `rtol` suits an output of 8 or 16 bits and also applies to a more precise one."""
     defaults = {label: default_rtol(each.output.dtype) for label, each in comparisons.items() if each.rtol}
     if len(defaults) < 2:
         return None

@@ -44,7 +44,7 @@ class CheckedCase:
         self._target: Target | None = None
         self._check: Check | None = None  # only the current target's, since it may hold copies of tensors
         self._searched_case = self._case
-        if reference := self._case.reference:  # once for all configs but the finalists
+        if reference := self._case.reference:  # computed once; only finalists are checked on fresh inputs
             self._reset()
             backend.synchronize()
             answer = copy_arrays(reference())
@@ -53,7 +53,7 @@ class CheckedCase:
         self._run()
 
     def discover(self, verify: bool) -> Discovery:
-        """List the launches. If there are several, find defaults that pass, or one would fail all the others."""
+        """List the launches. With several, find defaults that pass, since a wrong default fails every trial."""
         recorded, first = self.launches.recorded, self._first_config
         if verify and self._has_answer and len(recorded) > 1:
             count = max(len(launch.configs) for launch in recorded.values())
@@ -77,12 +77,12 @@ class CheckedCase:
         return Case(functools.partial(launch.run, config), reset=reset)
 
     def close(self) -> None:
-        """Let go of the case's memory. The garbage collector may never do so, since a worker freezes objects."""
+        """Free the case's memory. The garbage collector may never do so, since a worker freezes objects."""
         vars(self.launches).clear()
         vars(self).clear()
 
     def _select(self, target: Target) -> None:
-        """Turn to a target, after restoring the outputs of the last one, which may be this one's inputs."""
+        """Select a target, after restoring the outputs of the last one, which may be this one's inputs."""
         if target != self._target:
             if self._target:
                 self._launch_alone(self._default_trial(self._target))
@@ -114,13 +114,13 @@ class CheckedCase:
 
     def _check_expected(self, trial: Trial, checked_runs: int) -> Row:
         """Check `run` as any case is checked. A finalist also gets the checks that take more runs."""
-        needs_reset = self._case.reset or any(launch.lasting for launch in self.launches.recorded.values())
+        needs_reset = self._case.reset or any(launch.persistent for launch in self.launches.recorded.values())
         run = functools.partial(self.launches.call, self._case.run, trial)
         checks = CaseChecks(self._backend, InputCache(0), "ends")
         case = self._case if checked_runs else self._searched_case
         checks.watch(dataclasses.replace(case, run=run, reset=self._reset if needs_reset else None))
         returned = None
-        for when in _occasions(checked_runs):
+        for when in _run_labels(checked_runs):
             checks.poison(returned)
             returned = self._run(trial)
             checks.check_output(returned, when)
@@ -141,13 +141,14 @@ class CheckedCase:
         note = f"{why}, so the {noun}s were only compared with those of the first config, {default.config}"
 
         def check(trial: Trial, checked_runs: int) -> Row:
-            for when in _occasions(checked_runs):
+            for when in _run_labels(checked_runs):
                 agreement.check(results(trial), noun, when, default.config)
             return _weak_columns(True, note)
 
         return check
 
     def _passes_from(self, first_config: int) -> bool:
+        """Choose every default again from this index on, and return whether the run then passes."""
         self.launches.start_from(first_config)
         self._run()
         return _passes(self._check_expected, self._default_trial(next(iter(self.launches.recorded))))
@@ -195,8 +196,8 @@ def _passes(check: Check, trial: Trial) -> bool:
     return True
 
 
-def _occasions(checked_runs: int) -> Iterator[str]:
-    """Yield the words that place each checked run in a message: one run, and further ones while time allows."""
+def _run_labels(checked_runs: int) -> Iterator[str]:
+    """Yield each checked run's label for messages: the first run's, and further ones while time allows."""
     yield _WHEN
     deadline = clock.perf_counter() + CHECKED_RUNS_S
     for run in range(checked_runs):

@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 class Launches:
-    """The autotuned launches of one case. Each kernel uses its first config that runs, unless it is on trial."""
+    """The autotuned launches of one case. Each kernel uses its first config that runs, unless a trial names another."""
 
     def __init__(self, options: AutotuneOptions) -> None:
         self.recorded: dict[Target, Launch] = {}
@@ -42,7 +42,7 @@ class Launches:
         self._defaults: dict[Target, str] = {}
 
     def default(self, target: Target) -> str:
-        """Return the config that the target uses when it is not on trial."""
+        """Return the config that the target uses when no trial names one."""
         return self._defaults[target]
 
     def start_from(self, first_config: int) -> None:
@@ -62,9 +62,9 @@ class Launches:
             return function()
 
     def undo(self) -> None:
-        """Undo what the recorded launches wrote into the task's own tensors. A second run finds those."""
+        """Undo what the recorded launches wrote into the task's own tensors, which are known after two runs."""
         for launch in reversed(self.recorded.values()):
-            launch.undo(only_lasting=True)
+            launch.undo(only_persistent=True)
 
     def _launch(
         self,
@@ -75,14 +75,14 @@ class Launches:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Any:
-        """Make one launch that the task's code asked of an autotuner."""
+        """Handle one call of an autotuner by the task's code."""
         arguments = triton_internals.named_arguments(kernel, args, kwargs)
         target = Target(self._name(kernel), triton_internals.key_text(kernel, arguments))
         is_first = target not in seen and not kwargs.get("warmup")
         if is_first:
             seen.add(target)
             if target in self.recorded:
-                self.recorded[target].find_lasting(tensors_in(arguments))
+                self.recorded[target].find_persistent(tensors_in(arguments))
         launch = Launch(kernel, args, kwargs) if record and is_first else None
         if launch:
             self.recorded[target], self._configs[target] = launch, launch.configs

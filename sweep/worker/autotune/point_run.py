@@ -44,7 +44,7 @@ class AutotunePointRun(PointRun):
     def __init__(
         self, request: PointRequest, context: WorkerContext, index: int = 0, checked_runs: int = 0
     ) -> None:
-        """`checked_runs` is the most further runs to check, before the timing."""
+        """Up to `checked_runs` further runs are checked before the timing."""
         axes = {name: value for name, value in request["axes"].items() if name not in (*AXES, DISCOVERY)}
         super().__init__(request | {"axes": axes, "verify": "off"}, context, index)
         self.is_discovery = DISCOVERY in request["axes"]
