@@ -8,6 +8,8 @@ import pytest
 import sweep
 from commands import QUICK_STOP, rows_of, run_sweep, write_task
 from sweep.cli.main import main
+from sweep.measure import benchmark
+from sweep.measure.measurement import Measurement
 
 BOWL = """
 import itertools, math
@@ -165,6 +167,17 @@ def test_slow_settings_are_dropped_but_not_when_a_metric_is_minimised(tune):
     tune("tune.budget=40", "tune.by=waste", out="thrifty", samples=30, warmups=5)
     assert not any("dropped" in row["warnings"] for row in rows_of("thrifty"))
     assert winners("thrifty")[0]["best"] == {"x": 4, "y": 15}
+
+
+@pytest.mark.parametrize(("by", "drops"), [("median_s", True), ("waste", False)])
+def test_a_play_off_at_the_power_limit_drops_finalists_only_if_time_is_minimised(
+    tune, monkeypatch, by, drops
+):
+    monkeypatch.setattr(Measurement, "is_power_limited", True)
+    monkeypatch.setattr(benchmark, "SUSTAINED_PLAY_OFF_S", (0, 0.06))
+    tune("x=13,20", "y=7", f"tune.by={by}")
+    reasons = {row["stop_reason"] for row in rows_of("tuned") if row["settings_variant"] == "play-off"}
+    assert reasons == {"sustained", "dropped" if drops else "sustained"}
 
 
 def test_only_the_winner_is_paired_with_the_baseline(tune):
