@@ -17,6 +17,7 @@ from commands import ROOT, rows_of
 from repositories import INLINE, TASK, commit, git, measure, write
 from sweep.cli.main import main
 from sweep.engine import inline
+from sweep.taskfile.versions.library_patches import patches_library
 
 SLOWER = {"lib/__init__.py": "COST = 150"}
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -155,6 +156,31 @@ def test_an_operator_that_is_registered_late_gets_a_process_for_each_side(repo, 
     commit(repo, {"late.py": "import re; re.custom_op = 100", "bench/b.py": task})
     row = gate(repo, "baseline.git=HEAD", {"late.py": "import re; re.custom_op = 200"})
     assert row["speedup"] == pytest.approx(0.5)
+
+
+def test_code_that_patches_a_library_gets_a_process_for_each_side(repo):
+    patch = "import numpy as np\ndef cost(): return {}\nnp.patched_cost = cost"
+    commit(
+        repo, {"lib/__init__.py": patch.format(100), "bench/b.py": TASK.replace("COST", "np.patched_cost()")}
+    )
+    row = gate(repo, "baseline.git=HEAD", {"lib/__init__.py": patch.format(200)})
+    del sys.modules["numpy"].patched_cost
+    assert row["speedup"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_patch"),
+    [
+        ("F.gelu = lib.gelu", True),
+        ("setattr(torch.nn.Linear, 'forward', lambda x: x)", True),
+        ("torch.backends.cudnn.benchmark = flag", False),
+        ("lib.kernel = lib.other", False),
+    ],
+)
+def test_a_flag_or_the_projects_own_module_is_no_patch(line, is_patch):
+    assert (
+        patches_library(f"import lib, torch, torch.nn.functional as F\n{line}".encode(), {"lib"}) == is_patch
+    )
 
 
 def build_library(folder, cost):

@@ -14,6 +14,7 @@ from sweep.model.versions import PROCESS_WIDE, Commit, Sources, VersionRequest
 from sweep.taskfile.loading.bundle import Bundle, code_files, helper_names, make_bundle, source_hash
 from sweep.taskfile.loading.discovery import discover_files
 from sweep.taskfile.loading.lookup import FoundTask, TaskLocation, import_task
+from sweep.taskfile.versions.library_patches import patches_library
 from sweep.taskfile.versions.trees import Tree, is_compiled
 
 _CUPY_WITH_HEADERS = (
@@ -74,9 +75,11 @@ class TaskVersion:
 
     @cached_property
     def needs_own_process(self) -> bool:
-        """Whether the task seems to load a compiled library, to register an operator, or to need its own cache."""
+        """Whether the task seems to load or patch a library, to register an operator, or to need its own cache."""
+        own = {name.partition(".")[0] for name in helper_names(self.bundle)}
         return self._needs_own_cupy_cache or any(
-            ".so" in path.suffixes or (path.suffix == ".py" and PROCESS_WIDE.search(content))
+            ".so" in path.suffixes
+            or (path.suffix == ".py" and (PROCESS_WIDE.search(content) or patches_library(content, own)))
             for path, content in code_files(self.bundle).items()
         )
 
