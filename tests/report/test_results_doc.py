@@ -12,14 +12,14 @@ PATH = Path(__file__).parents[2] / "docs/reference/results.md"
 DOC = PATH.read_text("utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", DOC, re.DOTALL)
 COLUMN_TABLE = re.search(
-    r"(?<=\| column \| heading \| type \| meaning \|\n\|---\|---\|---\|---\|\n)(\|.*\n)*", DOC
+    r"(?<=\| column \(heading\) \| type \| meaning \|\n\|---\|---\|---\|\n)(\|.*\n)*", DOC
 )[0]
 
 
 def column_table():
     kinds = {"texts": "list of text", "floats": "list of float", "time": "UTC time"}
     return "".join(
-        f"| `{column.name}` | {column.title} | {kinds.get(column.kind, column.kind)}"
+        f"| `{column.name}`{column.title and f' ({column.title})'} | {kinds.get(column.kind, column.kind)}"
         f"{column.unit and f', {column.unit}'} | {column.meaning} |\n"
         for column in COLUMNS.values()
     )
