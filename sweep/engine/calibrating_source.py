@@ -29,7 +29,7 @@ class Calibration:
     def __init__(self, points: list[ReferencePoint]) -> None:
         self.points = points
         self.new_timings = 0  # how many this command has added
-        self.running: dict[Job, ReferencePoint] = {}
+        self.running = 0  # how many calibration jobs have not finished
         self._speeds: GpuSpeeds | None = None
 
     @property
@@ -67,6 +67,7 @@ class _Gpu:
 
     recent: deque[_Finished] = field(default_factory=lambda: deque(maxlen=RECENT_POINTS))
     budget_s: float = 0.0
+    has_failed: bool = False  # it did not time a reference point, so others must time one of its points
 
     def has_time_close_to(self, other: "_Gpu") -> bool:
         """Return whether a difference between the two GPUs could change the order of two of their recent points."""
@@ -95,8 +96,9 @@ class CalibratingSource:
     ) -> None:
         """`stored` holds some valid rows of each GPU of an earlier command, each with its job."""
         self._source, self._calibration, self._is_search = source, calibration, is_search
-        self._links = GpuLinks([timing.gpu_uuid for timing in one.timings] for one in calibration.points)
         self._models: dict[str, _Model] = {}
+        self._links = self._expected_links()
+        self._given: dict[Job, tuple[_Model, _Reference, str]] = {}  # with the UUID of the GPU that got it
         self._gpu_of_worker: dict[Hashable, str] = {}
         for job, row in stored:
             self._record(job, row, share=0)
@@ -126,7 +128,7 @@ class CalibratingSource:
         assert isinstance(worker, WorkerState)
         uuid = self._gpu_of_worker[worker] = worker.identity.get("gpu_uuid", "")
         model = self._models.get(worker.identity.get("gpu_name", ""))
-        if not (model and uuid in model.gpus and len(model.gpus) > 1):
+        if not (model and uuid in model.gpus and len(model.gpus) > 1) or model.gpus[uuid].has_failed:
             return self._source.ask(worker, gpu_group)
         must_link = self._is_search or self.waiting().get(gpu_group, 0) < 2 * len(model.gpus)
         reference = self._missing_link(model, uuid) if must_link else self._affordable(model, uuid)
@@ -140,7 +142,8 @@ class CalibratingSource:
         model.gpus[uuid].budget_s -= reference.origin.elapsed_s
         job = dataclasses.replace(reference.origin.job, gpu_group=gpu_group, is_calibration=True)
         job.slow_above_s = job.slow_above_s and math.inf  # a reference is always timed in full
-        self._calibration.running[job] = reference.stored
+        self._given[job] = model, reference, uuid
+        self._calibration.running += 1
         return job
 
     def tell(self, job: Job, rows: Sequence[Row]) -> None:
@@ -148,11 +151,23 @@ class CalibratingSource:
             self._record(job, rows[0], TIME_SHARE)
             self._source.tell(job, rows)
             return
-        point, timing = self._calibration.running.pop(job), _timing(rows[0])
-        # A retry may have run on another model, and a timer may have fallen back to another.
-        model, origin = self._models.get(rows[0].get("gpu_name", ""), _Model()), point.timings[0]
-        if timing and origin.gpu_uuid in model.gpus and timing.timer == origin.timer:
-            self._calibration.add_timing(point, timing)
+        (model, reference, uuid), timing = self._given.pop(job), _timing(rows[0])
+        self._calibration.running -= 1
+        # A retry may have run on another GPU or model, and a timer may have fallen back to another.
+        is_same_model = self._models.get(rows[0].get("gpu_name", "")) is model
+        if timing and is_same_model and timing.timer == reference.origin.timing.timer:
+            self._calibration.add_timing(reference.stored, timing)
+            reference.given_to.add(timing.gpu_uuid)
+        if all(one.gpu_uuid != uuid for one in reference.stored.timings):
+            model.gpus[uuid].has_failed = True
+            reference.given_to.discard(uuid)
+            self._links = self._expected_links()
+
+    def _expected_links(self) -> GpuLinks:
+        """Return how the GPUs will be linked once the running calibration jobs have finished."""
+        timed = ([timing.gpu_uuid for timing in one.timings] for one in self._calibration.points)
+        given = (one.given_to for model in self._models.values() for one in model.references)
+        return GpuLinks([*timed, *given])
 
     def _record(self, job: Job, row: Row, share: float) -> None:
         """Remember a row as a possible reference, and add `share` of its duration to its GPU's budget."""
@@ -179,10 +194,10 @@ class CalibratingSource:
             unlinked = {other for other in unlinked if own.has_time_close_to(model.gpus[other])}
         if reference := next((one for one in model.references if one.given_to & unlinked), None):
             return reference
-        # A GPU that is still working will time an existing reference, which gives a smaller error.
-        if model.references:
-            working = {linked for gpu in self._gpu_of_worker.values() for linked in self._links.of(gpu)}
-            unlinked -= working
+        # A GPU that is still working will time this GPU's reference point, which gives a smaller error.
+        if any(uuid in one.given_to for one in model.references):
+            working = (gpu for gpu in self._gpu_of_worker.values() if not model.gpus.get(gpu, own).has_failed)
+            unlinked -= {linked for gpu in working for linked in self._links.of(gpu)}
         return _choose(model, unlinked) if unlinked else None
 
 

@@ -13,6 +13,7 @@ from cluster.fake.cluster import FakeCluster
 from cluster.fake.hardware import FakeGpu
 from sweep.analysis.best import find_best
 from sweep.analysis.compare import compare
+from sweep.analysis.rows import Rows
 from sweep.cli.main import main
 from sweep.engine.run import Run
 from sweep.engine.tuning.problem_records import ProblemRecords
@@ -201,3 +202,17 @@ def test_a_search_that_was_stopped_in_its_play_off_keeps_its_finalists(monkeypat
 def test_a_search_that_goes_on_with_another_gpu_corrects_its_stored_times():
     assert tune(cluster_of(1.03), "tile=0,1") == [0]
     assert tune(cluster_of(1.0)) == [0]
+
+
+def test_each_problem_of_a_search_has_its_own_gpus_linked_before_its_play_off():
+    assert tune(cluster_of(1.01, 1.03, 1.015, 1.0), "n=1,2") == [0, 0]
+
+
+def test_a_gpu_that_fails_before_its_calibration_is_linked_through_its_own_points():
+    cluster = cluster_of(1.03, 1.01, 1.02, 1.0, 1.015)
+    failing = cluster.nodes[0].gpus[2]
+    cluster.when(lambda: len(cluster.starts) >= 6, lambda: setattr(failing, "fault", "error"))
+    rows = cluster.run(*GRID, "baseline.unroll=1", "out=run")
+    assert {row["status"] for row in rows} == {"ok"}
+    speeds = Rows(sweep.load("run")).gpu_speeds
+    assert speeds.overall.slowdown(failing.uuid) == pytest.approx(1.02)
