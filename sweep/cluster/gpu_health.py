@@ -57,14 +57,13 @@ class GpuHealth:
     def is_paused(self, actor: Actor) -> bool:
         """Return whether the actor's GPU should get nothing but trials for now."""
         diagnosis = self._diagnoses.get(self._gpu(actor))
-        # Before any job has passed, a hang on the only GPU that was tried moves the work to another one.
-        return bool(
-            diagnosis and (diagnosis.pauses_suspect or (not diagnosis.job and self._has_tried_one_gpu))
-        )
+        return bool(diagnosis and (diagnosis.pauses_suspect or (not diagnosis.job and self._nodes_to_try())))
 
-    @property
-    def _has_tried_one_gpu(self) -> bool:
-        return sum(gpu.is_tested for gpu in self._gpus.values()) == 1
+    def _nodes_to_try(self) -> set[str]:
+        """Return where the work moves after hangs before any pass: to a second node, or else a second GPU."""
+        tested, usable = [gpu.node for gpu in self._gpus.values() if gpu.is_tested], self._pool.nodes.usable
+        others = usable - set(tested) if len(set(tested)) == 1 else set()
+        return others or (usable if len(tested) == 1 else set())
 
     def needs(self, actor: Actor) -> bool:
         """Return whether a diagnosis needs the actor's GPU."""
@@ -196,7 +195,9 @@ class GpuHealth:
         for diagnosis in self._diagnoses.values():
             if diagnosis.job and not (diagnosis.reference or diagnosis.is_suspects_turn):
                 best = self._references(diagnosis, in_use)
-                diagnosis.candidates = [] if best and self._awaits_better_reference(diagnosis, best) else best
+                diagnosis.candidates = (
+                    [] if best and self._awaits_better_reference(diagnosis, best, in_use) else best
+                )
 
     def take_trial(self, actor: Actor, has_no_job: bool) -> Attempt | None:
         """Return a trial for the actor's GPU, if one is due.
@@ -231,7 +232,7 @@ class GpuHealth:
             and diagnosis.result.status != Status.WRONG
         )
         ranks = {
-            gpu: (self._is_doubtful(gpu), gpu.streak, gpu.model != suspect.model, gpu.node == suspect.node)
+            gpu: (gpu.streak, self._is_doubtful(gpu), gpu.model != suspect.model, gpu.node == suspect.node)
             for gpu, actor in in_use.items()
             if actor.gpu_group == diagnosis.attempt.job.gpu_group
             and gpu is not suspect
@@ -244,19 +245,22 @@ class GpuHealth:
         diagnosis = self._diagnoses.get(gpu)
         return bool(diagnosis and (diagnosis.is_hang or diagnosis.reference_passes))
 
-    def _awaits_better_reference(self, diagnosis: Diagnosis, references: list[GpuRecord]) -> bool:
+    def _awaits_better_reference(
+        self, diagnosis: Diagnosis, references: list[GpuRecord], in_use: Collection[GpuRecord]
+    ) -> bool:
         """Return whether an actor is coming on a GPU that is more likely to be healthy than `references`."""
-        model = diagnosis.suspect.model
-        healthy = {gpu.node for gpu in self._gpus.values() if not gpu.streak and gpu.model == model}
-        if references[0].streak > 1 and healthy:  # their actors have been released
-            return self._awaits_actor(diagnosis, healthy)
-        if references[0].has_passed and references[0].streak <= 1:
+        best = references[0]
+        if best.has_passed and best.streak <= 1:
             return False
+        released = (gpu for gpu in self._gpus.values() if gpu not in in_use and gpu is not diagnosis.suspect)
+        better = {gpu.node for gpu in released if gpu.streak < best.streak and gpu.model == best.model}
+        if better and best.is_tested:
+            return self._awaits_actor(diagnosis, better)
         failing = [gpu for gpu in self._gpus.values() if gpu.streak > 1]
         own_node, nodes = {diagnosis.suspect.node}, self._pool.nodes.usable
         if {gpu.node for gpu in (*failing, *references)} == own_node and nodes - own_node:
             return self._awaits_actor(diagnosis, nodes - own_node)
-        if references[0].is_tested and len(failing) < MAX_FAILING_GPUS:
+        if best.is_tested and len(failing) < MAX_FAILING_GPUS:
             return self._awaits_actor(diagnosis, nodes)
         return self._pool.is_starting and not self._has_verdict
 
@@ -313,8 +317,8 @@ class GpuHealth:
             return True
         if diagnosis.attempt.job.gpu_group not in waiting:
             return False
-        if self._has_tried_one_gpu:
-            return set(in_use) <= {suspect} and self._awaits_actor(diagnosis, self._pool.nodes.usable)
+        if nodes := self._nodes_to_try():
+            return all(gpu.is_tested for gpu in in_use) and self._awaits_actor(diagnosis, nodes)
         return (
             suspect not in in_use
             and suspect.streak < MAX_STREAK

@@ -51,10 +51,10 @@ def test_a_faulty_gpu_is_named_once_and_costs_no_point(fake, caplog, fault):
 
 
 @pytest.mark.parametrize(
-    ("fault", "points", "limit"), [("crash", 2, "null"), ("wrong", 5, 1), ("hang", 3, 1)]
+    ("fault", "points", "limit"), [("crash", 2, "null"), ("wrong", 5, 1), ("hang", 4, 1)]
 )
 def test_a_run_that_starts_on_a_faulty_node_finds_the_healthy_one(fake, fault, points, limit):
-    fake.add_node(*(FakeGpu(fault=fault) for _ in range(1 if fault == "hang" else 4)))
+    fake.add_node(*(FakeGpu(fault=fault) for _ in range(4)))
     healthy = fake.add_node("Alpha")
     rows = run(fake, points, f"cluster.workers={limit}")
     assert [(row["status"], row["host"]) for row in rows] == [("ok", healthy.host)] * points
