@@ -69,7 +69,10 @@ class Ranking:
         return [name for name in self.over if varies(self.points, name)]
 
     def gpu_difference(self, other: PooledPoint, base: PooledPoint | None = None) -> GpuDifference:
-        """Return how the GPUs of `other` differ from those of `base` or the winner, if that affects the objective."""
+        """Return how much slower the GPUs of `other` are than those of `base`, by default the winner.
+
+        The ratio is 1 if the objective is neither a time nor energy, or if the two points share a baseline.
+        """
         base = base or self.ranked[0]
         if self.by not in (*_TIME_COLUMNS, ENERGY) or _share_a_baseline([base, other]):
             return GpuDifference()

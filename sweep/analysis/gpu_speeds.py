@@ -168,7 +168,10 @@ class GpuSpeeds:
 
 
 def repeated_points(rows: Mapping[str, list[Any]], sample_counts: list[int]) -> Iterator[ReferencePoint]:
-    """Yield the points that have rows from several GPUs of one model, through repeats or `cluster.each=gpu`."""
+    """Yield the points that were timed on several GPUs of one model, through repeats or `cluster.each=gpu`.
+
+    Each comes with its timings. Only a limited number are yielded for each task and set of GPUs.
+    """
     uuids = rows["gpu_uuid"]
     if len(set(uuids) - {None}) < 2:
         return

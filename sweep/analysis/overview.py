@@ -84,7 +84,10 @@ class Overview:
 
     @cached_property
     def leaders(self) -> list[PooledPoint]:
-        """Return the ok points that stand for the problems: a grid's pairs, or else the winners, or else all."""
+        """Return the ok points that stand for the problems: a grid's pairs, or else the winners, or else all.
+
+        If the points are from several commits, only those of the newest are returned.
+        """
         if self.matches and not self.is_search:
             found = [match.new for match in self.matches if match.new.ok]
         elif self._decided:

@@ -169,9 +169,10 @@ class PooledPoint:
 
 
 def pool_values(column: str, values: Sequence[Any]) -> Any:
-    """Reduce a column's values over the repeats to one value.
+    """Reduce a column's values over the repeats to one value. Text or booleans that differ give "varies".
 
-    Positive numbers get the geometric mean, which keeps rate x time equal to the work.
+    A column of minima or maxima keeps its extreme. Otherwise positive numbers get the geometric mean, which
+    keeps rate x time equal to the work, and other numbers the arithmetic mean.
     """
     if len(set(values)) == 1:
         return values[0]

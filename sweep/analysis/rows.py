@@ -147,7 +147,10 @@ def as_number(value: object) -> float | None:
 
 
 def column_key(word: str, user_names: Iterable[str]) -> str:
-    """Return the key of the column to minimise that `word` names. A user's axis or metric takes precedence."""
+    """Return the key of the column to minimise that `word` names. A user's axis or metric takes precedence.
+
+    Raise UsageError if it names no numeric column, or one in which higher is faster.
+    """
     numeric = [column for column in COLUMNS_BY_KEY.values() if column.kind in ("int", "float")]
     keys = {
         **{name: column.key for column in numeric for name in (column.heading, column.key, column.name)},

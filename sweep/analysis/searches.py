@@ -43,7 +43,10 @@ def score(ranking: Ranking, point: PooledPoint) -> float:
 
 
 def parameters(point: PooledPoint, over: Sequence[str]) -> dict[str, Any]:
-    """Return a point's values of the axes `over`, or the parameters of its `triton.autotune` config."""
+    """Return a point's values of the axes `over`, by name.
+
+    If `triton.config` is among them, return the parameters of that config instead.
+    """
     if CONFIG not in over:
         return dict(zip(over, point.key(over), strict=True))
     words = _CONFIG_WORD.findall(point.labels.get(CONFIG, ""))

@@ -73,7 +73,7 @@ def _tune(invocation: Invocation) -> "TuningRun":
 
 
 def _plan_tuning(application: Application, task: FoundTask | None) -> Invocation:
-    """Plan the problems to tune. Raise UsageError if the config gives one of them several methods."""
+    """Plan the problems to tune. Raise UsageError if the config would measure one in several ways."""
     plan = make_plan(application, task, tuning=True)
     for variant in (problem.variant for problem in plan.problems if problem.variant):
         raise UsageError(f"a search measures in one way, and {variant} is one of several; give one value")

@@ -99,7 +99,10 @@ class ActorPool:
         return self.is_starting
 
     def resize(self, demand: int, keeps_extra: bool) -> None:
-        """Request more actors from Ray, or cancel requests. `demand` is how many more could get work."""
+        """Request more actors from Ray, or cancel requests. `demand` is how many more could get work.
+
+        With `keeps_extra`, the actors that were requested to diagnose a failing GPU are kept.
+        """
         if not demand:
             for actor in [] if keeps_extra else self.in_state(ActorState.PARKED, *_STARTING):
                 self.release(actor)

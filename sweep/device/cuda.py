@@ -146,6 +146,7 @@ class CudaBackend(Backend):
         release_graph_memory()
 
     def cool_down(self, fully: bool) -> None:
+        """Wait until the power limit no longer lowers the clock. Without `fully`, wait only briefly."""
         deadline = clock.perf_counter() + (FULL_COOL_DOWN_S if fully else BRIEF_COOL_DOWN_S)
         while (is_limited := self.monitor.is_power_limited()) and not self._is_limited_when_idle:
             if clock.perf_counter() > deadline:

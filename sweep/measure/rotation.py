@@ -85,7 +85,10 @@ class Rotation:
         return max(pass_s - lead_in_s, 0.0) / self.runs, self._pass.returned
 
     def _count_runs(self, run_s: float) -> tuple[int, int]:
-        """Return the numbers of lead-in runs and of timed runs in a pass, for a run of that duration."""
+        """Return the numbers of untimed lead-in runs and of timed runs in a pass, for a run that takes `run_s`.
+
+        Raise NotRotatableError if the run's data cannot be found on the GPU, or is too large to copy.
+        """
         allocations = allocations_at(self._replay.graph(1).argument_words())
         regions = regions_of(one for one in allocations if one.serial < self._first_temporary)
         if not regions:

@@ -112,7 +112,10 @@ class Sampler:
 
 
 def _scaled_batch(batch: int, spent_s: float, wanted_s: float) -> int:
-    """Return a batch size that takes about `wanted_s`. A close one stays, since `hot` needs a graph per size."""
+    """Return the batch size, increased towards one that takes `wanted_s`. It is never decreased.
+
+    A size that is nearly large enough is kept, since the `hot` timer needs a new graph for each size.
+    """
     if spent_s >= 0.8 * wanted_s:
         return batch
     factor = min(wanted_s / spent_s, MAX_GROWTH) if spent_s > 0 else MAX_GROWTH

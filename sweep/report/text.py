@@ -89,6 +89,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(columns: Sequence[TextColumn]) -> Iterator[str]:
+    """Yield the lines of a Markdown table, leaving out the empty columns."""
     columns = non_empty(columns)
     yield _markdown_row(markdown_text(column.title) for column in columns)
     yield _markdown_row("--:" if column.numeric else "---" for column in columns)

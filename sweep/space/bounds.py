@@ -37,7 +37,7 @@ class Bounds:
             return _truth(self._interval(condition, blocks))[1]
 
     def _interval(self, term: Term, blocks: Blocks) -> Interval:
-        """Return a lower and an upper bound of the term in each block."""
+        """Return a lower and an upper bound of the term for each block (a range of values on each axis)."""
         free = [name for name in term.names if name in self._columns]
         if not free:
             return _widen((number := _evaluate_or_nan(term, self._fixed), number))

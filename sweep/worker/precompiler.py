@@ -143,7 +143,10 @@ class _PartialRun(PointRun):
         self._key: Hashable = None  # of its last deferred compile
 
     def advance(self, pool: ForkPool, calls_run: bool, time_limit: TimeLimit) -> None:
-        """Wait for the point's last compile and for an idle core, and start its next compile."""
+        """Set the point up again in this process, to start its next compile in a child process.
+
+        This first waits for the point's last compile and for an idle core.
+        """
         pool.wait_for(self._key)
         pool.wait(pool.size - 1)
         began = clock.monotonic()

@@ -135,7 +135,11 @@ class VersionRunner:
         return prepared
 
     def _has_foreign_code(self, point: PointRequest, outcome: Outcome) -> bool:
-        """Return whether a side used what needs a process of its own, among the files that the driver did not see."""
+        """Return whether a side turned out to need its own process, which the driver could not foresee.
+
+        It does if it ran a program while two trees are compared. It also does if it used a file outside its
+        bundle that is another tree's, is a shared library, or seems to load one or to register an operator.
+        """
         version = point["version"]
         tops = sorted({*self._tops, version["other_top"]}, key=len, reverse=True)  # a tree may lie in another
         for sources in outcome.get("sources", ()):

@@ -170,7 +170,7 @@ class WorkerTask:
         return dependency
 
     def _import(self, in_place: bool) -> None:
-        """Import the task from the original files if `in_place`, and otherwise from the unpacked bundle."""
+        """Import the task's module into `_module`: from the original files if `in_place`, else from the bundle."""
         bundle = self._bundle
         self._root = _REAL_ROOT if in_place else unpack(bundle, self._scratch)
         self._cwd = mirror_path(self._root, bundle["cwd"])

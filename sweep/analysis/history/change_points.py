@@ -27,7 +27,7 @@ class ChangePoint(NamedTuple):
 def change_points(
     values: Sequence[float], variances: Sequence[float], quantile: float
 ) -> Iterator[ChangePoint]:
-    """Yield the steps whose size is at least `quantile` standard errors."""
+    """Yield each position at which the values' mean shifts by at least `quantile` standard errors."""
     weights = 1 / np.array(variances)
     centred = np.array(values) - np.average(values, weights=weights)
     total_weights, totals = (

@@ -66,7 +66,7 @@ class Segmentation:
         self._quantile = quantile
 
     def steps(self) -> Iterator[Step]:
-        """Yield the steps within each track, and those at which a track with a new environment begins."""
+        """Yield each lasting change in the point's time, within one environment or from one to the next."""
         segments: list[tuple[Track, Segment]] = []
         for track in self._tracks:
             all_of = track.observations

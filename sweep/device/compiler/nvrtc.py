@@ -49,7 +49,10 @@ def compile_kernel(text: str, name: str, options: tuple[str, ...]) -> CompiledKe
 
 
 def device_runtime_library() -> str:
-    """Return the path of the library that relocatable code links with. CuPy misses it in CUDA 12's wheels."""
+    """Return the path of libcudadevrt.a, which relocatable code links with, or raise FileNotFoundError.
+
+    CuPy does not find it in CUDA 12's wheels.
+    """
     folders = [Path(option[2:]) for option in cupy_internals.compiler_options(()) if option.startswith("-I")]
     for path in (folder.parent / lib / "libcudadevrt.a" for folder in folders for lib in ("lib64", "lib")):
         if path.is_file():

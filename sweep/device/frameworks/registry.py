@@ -91,6 +91,7 @@ class LoadedFrameworks:
         return sum(framework.live_bytes() for framework in self._loaded)
 
     def track_peak_memory(self) -> Callable[[], int | None]:
+        """Return a function that gives the sum of the frameworks' peak bytes from now on, or None if unknown."""
         readers = [framework.track_peak_memory() for framework in self._loaded]
 
         def read_all() -> int | None:

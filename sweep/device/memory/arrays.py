@@ -161,6 +161,7 @@ def _view_of_cupy(array: Any, access: Access, source: Any, xp: Any) -> ArrayView
 
 
 def _view_of_tensor(source: Any, xp: Any) -> ArrayView:
+    """Return a writable view of a PyTorch tensor, or a read-only host copy if it cannot be viewed."""
     torch, tensor, access = sys.modules["torch"], source.detach(), Access.WRITABLE
     if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg() or (tensor.is_cuda and xp is np):
         tensor, access = tensor.to_dense().resolve_conj().resolve_neg().cpu(), Access.READ_ONLY

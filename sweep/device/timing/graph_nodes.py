@@ -152,7 +152,7 @@ def _parameter_layout(launch: _KernelNodeParams) -> Layout:
 
 
 def _packed_buffer(launch: _KernelNodeParams) -> int:
-    """Return the address of the arguments of a launch that passes them in one buffer."""
+    """Return the address of the one buffer that holds a launch's arguments, or raise RuntimeError."""
     for index in itertools.count(0, 2):
         if not launch.extra or launch.extra[index] == _EXTRA_END:
             break

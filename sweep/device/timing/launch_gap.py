@@ -24,7 +24,10 @@ class LaunchGapProbe:
         self._clock_hz = read_clock_hz()
 
     def restore(self) -> None:
-        """Switch contexts if launches have become slower and a lower clock does not explain it."""
+        """Reset the gap between launches if it has grown, by creating and destroying a CUDA context.
+
+        Nothing is done if a lower clock explains the slower launches.
+        """
         for _ in range(4):  # noise only adds time
             if (seconds := self._time_launches()) <= SLOWDOWN_RATIO * self._best_s:
                 self._best_s = min(self._best_s, seconds)

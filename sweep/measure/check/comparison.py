@@ -63,7 +63,10 @@ class Comparison:
         return np.concatenate([np.empty(0, bool), *(agrees for agrees, _ in self._agreements())])
 
     def summary(self) -> Summary:
-        """Summarize the reference. A scalar counts as one element."""
+        """Count the reference's finite elements, its non-zero ones, and those for which zero would not pass.
+
+        The result also has their range. A scalar counts as one element.
+        """
         expected = self.expected
         if expected.data.size == 1:
             value = widened(expected.on_host()).item()

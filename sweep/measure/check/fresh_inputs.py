@@ -116,7 +116,10 @@ class FreshInputCheck:
         checker.weak_reason = checker.weak_reason or reason
 
     def _try(self, changes: Mapping[str, Change]) -> Trial | None:
-        """Run the case with those inputs changed. Return None, without a run, if the reference stays the same."""
+        """Run the case with those inputs changed, and return whether its answer is the new, the old or neither.
+
+        Return None, without a run, if the reference stays the same. An exception counts as neither.
+        """
         case, xp = self._case, self._backend.xp
         assert case.reference
         try:

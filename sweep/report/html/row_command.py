@@ -123,7 +123,10 @@ class RowCommands:
             yield Command("To profile", f"{PROFILER} {_start([*alone, 'cluster.address=inline'])}")
 
     def _typed_overrides(self, request: _Request) -> list[str]:
-        """Stand in for `overrides` in a row of format 2, with its variant's and its run's keys."""
+        """Recover the verify, timeout, energy and baseline overrides of a format 2 row, which stores none.
+
+        They are read from its run's last command line and from its `settings_variant` label.
+        """
         command = (self._rows.commands.get(request.run) or [""])[-1]
         # `shlex` cannot read the `$'...'` in which a control character is quoted.
         typed = [] if "$'" in command else shlex.split(command)
