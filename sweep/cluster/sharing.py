@@ -82,7 +82,7 @@ class Sharing:
         return any(other is not actor and other.gpu_group == actor.gpu_group for other in working)
 
     def _plan(self, usage: Usage, placed: list[Actor]) -> list[Grant]:
-        """Return the requests of others that should be able to start now."""
+        """Return the pending requests of other users that can start, each with the GPUs that we must give back."""
         self._pending.append(usage.pending)
         lasting = functools.reduce(operator.and_, self._pending)
         working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)

@@ -87,7 +87,7 @@ def _escape_formulas(texts: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _write_google_benchmark(table: pa.Table, file: BinaryIO) -> None:
-    """Write the ok rows as Google Benchmark JSON.
+    """Write the ok rows as Google Benchmark JSON. Raise UsageError if there are none.
 
     Other rows are left out, since that format's compare tool would read a missing time as a gain.
     """

@@ -89,9 +89,10 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
 
 
 def _pop_exact(asked: dict[str, Any], axes: Collection[str]) -> dict[str, list[int]]:
-    """Take `exact` out of the problem, and return the extents that must match for each axis.
+    """Remove `exact` from `asked`, and return the axes that it names, whose values must match exactly.
 
-    If the task has an axis of that name, only a list of names is taken.
+    Each maps to the indices of the dimensions that must match, which are none unless it is a shape. If the
+    task has an axis named `exact`, the key is removed only if its value is a list of names.
     """
     words = asked.get("exact")
     is_list = isinstance(words, Collection) and not isinstance(words, str)

@@ -130,7 +130,10 @@ class PlayOff:
         )
 
     def _points(self, finalists: list[Setting], elapsed_s: Mapping[Setting, float]) -> dict[Setting, Point]:
-        """Return the point to measure for each finalist, with a timeout that allows for the checked runs."""
+        """Return the point to measure for each finalist. All get the same baseline.
+
+        The timeout is lengthened to allow for the runs that check the output.
+        """
         if not finalists:
             return {}
         problem, baseline = self._problem, self._baseline(finalists)
