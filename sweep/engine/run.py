@@ -230,7 +230,7 @@ class Run:
             # Old files would be mistaken for this run's, and the parts still have every row.
             for stale in (RESULTS_FILE, REPORT_FILE):
                 remove_if_ours(self.path / stale)
-            log.warning("not merged; once that is mended, run: %s", self._report_command)
+            log.warning("not merged; once that is fixed, run: %s", self._report_command)
             raise
         if is_interrupted and len(self.table) > MAX_ROWS_REPORTED_ON_INTERRUPT:
             remove_if_ours(self.path / REPORT_FILE)

@@ -95,7 +95,7 @@ _TABLE = {
     ),
     "doubtful_baseline": (
         "the measurement of the baseline, or of a search's default, has a warning, which the row's message names",
-        "Mend that before you trust the speed-up",
+        "Fix that before you trust the speed-up",
     ),
     "outdated": (
         "the task, or a file, library or variable that the point used, had changed when the run was last extended",
