@@ -177,7 +177,9 @@ class Dispatcher:
     def _on_opened(self, actor: Actor) -> None:
         """Give a job to an actor that has opened its GPU, unless enough actors are working."""
         self._nodes.failed_starts.pop(actor.node, None)
-        if self._pool.is_full and not self._health.gpu_groups:  # another took its place while it waited
+        if self._health.gpu_groups:  # the next step may choose it for a trial
+            actor.idle()
+        elif self._pool.is_full:  # another took its place while it waited for the GPU
             self._pool.release(actor)
         else:
             self._assign(actor)

@@ -277,7 +277,7 @@ class GpuHealth:
             if not diagnosis.job:
                 if not self._awaits_first_pass(diagnosis, in_use, busy, waiting):
                     self._clear(diagnosis)
-            elif gpu in in_use:
+            elif gpu in in_use or diagnosis.candidates:
                 diagnosis.waiting_since = math.inf
             elif gpu is diagnosis.suspect:
                 if not self._awaits_actor(diagnosis, {gpu.node}):
@@ -288,9 +288,7 @@ class GpuHealth:
             elif gpu:
                 if not self._awaits_actor(diagnosis, {gpu.node}):
                     diagnosis.reference, diagnosis.waiting_since = None, math.inf
-            elif not (
-                diagnosis.candidates or diagnosis.suspect in busy or self._references(diagnosis, in_use)
-            ):
+            elif not (diagnosis.suspect in busy or self._references(diagnosis, in_use)):
                 nodes = self._pool.nodes.usable
                 others = nodes - {diagnosis.suspect.node}
                 if not (self._awaits_actor(diagnosis, others) or self._awaits_actor(diagnosis, nodes)):

@@ -69,6 +69,13 @@ def test_faulty_gpus_do_not_confirm_each_others_failures(fake, caplog):
     assert len(set_aside(caplog)) == 2
 
 
+def test_a_new_actor_runs_a_waiting_trial_before_other_points(fake):
+    fake.add_node(FakeGpu(fault="error"), "Alpha")
+    assert statuses(run(fake, 8, "cluster.isolation=point")) == {"ok": 8}
+    assert fake.starts[-1].gpu.fault == "none"
+    assert sum(start.gpu.fault == "error" for start in fake.starts[:10]) > 3
+
+
 def test_a_node_that_fails_during_the_run_costs_no_point(fake):
     failing, _ = fake.add_node("Alpha", "Alpha"), fake.add_node("Alpha")
     fake.at(3, lambda: [setattr(gpu, "fault", "wrong") for gpu in failing.gpus])
