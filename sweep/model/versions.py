@@ -55,7 +55,7 @@ class Version(Protocol):
 
     @property
     def key(self) -> str:
-        """Tells it from the other versions in one command."""
+        """A name that differs from those of the command's other versions."""
 
     def request(self) -> VersionRequest:
         """Return the plain data from which a worker imports this version."""

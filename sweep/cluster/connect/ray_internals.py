@@ -115,9 +115,8 @@ def gpu_usage() -> dict[str, Any]:
     from ray.core.generated.gcs_pb2 import ActorTableData
 
     labels = {one["NodeID"]: one["Labels"] for one in ray.nodes() if one["Alive"]}  # this connects `state`
-    tables = (
-        getattr(state, "_global_state_accessor", None) or state.global_state_accessor
-    )  # renamed since 2.49
+    # Ray has renamed this attribute since 2.49.
+    tables = getattr(state, "_global_state_accessor", None) or state.global_state_accessor
     actors = [
         ActorTableData.FromString(one)
         for stage in ("PENDING_CREATION", "ALIVE")

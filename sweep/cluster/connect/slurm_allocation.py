@@ -44,9 +44,8 @@ def allocated_nodes() -> list[AllocatedNode]:
     records = [line for line in _show("--details", "job", job) if line.startswith(f"JobId={job} ")]
     nodes = []
     for names, granted in re.findall(r"\sNodes=(\S+) CPU_IDs=\S+ Mem=\S+ GRES=(\S*)", "".join(records)):
-        gpus = sum(
-            map(int, re.findall(r"\bgpu(?::[^:(),]+)?:(\d+)(?=\(|,|$)", granted))
-        )  # gpu:h100:2(IDX:0-1)
+        # `granted` looks like gpu:h100:2(IDX:0-1).
+        gpus = sum(map(int, re.findall(r"\bgpu(?::[^:(),]+)?:(\d+)(?=\(|,|$)", granted)))
         for line in _show("node", names):
             if node := re.match(r"NodeName=(\S+) .*?\bNodeAddr=(\S+)", line):
                 nodes.append(AllocatedNode(node[1], node[2], gpus))
