@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TextIO
 
 import cupy
@@ -90,11 +91,11 @@ def reporting_cache_misses(on_miss: Callable[[Hashable, Callable[[], object]], N
     with_cache, with_nvrtc = compiler._compile_with_cache_cuda, compiler._compile_using_nvrtc_no_warning
     fill_cache: ContextVar[Callable[[], object] | None] = ContextVar("fill_cache", default=None)
 
-    def look_up(source: str, options: Any, arch: str | None, *others: Any) -> Any:
-        arguments = (source, options, arch or compiler._get_arch(), *others)
-        token = fill_cache.set(without_gpu(lambda: with_cache(*arguments)))
+    def look_up(source: str, options: Any, arch: str | None, *others: Any, **keywords: Any) -> Any:
+        call = partial(with_cache, source, options, arch or compiler._get_arch(), *others, **keywords)
+        token = fill_cache.set(without_gpu(call))
         try:
-            return with_cache(*arguments)
+            return call()
         finally:
             fill_cache.reset(token)
 
