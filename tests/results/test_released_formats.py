@@ -19,7 +19,7 @@ from sweep.results import schema
 from sweep.results.files import write_arrow
 
 FIXTURES = ROOT / "tests/fixtures"
-FORMAT_1, FORMAT_2 = FIXTURES / "format-1", FIXTURES / "format-2"
+FORMAT_1, FORMAT_2, FORMAT_3 = (FIXTURES / f"format-{version}" for version in (1, 2, 3))
 
 
 @pytest.mark.parametrize("place", [FORMAT_1, FORMAT_1 / "results.arrow"], ids=["parts", "merged"])
@@ -150,3 +150,17 @@ def test_format_2_opens_whole_and_reports(place, tmp_path):
     assert (matmul["shape"], matmul["baseline"]) == ("1024x1024x1024", "impl=cublas")
     assert (matmul["speedup"], matmul["energy_j"]) == pytest.approx((0.031, 47.1e-3), rel=0.02)
     assert main(["report", str(place), str(FORMAT_1), "--out", str(tmp_path)]) == 0
+
+
+@pytest.mark.parametrize("place", [FORMAT_3, FORMAT_3 / "results.arrow"], ids=["parts", "merged"])
+def test_format_3_opens_whole_with_its_commits_and_winners(place, tmp_path, capsys):
+    stored = stored_rows(FORMAT_3)
+    assert schema.format_version(stored) == 3
+    assert {column.name for column in COLUMNS.values() if column.since == 3} <= set(stored.column_names)
+    assert sweep.load(place).select(stored.column_names).equals(stored)
+    (pair,) = [row for row in stored.to_pylist() if row["git"]]
+    assert (pair["speedup"], pair["printed"][:7]) == (pytest.approx(0.5), "tile 16")
+    assert [sweep.best_setting(place, n=n) for n in (128, 96)] == [{"tile": 64}, {"tile": 32}]
+    assert main(["report", str(place), str(FORMAT_2), "--out", str(tmp_path)]) == 0
+    assert main(["history", str(place), "--out", str(tmp_path)]) == 0
+    assert "Make it slower" in capsys.readouterr().out
