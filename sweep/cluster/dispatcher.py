@@ -118,8 +118,10 @@ class Dispatcher:
     def _waiting_jobs(self) -> Counter[GpuGroup]:
         """Count the jobs that wait for an actor in each GPU group, including retries."""
         # A source with no job ready may estimate 0, but its GPU group still needs an actor.
-        estimates = {gpu_group: max(count, 1) for gpu_group, count in self._source.waiting().items()}
-        return Counter(estimates) + self._retries.waiting()
+        jobs = self._retries.waiting()
+        for gpu_group, count in self._source.waiting().items():
+            jobs[gpu_group] += max(count, 1)
+        return jobs
 
     # ---- Responses
 

@@ -72,7 +72,7 @@ def summarize(samples: Sequence[float]) -> Row:
     values = np.asarray(samples)
     return {
         "median_s": median,
-        "mean_s": float(values.mean()),
+        "mean_s": math.fsum(samples) / len(samples),
         "min_s": min(samples),
         "max_s": max(samples),
         "stddev_s": float(values.std(ddof=1)) if len(samples) > 1 else None,

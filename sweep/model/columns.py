@@ -1,6 +1,7 @@
 """List the built-in columns. The schema, the terminal, the page, the exports and the manual all use this list."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 Row = dict[str, Any]
@@ -24,7 +25,7 @@ class Column:
     def heading(self) -> str:
         return self.title or self.name
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Return the internal name. Columns added after format 1 get a prefix, as a user's may have their name."""
         return self.name if self.since == 1 else f"{KEY_PREFIX}{self.name}"

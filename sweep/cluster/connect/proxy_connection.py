@@ -1,5 +1,6 @@
 """The driver's end of the pipe to the Ray proxy."""
 
+import select
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -19,6 +20,8 @@ class ProxyConnection:
         self.is_private = is_private  # sweep started the cluster, so it has no autoscaler and no other users
         self.scratch = scratch  # an embedded cluster's folder; None on any other cluster
         self._pipe = pipe
+        self._poller = select.poll()  # the pipe's own `poll` builds a selector on every call
+        self._poller.register(pipe, select.POLLIN)
 
     def send(self, method: str, *arguments: object) -> None:
         """Call a proxy method without waiting. A failure is raised by the next `call`."""
@@ -28,7 +31,7 @@ class ProxyConnection:
         """Call a proxy method and return its result, waiting for up to `limit_s`."""
         self._send(method, arguments, wants_reply=True)
         # Polls are counted instead of time, so that suspending the driver does not cause a timeout.
-        if not any(self._pipe.poll(POLL_S) for _ in range(round(limit_s / POLL_S))):
+        if not any(self._poller.poll(1000 * POLL_S) for _ in range(round(limit_s / POLL_S))):
             raise RayProxyError(f"no answer within {limit_s:.0f} s")
         try:
             reply = self._pipe.recv()

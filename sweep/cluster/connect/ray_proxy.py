@@ -15,7 +15,7 @@ from typing import Any
 import ray
 import ray.cloudpickle
 import ray.util.client
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 from ray.util import accelerators
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -107,6 +107,13 @@ class RayProxy:
 
     def poll_results(self, limit_s: float) -> dict[int, bytes | str]:
         """Wait for a call to finish. Return each finished call's result, or Ray's error as text, by key."""
+        if len(self._calls) == 1:  # this saves a trip through Ray for each point on one GPU
+            (key,) = self._calls
+            with suppress(GetTimeoutError):
+                result = _result_or_error(self._calls[key], limit_s)
+                del self._calls[key]
+                return {key: result}
+            return {}
         keys = {call: key for key, call in self._calls.items()}
         ready, others = ray.wait(list(keys), timeout=limit_s)
         if ready and others:
@@ -119,9 +126,11 @@ class RayProxy:
                 self.kill(key)
 
 
-def _result_or_error(call: Any) -> bytes | str:
+def _result_or_error(call: Any, limit_s: float | None = None) -> bytes | str:
     try:
-        return bytes(ray.get(call))
+        return bytes(ray.get(call, timeout=limit_s))
+    except GetTimeoutError:
+        raise
     except RayError as error:
         return f"{type(error).__name__}: {error}"
 
