@@ -25,19 +25,22 @@ def match(base: list[PooledPoint], new: list[PooledPoint]) -> Matching:
     """Match the points of two runs by task and axes, and by measurement conditions where that is ambiguous."""
     warnings = [*_assume_defaults("BASE", base, new), *_assume_defaults("NEW", new, base)]
     matched_points, ambiguous = [], 0
-    matched: set[PooledPoint] = set()
+    unmatched: set[PooledPoint] = set()  # a set of the matched ones would take much more memory
     base_points = group_by(base, _task_and_axes)
     for identity, points in group_by(new, _task_and_axes).items():
-        for before, after in _refine(base_points.pop(identity, []), points, _REFINEMENTS):
+        counterparts = base_points.pop(identity, [])
+        unmatched.update(counterparts, points)
+        for before, after in _refine(counterparts, points, _REFINEMENTS):
             matched_points.append((_latest(before), _latest(after)))
-            matched.update(before, after)
+            unmatched.difference_update(before, after)
             ambiguous += len(before) > 1 or len(after) > 1
+    unmatched.update(*base_points.values())
     if ambiguous:
         warnings.append(
             f"a side holds several sources for {units.count(ambiguous, 'point')}, and the latest was used; "
             "compare the runs' own folders to choose"
         )
-    only_base, only_new = ([point for point in points if point not in matched] for points in (base, new))
+    only_base, only_new = ([point for point in points if point in unmatched] for points in (base, new))
     return Matching(matched_points, only_base, only_new, warnings)
 
 

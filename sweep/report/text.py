@@ -52,11 +52,11 @@ def _padded_cells(column: TextColumn) -> Iterator[str]:
         yield gap + cell if column.numeric else cell + gap
 
 
-def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> list[Line]:
+def table_lines(columns: Sequence[TextColumn], styles: Sequence[str] = ()) -> Iterator[Line]:
     """Lay out columns as aligned lines: a bold header, then each row with its style from `styles`."""
     padded = map(_padded_cells, non_empty(columns))
-    heading, *body = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
-    return [(heading, "bold"), *zip(body, styles or [""] * len(body), strict=True)]
+    lines = (_GAP.join(cells).rstrip() for cells in zip(*padded, strict=True))
+    return zip(lines, ["bold", *(styles or [""] * len(columns[0].cells))], strict=True)
 
 
 def show(lines: Iterable[Line], stream: TextIO | None = None) -> None:
