@@ -6,20 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sweep.cli.paths import NEW_FOLDERS, RUN_HELP, make_folder, new_results_folder, path_argument, print_paths
+from sweep.cli.paths import add_runs_and_out, make_folder, new_results_folder, print_paths
 from sweep.errors import UsageError
 
 HISTORY_FILE = "history.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", type=path_argument, help=RUN_HELP)
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=path_argument,
-        help=f"where to write {HISTORY_FILE} (default: the folder of a single run, else a new one in {NEW_FOLDERS}/)",
-    )
+    add_runs_and_out(parser, f"where to write {HISTORY_FILE}")
 
 
 def execute(options: argparse.Namespace) -> int:
@@ -48,13 +42,12 @@ def execute(options: argparse.Namespace) -> int:
 
 def _commits_of_working_folder(hashes: Collection[str]) -> dict[str, dict[str, Any]]:
     """Look up commits that a run names but does not describe, as in format 2. Those not found are left out."""
+    from sweep.model.versions import describe_commits
     from sweep.taskfile.versions.repository import GitError, Repository
 
     # A stored file must not pass an option to git.
     if wanted := [commit for commit in hashes if commit.isalnum()]:
         with suppress(GitError):
             found = Repository.holding(Path.cwd()).log("--no-walk", "--ignore-missing", *wanted)
-            return {
-                one.hash: {"parent": one.parent, "time": one.time, "subject": one.subject} for one in found
-            }
+            return describe_commits(found)
     return {}

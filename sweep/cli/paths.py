@@ -22,6 +22,17 @@ def path_argument(text: str) -> Path:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
+def add_runs_and_out(parser: argparse.ArgumentParser, out_help: str) -> None:
+    """Add the runs to read and `--out`. The help of `--out` is completed with its default."""
+    parser.add_argument("runs", metavar="RUN", nargs="+", type=path_argument, help=RUN_HELP)
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=path_argument,
+        help=f"{out_help} (default: the folder of a single run, else a new one in {NEW_FOLDERS}/)",
+    )
+
+
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sweep.cli.paths import NEW_FOLDERS, RUN_HELP, make_folder, new_results_folder, path_argument, print_paths
+from sweep.cli.paths import add_runs_and_out, make_folder, new_results_folder, print_paths
 from sweep.errors import UsageError
 
 # This metadata key marks a results.arrow that `sweep report` derived from other runs, and so may replace.
@@ -11,13 +11,7 @@ _DERIVED_KEY = "derived"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", type=path_argument, help=RUN_HELP)
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=path_argument,
-        help=f"where to write (default: the folder of a single run, else a new one in {NEW_FOLDERS}/)",
-    )
+    add_runs_and_out(parser, "where to write")
 
 
 def execute(options: argparse.Namespace) -> int:

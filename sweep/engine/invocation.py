@@ -27,7 +27,7 @@ from sweep.model.placement import Placement
 from sweep.model.point import Point
 from sweep.model.units import shell_quote
 from sweep.model.user_path import user_path
-from sweep.model.versions import Commit
+from sweep.model.versions import Commit, describe_commits
 from sweep.taskfile.loading.bundle import MAX_BYTES_SENT, part_sizes
 from sweep.taskfile.versions.checkout_state import checkout_state
 from sweep.version import VERSION
@@ -181,7 +181,7 @@ class Invocation:
     def commits(self) -> dict[str, Row]:
         """Describe the commits that the run's rows may name, by hash, so that readers need no repository."""
         commits = [*(commit for commit, _ in self._checkout_states.values()), *self.plan.commits]
-        return {one.hash: {"parent": one.parent, "time": one.time, "subject": one.subject} for one in commits}
+        return describe_commits(commits)
 
     def row_key(self, point: Point, repeat: int, gpu_group: GpuGroup) -> RowKey:
         """Return the key that identifies the row of this point, repeat and GPU group."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sweep.api.case import Case
 from sweep.device.backend import Properties
 from sweep.model import units
-from sweep.model.columns import COLUMNS_BY_KEY, Row
+from sweep.model.columns import COLUMNS, Row
 from sweep.model.warnings import warn
 
 MARGIN = 1.02
@@ -13,7 +13,6 @@ MARGIN = 1.02
 # compute capability, or its major version for the others of that generation.
 OPERATIONS_PER_CYCLE = {7: 4096, (8, 0): 8192, (8, 7): 8192, 8: 4096, 9: 8192, 10: 49152, 11: 49152, 12: 4096}
 SM_BYTES_PER_CYCLE = 256  # twice what L1 and shared memory deliver
-_KEYS = {column.name: key for key, column in COLUMNS_BY_KEY.items()}
 
 
 def rates(case: Case, gpu: Properties, median_s: float) -> Row:
@@ -48,5 +47,5 @@ def warn_if_impossible(row: Row, gpu: Properties, data_bytes: Callable[[], int])
             limits.append(("bytes_per_second", gpu.peak_bytes_per_second, "its memory"))
     for column, limit, part in limits:
         if limit and row.get(column, 0) > MARGIN * limit:
-            rate, peak = (units.format_cell(_KEYS[column], value) for value in (row[column], limit))
+            rate, peak = (units.format_cell(COLUMNS[column].key, value) for value in (row[column], limit))
             warn(row, "impossible_rate", f"{rate} is more than the {peak} that this GPU reaches with {part}")

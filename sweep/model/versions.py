@@ -1,6 +1,7 @@
 """A version of a task: the task as one commit or one checkout of its project has it."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol, TypedDict
 
 SHORT_HASH = 12
@@ -44,6 +45,11 @@ class Commit(NamedTuple):
 
     def __str__(self) -> str:
         return self.hash[:SHORT_HASH]
+
+
+def describe_commits(commits: Iterable[Commit]) -> dict[str, dict[str, Any]]:
+    """Return each commit's parent, time and subject by its hash, as a run's metadata stores them."""
+    return {one.hash: {"parent": one.parent, "time": one.time, "subject": one.subject} for one in commits}
 
 
 class Version(Protocol):
