@@ -1,4 +1,4 @@
-"""Finds the steps in a sequence of noisy values, by optimal partitioning (Jackson et al., 2005).
+"""Finds the steps in a sequence of noisy values, by optimal partitioning.
 
 The libraries for this assume that all values are equally precise, and ours each have their own variance.
 """
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A split whose cost is within this of the best lies in the 95% confidence set of the step's place (Siegmund, 1988).
+# A split whose cost is within this of the best lies in the 95% confidence set of the change point.
 _PLACE_MARGIN = 7.35
 _OUTLIER_DEVIATIONS = 3.5
-_MEDIAN_OF_ABSOLUTE = NormalDist().inv_cdf(0.75)
+_NORMAL_MAD = NormalDist().inv_cdf(0.75)  # the median absolute deviation of a standard normal
 
 
 class ChangePoint(NamedTuple):
@@ -57,5 +57,5 @@ def change_points(
 
 def noise_variance(differences: np.ndarray) -> float:
     """Estimate one value's variance from the differences between neighbours, leaving out those that are steps."""
-    limit = _OUTLIER_DEVIATIONS * np.median(np.abs(differences)) / _MEDIAN_OF_ABSOLUTE
+    limit = _OUTLIER_DEVIATIONS * np.median(np.abs(differences)) / _NORMAL_MAD
     return float(np.mean(differences[np.abs(differences) <= limit] ** 2)) / 2

@@ -13,7 +13,8 @@ from sweep.analysis.points import group_by
 from sweep.analysis.rows import BASELINE
 
 AGREEMENT_QUANTILE = 3.0  # for a check of a step that has been found already
-_EXACT = 0.01  # the share of a measurement's variance that stands for that of an exact value
+# An exact value gets this share of a measurement's variance, so that its weight is finite.
+_EXACT_VARIANCE_FACTOR = 0.01
 
 Segment = Sequence[Observation]
 
@@ -62,24 +63,27 @@ class Segmentation:
     ) -> None:
         self._series = series
         self._tracks = tracks
-        self._variance = lambda one: variance(one) * (1 if one.point else _EXACT)
+        self._variance = lambda one: variance(one) * (1 if one.point else _EXACT_VARIANCE_FACTOR)
         self._quantile = quantile
 
     def steps(self) -> Iterator[Step]:
         """Yield each lasting change in the point's time, within one environment or from one to the next."""
         segments: list[tuple[Track, Segment]] = []
         for track in self._tracks:
-            all_of = track.observations
-            found = self._change_points(all_of)
-            bounds = [0, *(change.split for change in found), len(all_of)]
-            own = [all_of[start:stop] for start, stop in pairwise(bounds)]
+            observations = track.observations
+            found = self._change_points(observations)
+            bounds = [0, *(change.split for change in found), len(observations)]
+            own = [observations[start:stop] for start, stop in pairwise(bounds)]
             if segments and (step := self._environment_step(segments, track, own[0])):
                 yield step
             segments += [(track, segment) for segment in own]
             for change, (left, right) in zip(found, pairwise(own), strict=True):
                 gpus = () if track.baseline else self._gpu_change(track, left, right)
                 yield self._step(
-                    track, (left, right), (all_of[change.earliest - 1], all_of[change.latest]), gpus
+                    track,
+                    (left, right),
+                    (observations[change.earliest - 1], observations[change.latest]),
+                    gpus,
                 )
 
     def contradicts(self, step: Step) -> bool:

@@ -17,7 +17,7 @@ from sweep.analysis.history.series import Series, Track, make_series
 from sweep.analysis.points import pool
 from sweep.analysis.rows import Rows
 
-FALSE_STEP_RATE = 0.02  # the most that a whole unchanged history may have of showing a step
+FALSE_STEP_RATE = 0.02  # the highest probability of reporting any step in an unchanged history
 MIN_STEP = 0.005  # code and data addresses alone can move a time by a little less
 MIN_NOISE = 0.0005
 MIN_DIFFERENCES = 8  # with fewer neighbours, a series cannot show its own noise
