@@ -99,6 +99,15 @@ class ProcessTree:
             self._watchdog.communicate()
 
 
+def listening_addresses(processes):
+    """Return the addresses on which the processes listen. One that has ended meanwhile has none."""
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += [c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
+    return found
+
+
 class Machine:
     """A temporary home folder and an environment that keeps Ray on this machine, for starting drivers."""
 

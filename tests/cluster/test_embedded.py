@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import sweep
-from cluster.loopback import saved_rows, wait_until
+from cluster.loopback import listening_addresses, saved_rows, wait_until
 from commands import QUICK_STOP, finish, rows_of, write_task
 
 # These tests check that the product sets these variables itself. The guard against outside requests stays.
@@ -47,8 +47,7 @@ def scratch_of(driver):
 
 def check_safeguards(machine, driver):
     """Check that the embedded cluster listens only on loopback, runs no extra service and requires its token."""
-    processes = driver.process_tree.processes()
-    listeners = [c.laddr for p in processes for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    listeners = listening_addresses(driver.process_tree.processes())
     addresses = {ipaddress.ip_address(listener.ip.removeprefix("::ffff:")) for listener in listeners}
     assert addresses
     assert all(address.is_loopback for address in addresses), listeners
@@ -61,7 +60,7 @@ def check_safeguards(machine, driver):
     assert {child.name() for child in raylet.children() if not child.name().startswith("ray::")} == {"sleep"}
     assert stat.S_IMODE(scratch_of(driver).stat().st_mode) == 0o700
 
-    (port,) = {c.laddr.port for c in gcs.net_connections() if c.status == psutil.CONN_LISTEN}
+    (port,) = {address.port for address in listening_addresses([gcs])}
     command = [sys.executable, "-c", UNAUTHENTICATED_CLIENT, f"127.0.0.1:{port}"]
     client = subprocess.run(command, env=machine.environment, capture_output=True, text=True, timeout=100)
     assert "Authentication" in client.stderr

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from cluster.loopback import FAKE_MODULES, saved_rows, wait_until
+from cluster.loopback import FAKE_MODULES, listening_addresses, saved_rows, wait_until
 from commands import QUICK_STOP, ROOT, rows_of, run_sweep
 from sweep.cluster.connect import slurm_allocation
 from sweep.cluster.connect.slurm_allocation import AllocatedNode
@@ -68,7 +68,7 @@ def nodes_of(starts):
 def check_safeguards(job):
     processes = job.processes.processes()
     ours = [process for process in processes if process.name() != "srun"]
-    listeners = [c.laddr.ip for p in ours for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    listeners = [address.ip for address in listening_addresses(ours)]
     assert {ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listeners} == {True}
     raylets = job.processes.named("raylet")
     (token,) = {raylet.environ()["RAY_AUTH_TOKEN"] for raylet in raylets}
