@@ -5,9 +5,9 @@ import pytest
 from commands import QUICK_STOP, run_inline, write_task
 
 TASK = """
-    import random, weakref
+    import itertools, random, weakref
 
-    NOISE, ALIVE, LOG = random.Random(0), weakref.WeakSet(), []
+    PLACEMENTS, ALIVE, LOG = random.Random(0), weakref.WeakSet(), []
 
     class Data:
         pass
@@ -23,14 +23,16 @@ TASK = """
         ALIVE.add(data)
         if impl == "flagged":
             os.environ["SWEEP_TEST_FAST"] = "1"
-        placement = NOISE.lognormvariate(0, 0.002)
+        # How many samples fit in a placement depends on the machine, so their noise repeats.
+        placement = PLACEMENTS.lognormvariate(0, 0.002)
+        noise = itertools.cycle([0.999, 1, 1.001])
         y = np.zeros(1)
 
         def measure(count):
             y.fill(impl != "wrong")
             LOG.append(impl[0])
             speed = {"slow": 0.5}.get(data.impl, 1) * (4 if "SWEEP_TEST_FAST" in os.environ else 1)
-            return SCALE * us * 1e-6 / speed * placement * NOISE.lognormvariate(0, 0.001)
+            return SCALE * us * 1e-6 / speed * placement * next(noise)
 
         metrics = lambda: {"log": "".join(LOG)}
         return sweep.Case(lambda: measure(1), output=y, expected=1, measure=measure, metrics=metrics)
