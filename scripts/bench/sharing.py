@@ -1,10 +1,10 @@
 """Check how soon a sweep shares its GPUs, on real Ray nodes on loopback with declared GPUs.
 
-    python scripts/bench/sharing.py [sweep] [client] [tasks] [group] [embedded]
+    python scripts/bench/sharing.py [sweep] [client] [tasks] [pack] [spread] [embedded]
 
 It needs no GPU, and takes about five minutes. While one sweep holds all four GPUs, another user arrives: a
-second sweep, tasks of one GPU each, or a placement group. With `client`, both sweeps connect through ray://.
-With `embedded`, each sweep starts its own Ray on the same four GPUs.
+second sweep, tasks of one GPU each, or a strict placement group of two GPUs. With `client`, both sweeps connect
+through ray://. With `embedded`, each sweep starts its own Ray on the same four GPUs.
 """
 
 import argparse
@@ -26,7 +26,7 @@ sys.path[:0] = map(str, [ROOT, ROOT / "tests"])
 
 from cluster.loopback import FAKE_MODULES, Cluster, saved_rows, wait_until  # type: ignore[import-not-found]  # noqa: E402
 
-PARTS = ("sweep", "client", "tasks", "group", "embedded")
+PARTS = ("sweep", "client", "tasks", "pack", "spread", "embedded")
 GPUS, POINT_S, STEADY_S = 4, 2.0, 30.0
 TASK = """
 import json, os, time
@@ -62,8 +62,8 @@ def work():
             print(json.dumps(["second", os.getpid(), time.time()]), file=log)
         time.sleep(1)
 
-if kind == "group":
-    group = placement_group([{"GPU": 1}] * 2, strategy="STRICT_PACK")
+if kind != "tasks":
+    group = placement_group([{"GPU": 1}] * 2, strategy=f"STRICT_{kind.upper()}")
     work = work.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group))
 ray.get([work.remote() for _ in range(8)])
 """
@@ -120,7 +120,9 @@ def measure(cluster: Any, folder: Path, part: str, targets: Targets) -> None:
     )
     first = scenario.sweep("first", address)
     scenario.seconds_until(lambda working: working["first"] == GPUS)
-    second = scenario.colleague(part) if part in ("tasks", "group") else scenario.sweep("second", address)
+    second = (
+        scenario.colleague(part) if part in ("tasks", "pack", "spread") else scenario.sweep("second", address)
+    )
     share_s = scenario.seconds_until(lambda working: working["second"] >= GPUS // 2)
     targets.show(f"{part}: seconds from its command to half the GPUs", share_s, at_most=60)
     shared_at = time.time()

@@ -3,11 +3,55 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-Bundle = tuple[tuple[str, float], ...]  # the resources that must be on one node
 UNKNOWN_USER = ""  # Ray does not say whose a task or a placement group is, so they count as one user's
+
+Resources = Mapping[str, float]
+
+
+class LabelCondition(NamedTuple):
+    """A condition of a label selector: a node's label is one of `values`, or with `is_negated` none of them."""
+
+    label: str
+    values: frozenset[str]
+    is_negated: bool
+
+    @classmethod
+    def parse(cls, label: str, text: str) -> "LabelCondition":
+        """Read Ray's notation: `a`, `in(a,b)`, or either after a `!`."""
+        values = text.removeprefix("!").removeprefix("in(").removesuffix(")").split(",")
+        return cls(label, frozenset(values), text.startswith("!"))
+
+
+class Bundle(NamedTuple):
+    """Resources that must be on one node, and the conditions on that node's labels."""
+
+    resources: frozenset[tuple[str, float]]
+    conditions: frozenset[LabelCondition]
+
+    @classmethod
+    def combine(cls, *parts: tuple[Resources, Mapping[str, str]]) -> "Bundle":
+        """Return the bundle that holds all the parts, each of which is resources and a label selector."""
+        total: dict[str, float] = {}
+        for resources, _ in parts:
+            total |= {
+                name: round(total.get(name, 0) + amount, 4) for name, amount in resources.items() if amount
+            }
+        conditions = (LabelCondition.parse(*one) for _, selector in parts for one in selector.items())
+        return cls(frozenset(total.items()), frozenset(conditions))
+
+    @property
+    def gpus(self) -> float:
+        return dict(self.resources).get("GPU", 0)
+
+    def fits_apart_from_gpus(self, available: Resources, labels: Mapping[str, str]) -> bool:
+        """Return whether a node has the right labels and enough of every other resource."""
+        has_room = all(available.get(name, 0) >= amount for name, amount in self.resources if name != "GPU")
+        return has_room and all(
+            (labels.get(one.label) in one.values) != one.is_negated for one in self.conditions
+        )
 
 
 class Request(NamedTuple):
@@ -15,14 +59,14 @@ class Request(NamedTuple):
 
     user: str  # the ID of its Ray job
     bundles: tuple[Bundle, ...]
-    selector: tuple[tuple[str, str], ...] = ()  # pairs of a node label and a condition
+    is_spread: bool = False  # whether each bundle needs a node of its own
 
 
 @dataclass(frozen=True)
 class Usage:
     """Who holds the cluster's GPUs and who waits for them, apart from this run's own Ray job."""
 
-    available: Mapping[str, Mapping[str, float]]  # the free resources of each node
+    available: Mapping[str, Resources]  # the free resources of each node
     labels: Mapping[str, Mapping[str, str]]
     held: Mapping[str, float]  # GPUs by user
     pending: Counter[Request]
@@ -32,14 +76,16 @@ class Usage:
         """Convert the report of `ray_internals.gpu_usage`."""
         held: dict[str, float] = {}
         pending: Counter[Request] = Counter()
-        for bundles, count in report["requests"]:
-            pending[Request(UNKNOWN_USER, tuple(map(_pairs, bundles)))] += count
+        for parts, strategy, count in report["requests"]:
+            bundles = [Bundle.combine(*parts)] if strategy == "STRICT_PACK" else map(Bundle.combine, parts)
+            pending[Request(UNKNOWN_USER, tuple(bundles), strategy == "STRICT_SPREAD")] += count
         for job, is_placed, resources, selector in report["actors"]:
             if is_placed:
                 held[job] = held.get(job, 0) + resources["GPU"]
             else:
-                pending[Request(UNKNOWN_USER, (_pairs(resources),))] -= 1
-                pending[Request(job, (_pairs(resources),), _pairs(selector))] += job != report["job"]
+                bundle = Bundle.combine((resources, selector))
+                pending[Request(UNKNOWN_USER, (bundle,))] -= 1  # Ray may also have listed it without its job
+                pending[Request(job, (bundle,))] += job != report["job"]
         nodes = report["nodes"]
         in_use = sum(node["gpus"] - node["available"].get("GPU", 0) for node in nodes.values())
         held[UNKNOWN_USER] = max(in_use - sum(held.values()), 0)
@@ -57,64 +103,71 @@ class Grant(NamedTuple):
     given: Counter[str]
 
 
-def plan_grants(
-    usage: Usage, own: int, spare: Counter[str], unfit: Collection[tuple[Request, str]]
-) -> list[Grant]:
+class OwnGpus(NamedTuple):
+    """The GPUs that a run holds."""
+
+    total: int
+    usable: Counter[str]  # by node, those that another user could work on
+    groups: Collection[Collection[str]]  # the nodes of each GPU group, of which the run keeps one GPU
+
+    def can_give(self, given: Counter[str]) -> bool:
+        """Return whether the run has these GPUs, and would still have one of each group."""
+        if not given <= self.usable:
+            return False
+        left = self.usable - given
+        for nodes in sorted(self.groups, key=len):
+            if not (kept_on := next((node for node in nodes if left[node]), None)):
+                return False
+            left[kept_on] -= 1
+        return True
+
+    def without(self, given: Counter[str]) -> "OwnGpus":
+        return OwnGpus(self.total - given.total(), self.usable - given, self.groups)
+
+
+def plan_grants(usage: Usage, own: OwnGpus, unfit: Collection[tuple[Request, str]]) -> list[Grant]:
     """Serve the pending requests from free GPUs and the run's own, the user with the fewest GPUs first.
 
-    A user gets GPUs until it has as many as the run, and its first request in any case. The run holds `own`
-    GPUs, and can give `spare` on each node. `unfit` holds requests that are known not to start on a node.
+    A user gets GPUs until it has as many as the run, and its first request in any case. `unfit` holds requests
+    that are known not to start on a node.
     """
-    available, held, pending = usage.available, dict(usage.held), Counter(usage.pending)
+    held, pending = dict(usage.held), Counter(usage.pending)
     grants = []
     while pending:
         request = min(pending, key=lambda request: held.get(request.user, 0))
-        nodes = [
-            node
-            for node, labels in usage.labels.items()
-            if (request, node) not in unfit and all(_matches(labels.get(k), v) for k, v in request.selector)
-        ]
-        theirs, wanted = held.get(request.user, 0), sum(dict(one).get("GPU", 0) for one in request.bundles)
-        placed = _place(request, nodes, available, spare)
-        if not placed or (placed[0].given and theirs and theirs + wanted > own - placed[0].given.total()):
+        nodes = [node for node in usage.labels if (request, node) not in unfit]
+        theirs, wanted = held.get(request.user, 0), sum(bundle.gpus for bundle in request.bundles)
+        placed = _place(request, nodes, usage, own)
+        if not placed or (
+            placed[0].given and theirs and theirs + wanted > own.without(placed[0].given).total
+        ):
             del pending[request]
             continue
-        grant, available = placed
+        grant, usage = placed
         grants.append(grant)
-        own, spare = own - grant.given.total(), spare - grant.given
+        own = own.without(grant.given)
         held[request.user] = theirs + wanted
         pending -= Counter([request])
     return grants
 
 
-def _place(
-    request: Request, nodes: list[str], available: Mapping[str, Mapping[str, float]], spare: Counter[str]
-) -> tuple[Grant, Mapping[str, Mapping[str, float]]] | None:
-    """Put each bundle where it takes the fewest of the run's GPUs. Return the grant and what stays free."""
-    left, used, given = dict(available), set(), Counter[str]()
-    for bundle in map(dict, request.bundles):
+def _place(request: Request, nodes: list[str], usage: Usage, own: OwnGpus) -> tuple[Grant, Usage] | None:
+    """Put each bundle where it takes the fewest of the run's GPUs. Return the grant and the usage after it."""
+    left, used, given = dict(usage.available), set(), Counter[str]()
+    # Bundles with a selector and large ones fit on the fewest nodes, so they go first.
+    for bundle in sorted(request.bundles, key=lambda one: (len(one.conditions), one.gpus), reverse=True):
         costs = {
-            node: cost
+            node: max(math.ceil(bundle.gpus - left[node].get("GPU", 0)), 0)
             for node in nodes
-            if all(left[node].get(name, 0) >= amount for name, amount in bundle.items() if name != "GPU")
-            and (cost := max(math.ceil(bundle.get("GPU", 0) - left[node].get("GPU", 0)), 0))
-            <= spare[node] - given[node]
+            if bundle.fits_apart_from_gpus(left[node], usage.labels[node])
+            and not (request.is_spread and node in used)
         }
-        if not costs:
+        cheapest_first = sorted(costs, key=costs.__getitem__)
+        node = next((one for one in cheapest_first if own.can_give(given + Counter({one: costs[one]}))), None)
+        if node is None:
             return None
-        node = min(costs, key=costs.__getitem__)
         used.add(node)
         given[node] += costs[node]
-        free = {**left[node], "GPU": left[node].get("GPU", 0) + costs[node]}
-        left[node] = {name: amount - bundle.get(name, 0) for name, amount in free.items()}
-    return Grant(request, frozenset(used), +given), left
-
-
-def _matches(label: str | None, condition: str) -> bool:
-    """Return whether a label meets a condition of Ray's: `a`, `in(a,b)`, or either after a `!`."""
-    values = condition.removeprefix("!").removeprefix("in(").removesuffix(")").split(",")
-    return (label in [value.strip() for value in values]) != condition.startswith("!")
-
-
-def _pairs(mapping: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
-    return tuple(sorted((name, value) for name, value in mapping.items() if value))
+        free, needed = {**left[node], "GPU": left[node].get("GPU", 0) + costs[node]}, dict(bundle.resources)
+        left[node] = {name: amount - needed.get(name, 0) for name, amount in free.items()}
+    return Grant(request, frozenset(used), +given), replace(usage, available=left)

@@ -4,14 +4,14 @@ import functools
 import logging
 import math
 import operator
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
 from sweep.clock import clock
 from sweep.cluster.actor import Actor, ActorState
 from sweep.cluster.actor_pool import ActorPool
 from sweep.cluster.connect.proxy_connection import ProxyConnection
-from sweep.cluster.fair_share import Grant, Request, Usage, plan_grants
+from sweep.cluster.fair_share import Grant, OwnGpus, Request, Usage, plan_grants
 from sweep.cluster.nodes import UnusedReason
 
 READ_INTERVAL_S, MAX_AGE_S = 2.0, 5.0
@@ -86,12 +86,14 @@ class Sharing:
         self._pending.append(usage.pending)
         lasting = functools.reduce(operator.and_, self._pending)
         working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)
-        kept = {actor.gpu_group: actor for actor in working}.values()
+        groups = defaultdict(set)
+        for actor in working:
+            groups[actor.gpu_group].add(actor.node)
         parked = (actor for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN))
-        spare = Counter(actor.node for actor in (*working, *parked) if actor not in kept)
+        own = OwnGpus(len(placed), Counter(actor.node for actor in (*working, *parked)), groups.values())
         now = clock.monotonic()
         self._unfit_until = {key: until for key, until in self._unfit_until.items() if until > now}
-        return plan_grants(replace(usage, pending=lasting), len(placed), spare, self._unfit_until)
+        return plan_grants(replace(usage, pending=lasting), own, self._unfit_until)
 
     def _track_unused(self, grants: list[Grant]) -> None:
         """Find the requests that do not start although their GPUs are free, and stop keeping those for them."""

@@ -16,20 +16,25 @@ ray.init(sys.argv[1])
 while ray.available_resources().get("GPU") != 3:
     time.sleep(0.1)
 """
-# It takes the GPU that the sweep leaves. Then it waits with an actor, two tasks and a placement group.
+# It takes the GPU that the sweep leaves. Then it waits with an actor, two tasks and three placement groups.
 READ_USAGE = """
 import ray, sys, time
 from sweep.cluster.connect.ray_internals import gpu_usage
 from sweep.cluster.fair_share import Usage
 ray.init(sys.argv[1])
-start = ray.remote(num_gpus=1, num_cpus=0)(type("Holder", (), {})).remote
-ray.get((holder := start()).__ray_ready__.remote())
-task = ray.remote(num_gpus=1, num_cpus=0)(lambda: None)
-waiting = start(), task.remote(), task.remote(), ray.util.placement_group([{"GPU": 1}] * 2)
-while (usage := Usage.read(gpu_usage())).pending.total() != 3 or usage.held[""]:
+actor = ray.remote(num_gpus=1, num_cpus=0)(type("Holder", (), {}))
+ray.get((holder := actor.remote()).__ray_ready__.remote())
+task = ray.remote(num_gpus=1, num_cpus=0, label_selector={"zone": "!in(x,y)"})(lambda: None)
+group = lambda strategy, **options: ray.util.placement_group([{"GPU": 1}] * 2, strategy, **options)
+waiting = actor.options(label_selector={"zone": "!x"}).remote(), task.remote(), task.remote()
+groups = group("PACK", bundle_label_selector=[{"zone": "x"}, {}]), group("STRICT_PACK"), group("STRICT_SPREAD")
+while (usage := Usage.read(gpu_usage())).pending.total() != 5 or usage.held[""]:
     time.sleep(0.1)
-pending = sorted((request.user, len(request.bundles), count) for request, count in usage.pending.items())
-print(sorted(map(int, filter(None, usage.held.values()))), pending)
+print(sorted(map(int, filter(None, usage.held.values()))))
+for request, count in usage.pending.items():
+    zones = ["!" * one.is_negated + "".join(sorted(one.values)) for one in request.bundles[0].conditions]
+    gpus = [bundle.gpus for bundle in request.bundles]
+    print(count, repr(request.user), gpus, *zones, *["spread"] * request.is_spread)
 """
 
 
@@ -117,7 +122,9 @@ def test_every_gpu_works_and_is_freed_when_the_queue_is_empty_or_the_driver_stop
     controlled.hold(0, 1, 2)
     driver = cluster.measure("task=controlled_task.py", "i=0,1,2", "out=run", cwd=controlled.folder)
     pids = {start["i"]: start["pid"] for start in controlled.wait_for_starts(3, driver)}
-    assert cluster.ask(READ_USAGE) == "[1, 3] [('', 1, 2), ('', 2, 1)]"
+    held, *pending = cluster.ask(READ_USAGE).splitlines()
+    assert held == "[1, 3]"
+    assert sorted(pending) == ["1 '' [1.0, 1.0] spread", "1 '' [1.0, 1.0] x", "1 '' [2.0]", "2 '' [1.0] !xy"]
     controlled.release(0, 1)
     cluster.ask(AWAIT_THREE_FREE_GPUS)
     driver.send_signal(signal.SIGINT)

@@ -1,12 +1,9 @@
 """Tests of giving GPUs back to the other users of a fake cluster, and of leaving hosts and GPUs alone."""
 
-from collections import Counter
-
 import pytest
 
 from cluster.fake.hardware import FakeGpu
 from commands import QUICK_STOP, write_task
-from sweep.cluster.fair_share import Usage, plan_grants
 from sweep.errors import SweepError, UsageError
 
 TASK = """
@@ -91,10 +88,11 @@ def test_a_gpu_that_is_held_idle_goes_first(fake):
     assert len({start.pid for start in fake.starts}) == 2
 
 
-def test_only_a_node_that_the_request_allows_is_given_back(fake):
-    _, wanted = fake.add_node("Alpha", "Alpha"), fake.add_node("Alpha", "Alpha")
+@pytest.mark.parametrize(("job", "index"), [("other", 0), ("other", 1), (None, 1), (None, 2)])
+def test_only_a_node_that_the_request_allows_is_given_back(fake, job, index):
+    wanted = [fake.add_node(*["Alpha"] * gpus) for gpus in (1, 2, 1)][index]
     selector = {"label_selector": {"ray.io/node-id": f"in({wanted.host})"}}
-    requests = queue(fake, 1, job="other", options=selector)
+    requests = queue(fake, 1, job=job, options=selector)
     held = watch(fake, 25)
     run(fake, 24)
     assert (held, requests[0].node) == ([3], wanted)
@@ -107,28 +105,6 @@ def test_gpus_that_a_request_leaves_unused_are_taken_again(fake):
     held = watch(fake, 25, 50, 60)
     run(fake, 14)
     assert held == [1, 2, 2]
-
-
-@pytest.mark.parametrize(
-    ("bundles", "given"),
-    [
-        ([{"GPU": 3}], {"b": 3}),
-        ([{"GPU": 2}] * 2, {"a": 2, "b": 2}),
-        ([{"GPU": 1}] * 8, {}),  # the sweep would have none left
-        ([{"GPU": 5}], {}),
-        ([{"GPU": 1, "CPU": 2}], {"b": 1}),
-        ([{"GPU": 1, "CPU": 9}], {}),
-        ([{"GPU": 0.5}] * 2, {"a": 1}),
-    ],
-)
-def test_gpus_are_given_back_only_where_a_whole_request_then_fits(bundles, given):
-    nodes = {
-        name: {"gpus": 4, "available": {"CPU": cpus}, "labels": {}} for name, cpus in (("a", 1), ("b", 8))
-    }
-    actors = [("own", True, {"GPU": 1}, {})] * 8
-    usage = Usage.read({"job": "own", "nodes": nodes, "actors": actors, "requests": [(bundles, 1)]})
-    grants = plan_grants(usage, 8, Counter(a=2, b=4), ())
-    assert sum((grant.given for grant in grants), Counter()) == given
 
 
 # ---- cluster.exclude

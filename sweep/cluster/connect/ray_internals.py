@@ -108,11 +108,24 @@ def dead_embedded_processes() -> list[str]:
 def gpu_usage() -> dict[str, Any]:
     """Return this job's ID, the nodes' free resources, the actors that use GPUs, and all requests for GPUs.
 
-    It may run on a node, so it uses nothing of sweep's.
+    A request is its bundles, its strategy if that is strict, and a count. A bundle is its resources and its label
+    selector. The function may run on a node, so it uses nothing of sweep's.
     """
     from ray._private.state import state
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
     from ray.core.generated.gcs_pb2 import ActorTableData
+
+    def selector_of(bundle: Any) -> dict[str, str]:
+        conditions = (one for selector in bundle.label_selectors[:1] for one in selector.label_constraints)
+        negation = {1: "", 2: "!"}  # by LabelOperator, which Ray has moved since 2.49
+        return {
+            one.label_key: f"{negation[one.operator]}in({','.join(one.label_values)})" for one in conditions
+        }
+
+    def strategy_of(bundle: Any) -> str | None:
+        for constraint in bundle.placement_constraints:
+            return "STRICT_PACK" if constraint.HasField("affinity") else "STRICT_SPREAD"
+        return None
 
     labels = {one["NodeID"]: one["Labels"] for one in ray.nodes() if one["Alive"]}  # this connects `state`
     # Ray has renamed this attribute since 2.49.
@@ -124,7 +137,10 @@ def gpu_usage() -> dict[str, Any]:
     ]
     cluster = get_cluster_resource_state(ray.experimental.internal_kv.internal_kv_get_gcs_client())
     requests = [([one.request], one.count) for one in cluster.pending_resource_requests]
-    requests += [(gang.requests, 1) for gang in cluster.pending_gang_resource_requests]
+    first_choices = (
+        one for gang in cluster.pending_gang_resource_requests for one in gang.bundle_selectors[:1]
+    )
+    requests += [(one.resource_requests, 1) for one in first_choices]
     return {
         "job": ray.get_runtime_context().get_job_id(),
         "nodes": {
@@ -147,7 +163,11 @@ def gpu_usage() -> dict[str, Any]:
             if one.required_resources.get("GPU")
         ],
         "requests": [
-            ([dict(one.resources_bundle) for one in bundles], count)
+            (
+                [(dict(one.resources_bundle), selector_of(one)) for one in bundles],
+                strategy_of(bundles[0]),
+                count,
+            )
             for bundles, count in requests
             if any(one.resources_bundle.get("GPU") for one in bundles)
         ],

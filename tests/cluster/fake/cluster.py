@@ -137,12 +137,9 @@ class FakeCluster:
             for one in self.requests
             if one.job
         ]
-        return {
-            "job": job,
-            "nodes": nodes,
-            "actors": actors,
-            "requests": [([{"GPU": 1.0}], len(self.pending))],
-        }
+        selectors = (options.get("label_selector", {}) for options in self.pending)
+        requests = [([({"GPU": 1.0}, selector)], None, 1) for selector in selectors]
+        return {"job": job, "nodes": nodes, "actors": actors, "requests": requests}
 
     def update(self):
         """Carry out the events that are due, take back the GPUs whose time is up, and grant the free ones."""
