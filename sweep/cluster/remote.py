@@ -14,7 +14,8 @@ import sys
 import tempfile
 import time
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,19 +78,31 @@ def _start_watchdog() -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, pass_fds=sockets)
 
 
+@contextmanager
+def _without_empty_thread_count() -> Iterator[None]:
+    """Hide an empty OMP_NUM_THREADS inside the block. It keeps Ray 2.49 from setting 1 before each call."""
+    is_empty = os.environ.get("OMP_NUM_THREADS") == ""
+    if is_empty:
+        del os.environ["OMP_NUM_THREADS"]
+    try:
+        yield
+    finally:
+        if is_empty:
+            os.environ.setdefault("OMP_NUM_THREADS", "")
+
+
 class SweepActor:
     """The Ray actor that hosts one worker on one GPU."""
 
     def call(self, method: str, arguments: bytes) -> bytes:
         """Call a method by name with pickled arguments, and return its pickled result."""
-        return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
+        with _without_empty_thread_count():
+            return pickle.dumps(getattr(self, method)(*pickle.loads(arguments)))
 
     def handshake(self) -> dict[str, Any]:
         """Arrange the cleanup at this process's death, and report its node, GPU, process ID and log."""
         _die_with_the_raylet()
         self._watchdog = _start_watchdog()
-        if os.environ.get("OMP_NUM_THREADS") == "":  # it only kept Ray from setting it
-            del os.environ["OMP_NUM_THREADS"]
         context = ray.get_runtime_context()
         self._log = os.path.realpath("/proc/self/fd/2")
         return {
