@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from sweep.model.command_line import CommandLine
 from sweep.model.status import Status
 from sweep.results import schema
 from sweep.results.tuned_problems import (
@@ -110,7 +111,7 @@ class ProblemIndex:
         runs |= {
             run
             for run, commands in rows.commands.items()
-            if any(command.startswith(("python -m sweep tune ", "sweep.tune(")) for command in commands)
+            if any(CommandLine.parse(command).is_search for command in commands)
         }
         if not problems and runs:
             problems = [

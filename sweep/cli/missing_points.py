@@ -1,16 +1,14 @@
 """Says which points `sweep best --across` lacks, and builds the command that measures them."""
 
-import ast
 import json
 import math
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sweep.analysis.across import AcrossRanking, Score
 from sweep.analysis.points import PooledPoint, distinct, group_by, split
 from sweep.model import autotune, units
+from sweep.model.command_line import GRID, SEARCH, CommandLine
 from sweep.model.overrides import override_value
 from sweep.report.text import Line
 from sweep.results import schema
@@ -53,10 +51,11 @@ def _command(ranking: AcrossRanking, scores: Sequence[Score], out: Path) -> str:
     """Return the run's latest command, changed to measure these settings of one task on the problems they lack."""
     sample = scores[0].point
     rows, task, run = sample.rows, sample.task, sample.first("run")
-    is_call, is_search, words = _parse((rows.commands.get(run) or ["python -m sweep"])[-1])
+    latest = CommandLine.parse((rows.commands.get(run) or [""])[-1])
+    words, is_search, function = latest.words, latest.is_search, latest.function and task
     if autotune.CONFIG in ranking.over:  # a config is no axis, so only a search can measure it
         words = [word for word in words if not word.startswith("tune.budget=")]
-        return _format(is_call, True, [*words, "tune.budget=all", f"out={out}"], task)
+        return str(CommandLine([*words, "tune.budget=all", f"out={out}"], SEARCH, function))
     has_file = any(word.startswith(("--config", "experiment=")) for word in words)
     # A grid leaves best.json alone, but it refuses the `tune` keys that a config file may have.
     stays_search = is_search and has_file
@@ -74,7 +73,7 @@ def _command(ranking: AcrossRanking, scores: Sequence[Score], out: Path) -> str:
     words += [f"task={override_value(spec)}"] if narrows_task else []
     words += _selection(ranking, scores, stays_search, has_file)
     words += [f"timer={sample.labels['timer_requested']}", *["tune.budget=all"] * stays_search, f"out={out}"]
-    return _format(is_call, stays_search, words, task)
+    return str(CommandLine(words, SEARCH if stays_search else GRID, function))
 
 
 def _selection(ranking: AcrossRanking, scores: Sequence[Score], is_search: bool, has_file: bool) -> list[str]:
@@ -103,20 +102,6 @@ def _selection(ranking: AcrossRanking, scores: Sequence[Score], is_search: bool,
     if conditions or has_file:
         words.append(f"where={' and '.join(f'({text})' for text in conditions) or 'null'}")
     return words
-
-
-def _format(is_call: bool, is_search: bool, words: list[str], task: str) -> str:
-    if is_call:
-        return f"sweep.{'tune' if is_search else 'run'}({words!r}, task={task})"
-    return " ".join(["python -m sweep", "tune" if is_search else "-m", *map(units.shell_quote, words)])
-
-
-def _parse(command: str) -> tuple[bool, bool, list[str]]:
-    """Return whether a stored command is a Python call, whether it is a search, and its arguments."""
-    if call := re.fullmatch(r"sweep\.(run|tune)\((\[.*\]), task=.*\)", command):
-        return True, call[1] == "tune", ast.literal_eval(call[2])
-    words = shlex.split(command)[3:]
-    return False, words[:1] == ["tune"], words[1:] if words[:1] in (["tune"], ["-m"]) else words
 
 
 def _equality(point: PooledPoint, names: Sequence[str]) -> str:

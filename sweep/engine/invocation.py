@@ -18,6 +18,7 @@ from sweep.device.monitoring import nvml
 from sweep.device.monitoring.inventory import cupy_command, supported_cuda_major
 from sweep.errors import UsageError
 from sweep.model.columns import Row, with_column_keys
+from sweep.model.command_line import GRID, SEARCH, CommandLine
 from sweep.model.hashing import short_hash
 from sweep.model.identity import RowKey, commit_source_hash
 from sweep.model.job import Executor, GpuGroup
@@ -25,7 +26,6 @@ from sweep.model.numbers import format_bytes
 from sweep.model.overrides import point_overrides
 from sweep.model.placement import Placement
 from sweep.model.point import Point
-from sweep.model.units import shell_quote
 from sweep.model.user_path import user_path
 from sweep.model.versions import Commit, describe_commits
 from sweep.taskfile.loading.bundle import MAX_BYTES_SENT, part_sizes
@@ -99,15 +99,13 @@ class Invocation:
         ]
         words += [line for line in flags.overrides if split_override(line)[1] != "out"]
         words += [f"out={out}"] if out else []
-        for loaded in self.plan.tasks.values():
-            if loaded.bundle["function"]:
-                return f"sweep.{'tune' if self.plan.problems else 'run'}({words!r}, task={loaded.task.name})"
-        mode = ["tune"] if self.plan.problems else ["-m"] if flags.multirun else []
+        functions = (loaded.task.name for loaded in self.plan.tasks.values() if loaded.bundle["function"])
+        mode: tuple[str, ...] = SEARCH if self.plan.problems else GRID if flags.multirun else ()
         if candidates := self.plan.candidates:
             assert candidates[0].baseline
-            mode = ["bisect", str(candidates[0].baseline.point.commit), str(candidates[-1].commit)]
+            mode = ("bisect", str(candidates[0].baseline.point.commit), str(candidates[-1].commit))
             words = [word for word in words if not word.startswith(("git=", "baseline.git="))]
-        return " ".join(["python", "-m", "sweep", *mode, *map(shell_quote, words)])
+        return str(CommandLine(words, mode, next(functions, None)))
 
     def require_device(self) -> None:
         """Warn about a fallback to the CPU, and raise UsageError if a CUDA run lacks a GPU or CuPy."""

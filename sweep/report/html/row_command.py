@@ -1,7 +1,6 @@
 """Builds the commands that measure one row's point again, and that profile it with Nsight Compute."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -10,6 +9,7 @@ import yaml
 
 from sweep.analysis.rows import BASELINE, Rows
 from sweep.model import autotune
+from sweep.model.command_line import SEARCH, CommandLine
 from sweep.model.identity import GIT
 from sweep.model.overrides import override
 from sweep.model.status import FAILED_STATUSES
@@ -111,11 +111,11 @@ class RowCommands:
         unpaired = [word for word in words if not word.startswith("baseline.")]
         if request.is_config:
             notes.append("A config cannot be chosen alone, so this tries every config of the problem.")
-            yield Command("To repeat", _start(["tune", *unpaired]), " ".join(notes))
+            yield Command("To repeat", _start(unpaired, SEARCH), " ".join(notes))
             return
         if request.is_failed_finalist and (tuned := self._rows.tuning_axes.get(request.task)):
             notes.append("A search of this one setting repeats the further checks of the play-off.")
-            yield Command("To repeat", _start(["tune", *unpaired, f"tune.over={tuned[0]}"]), " ".join(notes))
+            yield Command("To repeat", _start([*unpaired, f"tune.over={tuned[0]}"], SEARCH), " ".join(notes))
         else:
             yield Command("To repeat", _start(words), " ".join(notes))
         if request.device != "cpu":
@@ -127,17 +127,15 @@ class RowCommands:
 
         They are read from its run's last command line and from its `settings_variant` label.
         """
-        command = (self._rows.commands.get(request.run) or [""])[-1]
-        # `shlex` cannot read the `$'...'` in which a control character is quoted.
-        typed = [] if "$'" in command else shlex.split(command)
+        typed = CommandLine.parse((self._rows.commands.get(request.run) or [""])[-1]).words
         keys = r"verify|timeout|energy\.time" + r"|baseline\.\w+" * request.is_paired
         words = [*typed, *(request.variant or "").split()]
         found = filter(None, (re.fullmatch(rf"\+*(({keys})=.*)", word) for word in words))
         return list({match[2]: match[1] for match in found}.values())
 
 
-def _start(words: list[str]) -> str:
-    return " ".join(["python -m sweep", *map(shell_quote, words)])
+def _start(words: list[str], mode: tuple[str, ...] = ()) -> str:
+    return str(CommandLine(words, mode))
 
 
 @lru_cache(maxsize=4096, typed=True)
