@@ -1,4 +1,5 @@
 import importlib.util
+import logging
 
 import pytest
 
@@ -37,6 +38,13 @@ def caches():
 def no_terminal_width(monkeypatch):
     """Unset COLUMNS, so that a table's layout does not depend on where the tests run."""
     monkeypatch.delenv("COLUMNS", raising=False)
+
+
+@pytest.fixture
+def root_logger(caplog, monkeypatch):
+    """Restore the root logger afterwards, since Hydra configures it for flags such as --help."""
+    caplog.set_level(logging.root.level)
+    monkeypatch.setattr(logging.root, "handlers", [])
 
 
 @pytest.fixture(scope="session")

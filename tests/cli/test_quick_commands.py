@@ -14,7 +14,7 @@ def output(capsys, *arguments):
     return capsys.readouterr().out
 
 
-def test_help_shows_the_keys_and_the_groups(capsys):
+def test_help_shows_the_keys_and_the_groups(capsys, root_logger):
     text = output(capsys, "--help")
     assert all(word in text for word in ("xteam_quick", "compare BASE NEW", "timeout: 120"))
     assert all(word in text for word in ("tune OVERRIDES", "baseline.AXIS", *NAMESPACED_READERS))

@@ -1,6 +1,5 @@
 """Check the private names of Hydra and OmegaConf against the installed libraries."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -43,10 +42,7 @@ def test_the_quick_group_listing_matches_hydras_own():
         (["--shell-completion", "query=bash"], "experiment="),
     ],
 )
-def test_each_info_flag_prints(flags, printed, capsys, monkeypatch, caplog):
-    # Hydra reconfigures the root logger, so have pytest restore its level and its handlers.
-    caplog.set_level(logging.root.level)
-    monkeypatch.setattr(logging.root, "handlers", [])
+def test_each_info_flag_prints(flags, printed, capsys, monkeypatch, root_logger):
     monkeypatch.setenv("COMP_LINE", "sweep exper")
     assert Application(flags).handle_info_flags()
     assert printed in capsys.readouterr().out
