@@ -33,7 +33,7 @@ TASK = """
                 os.abort()
             return 1
 
-        return sweep.Case(run=run, expected=1)
+        return sweep.Case(run=run, expected=1, measure=lambda count: 1e-6)  # so that all reach the play-off
 """
 
 
@@ -98,7 +98,9 @@ def test_an_edited_task_is_tried_again(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["SIGINT", "quit"])
-def test_an_interrupt_is_not_recorded_as_a_crash(fault):
+def test_an_interrupt_is_not_recorded_as_a_crash(fault, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     with pytest.raises(KeyboardInterrupt):
         resume(f"fault={fault}")
     assert [row["status"] for row in resume(f"fault={fault}")] == ["ok"]

@@ -158,5 +158,5 @@ def test_the_examples_in_the_docs(tmp_path):
     for command in doc_examples.COMMANDS:
         run_sweep(*command, cwd=tmp_path)
     rows = [row for run in tmp_path.glob("**/results.arrow") for row in rows_of(run.parent)]
-    assert {row["task"] for row in rows} == {"square", "scale", "axpy", "horner"}
+    assert {row["task"] for row in rows} == {"square", "scale", "cube_root", "axpy", "horner"}
     assert {(row["status"], row["verified"], row["message"]) for row in rows} == {("ok", True, None)}
