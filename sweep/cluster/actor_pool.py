@@ -15,6 +15,7 @@ from sweep.model.job import Source
 NODE_REFRESH_INTERVAL_S = 1.0
 SLOW_START_S = 10.0
 EXTRA_LIMIT_S = 15.0
+RETURN_TO_NODE_S = 300.0
 MAX_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (ActorState.PENDING, ActorState.PREPARING, ActorState.OPENING)
 
@@ -35,6 +36,7 @@ class ActorPool:
         self._refreshed_at = -math.inf
         self.fair_share = math.inf  # the most GPUs to use while others wait
         self._extras: dict[frozenset[str], Actor] = {}  # the latest for each choice of nodes
+        self._left_until: dict[str, float] = {}  # by node
 
     def in_state(self, *states: ActorState) -> list[Actor]:
         return [actor for actor in self.actors if actor.state in states]
@@ -76,7 +78,9 @@ class ActorPool:
             return
         records = {node["NodeID"]: node for node in self._connection.call("nodes")}
         self.nodes.update({node: one["Resources"] for node, one in records.items()}, self._options.resource)
-        for node, key in itertools.product(records, ("NodeManagerHostname", "NodeManagerAddress")):
+        for node, key in itertools.product(
+            records, ("NodeManagerHostname", "NodeManagerAddress", "NodeName")
+        ):
             if names := self._placement.exclusions(records[node][key]):
                 self.nodes.excluded_names |= names
                 self.nodes.avoided[node] = UnusedReason.EXCLUDED
@@ -174,6 +178,30 @@ class ActorPool:
         self.nodes.avoided[actor.node] = reason
         for other in parked:
             self.release(other)
+
+    def leave_unsuitable_nodes(self) -> None:
+        """Avoid for a while each node on which the run holds only GPUs of the wrong model, and others hold the rest.
+
+        The rest are probably of that model too, and another sweep would count the parked GPUs as this run's share.
+        """
+        now = clock.monotonic()
+        for node in [node for node, until in self._left_until.items() if until < now]:
+            del self._left_until[node]
+            self.nodes.avoided.pop(node, None)
+        for_existing = self._options.for_existing_nodes(self.nodes)
+        is_cluster_full = any(actor.options == for_existing for actor in self._stalled(ActorState.PENDING))
+        if not is_cluster_full or self._placement.waits_for_every_gpu:
+            return
+        unsuitable = [actor for actor in self.actors if actor.park_reason is UnusedReason.OTHER_MODEL]
+        suitable_nodes = {actor.node for actor in self.actors if actor not in unsuitable}
+        for node in {actor.node for actor in unsuitable} - suitable_nodes:
+            if self.nodes.usable - {node}:
+                self.nodes.avoided[node], self._left_until[node] = (
+                    UnusedReason.OTHER_MODEL,
+                    now + RETURN_TO_NODE_S,
+                )
+                for actor in (actor for actor in unsuitable if actor.node == node):
+                    self.release(actor)
 
     def reopen_finished(self) -> None:
         """Make the GPUs of finished GPU groups available again, since a retry may need them."""

@@ -23,6 +23,7 @@ from sweep.cluster.shipping import package_archive
 from sweep.cluster.wait_monitor import WaitMonitor
 from sweep.device.monitoring.inventory import install_advice
 from sweep.errors import SweepError, one_line
+from sweep.model import units
 from sweep.model.columns import Row
 from sweep.model.job import GpuGroup, Job, NoJob, RecordCallback, Source
 from sweep.model.messages import JobResponse, Outcome
@@ -91,6 +92,13 @@ class Dispatcher:
         is_working = is_diagnosing or bool(pool.in_state(ActorState.BUSY, ActorState.IDLE, ActorState.DEAD))
         if not (is_working or demand):
             return False
+        if not is_working and self._may_skip_unseen_gpus():
+            log.warning(
+                "others hold %s that this run never saw, so it may have left out a model; "
+                "cluster.each=model waits for every GPU",
+                units.count(self._nodes.unseen_gpus, "GPU"),
+            )
+            return False
         self._wait_monitor.check(is_working, self._nodes, pool.actors, self._waiting_jobs())
         polled_at = clock.monotonic()  # a later delay in the driver must not count as a timeout
         results = self._poll_results(ASK_SOURCE_AGAIN_S if pool.in_state(ActorState.IDLE) else TICK_S)
@@ -114,6 +122,12 @@ class Dispatcher:
         """Count the further actors that could get work. With `cluster.each`, each unseen GPU adds one."""
         unseen = max(self._nodes.unseen_gpus, not self._has_gpu_group) if self._config.placement.each else 0
         return self._waiting_jobs().total() + unseen
+
+    def _may_skip_unseen_gpus(self) -> bool:
+        """Return whether a search has finished on every model that it has seen, and others hold the unseen GPUs."""
+        if self._config.placement.waits_for_every_gpu or self._connection.is_private:
+            return False
+        return self._has_gpu_group and not self._waiting_jobs() and not self._pool.is_starting
 
     def _waiting_jobs(self) -> Counter[GpuGroup]:
         """Count the jobs that wait for an actor in each GPU group, including retries."""

@@ -36,11 +36,13 @@ class Bundle(NamedTuple):
         """Return the bundle that holds all the parts, each of which is resources and a label selector."""
         total: dict[str, float] = {}
         for resources, _ in parts:
-            total |= {
-                name: round(total.get(name, 0) + amount, 4) for name, amount in resources.items() if amount
-            }
+            for name, amount in resources.items():
+                is_fraction = (
+                    name == "GPU" and 0 < amount < 1
+                )  # it cannot span GPUs, so 0.6 takes a whole one
+                total[name] = total.get(name, 0) + (1 / math.floor(1 / amount) if is_fraction else amount)
         conditions = (LabelCondition.parse(*one) for _, selector in parts for one in selector.items())
-        return cls(frozenset(total.items()), frozenset(conditions))
+        return cls(frozenset(item for item in total.items() if item[1]), frozenset(conditions))
 
     @property
     def gpus(self) -> float:
@@ -104,17 +106,17 @@ class Grant(NamedTuple):
 
 
 class OwnGpus(NamedTuple):
-    """The GPUs that a run holds."""
+    """The GPUs that a run holds, by node."""
 
-    total: int
-    usable: Counter[str]  # by node, those that another user could work on
+    working: Counter[str]
+    idle: Counter[str]  # of no use to the run, so they go first and are not part of its share
     groups: Collection[Collection[str]]  # the nodes of each GPU group, of which the run keeps one GPU
 
     def can_give(self, given: Counter[str]) -> bool:
-        """Return whether the run has these GPUs, and would still have one of each group."""
-        if not given <= self.usable:
+        """Return whether the run has these GPUs, and would still work on one of each group."""
+        if not given - self.idle <= self.working:
             return False
-        left = self.usable - given
+        left = self.without(given).working
         for nodes in sorted(self.groups, key=len):
             if not (kept_on := next((node for node in nodes if left[node]), None)):
                 return False
@@ -122,52 +124,59 @@ class OwnGpus(NamedTuple):
         return True
 
     def without(self, given: Counter[str]) -> "OwnGpus":
-        return OwnGpus(self.total - given.total(), self.usable - given, self.groups)
+        return OwnGpus(self.working - (given - self.idle), self.idle - given, self.groups)
 
 
 def plan_grants(usage: Usage, own: OwnGpus, unfit: Collection[tuple[Request, str]]) -> list[Grant]:
     """Serve the pending requests from free GPUs and the run's own, the user with the fewest GPUs first.
 
-    A user gets GPUs until it has as many as the run, and its first request in any case. `unfit` holds requests
-    that are known not to start on a node.
+    A user gets GPUs until it has as many as the run works on, and its first request in any case. `unfit` holds
+    requests that are known not to start on a node.
     """
     held, pending = dict(usage.held), Counter(usage.pending)
     grants = []
     while pending:
         request = min(pending, key=lambda request: held.get(request.user, 0))
         nodes = [node for node in usage.labels if (request, node) not in unfit]
-        theirs, wanted = held.get(request.user, 0), sum(bundle.gpus for bundle in request.bundles)
-        placed = _place(request, nodes, usage, own)
-        if not placed or (
-            placed[0].given and theirs and theirs + wanted > own.without(placed[0].given).total
-        ):
+        if not (placed := _place(request, nodes, usage, own)):
             del pending[request]
             continue
-        grant, usage = placed
+        grant, usage_after = placed
+        own_after, had = own.without(grant.given), held.get(request.user, 0)
+        has = had + sum(bundle.gpus for bundle in request.bundles)
+        if had and own_after.working != own.working and has > own_after.working.total():
+            del pending[request]
+            continue
         grants.append(grant)
-        own = own.without(grant.given)
-        held[request.user] = theirs + wanted
+        usage, own, held[request.user] = usage_after, own_after, has
         pending -= Counter([request])
     return grants
 
 
 def _place(request: Request, nodes: list[str], usage: Usage, own: OwnGpus) -> tuple[Grant, Usage] | None:
     """Put each bundle where it takes the fewest of the run's GPUs. Return the grant and the usage after it."""
-    left, used, given = dict(usage.available), set(), Counter[str]()
-    # Bundles with a selector and large ones fit on the fewest nodes, so they go first.
-    for bundle in sorted(request.bundles, key=lambda one: (len(one.conditions), one.gpus), reverse=True):
-        costs = {
-            node: max(math.ceil(bundle.gpus - left[node].get("GPU", 0)), 0)
+    left, used, given = dict(usage.available), set[str](), Counter[str]()
+
+    def costs(bundle: Bundle) -> dict[str, int]:
+        """Return the further GPUs that the run must give on each node that could then hold the bundle."""
+        return {
+            node: cost
             for node in nodes
             if bundle.fits_apart_from_gpus(left[node], usage.labels[node])
             and not (request.is_spread and node in used)
+            and (cost := max(math.ceil(round(bundle.gpus - left[node].get("GPU", 0), 4)), 0))
+            <= own.working[node] + own.idle[node] - given[node]
         }
-        cheapest_first = sorted(costs, key=costs.__getitem__)
-        node = next((one for one in cheapest_first if own.can_give(given + Counter({one: costs[one]}))), None)
+
+    choices = {bundle: len(costs(bundle)) for bundle in set(request.bundles)}
+    for bundle in sorted(request.bundles, key=lambda one: (choices[one], -one.gpus)):
+        cost, idle = costs(bundle), own.idle - given
+        cheapest_first = sorted(cost, key=lambda one: (max(cost[one] - idle[one], 0), cost[one]))
+        node = next((one for one in cheapest_first if own.can_give(given + Counter({one: cost[one]}))), None)
         if node is None:
             return None
         used.add(node)
-        given[node] += costs[node]
-        free, needed = {**left[node], "GPU": left[node].get("GPU", 0) + costs[node]}, dict(bundle.resources)
+        given[node] += cost[node]
+        free, needed = {**left[node], "GPU": left[node].get("GPU", 0) + cost[node]}, dict(bundle.resources)
         left[node] = {name: amount - needed.get(name, 0) for name, amount in free.items()}
     return Grant(request, frozenset(used), +given), replace(usage, available=left)

@@ -41,6 +41,7 @@ class Sharing:
         if now < self._next_reading_at:
             return
         self._next_reading_at = now + READ_INTERVAL_S
+        pool.leave_unsuitable_nodes()
         placed = [actor for actor in pool.actors if actor.node]
         if len(placed) < 2 and pool.fair_share == math.inf:
             return
@@ -85,12 +86,12 @@ class Sharing:
         """Return the pending requests of other users that can start, each with the GPUs that we must give back."""
         self._pending.append(usage.pending)
         lasting = functools.reduce(operator.and_, self._pending)
-        working = self._pool.in_state(ActorState.BUSY, ActorState.IDLE)
         groups = defaultdict(set)
-        for actor in working:
+        for actor in self._pool.in_state(ActorState.BUSY, ActorState.IDLE):
             groups[actor.gpu_group].add(actor.node)
-        parked = (actor for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN))
-        own = OwnGpus(len(placed), Counter(actor.node for actor in (*working, *parked)), groups.values())
+        working = Counter(actor.node for actor in placed if not actor.park_reason)
+        idle = Counter(actor.node for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN))
+        own = OwnGpus(working, idle, groups.values())
         now = clock.monotonic()
         self._unfit_until = {key: until for key, until in self._unfit_until.items() if until > now}
         return plan_grants(replace(usage, pending=lasting), own, self._unfit_until)
@@ -98,7 +99,9 @@ class Sharing:
     def _track_unused(self, grants: list[Grant]) -> None:
         """Find the requests that do not start although their GPUs are free, and stop keeping those for them."""
         now = clock.monotonic()
-        unused = {(grant.request, node) for grant in grants if not grant.given for node in grant.nodes}
+        # A fraction of a GPU may cost nothing only because an earlier request is owed that GPU.
+        owed_on = {node for grant in grants for node in grant.given}
+        unused = {(one.request, node) for one in grants if not one.nodes & owed_on for node in one.nodes}
         self._unused_since = {key: self._unused_since.get(key, now) for key in unused}
         for key, since in self._unused_since.items():
             if now - since > UNUSED_LIMIT_S:

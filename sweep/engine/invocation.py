@@ -55,6 +55,7 @@ class Invocation:
             settings.cluster.gpu_model,
             settings.cluster.each or ("model" if needs_gpu_groups else None),
             settings.cluster.exclude,
+            waits_for_every_gpu=bool(settings.cluster.each),
         )
         self.is_on_slurm = settings.cluster.address == "slurm"
         self.out = _out_folder(settings.out) if settings.out else self._slurm_folder()

@@ -35,6 +35,7 @@ class Placement:
     gpu_model: str | None
     each: str | None  # "model" or "gpu"
     exclude: tuple[str, ...] = ()
+    waits_for_every_gpu: bool = False  # the user has set `each`; a search sets it by itself
 
     @property
     def default_gpu_group(self) -> GpuGroup:

@@ -17,7 +17,7 @@ def owed(bundles, strategy=None, a=3, b=4, groups=("ab",), own_pending=()):
     }
     actors = [("own", True, *ONE)] * (a + b) + [("own", False, *bundle) for bundle in own_pending]
     usage = Usage.read({"job": "own", "nodes": nodes, "actors": actors, "requests": [(bundles, strategy, 1)]})
-    grants = plan_grants(usage, OwnGpus(a + b, Counter(a=a, b=b), groups), ())
+    grants = plan_grants(usage, OwnGpus(Counter(a=a, b=b), Counter(), groups), ())
     return sum((grant.given for grant in grants), Counter())
 
 
@@ -31,6 +31,10 @@ def owed(bundles, strategy=None, a=3, b=4, groups=("ab",), own_pending=()):
         ([{"GPU": 1, "CPU": 2}], {"b": 1}),
         ([{"GPU": 1, "CPU": 9}], {}),
         ([{"GPU": 0.5}] * 2, {"a": 1}),
+        ([{"GPU": 0.2}] * 5, {"a": 1}),
+        ([{"GPU": 0.6}] * 3, {"a": 3}),
+        ([{"GPU": 1, "CPU": 1}, {"CPU": 8}], {"a": 1}),
+        ([{"GPU": 2, "CPU": 1}, {"GPU": 1, "CPU": 8}], {"a": 2, "b": 1}),
     ],
 )
 def test_gpus_are_given_back_only_where_a_whole_request_then_fits(resources, given):

@@ -2,6 +2,7 @@
 
 import pytest
 
+import sweep
 from cluster.fake.hardware import FakeGpu
 from commands import QUICK_STOP, write_task
 from sweep.errors import SweepError, UsageError
@@ -81,11 +82,62 @@ def test_a_run_on_each_model_keeps_one_gpu_of_each(fake):
 
 
 def test_a_gpu_that_is_held_idle_goes_first(fake):
-    fake.add_node("Alpha", "Alpha", other := FakeGpu("Beta"))
+    fake.add_node("Alpha", "Alpha")
+    fake.add_node("Alpha", other := FakeGpu("Beta"))
     requests = queue(fake, 1, job="other")
-    run(fake, 14, "cluster.gpu_model=alpha")
+    run(fake, 15, "cluster.gpu_model=alpha")
     assert requests[0].gpu is other
-    assert len({start.pid for start in fake.starts}) == 2
+    assert len({start.pid for start in fake.starts}) == 3
+
+
+def test_gpus_that_are_held_idle_are_not_part_of_the_share(fake):
+    fake.add_node("Alpha", "Alpha", *["Beta"] * 6)
+    requests = queue(fake, 7, job="other")
+    run(fake, 10, "cluster.gpu_model=alpha")
+    assert [one.gpu.model for one in requests if one.granted_s < 30] == ["Beta"] * 6
+
+
+def test_a_run_that_got_the_wrong_model_asks_for_another_node(fake):
+    fake.add_node("Beta", "Beta")
+    fake.add_node("Alpha", "Alpha", "Alpha")
+    others = [fake.request_gpu(job="other") for _ in range(3)]
+    # As another sweep would, the other user gives a GPU only to a run that has none.
+    fake.when(
+        lambda: fake.clock.seconds > 5 and not any(one.job == "own" and one.gpu for one in fake.requests),
+        lambda: fake.release(others[0]),
+    )
+    run(fake, 2, "cluster.gpu_model=Beta")
+    assert fake.starts[0].began_s < 20
+
+
+def test_a_node_that_was_left_is_tried_again(fake):
+    fake.add_node("Alpha")
+    fake.add_node("Beta", "Alpha")
+    fake.request_gpu(job="other")
+    fake.request_gpu(job="other", for_s=100)
+    assert [row["gpu_name"] for row in run(fake, 1, "cluster.gpu_model=Beta")] == ["Beta"]
+
+
+def test_fractions_of_one_gpu_wait_for_a_long_point_to_end(fake, monkeypatch):
+    fake.add_node("Alpha", "Alpha")
+    usage = fake.gpu_usage
+    halves = {"requests": [([({"GPU": 0.5}, {})], None, 2)]}
+    monkeypatch.setattr(fake, "gpu_usage", lambda job: usage(job) | halves)
+    held = watch(fake, 35, 50)
+    run(fake, 4, "set_up_s=40")
+    assert held == [2, 1]
+
+
+def test_a_search_does_not_wait_for_a_gpu_that_another_user_holds(fake, caplog):
+    fake.add_node(*["Alpha"] * 3)
+    fake.request_gpu(job="other")
+    search = ("task=simulated.py", "tune.over=i", "i=0,1,2", "set_up_s=1", *QUICK_STOP)
+    rows = fake.run(*search, "out=run", command=sweep.tune)
+    assert {row["i"] for row in rows} == {0, 1, 2}
+    assert fake.clock.seconds < 100
+    assert "others hold 1 GPU that this run never saw" in caplog.text
+    with pytest.raises(SweepError, match="gave up after 200 s"):
+        fake.run(*search, "out=each", "cluster.each=model", "cluster.wait=200", command=sweep.tune)
 
 
 @pytest.mark.parametrize(("job", "index"), [("other", 0), ("other", 1), (None, 1), (None, 2)])
@@ -118,6 +170,11 @@ def test_excluded_hosts_and_gpus_run_nothing(fake, caplog):
     assert {start.gpu for start in fake.starts} == {used}
     assert caplog.messages[-1] == "cluster.exclude has nowhere, which is no host or GPU of the cluster"
     assert "set aside" not in caplog.text
+
+
+def test_a_host_may_be_excluded_by_its_name_in_slurm(fake):
+    first, second = fake.add_node("Alpha"), fake.add_node("Alpha")
+    assert {row["host"] for row in run(fake, 4, f"cluster.exclude=slurm-{first.host}")} == {second.host}
 
 
 def test_a_run_that_excludes_every_gpu_says_so(fake):

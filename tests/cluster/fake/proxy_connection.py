@@ -88,6 +88,7 @@ class FakeProxyConnection:
                 "NodeID": node.host,
                 "NodeManagerHostname": node.host,
                 "NodeManagerAddress": node.host,
+                "NodeName": f"slurm-{node.host}",
                 "Resources": node.resources,
             }
             for node in self._cluster.nodes
