@@ -89,13 +89,16 @@ def _winners(table: pa.Table) -> dict[str, Any]:
     """Return the text of each winning config, by GPU, then by kernel and source hash, then by key."""
     rankings = find_best(table) if CONFIG in schema.axis_names(table) else []
     rankings = [ranking for ranking in rankings if tuple(ranking.over) == (CONFIG,)]
-    finished = [ranking for ranking in rankings if ranking.winner and ranking.winner.is_finalist]
-    if finished and (left_out := len(rankings) - len(finished)):
-        log.warning("left out %s without a winner; Triton will tune those", units.count(left_out, "key"))
+    # Another problem's winner for the same key may be wrong for a problem that has none.
+    left_out = {_kernel_and_key(one) for one in rankings if not (one.winner and one.winner.is_finalist)}
+    finished = [ranking for ranking in rankings if _kernel_and_key(ranking) not in left_out]
+    if finished and left_out:
+        log.warning("left out %s without a winner; Triton will tune those", units.count(len(left_out), "key"))
     if weak := sum(not one.ranked[0].verified or bool(one.weak_check_warnings()) for one in finished):
         log.warning("%s had only a weak check, or none", units.count(weak, "winner"))
     winners: dict[str, Any] = {}
-    for (gpu, kernel, source, key), alike in sorted(group_by(finished, _place).items()):
+    groups = group_by(finished, lambda one: (*_kernel_and_key(one), one.ranked[0].first(SOURCE)))
+    for (gpu, kernel, key, source), alike in sorted(groups.items()):
         current = [ranking for ranking in alike if "outdated" not in ranking.winner_warnings()]
         if config := _best_for_all(current or alike):
             winners.setdefault(gpu, {}).setdefault((kernel, source), {})[key] = config
@@ -105,11 +108,11 @@ def _winners(table: pa.Table) -> dict[str, Any]:
     return winners
 
 
-def _place(ranking: Ranking) -> tuple[str, str, str, str]:
-    """Return what the module looks a ranking's winner up by."""
-    winner = ranking.ranked[0]
-    name = winner.labels[KERNEL].partition("#")[0]
-    return winner.first("gpu_name") or CPU, name, winner.first(SOURCE), winner.labels[KEY]
+def _kernel_and_key(ranking: Ranking) -> tuple[str, str, str]:
+    """Return a ranking's GPU model, kernel name and key."""
+    point = (ranking.ranked or ranking.points)[0]
+    name = point.labels[KERNEL].partition("#")[0]
+    return point.first("gpu_name") or CPU, name, point.labels[KEY]
 
 
 def _best_for_all(rankings: Sequence[Ranking]) -> str | None:

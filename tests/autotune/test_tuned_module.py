@@ -114,6 +114,27 @@ def test_problems_that_share_a_key_get_a_config_that_is_right_for_all(write, tun
     assert "MODE=fast" not in text
 
 
+def test_a_key_is_left_out_if_one_of_its_problems_has_no_winner(write, tune, tmp_path):
+    task = write(
+        "task.py",
+        """
+        @autotune(["a", "b"], key=["is_small"])
+        def copy(x, y, is_small, MODE):
+            y[:8] = x[:8]
+
+        @sweep.task
+        def task(device, n: int = 8):
+            x, y = torch.rand(n), torch.empty(n)
+            return sweep.Case(lambda: copy[(1,)](x, y, n < 8), output=y, expected=x)
+        """,
+    )
+    tune(task, "n=4,8,16")
+    export(tmp_path / "tuned", tmp_path / "tuned_configs.py")
+    text = (tmp_path / "tuned_configs.py").read_text()
+    assert "is_small=True" in text
+    assert "is_small=False" not in text
+
+
 def test_a_run_without_such_winners_is_refused(tmp_path):
     task = write_task(tmp_path / "task.py", "@sweep.task\ndef t(device): return sweep.Case(int)")
     (tmp_path / "runs").mkdir()

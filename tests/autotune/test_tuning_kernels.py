@@ -201,6 +201,64 @@ def test_hooks_give_every_launch_its_starting_values(write, tune, modes, options
     assert {(row["status"], row["verified"]) for row in tune(task)} == {("ok", True)}
 
 
+@pytest.mark.parametrize("is_output", [False, True])
+def test_a_workspace_that_the_set_up_has_filled_verifies_nothing(write, tune, is_output):
+    case = (
+        "lambda: op(x, y), output=y, expected=2 * x" if is_output else "lambda: op(x, y), expected=2 * x + 1"
+    )
+    task = write(
+        "task.py",
+        f"""
+        @autotune(["right", "half", "wrong"])
+        def double(x, y, MODE):
+            part = slice(4 if MODE == "half" else None)
+            y[part] = 2 * x[part] + (MODE == "wrong")
+
+        def op(x, y):
+            double[(1,)](x, y)
+            return y + 1
+
+        @sweep.task
+        def task(device):
+            x, y = torch.rand(8) + 1, torch.empty(8)
+            op(x, y)
+            return sweep.Case({case})
+        """,
+    )
+    rows = tune(task)
+    assert statuses(rows, "double") == {
+        "right": "ok",
+        "half": "wrong" if is_output else "ok",
+        "wrong": "wrong",
+    }
+    for row in (row for row in rows if row["status"] == "ok"):
+        assert row["verified"] == is_output
+        assert ("set-up already launches it" in (row["message"] or "")) != is_output
+
+
+def test_a_finalist_that_is_right_only_with_the_hook_gets_a_warning(write, tune):
+    task = write(
+        "task.py",
+        """
+        @autotune(["stores", "adds"], reset_to_zero=["y"])
+        def copy(x, y, MODE):
+            y[:] = x + y if MODE == "adds" else x
+
+        def op(x):
+            copy[(1,)](x, y := torch.empty(8))
+            return y
+
+        @sweep.task
+        def task(device):
+            x = torch.rand(8) + 1
+            return sweep.Case(lambda: op(x), expected=x)
+        """,
+    )
+    finalists = {mode(row["triton.config"]): row for row in tune(task) if row["settings_variant"]}
+    assert "weak_check" not in finalists["stores"]["warnings"]
+    assert "wrong without reset_to_zero" in finalists["adds"]["message"]
+
+
 def test_a_first_config_that_crashes_costs_only_itself(write, tmp_path):
     task = two_kernels(write, first=("crashes", "fast"))
     run_sweep("tune", f"task={task}", "device=cpu", *QUICK_STOP, "out=tuned", cwd=tmp_path)

@@ -27,6 +27,10 @@ from sweep.worker.autotune.launches import Launches, Target, Trial
 CHECKED_RUNS_S = 0.1  # a finalist's further runs end after this long
 MIN_CHECKED_RUNS = 5
 _WHEN = "with this config"
+_NEEDS_HOOK = (
+    "this config is wrong without reset_to_zero or the autotuner's pre_hook, which Triton applies only when it tunes; "
+    "reset those arguments before each launch"
+)
 
 # Checks a trial, with that many further runs, and returns the check's columns.
 Check = Callable[[Trial, int], Row]
@@ -65,7 +69,12 @@ class CheckedCase:
         """Check a trial, and return the columns that say how. Raise WrongOutputError if it fails."""
         self._select(trial.target)
         self._check = self._check or self._choose_check(trial.target)
-        return self._check(trial, checked_runs)
+        columns = self._check(trial, checked_runs)
+        if checked_runs and self.launches.recorded[trial.target].has_hooks:
+            if not _passes(self._check, trial._replace(skips_hook=True)):
+                warn(columns, "weak_check", _NEEDS_HOOK)
+            self._run(trial)
+        return columns
 
     def timed_case(self, trial: Trial) -> Case:
         """Return a case whose `run` is the trial's launch alone."""
@@ -93,7 +102,7 @@ class CheckedCase:
         launch, default = self.launches.recorded[target], self._default_trial(target)
         erasing = default._replace(erases_outputs=True)
         if self._has_answer:
-            if not launch.outputs() or not _passes(self._check_expected, erasing):
+            if not _passes(self._check_expected, erasing):
                 return self._check_expected
             why = "the case's output does not depend on this kernel"
         else:
@@ -106,9 +115,17 @@ class CheckedCase:
         if launch.outputs() and _passes(check, default):
             return check
         cause = (
-            "its results differ from run to run" if launch.outputs() else "it changes none of its arguments"
+            "its results differ from run to run"
+            if launch.outputs()
+            else "it changes none of its arguments; if the task's set-up already launches it, remove that call"
         )
-        return lambda trial, checked_runs: _weak_columns(False, f"not verified: {why}, and {cause}")
+
+        def unverified(trial: Trial, checked_runs: int) -> Row:
+            if self._has_answer:  # a config can still overwrite a right result with a wrong one
+                self._check_expected(trial, checked_runs)
+            return _weak_columns(False, f"not verified: {why}, and {cause}")
+
+        return unverified
 
     # ---- The checks
 
@@ -190,7 +207,7 @@ def _passes(check: Check, trial: Trial) -> bool:
     except WrongOutputError:
         return False
     except Exception:
-        if not trial.erases_outputs:  # the task's own code may notice the zeros
+        if not (trial.erases_outputs or trial.skips_hook):  # the task's own code may notice those
             raise
         return False
     return True

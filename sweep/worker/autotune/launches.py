@@ -27,6 +27,7 @@ class Trial(NamedTuple):
     target: Target
     config: str
     erases_outputs: bool = False  # to learn whether a check would notice that the kernel has failed
+    skips_hook: bool = False  # as in every launch after the one at which Triton tunes
 
 
 class Launches:
@@ -90,9 +91,9 @@ class Launches:
             pruned = triton_internals.pruned_configs(kernel, args, kwargs)
             self._configs[target] = triton_internals.by_text(pruned)
 
-        def run(text: str) -> Any:
+        def run(text: str, skips_hook: bool = False) -> Any:
             config = self._configs[target][text]
-            if is_first:  # Triton does this for the launch at which it tunes
+            if is_first and not skips_hook:  # Triton does this for the launch at which it tunes
                 triton_internals.call_pre_hook(kernel, config, arguments, reset_only=True)
             if not launch:
                 return triton_internals.run_with(kernel, config, args, kwargs)
@@ -105,7 +106,11 @@ class Launches:
                 for text in candidates[: None if self._options["compiles_all"] else 1]:
                     self.start_compile(Trial(target, text))
             return self._run_default(target, candidates, run)
-        returned = run(trial.config)
+        if trial.erases_outputs and not self.recorded[target].outputs():
+            return (
+                None  # its outputs are unknown, since they held the result before its first recorded launch
+            )
+        returned = run(trial.config, trial.skips_hook)
         if trial.erases_outputs and is_first:
             erase(self.recorded[target].outputs(tensors_in(arguments)))
         return returned
