@@ -78,7 +78,9 @@ def _measure(cases: list[Case], timer: str) -> Row:
     backend = _find_backend()
     backend.open()
     with closing(backend):
-        sides: list[Side] = [_InProcessSide(case, backend, RULE, timer) for case in cases]
+        sides: list[Side] = [
+            _InProcessSide(case, backend, RULE, timer, may_share_output=len(cases) > 1) for case in cases
+        ]
         try:
             row = _InProcessBenchmark(sides, baseline=sides[1] if sides[1:] else None).run()[0]
         except BaseException:

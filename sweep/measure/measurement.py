@@ -10,6 +10,7 @@ from sweep.clock import clock
 from sweep.device.backend import Backend
 from sweep.measure import statistics
 from sweep.measure.check.case_checks import CaseChecks
+from sweep.measure.check.outputs import WrongOutputError
 from sweep.measure.footprint import is_cache_resident, reachable_bytes
 from sweep.measure.graph_replay import HIGH_POWER_MIN_S
 from sweep.measure.observers.base import Observer, ObserverGroup
@@ -56,9 +57,16 @@ class Measurement:
     """
 
     def __init__(
-        self, backend: Backend, timer: str, rule: StopRule, verify: str, energy_time: float = 0.0
+        self,
+        backend: Backend,
+        timer: str,
+        rule: StopRule,
+        verify: str,
+        energy_time: float = 0.0,
+        may_share_output: bool = False,
     ) -> None:
         self.rule = rule
+        self._may_share_output = may_share_output
         self.fallback: Fallback | None = None
         # Calls a function on the thread on which the cases are set up.
         self.call: Callable[[Callable[[], Any]], Any] = operator.call
@@ -135,7 +143,7 @@ class Measurement:
         """Check the current case's output and side effects after timing, and in `checked_runs` more runs."""
         if self._checks.checks_output:
             if not self._check_each:  # the timed runs' output must be right, and a run must really write it
-                self._checks.check_output(self._last_returned(), "after timing")
+                self._check_timed_output()
                 self._time_checked_batch(1, "after timing")
             for run in range(checked_runs):
                 self._time_checked_batch(1, f"in further run {run + 1} of {checked_runs}")
@@ -175,6 +183,16 @@ class Measurement:
             self._time_checked_batch(batch, "during timing") if is_checked else self.timer.time_batch(batch)
         )
         return timing._replace(is_invalid=self._observers.invalidates_sample(self.timer))
+
+    def _check_timed_output(self) -> None:
+        """Check what the timed runs left, or what one more leaves if another side may have overwritten that."""
+        try:
+            self._checks.check_output(self._last_returned(), "after timing")
+        except WrongOutputError:
+            if not self._may_share_output:
+                raise
+            self.timer.time_batch(1)
+            self._checks.check_output(self._last_returned(), "after timing")
 
     def _time_checked_batch(self, batch: int, when: str) -> Timing:
         """Poison the output, time a batch, and check the output."""

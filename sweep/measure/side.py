@@ -18,6 +18,7 @@ class Side:
 
     `case` is a function that makes a new case for each placement and each retry, or a `Case`, whose data is then
     used every time. `cache` holds the inputs that cases share, which are checked for changes.
+    `may_share_output` says that another side may write to the same arrays.
     """
 
     def __init__(
@@ -29,12 +30,15 @@ class Side:
         verify: str = "ends",
         energy_time: float = 0.0,
         cache: InputCache | None = None,
+        may_share_output: bool = False,
     ) -> None:
         self.backend = backend
         self.row: Row | None = None
         self._case = case
         self._new_checks = lambda: CaseChecks(backend, InputCache(0) if cache is None else cache, verify)
-        self._new_measurement = lambda: Measurement(backend, timer, rule, verify, energy_time)
+        self._new_measurement = lambda: Measurement(
+            backend, timer, rule, verify, energy_time, may_share_output
+        )
         self.measurement = self._new_measurement()
 
     @contextmanager

@@ -36,6 +36,15 @@ def test_both_sides_get_the_live_arguments():
     assert result.speedup_low < result.speedup < result.speedup_high
 
 
+def test_both_sides_may_write_to_one_output():
+    y = np.zeros(3)
+    ones, twos = (sweep.Case(lambda k=k: y.fill(k), output=y, expected=k) for k in (1, 2))
+    assert sweep.bench(ones, baseline=twos).verified
+    answers = iter([1] * 5)
+    with pytest.raises(WrongOutputError, match="after timing"):
+        sweep.bench(sweep.Case(lambda: y.fill(next(answers, 3)), output=y, expected=1), baseline=twos)
+
+
 def test_a_case_is_checked_and_gives_rates():
     result = sweep.bench(sweep.Case(np.ones(3).sum, expected=3, bytes_processed=24, metrics={"k": 2}))
     assert (result.status, result.verified, result.speedup, result.k) == ("ok", True, None, 2)

@@ -230,6 +230,28 @@ def test_an_in_place_kernel(harness, listed, read):
             measure(harness, lambda: xp.copyto(x, answer), **case)
 
 
+def test_an_input_that_run_returns_is_left_alone_despite_a_reset(cpu):
+    x = floats(99)
+    row = measure(cpu, lambda: (2 * x, x), reference=lambda: (2 * x, x), inputs=x, reset=int)
+    assert "shares memory with an input" in row["message"]
+    np.testing.assert_array_equal(x, floats(99))
+
+
+def test_what_a_run_writes_at_fresh_indices_is_restored(harness):
+    xp = harness.device.xp
+    cache, positions = xp.asarray(floats(4, 16)), xp.array([3, 9, 5, 12])
+
+    def append_and_sum(cache):
+        cache[xp.arange(4), positions] = 1
+        return (cache * (xp.arange(16) <= positions[:, None])).sum(1)
+
+    append_and_sum(cache)
+    before = cache.copy()
+    case = {"reference": lambda: append_and_sum(cache.copy()), "inputs": positions}
+    assert verdict(measure(harness, lambda: append_and_sum(cache), **case)) == (True, False)
+    assert (cache == before).all()
+
+
 def test_misuse_is_an_error(cpu):
     x = floats(9)
     for case, said in (

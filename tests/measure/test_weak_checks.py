@@ -44,6 +44,17 @@ def test_a_tolerance_that_hides_the_reference(harness, n, low, high, last, case,
     assert said in found if said else not found
 
 
+@pytest.mark.parametrize(("count", "is_weak"), [(400, False), (4000, True)])
+def test_a_float_output_whose_tolerance_spans_several_integers(cpu, count, is_weak):
+    indices = np.arange(count)
+    assert ("looser" in weakness(cpu, lambda: indices.astype("f2"), expected=indices)) == is_weak
+
+
+def test_a_tolerance_may_be_a_tensor_with_no_axes(cpu):
+    x = pytest.importorskip("torch").from_numpy(X)
+    assert not weakness(cpu, lambda: x + 1e-3, expected=x, atol=1e-3 * x.max())
+
+
 @pytest.mark.parametrize(
     ("data", "output", "reference", "case", "is_weak"),
     [

@@ -161,8 +161,9 @@ def _tolerances(dtype: np.dtype[Any], rtol: float | None, atol: float) -> tuple[
     """Return (rtol, atol) for a dtype: zero for integers, and the dtype's default if `rtol` is None."""
     if dtype.kind in "biu":
         return 0.0, 0.0
+    atol = float(atol)  # it may be an array with no axes, as in 1e-3 * expected.max()
     if rtol is not None:
-        return rtol, atol
+        return float(rtol), atol
     if dtype.itemsize == 1 and not atol:
         import ml_dtypes
 

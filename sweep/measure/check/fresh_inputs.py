@@ -133,11 +133,26 @@ class FreshInputCheck:
                 del answer
             if not self._has_changed(fresh):
                 return None
-            with self._replacing_values(writes):
+            has_new_indices = any(view.dtype.kind in "biu" for view, _ in writes)
+            with (
+                self._restoring(self._set_up_arrays if has_new_indices else []),
+                self._replacing_values(writes),
+            ):
                 return self._compare(fresh, self._run())
         except Exception as error:
             self._backend.synchronize()  # raises if the GPU can no longer be used
             return Trial(Outcome.OTHER, f"{type(error).__name__}: {one_line(error)}")
+
+    @contextmanager
+    def _restoring(self, arrays: list[Any]) -> Iterator[None]:
+        """Restore the writable arrays after the block. With other indices, `run` may write elsewhere in them."""
+        views = (_numbers(part, self._backend.xp) for part in arrays if not is_jax_array(part))
+        with ExitStack() as stack:
+            stack.callback(self._backend.synchronize)
+            for data in (view.without_broadcast().data for view in views if view and _is_writable(view)):
+                stack.callback(data.__setitem__, ..., data.copy())
+            self._backend.synchronize()
+            yield
 
     @contextmanager
     def _replacing_values(self, writes: list[tuple[ArrayView, Any]]) -> Iterator[None]:

@@ -106,7 +106,7 @@ class OutputChecker:
                 self.unverified_reason = (
                     f"the {label} is a number or a list, which cannot be overwritten before the run"
                 )
-        elif not self._case.reset and any(map(output.overlaps, self.inputs)):
+        elif any(map(output.overlaps, self.inputs)):
             self.unverified_reason = (
                 f"the {label} shares memory with an input, so it was not overwritten before the run"
             )

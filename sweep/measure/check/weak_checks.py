@@ -23,7 +23,7 @@ def weak_check_reason(comparisons: Mapping[str, Comparison], case: Case, xp: Any
         if summary.finite and not summary.nonzero and not has_real_result:  # else it may be an error flag
             return f"an {label} of zeros would pass, since the reference is zero"
         if reason := _wide_tolerance(label, comparison, summary) or _low_precision(
-            label, comparison, case, xp
+            label, comparison, summary, case, xp
         ):
             return reason
     return _shared_rtol(comparisons) if isinstance(case.rtol, float) else None
@@ -51,15 +51,13 @@ def _wide_tolerance(label: str, comparison: Comparison, summary: Summary) -> str
     return None
 
 
-def _low_precision(label: str, comparison: Comparison, case: Case, xp: Any) -> str | None:
+def _low_precision(label: str, comparison: Comparison, summary: Summary, case: Case, xp: Any) -> str | None:
     """Return a reason if the output's dtype has a looser default tolerance than the reference's."""
     output, expected = comparison.output, comparison.expected
     has_dtype = expected.access is not Access.PYTHON_VALUE or isinstance(expected.source, np.generic)
-    if (
-        not comparison.has_default_rtol
-        or not has_dtype
-        or not 0 < default_rtol(expected.dtype) < comparison.rtol
-    ):
+    # An integer reference needs a tolerance under 1.
+    needed_rtol = default_rtol(expected.dtype) or 1 / max(-summary.low, summary.high, 1)
+    if not (comparison.has_default_rtol and has_dtype and needed_rtol < comparison.rtol):
         return None
     if comparison.rtol == DEFAULT_RTOL[4]:  # a kernel on floats is usually checked against doubles
         data = reachable_data(case.run if case.inputs is None else case.inputs, xp)
