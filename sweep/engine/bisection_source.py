@@ -62,8 +62,7 @@ class PointBisection:
             for pair in unseen:
                 point, self._samples[pair] = self._point(pair), []
                 for row in self._stored.get((point.id, point.settings_hash, self.gpu_group), ()):
-                    # A failure of the ends stops everything, so its cause may have been fixed since.
-                    if pair != self.search.ends or row.get(_LOW):
+                    if row.get(_LOW):  # the cause of a failure may have been fixed since
                         self._add(pair, row)
             self.step = self.search.next_step()
 

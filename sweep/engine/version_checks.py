@@ -55,6 +55,8 @@ class VersionChecks:
         if "speedup" not in row:
             return
         own, theirs = sources
+        # Sides that build a program at one path both run the later build.
+        own = own | {"built": [path for path in own["built"] if path not in theirs["programs"]]}
         reasons = (
             shared_code(side, used, other)
             for side, used, partner in ((baseline, theirs, version), (version, own, baseline))

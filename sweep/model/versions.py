@@ -31,7 +31,8 @@ class Sources(TypedDict):
 
     files: list[str]
     modules: dict[str, str]  # the paths of installed modules, and of those that are not in its tree
-    built: list[str]  # the libraries that it compiled
+    programs: list[str]  # those that it ran, apart from the system's
+    built: list[str]  # the libraries and programs that it compiled
     has_run_programs: bool
 
 

@@ -82,6 +82,7 @@ class WorkerTask:
         built = {
             name for name, state in files.items() if state.startswith(BUILT) or self._is_build_of_commit(name)
         }
+        built.update(filter(usage.files.is_output, usage.files.programs))
         paths = {
             *files,
             *map(str, self._module.files),
@@ -91,6 +92,7 @@ class WorkerTask:
         return Sources(
             files=sorted(map(self.with_original_paths, paths)),
             modules={name: self.with_original_paths(str(path)) for name, path in modules.items()},
+            programs=sorted(map(self.with_original_paths, usage.files.programs)),
             built=list(map(self.with_original_paths, built)),
             has_run_programs=usage.has_run_programs,
         )

@@ -81,7 +81,8 @@ def test_the_command_names_the_commit_and_resumes(repo, capsys):
     rows = rows_of("../run")
     assert {row["git"] for row in rows if row["baseline"] == f"git={hashes[3]}"} == {hashes[4]}
     assert bisect(capsys, "v1.0", "main")[1].startswith(text.partition("Results:")[0])
-    assert rows_of("../run") == rows
+    measured_again = [row for row in rows_of("../run") if row not in rows]
+    assert [row["git"] for row in measured_again] == [hashes[2]]
     assert main(["history", "../run"]) == 0
     assert "1 step in 1 point" in capsys.readouterr().out
 

@@ -142,6 +142,67 @@ def test_an_installed_copy_that_both_sides_use_is_not_judged(repo, tmp_path, mon
     assert "src/mylib/__init__.py differs" in row["message"]
 
 
+@pytest.mark.parametrize("imports", ["from lib import cost", "import lib\ncost = lambda: lib.cost()"])
+def test_an_installed_package_that_imports_the_project_gets_a_process_for_each_side(
+    repo, tmp_path, monkeypatch, imports
+):
+    task = TASK.replace("import lib", "import framework").replace("lib.COST", "framework.cost()")
+    commit(repo, {"lib/__init__.py": "def cost(): return 100", "bench/b.py": task})
+    write(tmp_path / "site-packages", {"framework.py": imports})
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"), prepend=os.pathsep)
+    try:
+        row = gate(repo, "baseline.git=HEAD", {"lib/__init__.py": "def cost(): return 200"})
+    finally:
+        sys.modules.pop("framework", None)
+    assert row["speedup"] == pytest.approx(0.5)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("program", "builds", "speedup"),
+    [("{outside}/cost", True, None), ("cost", False, None), ("./cost", True, 0.5)],
+)
+def test_one_program_that_both_sides_run_is_not_judged(repo, tmp_path, monkeypatch, program, builds, speedup):
+    program = program.format(outside=tmp_path)
+    build = f"subprocess.run(['cc', 'k.c', '-o', {program!r}])\n" * builds
+    runs = f"import subprocess\n{build}COST = subprocess.call([{program!r}])"
+    commit(repo, {"lib/__init__.py": runs, "k.c": "int main() { return 100; }", ".gitignore": "cost"})
+    write(repo, {"k.c": "int main() { return 200; }"})
+    subprocess.run(["cc", "k.c", "-o", tmp_path / "cost"], check=True)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    (row,) = measure("baseline.git=HEAD")
+    assert row["speedup"] == pytest.approx(speedup)
+    assert ("used the program" in row["message"]) == (speedup is None)
+
+
+def test_the_projects_own_version_is_not_that_of_a_library(repo, monkeypatch):
+    shutil.rmtree("lib")
+    commit(repo, {"src/lib/__init__.py": "COST = 100; __version__ = '1.0'"})
+    monkeypatch.syspath_prepend(repo / "src")
+    try:
+        (row,) = measure()
+    finally:
+        sys.modules.pop("lib", None)
+    assert [library.split()[0] for library in row["libraries"]] == ["numpy"]
+
+
+def test_history_blames_no_commit_for_an_edit_of_the_working_tree(repo, capsys):
+    commit(repo, {"README.md": ""}, "Add a README")
+    gate(repo, "baseline.git=HEAD~", SLOWER)
+    capsys.readouterr()
+    assert main(["history", "../run"]) == 0
+    assert "1 not from a commit" in capsys.readouterr().out
+
+
+def test_history_warns_of_two_files_whose_tasks_share_a_name(repo, capsys):
+    commit(repo, {"bench/c.py": TASK.replace("n * ", "2 * n * ")})
+    for name in "bc":
+        assert main([f"task=bench/{name}.py", *INLINE, f"out=../{name}"]) == 0
+    main(["history", "../b", "../c", "--out", "../history"])
+    assert "several sources have the task name bench" in capsys.readouterr().err
+
+
 def test_a_path_into_the_working_tree_is_not_judged(repo):
     commit(repo, {"lib/__init__.py": f"COST = int(open({str(repo / 'cost')!r}).read())", "cost": "100"})
     row = gate(repo, "baseline.git=HEAD", {"cost": "150"})

@@ -82,3 +82,10 @@ def test_a_file_that_is_added_to_a_listed_folder_is_measured(repo):
     for files in ({"lib/__init__.py": lists, "x1.shape": ""}, {"README.md": ""}, {"x2.shape": ""}):
         commit(repo, files)
     assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])
+
+
+def test_an_optional_file_that_is_added_below_a_named_folder_is_measured(repo):
+    looks = "import os\nCOST = 200 if os.path.exists(f'configs/{6 * 7}/n{2**10}.json') else 100"
+    for files in ({"lib/__init__.py": looks}, {"README.md": ""}, {"configs/42/n1024.json": ""}):
+        commit(repo, files)
+    assert [row["median_s"] for row in measure("git=HEAD~2..")] == pytest.approx([100e-6, 200e-6])

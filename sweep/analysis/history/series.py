@@ -1,5 +1,6 @@
 """Arranges rows as series, one for each point over the revisions, and splits a series into comparable tracks."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,14 +10,19 @@ from typing import Any, NamedTuple
 from sweep.analysis import noise
 from sweep.analysis.gpu_speeds import GpuOffsets, GpuSpeeds
 from sweep.analysis.history.revisions import Revision, baseline_commit, revision_key
-from sweep.analysis.points import PooledPoint, by_task, group_by
+from sweep.analysis.points import PooledPoint, by_task, distinct, group_by
 from sweep.analysis.provenance import versions
 from sweep.analysis.rows import BASELINE, SPEEDUP
 from sweep.model.identity import CONDITION_COLUMNS, CONFIRMATION, GIT
+from sweep.model.units import printable
+from sweep.model.versions import SHORT_HASH
 from sweep.results.calibration import reference_points
 
 Environment = Mapping[str, str]
 _CONDITIONS = [name for name in CONDITION_COLUMNS if name not in (GIT, "device")]
+_WORKING_TREE, _CLEAN = "working tree", "clean"
+
+log = logging.getLogger(__name__)
 
 
 class Observation(NamedTuple):
@@ -55,6 +61,7 @@ def make_series(points: Sequence[PooledPoint], revisions: Mapping[str, Revision]
     speeds = GpuSpeeds(reference_points(rows.table))  # not the repeats, which may be of different commits
     names = ["task", *rows.axes, *_CONDITIONS]
     for task, of_task in by_task(points).items():
+        _warn_if_several_tasks(task, of_task)
         offsets = speeds.offsets(task, {gpu for point in of_task for gpu in point.gpu_uuids})
         defaults = rows.defaults.get(task, {})
         for identity, members in group_by(of_task, partial(_identity, names, defaults)).items():
@@ -68,6 +75,20 @@ def make_series(points: Sequence[PooledPoint], revisions: Mapping[str, Revision]
             ]
             labels = {name: value for name, value in zip(names, identity, strict=True) if value is not None}
             yield Series(labels, placed, times, pairs)
+
+
+def _warn_if_several_tasks(name: str, points: Sequence[PooledPoint]) -> None:
+    """Warn if clean checkouts of one commit gave this name to several sources."""
+    clean = [one for one in points if one.first("sweep.git_dirty") is False and not one.labels.get(GIT)]
+    for commit, alike in group_by(clean, revision_key).items():
+        if len(distinct(alike, "source_hash")) > 1:
+            log.warning(
+                "several sources have the task name %s at commit %s, so its steps may be false; "
+                "give each benchmark's function its own name, or run history on each file's runs",
+                printable(name),
+                commit[:SHORT_HASH],
+            )
+            return
 
 
 def _identity(names: Sequence[str], defaults: Mapping[str, Any], point: PooledPoint) -> tuple[Any, ...]:
@@ -97,11 +118,13 @@ def _pair(revision: Revision, point: PooledPoint) -> Observation | None:
 def _pair_tracks(
     entries: Sequence[tuple[Revision, PooledPoint]], baseline: str, revisions: Mapping[str, Revision]
 ) -> list[Track]:
-    """Return the tracks of the pairs with one baseline. The baseline's commit joins the track that is next to it."""
+    """Return the tracks of the pairs with one baseline. The baseline's commit joins the nearest clean one."""
     tracks = _tracks((_pair(*entry) for entry in entries), baseline)
     if tracks and (own := revisions.get(baseline_commit(entries[0][1]) or "")):
-        earlier = [track for track in tracks if track.observations[0].revision.position < own.position]
-        observations = (earlier[-1] if earlier else tracks[0]).observations
+        if not (clean := [track for track in tracks if track.environment[_WORKING_TREE] == _CLEAN]):
+            return [Track({_WORKING_TREE: _CLEAN}, baseline, [Observation(own, 0, 0, 0, None)]), *tracks]
+        earlier = [track for track in clean if track.observations[0].revision.position < own.position]
+        observations = (earlier[-1] if earlier else clean[0]).observations
         index = sum(other.revision.position < own.position for other in observations)
         observations.insert(index, Observation(own, 0, 0, 0, None))
     return tracks
@@ -127,7 +150,7 @@ def environment(point: PooledPoint) -> Environment:
         "GPU": point.gpu,
         "timer": point.labels.get("timer", ""),
         "GPU use": "shared" if "shared_gpu" in point.warnings else "exclusive",
-        "working tree": "dirty" if point.first("sweep.git_dirty") else "clean",
+        _WORKING_TREE: "dirty" if point.first("sweep.git_dirty") else _CLEAN,
         **versions(point.rows, point.indices),
     }
 

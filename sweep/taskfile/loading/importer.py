@@ -5,7 +5,7 @@ import os
 import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,24 @@ from sweep.model.hashing import short_hash
 from sweep.taskfile.tracking.hooks import track_usage
 from sweep.taskfile.tracking.libraries import module_path
 from sweep.taskfile.tracking.usage import UsageTracker
+
+# Installed modules that imported a task's helper. They keep that copy of it for every later task.
+_bound_libraries: set[str] = set()
+
+
+def has_bound_library() -> bool:
+    """Return whether an installed module in this process refers to some task's helper module."""
+    return not sys.modules.keys().isdisjoint(_bound_libraries)
+
+
+def _refers_to(module: object, names: Collection[str]) -> bool:
+    """Return whether a module holds one of these modules, or something that they define."""
+    for value in list(getattr(module, "__dict__", {}).values()):
+        attribute = "__name__" if issubclass(type(value), types.ModuleType) else "__module__"
+        with suppress(AttributeError, TypeError):
+            if object.__getattribute__(value, attribute) in names:  # getattr would load a lazy object
+                return True
+    return False
 
 
 def _modules_after(name: str) -> list[str]:
@@ -128,6 +146,11 @@ class TaskModule:
         for name in new_modules:
             if "." not in name and (location := module_path(sys.modules[name])):
                 self.usage.modules.record_loaded(name, location)
+        if len(self._task_modules) > 1:
+            others = {name: sys.modules[name] for name in new_modules if name not in self._task_modules}
+            _bound_libraries.update(
+                name for name, one in others.items() if _refers_to(one, self._task_modules)
+            )
 
     def _is_helper(self, name: str) -> bool:
         """Return whether a loaded module's top-level package is directly in one of the import roots."""

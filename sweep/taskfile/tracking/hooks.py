@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -164,6 +165,8 @@ def _on_subprocess(
             for name in {word, *re.split(r"""[\s"'<>=;|&]+""", word)}:
                 if name and not os.path.isdir(path := os.path.join(os.fsdecode(cwd or ""), name)):
                     usage.files.record_access(path)
+                    if found := shutil.which(path if os.sep in name else name):
+                        usage.files.record_program(found)
 
 
 _HANDLERS: dict[str, Callable[..., None]] = {

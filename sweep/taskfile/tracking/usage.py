@@ -29,7 +29,7 @@ class UsageTracker:
         self._sweep_folders = (_SWEEP, cache_folder())
         self.is_user_file = functools.lru_cache(maxsize=4096)(self._is_user_file)
         self.files = UsedFiles(self.is_user_file)
-        self.modules = UsedModules(import_roots)
+        self.modules = UsedModules(task_folder, import_roots)
         self.has_run_programs = False  # whose own reads are unknown
         self._variables: dict[Dependency, str] = {}
         self._environment = dict(os.environ)  # before the task can change it

@@ -41,6 +41,7 @@ class UsedFiles:
         self._just_written: set[str] = set()
         self._undecided: dict[str, FileStatus] = {}
         self.stale_libraries: list[str] = []  # libraries of which this process holds an older build
+        self.programs: set[str] = set()
         self._libraries: set[str] = set()
         self._just_loaded: set[str] = set()
         self._unscanned_libraries: list[str] = []
@@ -92,6 +93,14 @@ class UsedFiles:
         """Record a file as an output of the task, so that it is not a dependency."""
         self._mark_as_output(path := os.path.abspath(file))
         self._just_written.add(path)
+
+    def record_program(self, file: str) -> None:
+        """Record an executable that a command line names, unless it is the system's."""
+        if not _SYSTEM_PATHS.match(path := os.path.abspath(file)):
+            self.programs.add(path)
+
+    def is_output(self, path: str) -> bool:
+        return path in self._outputs
 
     def record_library(self, file: str) -> None:
         """Record a loaded shared library. `end` adds the libraries that it is linked to."""

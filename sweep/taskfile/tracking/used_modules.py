@@ -1,5 +1,6 @@
 """Track the modules that a task imports, directly or through the user's other modules."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,11 +46,12 @@ def unload_changed_modules() -> None:
 class UsedModules:
     """The modules that one task depends on, with their fingerprints and versions."""
 
-    def __init__(self, import_roots: Sequence[str]) -> None:
+    def __init__(self, task_folder: Path, import_roots: Sequence[str]) -> None:
         """Keep a reference to `import_roots`, since the caller may add to it later."""
         self.dependencies: dict[Dependency, str] = {}
         self.versions: dict[str, str] = {}
         self._import_roots = import_roots
+        self._checkout = _checkout_of(task_folder)
         self._pending = set(_IMPLICIT_LIBRARIES)  # top-level names, which count once they are loaded
         self._resolved = {"sweep", "__main__", *sys.stdlib_module_names}
         self._executed: dict[Path, None] = {}
@@ -125,7 +127,11 @@ class UsedModules:
             _loaded[name] = spec, own | dict(other_dependencies if was_just_run else {})
         self.dependencies |= _loaded[name][1]
         self._packages.append(path)
-        if isinstance(version := installed_version(name, path) or vars(module).get("__version__"), str):
+        # The project's own version follows its commits, and `history` blames no commit when a library changes.
+        is_own = not is_library and self._checkout and _checkout_of(path) == self._checkout
+        if not is_own and isinstance(
+            version := installed_version(name, path) or vars(module).get("__version__"), str
+        ):
             self.versions[name] = version
         return [file for file in files if file.suffix == ".so"]
 
@@ -133,6 +139,12 @@ class UsedModules:
         if file.suffix == ".py":
             with suppress(OSError):
                 self.record_imports_in(file.read_text("utf-8", "replace"))
+
+
+def _checkout_of(path: Path) -> Path | None:
+    """Return the top of the git checkout that holds a path, or None."""
+    path = path.resolve()
+    return next((folder for folder in (path, *path.parents) if os.path.exists(folder / ".git")), None)
 
 
 def _modules_in(package: str) -> list[str]:

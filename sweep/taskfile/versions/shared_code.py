@@ -35,11 +35,12 @@ def shared_code(version: TaskVersion, sources: Sources, other: Tree) -> str | No
                 "install the project with `pip install -e`, or put its folder on PYTHONPATH"
             )
     outside = [path for path in (*sources["files"], *sources["modules"].values()) if is_compiled(path)]
-    for path in outside:
+    for path in (*outside, *sources["programs"]):
         is_prebuilt = version.path_in_tree(path) is None and path not in sources["built"]
         if is_prebuilt and (changed := _changed_source_of(Path(path), tree, other)):
+            kind = "library" if is_compiled(path) else "program"
             return (
-                f"{tree} used the library {path}, although {changed} differs between the trees; "
+                f"{tree} used the {kind} {path}, although {changed} differs between the trees; "
                 "build it inside each tree"
             )
     return None
@@ -130,20 +131,23 @@ def _is_copy(installed: Path, source: Path) -> bool:
     )
 
 
-def _changed_source_of(library: Path, tree: Tree, other: Tree) -> str | None:
-    """Return a C or CUDA file that differs between the trees, if the library seems to be built from them."""
+def _changed_source_of(binary: Path, tree: Tree, other: Tree) -> str | None:
+    """Return a C or CUDA file that differs between the trees, if a library or program seems to be built from them."""
     native = _native(tree, other)
     if not (changed := tree.first_difference(other, native)):
         return None
     with suppress(OSError):
         build_files = (other.top / name for name in other.files if os.path.basename(name) in _BUILD_FILES)
-        stem = re.escape(os.fsencode(_stem(library.name).removeprefix("lib")))
-        if any(re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files):
+        stem = re.escape(os.fsencode(_stem(binary.name).removeprefix("lib")))
+        # Build files also name the programs that they run, such as nvcc.
+        named = (re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files)
+        if is_compiled(binary) and any(named):
             return changed
-        # A library's symbol table names the files that it was compiled from.
-        content = library.read_bytes()
+        # A symbol table names the files that it was compiled from.
+        content = binary.read_bytes()
         sources = {os.path.basename(name) for name in native if name.endswith(_COMPILED_SUFFIXES)}
-        if any(os.fsencode(name) + b"\0" in content for name in sources):
+        start = b"" if is_compiled(binary) else b"\0"
+        if any(start + os.fsencode(name) + b"\0" in content for name in sources):
             return changed
     return None
 

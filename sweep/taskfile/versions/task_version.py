@@ -21,6 +21,7 @@ _CUPY_WITH_HEADERS = (
     re.compile(rb"\b(RawKernel|RawModule|ElementwiseKernel|ReductionKernel)\("),
     re.compile(rb"""["'](-I|--include-path)|#include\s*\\?"\S"""),
 )
+_DOCS = (".md", ".rst")
 _LIST_FOLDERS = ("glob", "rglob", "iglob", "iterdir", "listdir", "scandir", "walk", "iter_modules")
 
 
@@ -150,13 +151,14 @@ class TaskVersion:
         used = {part for path in (*paths, *earlier._used) for part in map(str, (path, *Path(path).parents))}
         for name, is_added in self.tree.repository.changes(earlier.commit.hash, self.commit.hash).items():
             path = Path(name)
-            # A failed import and a read from C code are not recorded.
-            is_named = (is_added or path.suffix != ".py") and (
-                path.stem in words or path.parent.name in words
+            # A failed import, a test for a file's existence and a read from C code are not recorded.
+            folders = (
+                path.parent.parts if is_added and path.suffix not in (".py", *_DOCS) else [path.parent.name]
             )
+            is_named = (is_added or path.suffix != ".py") and not words.isdisjoint([path.stem, *folders])
             # What another program read, such as a compiler, is unknown, and so is the folder that was listed.
             is_unknown = earlier._has_run_programs or (is_added and not words.isdisjoint(_LIST_FOLDERS))
-            if name in used or is_named or (is_unknown and path.suffix not in (".md", ".rst")):
+            if name in used or is_named or (is_unknown and path.suffix not in _DOCS):
                 return False
         return True
 
