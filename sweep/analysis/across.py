@@ -19,6 +19,7 @@ from sweep.model.status import Status
 
 SettingKey = tuple[Any, ...]  # the values of the axes `over`
 
+POSSIBLE_LEAD = 0.1  # of a setting that a search did not try, over the best that it found
 _UNKNOWN_NOISE = noise.Uncertainty(noise.SINGLE_SAMPLE_NOISE**2)
 
 log = logging.getLogger(__name__)
@@ -97,11 +98,13 @@ class AcrossRanking:
 
     @cached_property
     def contenders(self) -> list[Score]:
-        """Return the incomplete settings that would win if they were the best wherever they have not run."""
-        to_beat = self.winner.mean if self.winner else math.inf
-        return [
-            one for one in self.incomplete if one.mean ** (len(one.points) / len(self.problems)) < to_beat
-        ]
+        """Return the incomplete settings that would win if they led by `POSSIBLE_LEAD` wherever they have not run."""
+
+        def lowest_mean(score: Score) -> float:
+            share = len(score.points) / len(self.problems)
+            return float(score.mean**share * (1 - POSSIBLE_LEAD) ** (1 - share))
+
+        return [one for one in self.incomplete if not self.winner or lowest_mean(one) < self.winner.mean]
 
     @cached_property
     def ties(self) -> list[Score]:

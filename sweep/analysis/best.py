@@ -31,6 +31,7 @@ _WEAK_CHECKS = ("weak_check", "cache_changed")
 _TIME_COLUMNS = (TIME, "mean_s", "min_s", "max_s")
 # A play-off drops a finalist that cannot win. Its short measurement may read this much too slow, so it may tie.
 _DROPPED_TIE_RATIO = 1.03
+_CLEAR_RATIO = 1.03  # beyond the noise between separate measurements
 
 log = logging.getLogger(__name__)
 
@@ -163,11 +164,20 @@ class Ranking:
         is_verified = self.winner and self.winner.verified
         return [code for code in self.winner_warnings() if is_verified and code in _WEAK_CHECKS]
 
+    def _is_beaten_since_play_off(self) -> bool:
+        """Return whether a setting that was measured after the play-off clearly beats the winner's own search row."""
+        if not (self.winner and self.winner.is_finalist):
+            return False
+        later = [p for p in self.ranked if not p.is_finalist and p.started_us > self.winner.started_us]
+        own = [p.pooled(self.by) for p in self.winning_points() if p.ok and not p.is_retimed] if later else []
+        return bool(own) and _CLEAR_RATIO * min(p.pooled(self.by) for p in later) < min(own)
+
     def notes(self) -> list[str]:
         """Return short caveats about the ranking, such as "unverified", followed by the winner's warning codes."""
         caveats = {
             "unverified": self.winner and not self.winner.verified,
             "weakly verified": self.weak_check_warnings(),
+            "beaten since, tune again": self._is_beaten_since_play_off(),
             "only setting": not self.varied_axes,
             "timers differ": len(distinct(self.ranked, "timer")) > 1,
             "sources differ": len(distinct(self.ranked, "source_hash")) > len(distinct(self.ranked, "task")),
@@ -294,7 +304,9 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
     failures = [point for point in points if point.failed]
     if failed := {point.key(over) for point in failures}:
         eligible = [point for point in eligible if point.key(over) not in failed]
-    if any(point.is_finalist for point in points):
+    if any(point.is_finalist for point in points) and not _has_play_off_for(points, over, group, by):
+        eligible = [point for point in eligible if not point.is_retimed] or eligible
+    elif any(point.is_finalist for point in points):
         finalists = _last_finalists(points, eligible, by)
         finalist_settings = {point.key(over) for point in finalists}
         eligible = [
@@ -314,6 +326,18 @@ def _rank_group(points: list[PooledPoint], over: Sequence[str], group: Sequence[
     if count > 2 and eligible[count - 1] is default:
         eligible[count - 1 :] = sorted(eligible[count - 1 :], key=corrected)
     return Ranking(over, group, by, points, eligible, default, offsets if by in _TIME_COLUMNS else NO_OFFSETS)
+
+
+def _has_play_off_for(points: list[PooledPoint], over: Sequence[str], group: Sequence[str], by: str) -> bool:
+    """Return whether a search chose among the same settings as this ranking, and by the same objective."""
+    problems = {problem for point in points if point.is_finalist for problem in point.problems}
+    varied = {name for name in over if varies(points, name)}
+    return not problems or any(
+        varied.issubset(one.over)
+        and set(group).isdisjoint(one.over)
+        and points[0].rows.objective(one.by) == by
+        for one in problems
+    )
 
 
 def _last_finalists(points: list[PooledPoint], eligible: list[PooledPoint], by: str) -> list[PooledPoint]:

@@ -13,15 +13,15 @@ def constraint_values(point: PooledPoint) -> dict[str, Any]:
 
 
 def constraints_of(points: Sequence[PooledPoint], over: Sequence[str]) -> list[Constraint]:
-    """Return the constraints under which these points were measured, and which depend on the problem.
+    """Return the constraints under which these points were measured.
 
-    A command's `where` counts only if it also names an axis of `over`. Otherwise it only chose the problems.
+    A command's `where` counts only if it joins an axis of `over` with another. Otherwise it only chose what to run.
     """
     found: dict[tuple[str, str], Constraint] = {}
     for source, (first, *_) in group_by(points, lambda point: (point.first("run"), point.task)).items():
         for one in first.rows.constraints.get(source, ()):
             names = one.where.names
-            is_relevant = names.difference(over) and (one.is_declared or names.intersection(over))
+            is_relevant = one.is_declared or (names.difference(over) and names.intersection(over))
             # A run keeps the constraints of its latest command, which may not have measured these points.
             if is_relevant and one.is_met(constraint_values(first)):
                 found.setdefault((one.task, one.where.text), one)

@@ -54,6 +54,7 @@ class Overview:
         over = [axis for axis in tuning.over if axis in self.role.tuning or axis in self.points[0].labels]
         ranked = rank(self.pooled, over or self.role.tuning, tuning.by) if self.role.tuning else []
         self._decided = [ranking for ranking in ranked if ranking.winner]
+        self.undecided = [ranking for ranking in ranked if not ranking.winner]
         self.rankings = [ranking for ranking in self._decided if ranking.varied_axes]
         self.is_search = self.points[0].is_searched and bool(self.rankings)
 

@@ -75,7 +75,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.json:
         prepare_file(options.json)
         if is_search_file:
-            update_winners(options.json, [r for r in rankings if r.winner and r.winner.is_finalist])
+            update_winners(options.json, rankings, rankings)
         else:
             write_winners(rankings, options.json)
     print_best(rankings)

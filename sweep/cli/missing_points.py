@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sweep.analysis.across import AcrossRanking, Score
+from sweep.analysis.across import POSSIBLE_LEAD, AcrossRanking, Score
 from sweep.analysis.points import PooledPoint, distinct, group_by, split
 from sweep.model import autotune, units
 from sweep.model.command_line import GRID, SEARCH, CommandLine
@@ -28,7 +28,7 @@ def missing_lines(ranking: AcrossRanking, run: Path) -> Iterator[Line]:
     amount = units.count(len(ranking.incomplete), "setting")
     fact = f"{group}{': ' * bool(group)}{amount} ran on only some of the problems"
     if not contenders:
-        yield f"{fact}, and lost too much there to win.", "dim"
+        yield f"{fact}, and none could win without a lead of over {POSSIBLE_LEAD:.0%} on the others.", "dim"
         return
     chosen = contenders[:MAX_SETTINGS]
     which = "" if chosen == contenders else f" of the {MAX_SETTINGS} most promising"

@@ -107,7 +107,7 @@ _TABLE = {
     ),
     "dropped": (
         "the setting could not beat the best, so it got only a few samples",
-        "Run it as a plain point for a precise time",
+        "For a precise time, run it as a plain point into another out",
     ),
     "no_energy": (
         "the GPU has no energy counter that NVML can read, so energy_j is null",

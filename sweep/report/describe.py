@@ -162,6 +162,8 @@ def _explanation(code: str, rows: Rows) -> str:
     """Return a warning's cause and remedy, without the advice that the run has already followed."""
     kind = WARNINGS[code]
     match code:
+        case "noisy" if all(str(rule).startswith("count") for rule in set(rows["stop_rule"])):
+            remedy = "Free the machine of other work, or raise stop.samples"
         case "noisy" if any(rows["repeat"]):
             remedy = "Free the machine of other work, or raise stop.max_time"
         case "drift" if any(rows["repeat"]):

@@ -16,6 +16,7 @@ from sweep.model import units
 from sweep.model.autotune import CONFIG
 from sweep.model.columns import COLUMNS_BY_KEY
 from sweep.model.identity import CONDITION_COLUMNS
+from sweep.model.status import Status
 from sweep.report import describe
 from sweep.report.text import TextColumn
 from sweep.results.files import atomic_write
@@ -123,16 +124,29 @@ def winner_entries(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
     return [_entry(ranking, ranking.winner) for ranking in rankings if ranking.winner]
 
 
+def wrong_entries(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+    """Return a JSON entry for each problem that has wrong settings, so that `best_setting` avoids them near it."""
+    entries = []
+    for ranking in rankings:
+        wrong = [p for p in ranking.points if p.status == Status.WRONG and "outdated" not in p.warnings]
+        if wrong:
+            entry = entry_head(ranking, wrong[0])
+            del entry["best"], entry["by"]
+            entries.append(entry | {"settings": [json_setting(point, ranking.over) for point in wrong]})
+    return entries
+
+
 def write_winners(rankings: Sequence[Ranking], path: Path) -> None:
     """Write the rankings' winners to a JSON file, replacing its contents."""
-    write_entries(winner_entries(rankings), path)
+    write_entries(winner_entries(rankings), path, wrong_entries(rankings))
 
 
-def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking] = ()) -> int:
-    """Add the `new` winners to a JSON file, and the `earlier` ones that it lacks. Return its number of entries.
+def update_winners(path: Path, rankings: Sequence[Ranking], new: Sequence[Ranking]) -> int:
+    """Add the `new` winners to a JSON file, and those of the run's `rankings` that it lacks. Return how many it has.
 
     Every other entry stays as it is. The entries of a task's latest source come last.
     """
+    earlier, new = ([r for r in some if r.winner and r.winner.is_finalist] for some in (rankings, new))
     entries = {_problem_key(entry): entry for entry in _stored_entries(path)}
     for entry in winner_entries(earlier):
         entries.setdefault(_problem_key(entry), entry)
@@ -141,7 +155,7 @@ def update_winners(path: Path, new: Sequence[Ranking], earlier: Sequence[Ranking
         if key in entries and entries[key].get("source_hash") != entry["source_hash"]:
             del entries[key]
         entries[key] = entry
-    write_entries(list(entries.values()), path)
+    write_entries(list(entries.values()), path, wrong_entries(rankings))
     return len(entries)
 
 
@@ -174,8 +188,9 @@ def _stored_entries(path: Path) -> list[dict[str, Any]]:
         return []
 
 
-def write_entries(entries: list[dict[str, Any]], path: Path) -> None:
-    text = json.dumps({"format_version": JSON_VERSION, "winners": entries}, indent=2)
+def write_entries(entries: list[dict[str, Any]], path: Path, wrong: Sequence[dict[str, Any]] = ()) -> None:
+    content = {"format_version": JSON_VERSION, "winners": entries} | ({"wrong": wrong} if wrong else {})
+    text = json.dumps(content, indent=2)
     with atomic_write(path) as file:
         file.write(f"{text}\n".encode())
 
@@ -202,13 +217,16 @@ def entry_head(ranking: Ranking, winner: PooledPoint, across: Sequence[str] = ()
 
 def entry_constraints(ranked: Sequence[PooledPoint], over: Sequence[str]) -> dict[str, Any]:
     """Return the keys of a JSON entry with which `best_setting` finds a valid setting for another size."""
-    constraints = [one for one in constraints_of(ranked, over) if one.names_a_size(over)]
-    named = {"task", *(name for one in constraints for name in one.where.names)}
+    constraints = [
+        one for one in constraints_of(ranked, over) if one.names_a_size(over) or set(over) >= one.where.names
+    ]
+    on_sizes = [one for one in constraints if one.names_a_size(over)]
+    named = {"task", *(name for one in on_sizes for name in one.where.names)}
     # Settings that agree on the axes of the constraints are valid for the same sizes, so the best stands for all.
     fallbacks = [alike[0] for alike in split(ranked, [name for name in over if name in named])][1:]
     return {
         "constraints": [one.to_json() for one in constraints],
-        "fallbacks": [json_setting(point, over) for point in fallbacks] if constraints else [],
+        "fallbacks": [json_setting(point, over) for point in fallbacks] if on_sizes else [],
     }
 
 

@@ -105,6 +105,11 @@ class PlanFile:
             name: [entry[position] for entry in entries] for position, name in enumerate(_SCHEMA.names)
         }
         last_sources = self._goal.get("source_hashes", {}) | goal.source_hashes  # of earlier tasks too
+        # A task is named by its file while another has its function's name, so one file may have had two names.
+        names = {spec: name for name, spec in by_task["specs"].items() if name in goal.source_hashes}
+        for name, spec in schema.read_metadata(self._table, "specs", {}).items():
+            if spec in names and name not in goal.source_hashes:
+                last_sources[name] = goal.source_hashes[names[spec]]
         self._goal = asdict(goal) | {"source_hashes": last_sources}
         self._table = schema.with_metadata(
             pa.table(columns, _SCHEMA),

@@ -153,3 +153,8 @@ def test_the_key_of_an_autotuned_kernel_changes_with_the_shape():
 def test_an_axis_that_changes_with_another_gets_a_warning(caplog):
     across([row(1e-3 * tile, n=n, m=2 * n, tile=tile) for n in (1, 2) for tile in (1, 2)])
     assert "no two problems differ only in n" in caplog.text
+
+
+def test_a_setting_that_nearly_ties_where_it_ran_could_still_win():
+    (ranking,) = across(rows_of({1: (1, 1), 2: (1.01, None), 3: (1.3, None)}))
+    assert (tiles(ranking.incomplete), tiles(ranking.contenders)) == ([2, 3], [2])

@@ -1,6 +1,7 @@
 """No later command in a search's folder loses or rewrites the winner of a problem that it did not solve."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -157,3 +158,64 @@ def test_compare_ignores_a_searchs_failures_but_not_a_grids(n, is_older):
     assert main(gate) == 1
     tune("n=3")
     assert main(["compare", "base", "run/results.arrow"]) == 1
+
+
+def test_a_kept_winner_must_meet_a_constraint_that_was_added_since():
+    tune("n=1,2")
+    write_task(Path("slope.py"), TASK.replace("(1, 2)})", '(1, 2)}, where="x <= 2")'))
+    tune("n=1")
+    assert sweep.best_setting("run", n=2) == {"x": 2, "y": 2}
+
+
+def test_an_axis_that_is_left_out_takes_its_value_from_the_latest_source():
+    for default, slope in (("a", "9 - x"), ("b", "9 + x")):
+        edited = TASK.replace("y: int = 1", f"y: int = 1, mode: str = '{default}'").replace("9 - x", slope)
+        write_task(Path("slope.py"), edited)
+        tune()
+    assert sweep.best_setting("run", n=1) == {"x": 1, "y": 2}
+    assert sweep.best_setting("run", n=1, mode="a") == FASTEST
+
+
+@pytest.mark.parametrize("path", ["run/best.json", "run/results.arrow"])
+def test_a_setting_that_was_wrong_on_a_nearer_problem_is_not_returned(path):
+    write_task(Path("slope.py"), TASK.replace("(x > 3)", "(n > 5)"))
+    tune("n=2,8", status=1)
+    assert sweep.best_setting(path, n=3) == FASTEST
+    with pytest.raises(ValueError, match="was wrong on a nearer problem"):
+        sweep.best_setting(path, n=7)
+
+
+def test_the_page_counts_the_problems_that_have_no_winner():
+    write_task(Path("slope.py"), TASK.replace("(x > 3)", "(n > 5)"))
+    tune("n=2,8", status=1)
+    text = " ".join(re.sub("<[^>]*>", " ", Path("run/report.html").read_text()).split())
+    assert "no winner 1 problem n=8" in text
+    assert "settings tried 12 6 failed" in text
+
+
+def test_the_play_off_decides_only_the_question_of_its_search():
+    write_task(Path("slope.py"), TASK.replace("9 - x - y / 2", "9 - x / 2 - 3 * y"))
+    tune()
+
+    def best(*options):
+        assert main(["best", "run", *options, "--json", "listed.json"]) == 0
+        return [entry["best"] for entry in entries("listed.json")]
+
+    assert best() == [FASTEST]
+    assert best("--over", "x") == [{"x": 3}] * 2  # with y=1, only the default is a finalist
+    assert best("--by", "size") == [SMALLEST]
+
+
+def test_the_task_that_was_tuned_last_does_not_win_among_tasks():
+    write_task(Path("slow.py"), TASK.replace("slope", "slow").replace("9 - x", "19 - x"))
+    tune()
+    assert main(["tune", "task=slow.py", "out=run", *INLINE]) == 0
+    assert main(["best", "run", "--over", "task,x,y", "--json", "listed.json"]) == 0
+    assert [entry["task"] for entry in entries("listed.json")] == ["slope"]
+
+
+def test_a_winner_that_a_later_grid_beats_says_so():
+    tune("x=1,2")
+    command("-m", "x=3", "y=2")
+    (entry,) = listed()
+    assert (entry["best"], "beaten since, tune again" in entry["notes"]) == ({"x": 2, "y": 2}, True)

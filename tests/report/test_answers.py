@@ -168,6 +168,10 @@ def test_a_warning_does_not_advise_what_the_run_did(written, code, advice, follo
     assert advice not in written([warned, followed]).text
 
 
+def test_a_noisy_point_is_advised_a_setting_that_its_stop_rule_has(written):
+    assert "raise stop.samples" in written([row(warnings=["noisy"], stop_rule="count(samples=5)")]).text
+
+
 def test_a_baseline_is_named_in_words(written):
     page = written([paired(1.1, n=1), paired(1.2, n=2), row(n=3)])
     assert "sweep.baseline" not in page.text + json.dumps(page.figures)

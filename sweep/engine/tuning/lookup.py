@@ -33,7 +33,7 @@ Winner = Mapping[str, Any]  # an entry of the file
 
 def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> dict[str, Any]:
     """Return the winning setting of the tuned problem in `path` that is nearest to `problem`, if it is valid there."""
-    winners = _read_winners(user_path(path))
+    winners, wrong = _read_winners(user_path(path))
     if not winners:
         raise UsageError(f"{path} holds no winner; `sweep report` lists why its settings failed")
     asked = dict(problem)
@@ -44,11 +44,23 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         if asked[name] is not None:  # the file leaves out an axis that is null
             raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
     latest = {winner.get("source_hash"): index for index, winner in enumerate(winners)}
+    newest = {winner.get("task"): winner for winner in winners}
     axes_of_source = {(winner.get("source_hash"), name) for winner in winners for name in _problem(winner)}
 
     def has_fixed(winner: Winner, name: str) -> bool:
         """Return whether its task had this axis when it was tuned, and the search did not choose its value."""
         return name not in winner["best"] and (winner.get("source_hash"), name) in axes_of_source
+
+    def is_superseded(winner: Winner) -> bool:
+        """Return whether the task's latest source has winners, all for other values of an axis that was left out."""
+        if (source := newest[winner.get("task")].get("source_hash")) == winner.get("source_hash"):
+            return False
+        later = [one for one in winners if one.get("source_hash") == source]
+        names = [name for name in known if name not in asked and has_fixed(winner, name)]
+        return bool(later) and all(
+            any(has_fixed(one, name) and _choice(one, name) != _choice(winner, name) for name in names)
+            for one in later
+        )
 
     winners = _for_gpu(winners, gpu)
     distances = [0.0] * len(winners)
@@ -67,25 +79,27 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         (gap, -latest[one.get("source_hash")], -len(one["best"]))
         for gap, one in zip(distances, winners, strict=True)
     ]
-    by_distance = [winners[index] for index in sorted(range(len(winners)), key=ranks.__getitem__)]
+    ordered = (winners[index] for index in sorted(range(len(winners)), key=ranks.__getitem__))
+    by_distance = [winner for winner in ordered if not is_superseded(winner)]
     nearest = by_distance[0]
     for name in (name for name in known if name not in asked and has_fixed(nearest, name)):
         if name in nearest.get("across", ()):  # one setting serves all its values
             continue
-        comparable = [winner for winner in winners if has_fixed(winner, name)]
-        tuned = [_problem(winner).get(name) for winner in comparable]
-        # A timer that differs only by a fallback is not a choice that the caller has to make.
-        chosen = (
-            [winner["group"].get("timer_requested") for winner in comparable] if name == "timer" else tuned
-        )
-        if len(set(map(as_text, chosen))) > 1:
+        comparable = [winner for winner in by_distance if has_fixed(winner, name)]
+        if len({_choice(winner, name) for winner in comparable}) > 1:
+            tuned = [_problem(winner).get(name) for winner in winners if winner in comparable]
             raise UsageError(
                 f"{path} has winners for several values of {name}; give one: {_join_distinct(tuned)}"
             )
-    setting = _valid_setting(path, by_distance, asked)
+    setting = _valid_setting(path, by_distance, newest[nearest.get("task")], wrong, asked)
     for name, value in asked.items():
         _warn_if_far(name, value, [_problem(winner).get(name) for winner in winners])
     return setting
+
+
+def _choice(winner: Winner, name: str) -> str:
+    """Return the value of an axis that a winner was tuned for. For the timer, that is the requested one."""
+    return as_text(winner["group"].get("timer_requested") if name == "timer" else _problem(winner).get(name))
 
 
 def _pop_exact(asked: dict[str, Any], axes: Collection[str]) -> dict[str, list[int]]:
@@ -112,8 +126,13 @@ def _pop_exact(asked: dict[str, Any], axes: Collection[str]) -> dict[str, list[i
     return exact
 
 
-def _valid_setting(path: object, by_distance: list[Winner], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the best setting that meets the constraints, from the nearest problem that has one."""
+def _valid_setting(
+    path: object, by_distance: list[Winner], newest: Winner, wrong: list[Winner], asked: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the nearest problem's best setting that meets the constraints and was not wrong on a nearer problem.
+
+    `newest` is an entry of the task's latest source, whose own constraints also hold for older winners.
+    """
     nearest = by_distance[0]
     alike = [
         w
@@ -128,19 +147,46 @@ def _valid_setting(path: object, by_distance: list[Winner], asked: Mapping[str, 
     for name, value in asked.items():
         if _distance(value, values.get(name)):  # the other values are equal, and the file's spelling is known
             values[name] = tuple(value) if isinstance(value, _SHAPE_TYPES) else value
-    unmet: dict[str, None] = {}
-    for setting in (setting for one in alike for setting in (one["best"], *one.get("fallbacks", ()))):
-        point = {**values, **setting}
-        broken = [
-            one.where.text for one in constraints if one.task == point["task"] and not one.is_met(point)
+    if newest.get("source_hash") != nearest.get("source_hash"):
+        added = map(Constraint.from_json, newest.get("constraints", ()))
+        constraints += [
+            one for one in added if one.is_declared and one.where.names <= {*values, *nearest["best"]}
         ]
-        if not broken:
-            return dict(setting)
-        unmet |= dict.fromkeys(broken)
+    unmet: dict[str, None] = {}
+    was_wrong = False
+    for winner in alike:
+        avoided = _wrong_when_nearer(winner, wrong, asked)
+        for setting in (winner["best"], *winner.get("fallbacks", ())):
+            point = {**values, **setting}
+            broken = [
+                one.where.text for one in constraints if one.task == point["task"] and not one.is_met(point)
+            ]
+            if not broken and setting not in avoided:
+                return dict(setting)
+            unmet |= dict.fromkeys(broken)
+            was_wrong |= not broken
     at = " ".join(f"{name}={value}" for name, value in asked.items())
+    if was_wrong:
+        raise UsageError(
+            f"each setting that {path} has for {at} was wrong on a nearer problem; fix the kernel, or tune that problem"
+        )
     raise UsageError(
         f"no setting in {path} meets {' and '.join(map(repr, unmet))} at {at}; tune that problem"
     )
+
+
+def _wrong_when_nearer(winner: Winner, wrong: list[Winner], asked: Mapping[str, Any]) -> list[Any]:
+    """Return the settings that were wrong, with this winner's source and GPU, on a problem nearer than its own."""
+
+    def distance(entry: Winner) -> float:
+        own = _problem(entry)
+        wanted = _problem(winner) | dict(asked) | {"timer": own["timer"]}
+        return sum(_distance(value, own.get(name)) for name, value in wanted.items())
+
+    alike = (
+        one for one in wrong if all(one.get(key) == winner.get(key) for key in ("source_hash", "gpu_name"))
+    )
+    return [setting for one in alike if distance(one) < distance(winner) for setting in one["settings"]]
 
 
 def _warn_if_far(name: str, value: Any, tuned: Sequence[Any]) -> None:
@@ -159,18 +205,19 @@ def _warn_if_far(name: str, value: Any, tuned: Sequence[Any]) -> None:
             return
 
 
-def _read_winners(path: Path) -> list[Winner]:
-    """Read the winners from a JSON file such as best.json, or compute them from a run's rows."""
+def _read_winners(path: Path) -> tuple[list[Winner], list[Winner]]:
+    """Read the winners and the wrong settings from a JSON file such as best.json, or compute them from a run's rows."""
     file = path / BEST_FILE if path.is_dir() else path
     if file.suffix.lower() == ".arrow" or (path.is_dir() and not file.exists()):
         return _winners_from_rows(path)
     try:
+        content = json.loads(file.read_bytes())
         # An entry of `best --across` is the winner of each of its problems.
         return [
             {**one, "group": {**one["group"], **problem["group"]}, "best": dict(one["best"])}
-            for one in json.loads(file.read_bytes())["winners"]
+            for one in content["winners"]
             for problem in one.get("problems", [one])
-        ]
+        ], list(content.get("wrong", ()))
     except OSError as error:
         raise UsageError(
             f"cannot read {file}: {error.strerror}; name a run's folder or its {BEST_FILE}"
@@ -181,12 +228,13 @@ def _read_winners(path: Path) -> list[Winner]:
         ) from error
 
 
-def _winners_from_rows(path: Path) -> list[Winner]:
+def _winners_from_rows(path: Path) -> tuple[list[Winner], list[Winner]]:
     from sweep.analysis.best import find_best
-    from sweep.report.winners import winner_entries
+    from sweep.report.winners import winner_entries, wrong_entries
     from sweep.results.merge import load_runs
 
-    return list(winner_entries(find_best(load_runs([path]))))
+    rankings = find_best(load_runs([path]))
+    return list(winner_entries(rankings)), list(wrong_entries(rankings))
 
 
 def _problem(winner: Winner) -> dict[str, Any]:

@@ -43,12 +43,8 @@ class TuningRun:
             raise UsageError(self.unsearched[0])
         self.rankings = find_best(self._rows_of_current_source(self.run.table))
         solved = {tuner.record for tuner in self.tuners if tuner.winner}
-        new: list[Ranking] = []
-        earlier: list[Ranking] = []
-        for ranking in self.rankings:
-            if ranking.winner and ranking.winner.is_finalist:
-                (new if solved.intersection(ranking.winner.problems) else earlier).append(ranking)
-        self.stored_winners = update_winners(self.run.path / BEST_FILE, new, earlier)
+        new = [one for one in self.rankings if one.winner and solved.intersection(one.winner.problems)]
+        self.stored_winners = update_winners(self.run.path / BEST_FILE, self.rankings, new)
 
     def _make_source(self, invocation: Invocation, stored: StoredRows) -> AutotuneSource:
         records = ProblemRecords(self.run.path, invocation.kind, invocation.plan.settings.tune.by)

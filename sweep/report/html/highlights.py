@@ -50,9 +50,10 @@ def highlights(view: Overview) -> Iterator[Highlight]:
         yield from _verdicts(view)
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if view.is_search:
+        yield from _without_winner(view.undecided)
         yield from _gain(view.rankings)
         yield from _best_value([r.ranked[0] for r in view.rankings], view.problem_names)
-        tried = [point for ranking in view.rankings for point in trials(ranking)]
+        tried = [point for ranking in (*view.rankings, *view.undecided) for point in trials(ranking)]
         failed = sum(point.failed for point in tried)
         yield Highlight("settings tried", f"{len(tried):,}", [f"{failed:,} failed"] * bool(failed))
     elif timed := view.leaders if view.has_commits else [point for point in view.points if point.ok]:
@@ -60,10 +61,7 @@ def highlights(view: Overview) -> Iterator[Highlight]:
     if len(view.energy_rankings) == 1:
         (ranking,) = view.energy_rankings
         least = ranking.ranked[0]
-        details = [
-            format_setting(least, ranking.varied_axes),
-            "for one run" + ", among the finalists" * least.is_finalist,
-        ]
+        details = [format_setting(least, ranking.varied_axes), "for one run"]
         if ties := ranking.ties():
             details.append(f"ties with {units.count(len(ties), 'other setting')}")
         yield Highlight("least energy", units.format_cell(ENERGY, least.pooled(ENERGY)), details, [least])
@@ -94,6 +92,14 @@ def _verdicts(view: Overview) -> Iterator[Highlight]:
             yield Highlight(label, units.format_cell(SPEEDUP, mean.mean), details, mean.points)
 
 
+def _without_winner(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
+    """Yield the number of problems in which no setting passed, with the first of them."""
+    if rankings:
+        first = units.format_labels(rankings[0].points[0].labels, rankings[0].group)
+        more = f"and {len(rankings) - 1:,} more" * (len(rankings) > 1)
+        yield Highlight("no winner", units.count(len(rankings), "problem"), [first, more])
+
+
 def _gain(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
     """Yield a search's gain over the default setting, with its interval, or say that there is none."""
     pairs = [(r, r.default) for r in rankings if r.default and r.ratio(r.default)]
@@ -101,8 +107,10 @@ def _gain(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
         return
     points = [point for ranking, default in pairs for point in (*ranking.winning_points(), default)]
     beaten = sum(default is not r.winner and not r.is_tie(default) for r, default in pairs)
+    others = len(rankings) - len(pairs)
+    lacking = f"the default has no time in {units.count(others, 'other problem')}" * bool(others)
     if all(default is r.winner for r, default in pairs):
-        yield Highlight("gain over the default", "none", ["the default is the best setting"], points)
+        yield Highlight("gain over the default", "none", ["the default is the best setting", lacking], points)
         return
     gain = geometric_mean(r.ratio(default) or 1 for r, default in pairs)
     own = [(1.0, 1.0) if default is r.winner else r.interval(default) for r, default in pairs]
@@ -113,7 +121,9 @@ def _gain(rankings: Sequence[Ranking]) -> Iterator[Highlight]:
     if len(pairs) > 1:
         details.append(f"geometric mean of {len(pairs):,} problems; a clear gain in {beaten:,}")
     source = describe.measured_in(pairs[0][0].ranked[0])
-    yield Highlight("gain over the default", figure if beaten else "a tie", [*details, source], points)
+    yield Highlight(
+        "gain over the default", figure if beaten else "a tie", [*details, lacking, source], points
+    )
 
 
 def _best_value(points: Sequence[PooledPoint], names: Sequence[str]) -> Iterator[Highlight]:
