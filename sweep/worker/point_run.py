@@ -237,8 +237,9 @@ class PointRun(Side):
 
         def first(runs: int) -> float:
             case.measure = measure
-            with tracking_usage():
-                return measure(runs)
+            with tracking_usage() as events:
+                seconds = measure(runs)
+            return measure(runs) if events else seconds  # tracking them was part of that time
 
         case.measure = first
 

@@ -97,7 +97,9 @@ class WorkerTask:
             has_run_programs=usage.has_run_programs,
         )
 
-    def tracking_usage(self, axis_values: Iterable[object] = ()) -> contextlib.AbstractContextManager[None]:
+    def tracking_usage(
+        self, axis_values: Iterable[object] = ()
+    ) -> contextlib.AbstractContextManager[set[str]]:
         """Record what the active task uses inside the block, and files named by axis values, which C may read."""
         for value in axis_values:
             if isinstance(value, str) and os.path.isfile(value):

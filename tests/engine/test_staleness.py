@@ -315,3 +315,45 @@ def test_emptying_the_kernel_cache_changes_nothing(monkeypatch, tmp_path):
     assert rerun()
     shutil.rmtree(tmp_path / "kernels")
     assert not rerun()
+
+
+def test_rows_under_a_tasks_earlier_name_are_outdated_once_its_file_is_edited():
+    source = "@sweep.task\ndef kernel(device): return sweep.Case(int, measure=lambda runs: {})"
+    write_task(Path("a.py"), source.format(1e-3))
+    run("task=glob(*.py)", out="out")
+    for name in "ab":
+        write_task(Path(f"{name}.py"), source.format(2e-3))
+    rows = run("task=glob(*.py)", out="out").to_pylist()
+    assert {row["task"]: "outdated" in row["warnings"] for row in rows} == {
+        "kernel": True,
+        "a.py": False,
+        "b.py": False,
+    }
+
+
+def test_the_time_of_a_measure_that_was_tracked_is_discarded():
+    Path("data").write_text("1")
+    source = """
+        @sweep.task
+        def task(device):
+            times = iter([9e-3])
+            return sweep.Case(int, measure=lambda runs: next(times, float(open("da" + "ta".lower()).read()) * 1e-3))
+    """
+    write_task(Path("task.py"), source)
+    for value in (1, 2):
+        Path("data").write_text(str(value))
+        assert run("task=task.py", out="out")["max_s"].to_pylist() == [value * 1e-3]
+
+
+def test_a_task_can_pickle_the_environment_while_it_is_tracked():
+    source = """
+        import cloudpickle
+
+        @sweep.task
+        def task(device):
+            copy = cloudpickle.loads(cloudpickle.dumps(os.environ))
+            assert dict(copy) == dict(os.environ)
+            return sweep.Case(int)
+    """
+    write_task(Path("task.py"), source)
+    assert run("task=task.py", out="out")["status"].to_pylist() == ["ok"]

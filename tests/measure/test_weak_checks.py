@@ -117,3 +117,22 @@ def test_a_kernel_that_is_simply_wrong_is_not_told_to_reset(cpu):
     with pytest.raises(WrongOutputError) as raised:
         weakness(cpu, lambda: y.fill(2), output=y, expected=3)
     assert "reset" not in str(raised.value)
+
+
+def test_a_reset_may_draw_new_data_and_a_new_answer(cpu):
+    x, expected, rng = X.copy(), X.copy(), np.random.default_rng(0)
+
+    def reset():
+        x[:] = rng.random(len(x))
+        expected[:] = np.sort(x)
+
+    assert not weakness(cpu, x.sort, output=x, expected=expected, reset=reset)
+
+
+@pytest.mark.parametrize("n", [9, 300_001])
+def test_an_array_as_atol_gives_each_element_its_own(harness, n):
+    x = np.linspace(1, 100, n)
+    on_device = harness.device.xp.asarray(x)
+    assert not weakness(harness, lambda: 1.0005 * on_device, expected=x, atol=1e-3 * x)
+    with pytest.raises(WrongOutputError, match="at index 0"):
+        weakness(harness, lambda: on_device + 0.01, expected=x, atol=1e-3 * x)

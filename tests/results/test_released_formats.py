@@ -1,6 +1,7 @@
 """Runs stored by a release open, whole, in every later one. Never regenerate or edit a fixture."""
 
 import csv
+import functools
 import json
 import runpy
 import shutil
@@ -17,6 +18,8 @@ from sweep.cli.main import main
 from sweep.model.columns import COLUMNS
 from sweep.results import schema
 from sweep.results.files import write_arrow
+from sweep.taskfile.loading.function_hash import FunctionHash
+from sweep.taskfile.loading.pickling import reduce_wrapper
 
 FIXTURES = ROOT / "tests/fixtures"
 FORMAT_1, FORMAT_2, FORMAT_3 = (FIXTURES / f"format-{version}" for version in (1, 2, 3))
@@ -164,3 +167,8 @@ def test_format_3_opens_whole_with_its_commits_and_winners(place, tmp_path, caps
     assert main(["report", str(place), str(FORMAT_2), "--out", str(tmp_path)]) == 0
     assert main(["history", str(place), "--out", str(tmp_path)]) == 0
     assert "Make it slower" in capsys.readouterr().out
+
+
+def test_a_cached_helper_of_a_notebook_hashes_as_it_did_in_format_2():
+    rebuild, _ = reduce_wrapper(functools.cache(lambda: None))[:2]
+    assert FunctionHash(rebuild, "notebook").hash == "e5c8b502a4c8f451d238a765df3c5abf"

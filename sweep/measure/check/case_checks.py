@@ -72,6 +72,10 @@ class CaseChecks:
                 self._fresh_inputs = FreshInputCheck(case, self._backend, self._checker)
             elif not isinstance(expected, int | float | np.generic):
                 self._expected = self._fingerprint_expected()
+                if case.reset:  # it may draw new data and a new answer for each run
+                    self._reset()
+                    if self._fingerprint_expected().first_change(self._expected) is not None:
+                        self._expected = None
         if self._guards:
             views = [
                 *views_in((case.inputs, case.output), xp),

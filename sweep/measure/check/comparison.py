@@ -36,12 +36,21 @@ class Difference(NamedTuple):
 
 
 class Comparison:
-    """An output array with its reference and tolerances. The reference has the same shape or is a scalar."""
+    """An output array with its reference and tolerances. The reference has the same shape or is a scalar.
 
-    def __init__(self, output: ArrayView, expected: ArrayView, rtol: float | None, atol: float) -> None:
+    A NumPy array as `atol` gives each element its own. The attribute `atol` is then the largest.
+    """
+
+    def __init__(self, output: ArrayView, expected: ArrayView, rtol: float | None, atol: Any) -> None:
         self.output, self.expected = output, expected
-        self.rtol, self.atol = _tolerances(output.dtype, rtol, atol)
-        self.is_on_gpu = output.is_on_device and output.data.size > HOST_LIMIT
+        self._atols = (
+            np.broadcast_to(atol, output.data.shape).reshape(-1)
+            if isinstance(atol, np.ndarray) and atol.ndim
+            else None
+        )
+        atol = atol if self._atols is None else self._atols.max(initial=0)
+        self.rtol, self.atol = _tolerances(output.dtype, None if rtol is None else float(rtol), float(atol))
+        self.is_on_gpu = output.is_on_device and output.data.size > HOST_LIMIT and self._atols is None
         self.has_default_rtol = rtol is None
 
     def difference(self) -> Difference:
@@ -122,8 +131,12 @@ class Comparison:
         return Summary(values.size, nonzero, significant, float(values.real.min()), float(values.real.max()))
 
     def _agreements(self) -> Iterator[tuple[Any, float]]:
-        for got, expected in zip(self._chunks(self.output), self._chunks(self.expected), strict=True):
-            yield self._agreement(got, expected)
+        for index, pair in enumerate(
+            zip(self._chunks(self.output), self._chunks(self.expected), strict=True)
+        ):
+            yield self._agreement(
+                *pair, self.atol if self._atols is None else self._atols[index * CHUNK :][:CHUNK]
+            )
 
     def _chunks(self, view: ArrayView) -> Iterator[Any]:
         """Yield the array's values on the host in flat chunks. A scalar is repeated for each chunk."""
@@ -131,7 +144,7 @@ class Comparison:
         for start in range(0, self.output.data.size, CHUNK):
             yield widened(flat[start : start + CHUNK] if flat.size > 1 else flat)
 
-    def _agreement(self, got: Any, expected: Any) -> tuple[Any, float]:
+    def _agreement(self, got: Any, expected: Any, atol: Any) -> tuple[Any, float]:
         """Return which elements agree, and the largest error among those."""
         equal = got == expected
         if got.dtype.kind in "iu" and expected.dtype.kind == "f":  # compared as floats, large integers round
@@ -142,7 +155,7 @@ class Comparison:
         got, expected = got.astype(_double_type(got)), expected.astype(_double_type(expected))
         with np.errstate(invalid="ignore", over="ignore"):
             errors = np.abs(got - expected)
-            close = (errors <= self.atol + self.rtol * np.abs(expected)) & np.isfinite(errors)
+            close = (errors <= atol + self.rtol * np.abs(expected)) & np.isfinite(errors)
         return equal | close | (np.isnan(got) & np.isnan(expected)), float(errors.max(initial=0, where=close))
 
 
@@ -161,9 +174,8 @@ def _tolerances(dtype: np.dtype[Any], rtol: float | None, atol: float) -> tuple[
     """Return (rtol, atol) for a dtype: zero for integers, and the dtype's default if `rtol` is None."""
     if dtype.kind in "biu":
         return 0.0, 0.0
-    atol = float(atol)  # it may be an array with no axes, as in 1e-3 * expected.max()
     if rtol is not None:
-        return float(rtol), atol
+        return rtol, atol
     if dtype.itemsize == 1 and not atol:
         import ml_dtypes
 

@@ -16,6 +16,8 @@ from sweep.taskfile.tracking.libraries import is_in_library
 
 MAX_TEXTS, MAX_PATH_LENGTH = 10_000, 1000
 _THIS_PROCESS = uuid.uuid4().hex
+# Stored hashes hold the names that sweep's own modules had when they were released.
+_RELEASED_NAMES = {"sweep.taskfile.loading.pickling": "sweep.taskfile.pickled"}
 # These attributes record where a class was defined or how it has been used, not what it does.
 _IGNORED_ATTRIBUTES = (
     "__dict__",
@@ -73,8 +75,9 @@ class FunctionHash:
         elif isinstance(value, CodeType):
             yield from self._parts_of_code(value)
         elif isinstance(value, FunctionType | type) and not self._is_hashed_by_content(value):
-            self.modules[value.__module__] = None
-            yield value.__module__, value.__qualname__, _closure(value)
+            module = _RELEASED_NAMES.get(value.__module__, value.__module__)
+            self.modules[module] = None
+            yield module, value.__qualname__, _closure(value)
         elif isinstance(value, FunctionType):
             names = sorted(_global_names(value.__code__) & value.__globals__.keys())
             yield value.__code__, value.__defaults__, value.__kwdefaults__, value.__annotations__, vars(value)

@@ -25,12 +25,16 @@ def has_bound_library() -> bool:
     return not sys.modules.keys().isdisjoint(_bound_libraries)
 
 
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), types.ModuleType)  # isinstance would ask a proxy for its class
+
+
 def _refers_to(module: object, names: Collection[str]) -> bool:
     """Return whether a module holds one of these modules, or something that they define."""
-    for value in list(getattr(module, "__dict__", {}).values()):
-        attribute = "__name__" if issubclass(type(value), types.ModuleType) else "__module__"
-        with suppress(AttributeError, TypeError):
-            if object.__getattribute__(value, attribute) in names:  # getattr would load a lazy object
+    read = object.__getattribute__  # getattr would load a lazy module or object
+    for value in list(read(module, "__dict__").values()) if _is_module(module) else ():
+        with suppress(Exception):
+            if read(value, "__name__" if _is_module(value) else "__module__") in names:
                 return True
     return False
 

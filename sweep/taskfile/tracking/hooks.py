@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -33,20 +34,34 @@ os.register_at_fork(after_in_child=lambda: set_listener(None))
 
 
 @contextmanager
-def track_usage(usage: UsageTracker) -> Iterator[None]:
-    """Record in `usage` the files, modules and environment variables that the task uses inside this block."""
+def track_usage(usage: UsageTracker) -> Iterator[set[str]]:
+    """Record in `usage` the files, modules and environment variables that the task uses inside this block.
+
+    It yields the names of the events that have been handled, each of which has slowed the block.
+    """
+    handled: set[str] = set()
 
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if handler := _HANDLERS.get(event):
+            handled.add(event)
             with suppress(OSError, TypeError, ValueError):  # the audited call reports bad arguments itself
                 handler(usage, sys._getframe(1).f_back, *arguments)
 
     outer = set_listener(on_event)
     try:
         with _tracking_variables(usage):
-            yield
+            yield handled
     finally:
         set_listener(outer)
+
+
+class _Wrapper(partial[Any]):
+    """A function that is pickled and copied as the one that it wraps."""
+
+    wrapped: Callable[..., Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self.wrapped,)
 
 
 @contextmanager
@@ -74,7 +89,8 @@ def _tracking_variables(usage: UsageTracker) -> Iterator[None]:
             usage.record_variable(name)
         return key
 
-    environ.encodekey, environ.decodekey = encode_key, decode_key
+    environ.encodekey, environ.decodekey = _Wrapper(encode_key), _Wrapper(decode_key)
+    environ.encodekey.wrapped, environ.decodekey.wrapped = encode, decode
     try:
         yield
     finally:
