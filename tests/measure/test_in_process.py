@@ -40,7 +40,7 @@ def test_both_sides_may_write_to_one_output():
     y = np.zeros(3)
     ones, twos = (sweep.Case(lambda k=k: y.fill(k), output=y, expected=k) for k in (1, 2))
     assert sweep.bench(ones, baseline=twos).verified
-    answers = iter([1] * 5)
+    answers = iter([1] * 2)
     with pytest.raises(WrongOutputError, match="after timing"):
         sweep.bench(sweep.Case(lambda: y.fill(next(answers, 3)), output=y, expected=1), baseline=twos)
 

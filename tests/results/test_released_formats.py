@@ -82,7 +82,9 @@ def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(clashing
     assert schema.unmeasured_rows(resumed) == 0
     fresh = run(f"task=namesakes.py:{name}", *grid, out="fresh")
     assert fresh.select(clashing_names).equals(stored.select(clashing_names).slice(len(stored) - len(fresh)))
-    assert fresh["sweep.libraries"][0].as_py() == [f"numpy {np.__version__}"]
+    assert (
+        f"numpy {np.__version__}" in fresh["sweep.libraries"][0].as_py()
+    )  # with CuPy, if a test has loaded it
     assert main(["compare", name, "fresh", "--threshold", "10000%"]) == 0
     assert main(["report", name, "fresh", "--out", "both"]) == 0
     assert set(sweep.load("both")["flops"].to_pylist()) == {8}
@@ -120,7 +122,7 @@ def test_exports_keep_the_users_names(clashing_names):
         == [benchmark[name] for name in clashing_names]
         == [*range(1, 23)]
     )
-    assert line["sweep.libraries"] == f"numpy {np.__version__}"
+    assert line["sweep.libraries"].endswith(f"numpy {np.__version__}")
 
 
 def test_what_a_release_wrote_can_be_written_again(clashing_names):

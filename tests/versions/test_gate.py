@@ -184,7 +184,7 @@ def test_the_projects_own_version_is_not_that_of_a_library(repo, monkeypatch):
         (row,) = measure()
     finally:
         sys.modules.pop("lib", None)
-    assert [library.split()[0] for library in row["libraries"]] == ["numpy"]
+    assert {library.split()[0] for library in row["libraries"]} & {"lib", "numpy"} == {"numpy"}
 
 
 def test_history_blames_no_commit_for_an_edit_of_the_working_tree(repo, capsys):
