@@ -6,17 +6,12 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from sweep.api.dtypes import dtype_name
 from sweep.device.monitoring import nvml
-from sweep.engine.tuning.distance import sizes_of, squared_distance
+from sweep.engine.tuning.distance import SHAPE_TYPES, parse_sizes, squared_distance, value_distance
 from sweep.errors import UsageError, suggest
-from sweep.model.numbers import read_float
 from sweep.model.placement import Placement
 from sweep.model.units import as_text
 from sweep.model.user_path import user_path
@@ -25,7 +20,6 @@ from sweep.space.constraint import Constraint
 BEST_FILE = "best.json"
 FAR_FACTOR = 4  # a size this many times beyond the tuned range gets a warning
 _EXTENT = re.compile(r"\s*(\w+)\s*\[\s*(-?\d+)\s*\]\s*")
-_SHAPE_TYPES = (tuple, list, np.ndarray)
 _NON_AXIS_KEYS = ("pinned_to", "settings_variant", "timer_requested")
 
 Winner = Mapping[str, Any]  # an entry of the file
@@ -66,7 +60,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     distances = [0.0] * len(winners)
     for name, value in asked.items():
         tuned = [_problem(winner).get(name) for winner in winners]
-        gaps = (_distance(value, stored, exact.get(name, ())) for stored in tuned)
+        gaps = (value_distance(value, stored, exact.get(name, ())) for stored in tuned)
         near = [(gap, one) for one, gap in enumerate(gaps) if gap < math.inf]
         if not near:
             raise UsageError(
@@ -119,7 +113,7 @@ def _pop_exact(asked: dict[str, Any], axes: Collection[str]) -> dict[str, list[i
         if name not in asked:
             remedy = f"give {name}= too" if name in axes else suggest(name, axes)
             raise UsageError(f"exact names '{name}', which is not in the problem; {remedy}")
-        rank = len(_parse_sizes(asked[name]) or ())
+        rank = len(parse_sizes(asked[name]) or ())
         if index and not -rank <= int(index) < rank:
             raise UsageError(f"exact names {word}, and {name}={asked[name]} has no such extent; count from 0")
         exact.setdefault(name, []).extend([int(index)] if index else range(rank))
@@ -145,8 +139,10 @@ def _valid_setting(
     constraints = list(map(Constraint.from_json, stored))
     values = _problem(nearest) | {"timer": nearest["group"].get("timer_requested")}
     for name, value in asked.items():
-        if _distance(value, values.get(name)):  # the other values are equal, and the file's spelling is known
-            values[name] = tuple(value) if isinstance(value, _SHAPE_TYPES) else value
+        if value_distance(
+            value, values.get(name)
+        ):  # the other values are equal, and the file's spelling is known
+            values[name] = tuple(value) if isinstance(value, SHAPE_TYPES) else value
     if newest.get("source_hash") != nearest.get("source_hash"):
         added = map(Constraint.from_json, newest.get("constraints", ()))
         constraints += [
@@ -181,7 +177,7 @@ def _wrong_when_nearer(winner: Winner, wrong: list[Winner], asked: Mapping[str, 
     def distance(entry: Winner) -> float:
         own = _problem(entry)
         wanted = _problem(winner) | dict(asked) | {"timer": own["timer"]}
-        return sum(_distance(value, own.get(name)) for name, value in wanted.items())
+        return sum(value_distance(value, own.get(name)) for name, value in wanted.items())
 
     alike = (
         one for one in wrong if all(one.get(key) == winner.get(key) for key in ("source_hash", "gpu_name"))
@@ -191,8 +187,8 @@ def _wrong_when_nearer(winner: Winner, wrong: list[Winner], asked: Mapping[str, 
 
 def _warn_if_far(name: str, value: Any, tuned: Sequence[Any]) -> None:
     """Warn if a number, or an extent of a shape, is far below or far above all the tuned ones."""
-    wanted = _parse_sizes(value) or ()
-    sizes = [one for stored in tuned if (one := _parse_sizes(stored)) and len(one) == len(wanted)]
+    wanted = parse_sizes(value) or ()
+    sizes = [one for stored in tuned if (one := parse_sizes(stored)) and len(one) == len(wanted)]
     for index, (size, known) in enumerate(zip(wanted, zip(*sizes, strict=True), strict=False)):
         low, high = min(known), max(known)
         if squared_distance((size,), (min(max(size, low), high),)) > math.log(FAR_FACTOR) ** 2 * (1 - 1e-9):
@@ -266,36 +262,3 @@ def _for_gpu(winners: list[Winner], asked: str | None) -> list[Winner]:
         cause = f"gpu_name={asked!r} names {len(gpus)} of the" if asked else "there are several"
         raise UsageError(f"{cause} tuned GPUs; give gpu_name= one of {_join_distinct(tuned)}")
     return [winner for winner in winners if (winner.get("gpu_name") or "CPU") == gpus[0]]
-
-
-def _distance(value: Any, stored: Any, exact: Collection[int] = ()) -> float:
-    """Return the squared distance between two axis values, or infinity if one cannot replace the other.
-
-    The extents at the indices `exact` must be equal.
-    """
-    if _canonical_text(value) == _canonical_text(stored):
-        return 0.0
-    # A shape of one extent is stored as a number's text, which only a shape may be near to.
-    tuned = _parse_sizes(stored) if isinstance(value, _SHAPE_TYPES) else sizes_of(stored)
-    wanted = _parse_sizes(value)
-    if not (tuned and wanted and len(tuned) == len(wanted)) or any(tuned[i] != wanted[i] for i in exact):
-        return math.inf
-    return squared_distance(tuned, wanted)
-
-
-def _canonical_text(value: Any) -> str:
-    """Return a value as comparable text, with one spelling for the dtypes of NumPy, JAX and PyTorch."""
-    with suppress(ValueError, TypeError):
-        is_numpy = isinstance(value, type | np.dtype)
-        return dtype_name(value if is_numpy else str(value).removeprefix("torch."))
-    return as_text(value).strip().casefold()
-
-
-def _parse_sizes(value: Any) -> tuple[float, ...] | None:
-    """Parse a number or a shape, such as `4Ki` or `8x8`, into a tuple. Return None for any other value."""
-    is_shape = isinstance(value, _SHAPE_TYPES)
-    parts = value if is_shape else re.split(r"[x×]", str(value), flags=re.IGNORECASE)  # noqa: RUF001
-    try:
-        return tuple(map(read_float, parts))
-    except ValueError:
-        return None

@@ -106,10 +106,9 @@ class Launches:
                 for text in candidates[: None if self._options["compiles_all"] else 1]:
                     self.start_compile(Trial(target, text))
             return self._run_default(target, candidates, run)
+        # Outputs that already held the result at the recorded launch are unknown, so the launch is skipped instead.
         if trial.erases_outputs and not self.recorded[target].outputs():
-            return (
-                None  # its outputs are unknown, since they held the result before its first recorded launch
-            )
+            return None
         returned = run(trial.config, trial.skips_hook)
         if trial.erases_outputs and is_first:
             erase(self.recorded[target].outputs(tensors_in(arguments)))
