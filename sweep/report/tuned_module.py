@@ -90,8 +90,12 @@ def _winners(table: pa.Table) -> dict[str, Any]:
     rankings = find_best(table) if CONFIG in schema.axis_names(table) else []
     rankings = [ranking for ranking in rankings if tuple(ranking.over) == (CONFIG,)]
     # Another problem's winner for the same key may be wrong for a problem that has none.
-    left_out = {_kernel_and_key(one) for one in rankings if not (one.winner and one.winner.is_finalist)}
-    finished = [ranking for ranking in rankings if _kernel_and_key(ranking) not in left_out]
+    left_out = {
+        _kernel_and_key(one)
+        for one in rankings
+        if not _is_finished(one) and any("outdated" not in point.warnings for point in one.points)
+    }
+    finished = [one for one in rankings if _is_finished(one) and _kernel_and_key(one) not in left_out]
     if finished and left_out:
         log.warning("left out %s without a winner; Triton will tune those", units.count(len(left_out), "key"))
     if weak := sum(not one.ranked[0].verified or bool(one.weak_check_warnings()) for one in finished):
@@ -106,6 +110,10 @@ def _winners(table: pa.Table) -> dict[str, Any]:
             named = units.printable(f"{kernel} for {key}")
             log.warning("left out %s, since no config passed in every problem that has this key", named)
     return winners
+
+
+def _is_finished(ranking: Ranking) -> bool:
+    return bool(ranking.winner and ranking.winner.is_finalist)
 
 
 def _kernel_and_key(ranking: Ranking) -> tuple[str, str, str]:

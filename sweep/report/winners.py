@@ -147,7 +147,8 @@ def update_winners(path: Path, rankings: Sequence[Ranking], new: Sequence[Rankin
     Every other entry stays as it is. The entries of a task's latest source come last.
     """
     earlier, new = ([r for r in some if r.winner and r.winner.is_finalist] for some in (rankings, new))
-    entries = {_problem_key(entry): entry for entry in _stored_entries(path)}
+    stored, stored_wrong = _stored_entries(path)
+    entries = {_problem_key(entry): entry for entry in stored}
     for entry in winner_entries(earlier):
         entries.setdefault(_problem_key(entry), entry)
     for entry in winner_entries(new):
@@ -155,7 +156,12 @@ def update_winners(path: Path, rankings: Sequence[Ranking], new: Sequence[Rankin
         if key in entries and entries[key].get("source_hash") != entry["source_hash"]:
             del entries[key]
         entries[key] = entry
-    write_entries(list(entries.values()), path, wrong_entries(rankings))
+    latest = {ranking.ranked[0].labels.get("source_hash") for ranking in new}  # an edit may have been undone
+    ordered = sorted(entries.values(), key=lambda entry: entry.get("source_hash") in latest)
+    ranked_sources = {point.labels.get("source_hash") for ranking in rankings for point in ranking.points}
+    kept_sources = {entry.get("source_hash") for entry in ordered} - ranked_sources
+    kept_wrong = [entry for entry in stored_wrong if entry.get("source_hash") in kept_sources]
+    write_entries(ordered, path, [*kept_wrong, *wrong_entries(rankings)])
     return len(entries)
 
 
@@ -169,15 +175,15 @@ def _problem_key(entry: dict[str, Any]) -> Hashable:
     return entry.get("task"), entry.get("device"), entry.get("gpu_name"), as_labels(group)
 
 
-def _stored_entries(path: Path) -> list[dict[str, Any]]:
-    """Read the entries of a winners file. A damaged file is renamed, and counts as empty."""
+def _stored_entries(path: Path) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Read the winners and the wrong settings of a file. A damaged file is renamed, and counts as empty."""
     require_replaceable(path)
     if not path.exists() or not path.stat().st_size:
-        return []
+        return [], []
     try:
-        return [
-            {**entry, "group": dict(entry["group"])} for entry in json.loads(path.read_bytes())["winners"]
-        ]
+        content = json.loads(path.read_bytes())
+        winners = [{**entry, "group": dict(entry["group"])} for entry in content["winners"]]
+        return winners, list(map(dict, content.get("wrong", ())))
     except (ValueError, KeyError, TypeError):
         damaged = path.rename(path.with_name(f"damaged-{uuid.uuid4().hex[:8]}-{path.name}"))
         log.warning(
@@ -185,7 +191,7 @@ def _stored_entries(path: Path) -> list[dict[str, Any]]:
             units.printable(str(path)),
             damaged.name,
         )
-        return []
+        return [], []
 
 
 def write_entries(entries: list[dict[str, Any]], path: Path, wrong: Sequence[dict[str, Any]] = ()) -> None:

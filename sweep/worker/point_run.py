@@ -239,7 +239,10 @@ class PointRun(Side):
             case.measure = measure
             with tracking_usage() as events:
                 seconds = measure(runs)
-            return measure(runs) if events else seconds  # tracking them was part of that time
+            if not events:
+                return seconds
+            self.measurement.timer.reset()
+            return measure(runs)  # tracking those events was part of the first time
 
         case.measure = first
 

@@ -133,6 +133,10 @@ def test_a_key_is_left_out_if_one_of_its_problems_has_no_winner(write, tune, tmp
     text = (tmp_path / "tuned_configs.py").read_text()
     assert "is_small=True" in text
     assert "is_small=False" not in text
+    task.write_text(task.read_text().replace("[:8]", "[:]"))
+    tune(task, "n=32")
+    export(tmp_path / "tuned", tmp_path / "tuned_configs.py")
+    assert "is_small=False" in (tmp_path / "tuned_configs.py").read_text()
 
 
 def test_a_run_without_such_winners_is_refused(tmp_path):

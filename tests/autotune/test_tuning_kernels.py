@@ -236,6 +236,28 @@ def test_a_workspace_that_the_set_up_has_filled_verifies_nothing(write, tune, is
         assert ("set-up already launches it" in (row["message"] or "")) != is_output
 
 
+def test_a_returned_array_that_is_no_argument_of_the_kernel_is_poisoned(write, tune):
+    task = write(
+        "task.py",
+        """
+        y = torch.empty(8)
+
+        @autotune(["right", "idle"])
+        def double(x, MODE):
+            if MODE == "right":
+                y[:] = 2 * x
+
+        @sweep.task
+        def task(device):
+            x = torch.rand(8) + 1
+            return sweep.Case(lambda: double[(1,)](x) or y, expected=2 * x)
+        """,
+    )
+    rows = tune(task)
+    assert statuses(rows, "double") == {"right": "ok", "idle": "wrong"}
+    assert all(row["verified"] for row in rows if row["status"] == "ok")
+
+
 def test_a_finalist_that_is_right_only_with_the_hook_gets_a_warning(write, tune):
     task = write(
         "task.py",

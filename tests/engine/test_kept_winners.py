@@ -165,6 +165,9 @@ def test_a_kept_winner_must_meet_a_constraint_that_was_added_since():
     write_task(Path("slope.py"), TASK.replace("(1, 2)})", '(1, 2)}, where="x <= 2")'))
     tune("n=1")
     assert sweep.best_setting("run", n=2) == {"x": 2, "y": 2}
+    write_task(Path("slope.py"), TASK)
+    tune("n=2")
+    assert sweep.best_setting("run", n=2) == FASTEST
 
 
 def test_an_axis_that_is_left_out_takes_its_value_from_the_latest_source():
@@ -183,6 +186,12 @@ def test_a_setting_that_was_wrong_on_a_nearer_problem_is_not_returned(path):
     assert sweep.best_setting(path, n=3) == FASTEST
     with pytest.raises(ValueError, match="was wrong on a nearer problem"):
         sweep.best_setting(path, n=7)
+    write_task(Path("slope.py"), TASK.replace("9 - x", "9 + x"))
+    tune("n=1")
+    assert sweep.best_setting("run/best.json", n=7) == {
+        "x": 1,
+        "y": 2,
+    }  # not the nearer one of the old source
 
 
 def test_the_page_counts_the_problems_that_have_no_winner():

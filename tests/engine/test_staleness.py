@@ -357,3 +357,20 @@ def test_a_task_can_pickle_the_environment_while_it_is_tracked():
     """
     write_task(Path("task.py"), source)
     assert run("task=task.py", out="out")["status"].to_pylist() == ["ok"]
+
+
+def test_a_measure_that_is_repeated_after_tracking_is_reset_first():
+    source = """
+        @sweep.task
+        def task(device):
+            total = np.zeros(1)
+
+            def measure(runs=1):
+                open(__file__).close()
+                total[0] += 1
+                return 1e-3
+
+            return sweep.Case(measure, measure=measure, output=total, expected=1, reset=lambda: total.fill(0))
+    """
+    write_task(Path("task.py"), source)
+    assert run("task=task.py", "verify=each", out="out")["status"].to_pylist() == ["ok"]

@@ -233,8 +233,28 @@ def test_an_in_place_kernel(harness, listed, read):
 def test_an_input_that_run_returns_is_left_alone_despite_a_reset(cpu):
     x = floats(99)
     row = measure(cpu, lambda: (2 * x, x), reference=lambda: (2 * x, x), inputs=x, reset=int)
-    assert "shares memory with an input" in row["message"]
+    assert row["verified"]
+    assert not measure(cpu, lambda: x, reference=x.copy, inputs=x, reset=int)["verified"]
     np.testing.assert_array_equal(x, floats(99))
+
+
+def test_counters_and_outputs_are_not_restored_after_fresh_indices(cpu):
+    x, indices, y = floats(9), integers(9, 99), np.zeros(99, "f4")
+    counter, launches, seen = np.zeros(1, int), [], set()
+
+    def counts():
+        y[:] = x[indices] * (counter[0] == len(launches))
+        launches.append(counter.__iadd__(1))
+
+    def stops():
+        seen.add(indices.tobytes())
+        if len(seen) == 1 or (indices != integers(9, 99)).any():
+            y[:] = x[indices]
+
+    case = {"output": y, "reference": lambda: x[indices], "inputs": indices}
+    assert verdict(measure(cpu, counts, **case)) == (True, False)
+    with pytest.raises(WrongOutputError, match="after a run on fresh inputs"):
+        measure(cpu, stops, **case)
 
 
 def test_what_a_run_writes_at_fresh_indices_is_restored(harness):

@@ -176,6 +176,16 @@ def test_one_program_that_both_sides_run_is_not_judged(repo, tmp_path, monkeypat
     assert ("used the program" in row["message"]) == (speedup is None)
 
 
+@needs_compiler
+def test_a_tool_that_shares_a_file_name_with_the_project_is_not_taken_for_its_build(repo, tmp_path):
+    sources = {"main.c": "int main() { return 0; }", "hash.c": "static int a;", "job.c": "static int b;"}
+    write(tmp_path / "tool", sources)
+    subprocess.run(["cc", *sources, "-o", "tool"], cwd=tmp_path / "tool", check=True)
+    runs = f"import subprocess\nsubprocess.run([{str(tmp_path / 'tool/tool')!r}])\nCOST = int(open('main.c').read())"
+    commit(repo, {"lib/__init__.py": runs, "main.c": "100"})
+    assert gate(repo, "baseline.git=HEAD", {"main.c": "200"})["speedup"] == pytest.approx(0.5)
+
+
 def test_the_projects_own_version_is_not_that_of_a_library(repo, monkeypatch):
     shutil.rmtree("lib")
     commit(repo, {"src/lib/__init__.py": "COST = 100; __version__ = '1.0'"})

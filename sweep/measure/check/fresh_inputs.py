@@ -5,7 +5,7 @@ sweep cannot know which values a kernel accepts, nor which data the set-up deriv
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -135,7 +135,7 @@ class FreshInputCheck:
                 return None
             has_new_indices = any(view.dtype.kind in "biu" for view, _ in writes)
             with (
-                self._restoring(self._set_up_arrays if has_new_indices else []),
+                self._restoring_other_data() if has_new_indices else nullcontext(),
                 self._replacing_values(writes),
             ):
                 return self._compare(fresh, self._run())
@@ -144,13 +144,20 @@ class FreshInputCheck:
             return Trial(Outcome.OTHER, f"{type(error).__name__}: {one_line(error)}")
 
     @contextmanager
-    def _restoring(self, arrays: list[Any]) -> Iterator[None]:
-        """Restore the writable arrays after the block. With other indices, `run` may write elsewhere in them."""
-        views = (_numbers(part, self._backend.xp) for part in arrays if not is_jax_array(part))
+    def _restoring_other_data(self) -> Iterator[None]:
+        """Restore the set-up's arrays after the block, since with other indices `run` may write elsewhere in them.
+
+        Outputs must be written again by a run, and wide integers may be counters that the host also keeps.
+        """
+        views = (_numbers(part, self._backend.xp) for part in self._set_up_arrays if not is_jax_array(part))
+        outputs = [each.output for each in self._checker.comparisons(self._returned).values()]
         with ExitStack() as stack:
             stack.callback(self._backend.synchronize)
-            for data in (view.without_broadcast().data for view in views if view and _is_writable(view)):
-                stack.callback(data.__setitem__, ..., data.copy())
+            for view in (view for view in views if view and _is_writable(view)):
+                is_counter = view.dtype.kind in "iu" and view.dtype.itemsize >= 4
+                if not (is_counter or any(map(view.overlaps, outputs))):
+                    data = view.without_broadcast().data
+                    stack.callback(data.__setitem__, ..., data.copy())
             self._backend.synchronize()
             yield
 

@@ -58,8 +58,14 @@ class OutputChecker:
             self._poisoned.update(comparison.output.address for comparison in comparisons.values())
         # An in-place kernel's output is its input, and only its reset may write that.
         chosen = self._passing_after_reset(comparisons) if self._case.reset else comparisons
+        shared = [label for label, each in chosen.items() if any(map(each.output.overlaps, self.inputs))]
+        if shared and (not self._case.reset or len(shared) == len(comparisons)):
+            self.unverified_reason = (
+                f"the {shared[-1]} shares memory with an input, so it was not overwritten before the run"
+            )
         for label, comparison in chosen.items():
-            self._poison_one(label, comparison, returned)
+            if label not in shared:
+                self._poison_one(label, comparison, returned)
         if (
             self._case.reset
             and len(chosen) == len(comparisons)
@@ -106,10 +112,6 @@ class OutputChecker:
                 self.unverified_reason = (
                     f"the {label} is a number or a list, which cannot be overwritten before the run"
                 )
-        elif any(map(output.overlaps, self.inputs)):
-            self.unverified_reason = (
-                f"the {label} shares memory with an input, so it was not overwritten before the run"
-            )
         elif output.access is Access.READ_ONLY:
             self._read_only[label] = weakref.ref(_owner(output))
         else:

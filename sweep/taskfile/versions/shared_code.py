@@ -14,6 +14,10 @@ from sweep.taskfile.versions.trees import Tree, is_compiled
 
 _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 _NATIVE_SUFFIXES = (*_COMPILED_SUFFIXES, ".h", ".hh", ".hpp", ".cuh", ".inl", ".inc", ".pyx", ".rs")
+# The C runtime's own files, which every program has, are left out.
+_SOURCE_SYMBOLS = re.compile(
+    rb"\0(?!crt|abi-note|elf-init|init\.c|static-reloc)([\w.+-]+\.(?:c|cc|cpp|cxx|cu))(?=\0)"
+)
 _BUILD_FILES = ("setup.py", "CMakeLists.txt", "Makefile", "meson.build", "pyproject.toml")
 _BUILD_REMEDY = "build it inside the task, or build that commit in a worktree and name it with baseline.task="
 
@@ -136,18 +140,18 @@ def _changed_source_of(binary: Path, tree: Tree, other: Tree) -> str | None:
     native = _native(tree, other)
     if not (changed := tree.first_difference(other, native)):
         return None
+    sources = {os.fsencode(os.path.basename(name)) for name in native if name.endswith(_COMPILED_SUFFIXES)}
     with suppress(OSError):
+        # A symbol table names the files that it was compiled from.
+        if not is_compiled(binary):  # it may be a tool such as make, which also has a main.c
+            named = set(_SOURCE_SYMBOLS.findall(binary.read_bytes()))
+            return changed if named and 2 * len(named & sources) >= len(named) else None
         build_files = (other.top / name for name in other.files if os.path.basename(name) in _BUILD_FILES)
         stem = re.escape(os.fsencode(_stem(binary.name).removeprefix("lib")))
-        # Build files also name the programs that they run, such as nvcc.
-        named = (re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files)
-        if is_compiled(binary) and any(named):
+        if any(re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files):
             return changed
-        # A symbol table names the files that it was compiled from.
         content = binary.read_bytes()
-        sources = {os.path.basename(name) for name in native if name.endswith(_COMPILED_SUFFIXES)}
-        start = b"" if is_compiled(binary) else b"\0"
-        if any(start + os.fsencode(name) + b"\0" in content for name in sources):
+        if any(name + b"\0" in content for name in sources):
             return changed
     return None
 

@@ -136,7 +136,8 @@ class CheckedCase:
         checks = CaseChecks(self._backend, InputCache(0), "ends")
         case = self._case if checked_runs else self._searched_case
         checks.watch(dataclasses.replace(case, run=run, reset=self._reset if needs_reset else None))
-        returned = None
+        # If the kernel's outputs are unknown, they may be arrays that every run returns.
+        returned = None if self.launches.recorded[trial.target].outputs() else self._run()
         for when in _run_labels(checked_runs):
             checks.poison(returned)
             returned = self._run(trial)
