@@ -15,6 +15,7 @@ import lib
 def bench(device, n: int = 1):
     return sweep.Case(run=lambda: None, measure=lambda runs: runs * n * lib.COST * 1e-6)
 """
+SLOWER = {"lib/__init__.py": "COST = 150"}
 INLINE = ("device=cpu", "cluster.address=inline", *QUICK_STOP)
 
 
@@ -44,3 +45,17 @@ def measure(*arguments, out="../run", status=0):
     """Run a sweep of bench/b.py in this process, and return its rows."""
     assert main(["-m", "task=bench/b.py", *arguments, *INLINE, f"out={out}"]) == status
     return rows_of(out)
+
+
+def gate(repo, baseline, changes, *arguments):
+    """Keep the last commit as the baseline, change the working tree, and return the pair's row."""
+    if "task" in baseline:
+        git(repo, "worktree", "add", "--detach", "../old")
+    write(repo, changes)
+    (row,) = measure(baseline, *arguments)
+    return row
+
+
+def verdict(capsys):
+    capsys.readouterr()
+    return main(["compare", "../run"]), capsys.readouterr().out

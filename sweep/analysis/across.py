@@ -9,10 +9,11 @@ from statistics import fmean, geometric_mean
 from typing import Any
 
 from sweep.analysis import noise
-from sweep.analysis.best import Ranking, rank, resolve_axis
+from sweep.analysis.best import rank, resolve_axis
 from sweep.analysis.constraints import constraint_values, constraints_of
 from sweep.analysis.gpu_speeds import GpuDifference
 from sweep.analysis.points import PooledPoint, distinct, group_by
+from sweep.analysis.ranking import Ranking
 from sweep.errors import UsageError
 from sweep.model import autotune, units
 from sweep.model.status import Status

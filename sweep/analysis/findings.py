@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
-from sweep.analysis.best import Ranking
 from sweep.analysis.limits import FEW_BLOCKS_BELOW, SM_FRACTION, SPILLS, Limit, evidence, limit_of
 from sweep.analysis.noise import GPU_SPREAD
 from sweep.analysis.points import REQUEST_COLUMNS, PooledPoint, distinct, group_by, split
 from sweep.analysis.quantities import quantity_for
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.roles import size_key
 from sweep.analysis.rows import TIME
 from sweep.analysis.searches import AxisEffect

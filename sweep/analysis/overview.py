@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sweep.analysis.best import Ranking, TuningGroup, rank
+from sweep.analysis.best import TuningGroup, rank
 from sweep.analysis.compare import Match
 from sweep.analysis.findings import at_largest_size
 from sweep.analysis.limits import Roofs, compute_roofs
 from sweep.analysis.points import PooledPoint, count_combinations, varies
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.roles import Roles, roles, sort_by_shape
 from sweep.analysis.rows import ENERGY
 from sweep.analysis.searches import AxisEffect, axis_effects
@@ -54,7 +55,7 @@ class Overview:
         over = [axis for axis in tuning.over if axis in self.role.tuning or axis in self.points[0].labels]
         ranked = rank(self.pooled, over or self.role.tuning, tuning.by) if self.role.tuning else []
         self._decided = [ranking for ranking in ranked if ranking.winner]
-        self.undecided = [ranking for ranking in ranked if not ranking.winner]
+        self.without_winner = [ranking for ranking in ranked if not ranking.winner]
         self.rankings = [ranking for ranking in self._decided if ranking.varied_axes]
         self.is_search = self.points[0].is_searched and bool(self.rankings)
 

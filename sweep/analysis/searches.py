@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from sweep.analysis.best import Ranking
 from sweep.analysis.points import PooledPoint, group_by
+from sweep.analysis.ranking import Ranking
 from sweep.model.autotune import CONFIG, KERNEL
 
 _CONFIG_WORD = re.compile(r"(\w+)=(\S+)")

@@ -8,7 +8,7 @@ from sweep.cli.paths import RUN_HELP, path_argument, prepare_file, print_paths
 from sweep.errors import SweepError, UsageError
 
 if TYPE_CHECKING:
-    from sweep.analysis.best import Ranking
+    from sweep.analysis.ranking import Ranking
 
 
 def _axis_list(text: str) -> list[str]:
@@ -57,7 +57,7 @@ def execute(options: argparse.Namespace) -> int:
     from sweep.analysis.best import find_best
     from sweep.engine.tuning.lookup import BEST_FILE
     from sweep.report.terminal.best import print_best
-    from sweep.report.winners import update_winners, write_winners
+    from sweep.report.winners_file import update_winners, write_winners
     from sweep.results.merge import load_runs
 
     rankings = find_best(load_runs([options.run]), options.over, options.by)
@@ -89,7 +89,7 @@ def _best_across(rankings: "list[Ranking]", options: argparse.Namespace) -> int:
     from sweep.analysis.across import rank_across
     from sweep.cli.missing_points import missing_lines
     from sweep.report.across import across_entries, print_across
-    from sweep.report.winners import write_entries
+    from sweep.report.winners_file import write_entries
 
     found = rank_across(rankings, options.across)
     entries = across_entries(found)

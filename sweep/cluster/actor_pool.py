@@ -15,7 +15,7 @@ from sweep.model.job import Source
 NODE_REFRESH_INTERVAL_S = 1.0
 SLOW_START_S = 10.0
 EXTRA_LIMIT_S = 15.0
-RETURN_TO_NODE_S = 300.0
+AVOID_NODE_S = 300.0
 MAX_STARTED_AT_ONCE = 32  # over ray:// each takes round trips, while running points wait
 _STARTING = (ActorState.PENDING, ActorState.PREPARING, ActorState.OPENING)
 
@@ -36,7 +36,7 @@ class ActorPool:
         self._refreshed_at = -math.inf
         self.fair_share = math.inf  # the most GPUs to use while others wait
         self._extras: dict[frozenset[str], Actor] = {}  # the latest for each choice of nodes
-        self._left_until: dict[str, float] = {}  # by node
+        self._avoided_until: dict[str, float] = {}  # by node
 
     def in_state(self, *states: ActorState) -> list[Actor]:
         return [actor for actor in self.actors if actor.state in states]
@@ -185,8 +185,8 @@ class ActorPool:
         The rest are probably of that model too, and another sweep would count the parked GPUs as this run's share.
         """
         now = clock.monotonic()
-        for node in [node for node, until in self._left_until.items() if until < now]:
-            del self._left_until[node]
+        for node in [node for node, until in self._avoided_until.items() if until < now]:
+            del self._avoided_until[node]
             self.nodes.avoided.pop(node, None)
         for_existing = self._options.for_existing_nodes(self.nodes)
         is_cluster_full = any(actor.options == for_existing for actor in self._stalled(ActorState.PENDING))
@@ -196,9 +196,9 @@ class ActorPool:
         suitable_nodes = {actor.node for actor in self.actors if actor not in unsuitable}
         for node in {actor.node for actor in unsuitable} - suitable_nodes:
             if self.nodes.usable - {node}:
-                self.nodes.avoided[node], self._left_until[node] = (
+                self.nodes.avoided[node], self._avoided_until[node] = (
                     UnusedReason.OTHER_MODEL,
-                    now + RETURN_TO_NODE_S,
+                    now + AVOID_NODE_S,
                 )
                 for actor in (actor for actor in unsuitable if actor.node == node):
                     self.release(actor)

@@ -37,9 +37,8 @@ class Bundle(NamedTuple):
         total: dict[str, float] = {}
         for resources, _ in parts:
             for name, amount in resources.items():
-                is_fraction = (
-                    name == "GPU" and 0 < amount < 1
-                )  # it cannot span GPUs, so 0.6 takes a whole one
+                # A fraction cannot span GPUs, so 0.6 takes a whole one.
+                is_fraction = name == "GPU" and 0 < amount < 1
                 total[name] = total.get(name, 0) + (1 / math.floor(1 / amount) if is_fraction else amount)
         conditions = (LabelCondition.parse(*one) for _, selector in parts for one in selector.items())
         return cls(frozenset(item for item in total.items() if item[1]), frozenset(conditions))
@@ -109,12 +108,12 @@ class OwnGpus(NamedTuple):
     """The GPUs that a run holds, by node."""
 
     working: Counter[str]
-    idle: Counter[str]  # of no use to the run, so they go first and are not part of its share
+    parked: Counter[str]  # held but unused, so they are given first and are not part of its share
     groups: Collection[Collection[str]]  # the nodes of each GPU group, of which the run keeps one GPU
 
     def can_give(self, given: Counter[str]) -> bool:
         """Return whether the run has these GPUs, and would still work on one of each group."""
-        if not given - self.idle <= self.working:
+        if not given - self.parked <= self.working:
             return False
         left = self.without(given).working
         for nodes in sorted(self.groups, key=len):
@@ -124,7 +123,7 @@ class OwnGpus(NamedTuple):
         return True
 
     def without(self, given: Counter[str]) -> "OwnGpus":
-        return OwnGpus(self.working - (given - self.idle), self.idle - given, self.groups)
+        return OwnGpus(self.working - (given - self.parked), self.parked - given, self.groups)
 
 
 def plan_grants(usage: Usage, own: OwnGpus, unfit: Collection[tuple[Request, str]]) -> list[Grant]:
@@ -142,13 +141,13 @@ def plan_grants(usage: Usage, own: OwnGpus, unfit: Collection[tuple[Request, str
             del pending[request]
             continue
         grant, usage_after = placed
-        own_after, had = own.without(grant.given), held.get(request.user, 0)
-        has = had + sum(bundle.gpus for bundle in request.bundles)
-        if had and own_after.working != own.working and has > own_after.working.total():
+        own_after, held_before = own.without(grant.given), held.get(request.user, 0)
+        held_after = held_before + sum(bundle.gpus for bundle in request.bundles)
+        if held_before and own_after.working != own.working and held_after > own_after.working.total():
             del pending[request]
             continue
         grants.append(grant)
-        usage, own, held[request.user] = usage_after, own_after, has
+        usage, own, held[request.user] = usage_after, own_after, held_after
         pending -= Counter([request])
     return grants
 
@@ -165,13 +164,13 @@ def _place(request: Request, nodes: list[str], usage: Usage, own: OwnGpus) -> tu
             if bundle.fits_apart_from_gpus(left[node], usage.labels[node])
             and not (request.is_spread and node in used)
             and (cost := max(math.ceil(round(bundle.gpus - left[node].get("GPU", 0), 4)), 0))
-            <= own.working[node] + own.idle[node] - given[node]
+            <= own.working[node] + own.parked[node] - given[node]
         }
 
     choices = {bundle: len(costs(bundle)) for bundle in set(request.bundles)}
     for bundle in sorted(request.bundles, key=lambda one: (choices[one], -one.gpus)):
-        cost, idle = costs(bundle), own.idle - given
-        cheapest_first = sorted(cost, key=lambda one: (max(cost[one] - idle[one], 0), cost[one]))
+        cost, parked = costs(bundle), own.parked - given
+        cheapest_first = sorted(cost, key=lambda one: (max(cost[one] - parked[one], 0), cost[one]))
         node = next((one for one in cheapest_first if own.can_give(given + Counter({one: cost[one]}))), None)
         if node is None:
             return None

@@ -90,8 +90,10 @@ class Sharing:
         for actor in self._pool.in_state(ActorState.BUSY, ActorState.IDLE):
             groups[actor.gpu_group].add(actor.node)
         working = Counter(actor.node for actor in placed if not actor.park_reason)
-        idle = Counter(actor.node for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN))
-        own = OwnGpus(working, idle, groups.values())
+        parked = Counter(
+            actor.node for actor in placed if actor.park_reason not in (None, UnusedReason.BROKEN)
+        )
+        own = OwnGpus(working, parked, groups.values())
         now = clock.monotonic()
         self._unfit_until = {key: until for key, until in self._unfit_until.items() if until > now}
         return plan_grants(replace(usage, pending=lasting), own, self._unfit_until)

@@ -7,7 +7,7 @@ from sweep.analysis.across import AcrossRanking, Score
 from sweep.analysis.noise import GPU_SPREAD
 from sweep.analysis.points import group_by, varies
 from sweep.model import units
-from sweep.report import describe, winners
+from sweep.report import describe, winners, winners_file
 from sweep.report.text import Line, TextColumn, show, table_lines
 
 MAX_TIES_SHOWN = 20
@@ -90,23 +90,23 @@ def _entry(ranking: AcrossRanking, winner: Score) -> dict[str, Any]:
     over, runner_up = ranking.over, ranking.runner_up
     problems = {
         index: {
-            "group": winners.json_labels(point, ranking.across),
+            "group": winners_file.json_labels(point, ranking.across),
             "time_s": point.time_s,
             "ratio": winner.ratios[index],
         }
         for index, point in winner.points.items()
     }
     return {
-        **winners.entry_head(ranking.problems[0], winner.point, ranking.across),
+        **winners_file.entry_head(ranking.problems[0], winner.point, ranking.across),
         "across": list(ranking.across),
         "mean_ratio": winner.mean,
         "worst": problems[winner.worst],
         "problems": list(problems.values()),
         "verified": all(point.verified for point in winner.points.values()),
-        "next": winners.json_setting(runner_up.point, over) if runner_up else None,
+        "next": winners_file.json_setting(runner_up.point, over) if runner_up else None,
         "next_ratio": ranking.ratio(runner_up),
         "default_ratio": ranking.ratio(ranking.default),
-        "ties": [winners.json_setting(tie.point, over) for tie in ranking.ties],
+        "ties": [winners_file.json_setting(tie.point, over) for tie in ranking.ties],
         "notes": ranking.notes(),
-        **winners.entry_constraints([score.point for score in ranking.ranked], over),
+        **winners_file.entry_constraints([score.point for score in ranking.ranked], over),
     }

@@ -9,8 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from sweep.analysis.best import Ranking, find_best
+from sweep.analysis.best import find_best
 from sweep.analysis.points import group_by
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.rows import CPU
 from sweep.device.frameworks import triton_internals
 from sweep.errors import UsageError
@@ -91,17 +92,19 @@ def _winners(table: pa.Table) -> dict[str, Any]:
     rankings = [ranking for ranking in rankings if tuple(ranking.over) == (CONFIG,)]
     # Another problem's winner for the same key may be wrong for a problem that has none.
     left_out = {
-        _kernel_and_key(one)
+        _gpu_kernel_and_key(one)
         for one in rankings
-        if not _is_finished(one) and any("outdated" not in point.warnings for point in one.points)
+        if not one.is_won_in_play_off and any("outdated" not in point.warnings for point in one.points)
     }
-    finished = [one for one in rankings if _is_finished(one) and _kernel_and_key(one) not in left_out]
+    finished = [
+        one for one in rankings if one.is_won_in_play_off and _gpu_kernel_and_key(one) not in left_out
+    ]
     if finished and left_out:
         log.warning("left out %s without a winner; Triton will tune those", units.count(len(left_out), "key"))
     if weak := sum(not one.ranked[0].verified or bool(one.weak_check_warnings()) for one in finished):
         log.warning("%s had only a weak check, or none", units.count(weak, "winner"))
     winners: dict[str, Any] = {}
-    groups = group_by(finished, lambda one: (*_kernel_and_key(one), one.ranked[0].first(SOURCE)))
+    groups = group_by(finished, lambda one: (*_gpu_kernel_and_key(one), one.ranked[0].first(SOURCE)))
     for (gpu, kernel, key, source), alike in sorted(groups.items()):
         current = [ranking for ranking in alike if "outdated" not in ranking.winner_warnings()]
         if config := _best_for_all(current or alike):
@@ -112,11 +115,7 @@ def _winners(table: pa.Table) -> dict[str, Any]:
     return winners
 
 
-def _is_finished(ranking: Ranking) -> bool:
-    return bool(ranking.winner and ranking.winner.is_finalist)
-
-
-def _kernel_and_key(ranking: Ranking) -> tuple[str, str, str]:
+def _gpu_kernel_and_key(ranking: Ranking) -> tuple[str, str, str]:
     """Return a ranking's GPU model, kernel name and key."""
     point = (ranking.ranked or ranking.points)[0]
     name = point.labels[KERNEL].partition("#")[0]

@@ -14,7 +14,7 @@ from sweep.model.point import Value
 from sweep.model.status import ABSENT, FAILED_STATUSES, Status
 from sweep.model.versions import PROCESS_WIDE, VersionRequest
 from sweep.taskfile.loading.bundle import Bundle
-from sweep.taskfile.loading.importer import has_bound_library
+from sweep.taskfile.loading.importer import has_library_imported_helper
 from sweep.worker.failure import describe_failure
 from sweep.worker.side_processes import SideProcesses, make_response, unmeasured
 
@@ -68,7 +68,7 @@ class VersionRunner:
             return self._processes.measure(job)
         self._processes.close()
         response = self._measure_in_process(job)
-        has_foreign_code = has_bound_library() or any(
+        has_foreign_code = has_library_imported_helper() or any(
             map(self._has_foreign_code, job["points"], response["outcomes"])
         )
         # One version may have made another fail, as by registering an operator of the same name.

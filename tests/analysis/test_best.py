@@ -6,7 +6,8 @@ from report.synthetic import CPU, at, finalist, paired, row, table
 from sweep.analysis.best import find_best
 from sweep.errors import UsageError
 from sweep.report.terminal.best import print_best
-from sweep.report.winners import format_margin, winner_entries, write_winners
+from sweep.report.winners import format_margin
+from sweep.report.winners_file import winner_entries, write_winners
 
 
 def teams(points):

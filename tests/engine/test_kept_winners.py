@@ -188,10 +188,8 @@ def test_a_setting_that_was_wrong_on_a_nearer_problem_is_not_returned(path):
         sweep.best_setting(path, n=7)
     write_task(Path("slope.py"), TASK.replace("9 - x", "9 + x"))
     tune("n=1")
-    assert sweep.best_setting("run/best.json", n=7) == {
-        "x": 1,
-        "y": 2,
-    }  # not the nearer one of the old source
+    # The old source's winner is nearer, but it was wrong at n=8.
+    assert sweep.best_setting("run/best.json", n=7) == {"x": 1, "y": 2}
 
 
 def test_the_page_counts_the_problems_that_have_no_winner():

@@ -5,6 +5,7 @@ import functools
 import json
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,7 @@ def clashing_names(tmp_path, monkeypatch):
     Return the metrics' names. The run `metrics` was filled by `n=1 seed=1`, then by `n=1,2 seed=1,2`.
     """
     monkeypatch.chdir(shutil.copytree(FIXTURES / "namesakes", tmp_path / "namesakes"))
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)  # rows list it if another test has loaded it
     return runpy.run_path("namesakes.py")["METRICS"]
 
 
@@ -82,9 +84,7 @@ def test_a_released_run_opens_unchanged_resumes_unmeasured_and_compares(clashing
     assert schema.unmeasured_rows(resumed) == 0
     fresh = run(f"task=namesakes.py:{name}", *grid, out="fresh")
     assert fresh.select(clashing_names).equals(stored.select(clashing_names).slice(len(stored) - len(fresh)))
-    assert (
-        f"numpy {np.__version__}" in fresh["sweep.libraries"][0].as_py()
-    )  # with CuPy, if a test has loaded it
+    assert fresh["sweep.libraries"][0].as_py() == [f"numpy {np.__version__}"]
     assert main(["compare", name, "fresh", "--threshold", "10000%"]) == 0
     assert main(["report", name, "fresh", "--out", "both"]) == 0
     assert set(sweep.load("both")["flops"].to_pylist()) == {8}
@@ -122,7 +122,7 @@ def test_exports_keep_the_users_names(clashing_names):
         == [benchmark[name] for name in clashing_names]
         == [*range(1, 23)]
     )
-    assert line["sweep.libraries"].endswith(f"numpy {np.__version__}")
+    assert line["sweep.libraries"] == f"numpy {np.__version__}"
 
 
 def test_what_a_release_wrote_can_be_written_again(clashing_names):

@@ -52,7 +52,10 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         later = [one for one in winners if one.get("source_hash") == source]
         names = [name for name in known if name not in asked and has_fixed(winner, name)]
         return bool(later) and all(
-            any(has_fixed(one, name) and _choice(one, name) != _choice(winner, name) for name in names)
+            any(
+                has_fixed(one, name) and _tuned_value(one, name) != _tuned_value(winner, name)
+                for name in names
+            )
             for one in later
         )
 
@@ -80,7 +83,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
         if name in nearest.get("across", ()):  # one setting serves all its values
             continue
         comparable = [winner for winner in by_distance if has_fixed(winner, name)]
-        if len({_choice(winner, name) for winner in comparable}) > 1:
+        if len({_tuned_value(winner, name) for winner in comparable}) > 1:
             tuned = [_problem(winner).get(name) for winner in winners if winner in comparable]
             raise UsageError(
                 f"{path} has winners for several values of {name}; give one: {_join_distinct(tuned)}"
@@ -91,7 +94,7 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     return setting
 
 
-def _choice(winner: Winner, name: str) -> str:
+def _tuned_value(winner: Winner, name: str) -> str:
     """Return the value of an axis that a winner was tuned for. For the timer, that is the requested one."""
     return as_text(winner["group"].get("timer_requested") if name == "timer" else _problem(winner).get(name))
 
@@ -139,9 +142,8 @@ def _valid_setting(
     constraints = list(map(Constraint.from_json, stored))
     values = _problem(nearest) | {"timer": nearest["group"].get("timer_requested")}
     for name, value in asked.items():
-        if value_distance(
-            value, values.get(name)
-        ):  # the other values are equal, and the file's spelling is known
+        # An equal value keeps the file's spelling, which the constraints can read.
+        if value_distance(value, values.get(name)):
             values[name] = tuple(value) if isinstance(value, SHAPE_TYPES) else value
     if newest.get("source_hash") != nearest.get("source_hash"):
         added = map(Constraint.from_json, newest.get("constraints", ()))
@@ -182,7 +184,8 @@ def _wrong_when_nearer(winner: Winner, wrong: list[Winner], asked: Mapping[str, 
     alike = (
         one for one in wrong if all(one.get(key) == winner.get(key) for key in ("source_hash", "gpu_name"))
     )
-    return [setting for one in alike if distance(one) < distance(winner) for setting in one["settings"]]
+    limit = distance(winner) if wrong else 0
+    return [setting for one in alike if distance(one) < limit for setting in one["settings"]]
 
 
 def _warn_if_far(name: str, value: Any, tuned: Sequence[Any]) -> None:
@@ -226,7 +229,7 @@ def _read_winners(path: Path) -> tuple[list[Winner], list[Winner]]:
 
 def _winners_from_rows(path: Path) -> tuple[list[Winner], list[Winner]]:
     from sweep.analysis.best import find_best
-    from sweep.report.winners import winner_entries, wrong_entries
+    from sweep.report.winners_file import winner_entries, wrong_entries
     from sweep.results.merge import load_runs
 
     rankings = find_best(load_runs([path]))

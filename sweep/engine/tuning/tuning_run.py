@@ -3,7 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.analysis.best import Ranking, find_best
+from sweep.analysis.best import find_best
+from sweep.analysis.ranking import Ranking
 from sweep.engine.invocation import Invocation
 from sweep.engine.resume import StoredRows
 from sweep.engine.run import Run
@@ -12,7 +13,7 @@ from sweep.engine.tuning.lookup import BEST_FILE
 from sweep.engine.tuning.problem_records import ProblemRecords
 from sweep.engine.tuning.tuner import Tuner
 from sweep.errors import UsageError
-from sweep.report.winners import update_winners
+from sweep.report.winners_file import update_winners
 from sweep.results.ownership import require_replaceable
 
 

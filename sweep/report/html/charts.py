@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from sweep.analysis.best import Ranking
 from sweep.analysis.limits import arithmetic_intensity
 from sweep.analysis.overview import Marks, Overview
 from sweep.analysis.points import (
@@ -18,6 +17,7 @@ from sweep.analysis.points import (
     varies,
 )
 from sweep.analysis.quantities import BANDWIDTH, SPEEDUP, Quantity, by_quantity
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.roles import Roles, is_numeric, roles, size_key
 from sweep.model import units
 from sweep.model.autotune import KERNEL

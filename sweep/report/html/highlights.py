@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from sweep.analysis import noise, quantities
-from sweep.analysis.best import Ranking
 from sweep.analysis.overview import Overview
 from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import PooledPoint
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.rows import BASELINE, ENERGY, SPEEDUP
 from sweep.analysis.searches import trials
 from sweep.model import units
@@ -50,10 +50,10 @@ def highlights(view: Overview) -> Iterator[Highlight]:
         yield from _verdicts(view)
     # The fastest row of a search may be lucky, or belong to a setting that failed later.
     if view.is_search:
-        yield from _without_winner(view.undecided)
+        yield from _without_winner(view.without_winner)
         yield from _gain(view.rankings)
         yield from _best_value([r.ranked[0] for r in view.rankings], view.problem_names)
-        tried = [point for ranking in (*view.rankings, *view.undecided) for point in trials(ranking)]
+        tried = [point for ranking in (*view.rankings, *view.without_winner) for point in trials(ranking)]
         failed = sum(point.failed for point in tried)
         yield Highlight("settings tried", f"{len(tried):,}", [f"{failed:,} failed"] * bool(failed))
     elif timed := view.leaders if view.has_commits else [point for point in view.points if point.ok]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from sweep.analysis import findings
-from sweep.analysis.best import Ranking
 from sweep.analysis.limits import Limit, evidence, limit_of
 from sweep.analysis.overview import MAX_LISTED, OPEN_LINES, Overview
 from sweep.analysis.points import PooledPoint, dimensions, fastest, varies
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.rows import BASELINE, CPU, ENERGY, TIME
 from sweep.model import units
 from sweep.model.autotune import CONFIG, KEY

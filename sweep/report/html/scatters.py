@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweep.analysis import noise
-from sweep.analysis.best import Ranking
 from sweep.analysis.limits import Limit, Roofs, arithmetic_intensity, limit_of
 from sweep.analysis.overview import BEST, Marks
 from sweep.analysis.points import PooledPoint, fastest, group_by
 from sweep.analysis.quantities import ARITHMETIC, ENERGY, TIME, quantity_for
+from sweep.analysis.ranking import Ranking
 from sweep.analysis.rows import BASELINE
 from sweep.analysis.searches import parameters, score, trials
 from sweep.model import units

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
-from sweep.analysis.best import Ranking
 from sweep.analysis.findings import explain_limits, explain_rankings
 from sweep.analysis.points import group_by
+from sweep.analysis.ranking import Ranking
 from sweep.model import units
 from sweep.report import describe
 from sweep.report.text import Line, show, table_lines

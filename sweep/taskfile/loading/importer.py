@@ -17,12 +17,12 @@ from sweep.taskfile.tracking.libraries import module_path
 from sweep.taskfile.tracking.usage import UsageTracker
 
 # Installed modules that imported a task's helper. They keep that copy of it for every later task.
-_bound_libraries: set[str] = set()
+_importers_of_helpers: set[str] = set()
 
 
-def has_bound_library() -> bool:
+def has_library_imported_helper() -> bool:
     """Return whether an installed module in this process refers to some task's helper module."""
-    return not sys.modules.keys().isdisjoint(_bound_libraries)
+    return not sys.modules.keys().isdisjoint(_importers_of_helpers)
 
 
 def _is_module(value: object) -> bool:
@@ -152,7 +152,7 @@ class TaskModule:
                 self.usage.modules.record_loaded(name, location)
         if len(self._task_modules) > 1:
             others = {name: sys.modules[name] for name in new_modules if name not in self._task_modules}
-            _bound_libraries.update(
+            _importers_of_helpers.update(
                 name for name, one in others.items() if _refers_to(one, self._task_modules)
             )
 

@@ -55,7 +55,7 @@ def track_usage(usage: UsageTracker) -> Iterator[set[str]]:
         set_listener(outer)
 
 
-class _Wrapper(partial[Any]):
+class _PicklableWrapper(partial[Any]):
     """A function that is pickled and copied as the one that it wraps."""
 
     wrapped: Callable[..., Any]
@@ -89,7 +89,7 @@ def _tracking_variables(usage: UsageTracker) -> Iterator[None]:
             usage.record_variable(name)
         return key
 
-    environ.encodekey, environ.decodekey = _Wrapper(encode_key), _Wrapper(decode_key)
+    environ.encodekey, environ.decodekey = _PicklableWrapper(encode_key), _PicklableWrapper(decode_key)
     environ.encodekey.wrapped, environ.decodekey.wrapped = encode, decode
     try:
         yield

@@ -51,7 +51,7 @@ class UsedModules:
         self.dependencies: dict[Dependency, str] = {}
         self.versions: dict[str, str] = {}
         self._import_roots = import_roots
-        self._checkout = _checkout_of(task_folder)
+        self._task_folder = task_folder
         self._pending = set(_IMPLICIT_LIBRARIES)  # top-level names, which count once they are loaded
         self._resolved = {"sweep", "__main__", *sys.stdlib_module_names}
         self._executed: dict[Path, None] = {}
@@ -128,17 +128,20 @@ class UsedModules:
         self.dependencies |= _loaded[name][1]
         self._packages.append(path)
         # The project's own version follows its commits, and `history` blames no commit when a library changes.
-        is_own = not is_library and self._checkout and _checkout_of(path) == self._checkout
-        if not is_own and isinstance(
-            version := installed_version(name, path) or vars(module).get("__version__"), str
-        ):
-            self.versions[name] = version
+        if is_library or not _share_a_checkout(path, self._task_folder):
+            version = installed_version(name, path) or vars(module).get("__version__")
+            if isinstance(version, str):
+                self.versions[name] = version
         return [file for file in files if file.suffix == ".so"]
 
     def _record_imports_in_file(self, file: Path) -> None:
         if file.suffix == ".py":
             with suppress(OSError):
                 self.record_imports_in(file.read_text("utf-8", "replace"))
+
+
+def _share_a_checkout(one: Path, other: Path) -> bool:
+    return (top := _checkout_of(one)) is not None and top == _checkout_of(other)
 
 
 def _checkout_of(path: Path) -> Path | None:

@@ -142,18 +142,25 @@ def _changed_source_of(binary: Path, tree: Tree, other: Tree) -> str | None:
         return None
     sources = {os.fsencode(os.path.basename(name)) for name in native if name.endswith(_COMPILED_SUFFIXES)}
     with suppress(OSError):
-        # A symbol table names the files that it was compiled from.
-        if not is_compiled(binary):  # it may be a tool such as make, which also has a main.c
-            named = set(_SOURCE_SYMBOLS.findall(binary.read_bytes()))
-            return changed if named and 2 * len(named & sources) >= len(named) else None
-        build_files = (other.top / name for name in other.files if os.path.basename(name) in _BUILD_FILES)
-        stem = re.escape(os.fsencode(_stem(binary.name).removeprefix("lib")))
-        if any(re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files):
-            return changed
-        content = binary.read_bytes()
-        if any(name + b"\0" in content for name in sources):
+        if _is_library_of(binary, sources, other) if is_compiled(binary) else _is_program_of(binary, sources):
             return changed
     return None
+
+
+def _is_library_of(library: Path, sources: set[bytes], tree: Tree) -> bool:
+    """Return whether the tree's build files name a library, or its symbol table names one of the source files."""
+    build_files = (tree.top / name for name in tree.files if os.path.basename(name) in _BUILD_FILES)
+    stem = re.escape(os.fsencode(_stem(library.name).removeprefix("lib")))
+    if any(re.search(rb"(\b|\blib)%s\b" % stem, path.read_bytes()) for path in build_files):
+        return True
+    content = library.read_bytes()
+    return any(name + b"\0" in content for name in sources)
+
+
+def _is_program_of(program: Path, sources: set[bytes]) -> bool:
+    """Return whether half the files in a program's symbol table are sources. One is too few, as make has a main.c."""
+    named = set(_SOURCE_SYMBOLS.findall(program.read_bytes()))
+    return bool(named) and 2 * len(named & sources) >= len(named)
 
 
 def _native(*trees: Tree) -> list[str]:
