@@ -42,6 +42,8 @@ class Agreement:
             return f"{wrong} of {got.numel()} elements differ" if wrong else None
         if got.element_size() < 4:
             got, expected = got.float(), expected.float()
+        if got.equal(expected):  # as most are, and the comparison below reads them a dozen times
+            return None
         # A NaN in `expected` is an element that the first config left unwritten.
         errors = (got - expected).abs().masked_fill_((got == expected) | expected.isnan(), 0)
         sizes = expected.abs().nan_to_num_(0, 0, 0)
