@@ -7,6 +7,8 @@ from caches import cached_compositions, cached_templates
 from sweep.device.monitoring import nvml
 
 SLOW_FOLDERS = ("cluster", "cli")
+# Its sweeps must have the GPU alone, and other tests leave a CUDA context in pytest's process.
+FIRST_ON_THE_GPU = "test_through_ray"
 
 
 def pytest_configure(config):
@@ -19,7 +21,9 @@ def pytest_collection_modifyitems(items):
 
     A file's tests stay in one process, as they share fixtures; so do all that use the GPU.
     """
-    items.sort(key=lambda item: item.path.parent.name not in SLOW_FOLDERS)
+    items.sort(
+        key=lambda item: (item.path.stem != FIRST_ON_THE_GPU, item.path.parent.name not in SLOW_FOLDERS)
+    )
     has_gpu = importlib.util.find_spec("cupy") and nvml.visible_gpu_count()
     for item in items:
         needs_gpu = item.get_closest_marker("gpu")
