@@ -37,61 +37,81 @@ def best_setting(path: str | os.PathLike[str], problem: Mapping[str, Any]) -> di
     for name in asked.keys() - known.keys():
         if asked[name] is not None:  # the file leaves out an axis that is null
             raise UsageError(f"no problem in {path} has '{name}'; {suggest(name, known)}")
-    latest = {winner.get("source_hash"): index for index, winner in enumerate(winners)}
-    newest = {winner.get("task"): winner for winner in winners}
-    axes_of_source = {(winner.get("source_hash"), name) for winner in winners for name in _problem(winner)}
-
-    def has_fixed(winner: Winner, name: str) -> bool:
-        """Return whether its task had this axis when it was tuned, and the search did not choose its value."""
-        return name not in winner["best"] and (winner.get("source_hash"), name) in axes_of_source
-
-    def is_superseded(winner: Winner) -> bool:
-        """Return whether the task's latest source has winners, all for other values of an axis that was left out."""
-        if (source := newest[winner.get("task")].get("source_hash")) == winner.get("source_hash"):
-            return False
-        later = [one for one in winners if one.get("source_hash") == source]
-        names = [name for name in known if name not in asked and has_fixed(winner, name)]
-        return bool(later) and all(
-            any(
-                has_fixed(one, name) and _tuned_value(one, name) != _tuned_value(winner, name)
-                for name in names
-            )
-            for one in later
-        )
-
-    winners = _for_gpu(winners, gpu)
-    distances = [0.0] * len(winners)
-    for name, value in asked.items():
-        tuned = [_problem(winner).get(name) for winner in winners]
-        gaps = (value_distance(value, stored, exact.get(name, ())) for stored in tuned)
-        near = [(gap, one) for one, gap in enumerate(gaps) if gap < math.inf]
-        if not near:
-            raise UsageError(
-                f"{path} has no {'exact ' * (name in exact)}winner for {name}={value} with the rest of that problem; "
-                f"tune it, or choose from {_join_distinct(tuned)}"
-            )
-        winners, distances = [winners[one] for _, one in near], [distances[one] + gap for gap, one in near]
+    sources = _Sources(winners)
+    left_out = [name for name in known if name not in asked]
+    matches = _matches(path, _for_gpu(winners, gpu), asked, exact)
+    winners = [winner for _, winner in matches]
     # Of equally near problems, take that of the latest source, and then that with the most axes tuned.
-    ranks = [
-        (gap, -latest[one.get("source_hash")], -len(one["best"]))
-        for gap, one in zip(distances, winners, strict=True)
-    ]
-    ordered = (winners[index] for index in sorted(range(len(winners)), key=ranks.__getitem__))
-    by_distance = [winner for winner in ordered if not is_superseded(winner)]
+    matches.sort(key=lambda match: (match[0], -sources.position(match[1]), -len(match[1]["best"])))
+    by_distance = [winner for _, winner in matches if not sources.is_superseded(winner, winners, left_out)]
     nearest = by_distance[0]
-    for name in (name for name in known if name not in asked and has_fixed(nearest, name)):
-        if name in nearest.get("across", ()):  # one setting serves all its values
+    for name in left_out:
+        if not sources.has_fixed(nearest, name) or name in nearest.get("across", ()):
             continue
-        comparable = [winner for winner in by_distance if has_fixed(winner, name)]
+        comparable = [winner for winner in by_distance if sources.has_fixed(winner, name)]
         if len({_tuned_value(winner, name) for winner in comparable}) > 1:
             tuned = [_problem(winner).get(name) for winner in winners if winner in comparable]
             raise UsageError(
                 f"{path} has winners for several values of {name}; give one: {_join_distinct(tuned)}"
             )
-    setting = _valid_setting(path, by_distance, newest[nearest.get("task")], wrong, asked)
+    setting = _valid_setting(path, by_distance, sources.newest(nearest), wrong, asked)
     for name, value in asked.items():
         _warn_if_far(name, value, [_problem(winner).get(name) for winner in winners])
     return setting
+
+
+class _Sources:
+    """The versions of the tasks' code with which a file's winners were tuned. The latest are last in the file."""
+
+    def __init__(self, winners: Sequence[Winner]) -> None:
+        self._positions = {winner.get("source_hash"): index for index, winner in enumerate(winners)}
+        self._newest = {winner.get("task"): winner for winner in winners}
+        self._axes = {(winner.get("source_hash"), name) for winner in winners for name in _problem(winner)}
+
+    def position(self, winner: Winner) -> int:
+        """Return a number that is higher for a winner of a later source."""
+        return self._positions[winner.get("source_hash")]
+
+    def newest(self, winner: Winner) -> Winner:
+        """Return an entry of the latest source of this winner's task."""
+        return self._newest[winner.get("task")]
+
+    def has_fixed(self, winner: Winner, name: str) -> bool:
+        """Return whether its task had this axis when it was tuned, and the search did not choose its value."""
+        return name not in winner["best"] and (winner.get("source_hash"), name) in self._axes
+
+    def is_superseded(self, winner: Winner, others: Sequence[Winner], left_out: Sequence[str]) -> bool:
+        """Return whether `others` has winners of the latest source, all for other values of a left-out axis."""
+        if (source := self.newest(winner).get("source_hash")) == winner.get("source_hash"):
+            return False
+        names = [name for name in left_out if self.has_fixed(winner, name)]
+        later = [one for one in others if one.get("source_hash") == source]
+        return bool(later) and all(
+            any(
+                self.has_fixed(one, name) and _tuned_value(one, name) != _tuned_value(winner, name)
+                for name in names
+            )
+            for one in later
+        )
+
+
+def _matches(
+    path: object, winners: Sequence[Winner], asked: Mapping[str, Any], exact: Mapping[str, list[int]]
+) -> list[tuple[float, Winner]]:
+    """Return each winner that may serve the asked problem, after its distance from it."""
+    matches = [(0.0, winner) for winner in winners]
+    for name, value in asked.items():
+        tuned = [_problem(winner).get(name) for _, winner in matches]
+        gaps = (value_distance(value, stored, exact.get(name, ())) for stored in tuned)
+        matches = [
+            (so_far + gap, one) for (so_far, one), gap in zip(matches, gaps, strict=True) if gap < math.inf
+        ]
+        if not matches:
+            raise UsageError(
+                f"{path} has no {'exact ' * (name in exact)}winner for {name}={value} with the rest of that problem; "
+                f"tune it, or choose from {_join_distinct(tuned)}"
+            )
+    return matches
 
 
 def _tuned_value(winner: Winner, name: str) -> str:
