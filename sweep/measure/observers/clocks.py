@@ -14,6 +14,7 @@ THROTTLED_BELOW = 0.75
 LIMITED_BELOW = 0.98  # a share of the GPU's highest clock
 POLL_INTERVAL_S = 0.01
 POWER_WINDOW_S = 1.0
+RECOVERY_S = 0.5  # how long the clock may stay low after other work has reached the power limit
 
 
 class ClockObserver(Observer):
@@ -25,7 +26,7 @@ class ClockObserver(Observer):
         self._monitor = monitor
         self.is_power_limited = False
         self._throttled_by: set[str] = set()
-        self._began = self._polled_at = 0.0
+        self._began = self._polled_at = self._limited_at = 0.0
 
     def before(self, timer: Timer) -> None:
         self._began = clock.perf_counter()
@@ -50,9 +51,8 @@ class ClockObserver(Observer):
             return False
         clock_hz = self.clock_hz(timer)
         # NVML keeps reporting the limit for a while after the clock has recovered.
-        self.is_power_limited |= (
-            POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz
-        )
+        if POWER_LIMIT in reasons and clock_hz < LIMITED_BELOW * self._monitor.top_clock_hz:
+            self.is_power_limited, self._limited_at = True, self._polled_at
         faults = reasons - {POWER_LIMIT}
         if not faults or clock_hz >= THROTTLED_BELOW * timer.backend.properties.clock_hz:
             return False
@@ -63,7 +63,12 @@ class ClockObserver(Observer):
         row |= self._monitor.readings()
         if clock.perf_counter() - self._began >= POWER_WINDOW_S:
             row["power_w"] = self._monitor.power_w()
-        if self.is_power_limited:
+        if self.is_power_limited and not self._was_limited_by_earlier_work():
             warn(row, "power_limited")
         if self._throttled_by:
             warn(row, "throttled", f"throttled by {', '.join(sorted(self._throttled_by))}")
+
+    def _was_limited_by_earlier_work(self) -> bool:
+        """Return whether the clock was low only at the start, and the case then ran a full second without that."""
+        has_recovered = self._polled_at - self._limited_at >= POWER_WINDOW_S
+        return has_recovered and self._limited_at - self._began < RECOVERY_S
