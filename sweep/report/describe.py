@@ -10,6 +10,7 @@ from sweep.analysis.points import WORK_COLUMNS, PooledPoint, distinct, fixed_lab
 from sweep.analysis.quantities import is_compute_bound
 from sweep.analysis.rows import BASELINE, FLOP_RATE, SPEEDUP, TIME, Rows
 from sweep.model import units
+from sweep.model.autotune import KEY
 from sweep.model.columns import COLUMNS_BY_KEY, KEY_PREFIX
 from sweep.model.identity import GIT
 from sweep.model.warnings import WARNINGS
@@ -80,6 +81,24 @@ def label_columns(points: Sequence[PooledPoint], names: Iterable[str]) -> list[T
             TextColumn(units.title(name), cells, numeric, is_user_defined=name not in COLUMNS_BY_KEY)
         )
     return columns
+
+
+def problem_columns(points: Sequence[PooledPoint], names: Sequence[str]) -> list[TextColumn]:
+    """Return the label columns of a table with one point for each problem.
+
+    Triton's long key keeps only the words that tell apart the points whose other labels are equal.
+    """
+    columns = dict(zip(names, label_columns(points, names), strict=True))
+    if KEY in columns:
+        others, keys = [name for name in names if name != KEY], list(columns[KEY].cells)
+        for indices in group_by(range(len(points)), lambda index: points[index].key(others)).values():
+            words = {index: keys[index].split() for index in indices}
+            shared = set.intersection(*map(set, words.values()))
+            short = {index: " ".join(w for w in own if w not in shared) for index, own in words.items()}
+            if len(set(short.values())) == len(short):  # keys can differ in the order of their words alone
+                keys = [short.get(index, key) for index, key in enumerate(keys)]
+        columns[KEY] = replace(columns[KEY], cells=keys, style="prose")
+    return list(columns.values())
 
 
 def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:
@@ -175,7 +194,7 @@ def _explanation(code: str, rows: Rows) -> str:
                 "Go by this run's rotate or cold times, unless your program also reuses this data at once"
             )
         case "launch_bound" if _has_larger_size_without(code, rows):
-            remedy = "The largest size in this run does not have this warning"
+            remedy = "The largest or slowest point of this run does not have this warning"
         case _:
             remedy = kind.remedy
     return str(kind._replace(remedy=remedy))

@@ -44,7 +44,7 @@ def ranking_columns(rankings: Sequence[Ranking], on_page: bool = False) -> list[
     inexact = any(winner and winner.pooled(MAX_ERROR) for winner in winners)
     omit_default = on_page and not any(ranking.default for ranking in rankings)
     columns = [
-        *describe.label_columns(representatives, labels),
+        *describe.problem_columns(representatives, labels),
         TextColumn("best", choices, style="winner"),
         *(describe.value_column(winners, key) for key in dict.fromkeys([first.by, TIME])),
         *describe.speedup_columns(pairs),
@@ -63,7 +63,8 @@ def ranking_columns(rankings: Sequence[Ranking], on_page: bool = False) -> list[
 
 def format_setting(point: PooledPoint, over: Sequence[str]) -> str:
     """Format a point's values of the axes `over`, including axes that the task lacked when it was measured."""
-    return units.format_labels(dict.fromkeys(over) | point.labels, over)
+    text = units.format_labels(dict.fromkeys(over) | point.labels, over)
+    return text.removeprefix(f"{CONFIG}=")  # a config names its own parameters
 
 
 def format_margin(ranking: Ranking, other: PooledPoint) -> str:

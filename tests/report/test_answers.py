@@ -85,6 +85,25 @@ def test_the_chart_of_speed_ups_has_the_intervals_of_compare(written):
     )
 
 
+def test_a_triton_key_shows_only_what_tells_two_problems_apart(written, capsys):
+    problems = [("a", "N=1 M=2"), ("b", "N=1 M=2"), ("b", "N=1 M=3"), ("c", "int8 half"), ("c", "half int8")]
+    rows = [
+        row(time_s, **{"triton.kernel": kernel, "triton.key": key, "triton.config": config})
+        for kernel, key in problems
+        for config, time_s in (("num_warps=4", 1e-3), ("num_warps=8", 2e-3))
+    ]
+    results = table(rows, tuning={"demo": ["triton.config"]})
+    wanted = {("a", ""), ("b", "M=2"), ("b", "M=3"), ("c", "int8 half"), ("c", "half int8")}
+    lines = written(results).table("Best")
+    assert {(line["triton.kernel"], line["triton.key"]) for line in lines} == wanted
+    assert {line["best"] for line in lines} == {"num_warps=4"}
+    print_best(find_best(results))
+    printed = capsys.readouterr().out.splitlines()[2:7]
+    assert {tuple(line.partition("num_warps=4")[0].split()) for line in printed} == {
+        (kernel, *key.split()) for kernel, key in wanted
+    }
+
+
 @pytest.mark.parametrize(
     "results",
     [

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sweep.analysis import findings
 from sweep.analysis.limits import Limit, evidence, limit_of
@@ -11,7 +11,6 @@ from sweep.analysis.points import PooledPoint, dimensions, fastest, varies
 from sweep.analysis.ranking import Ranking
 from sweep.analysis.rows import BASELINE, CPU, ENERGY, TIME
 from sweep.model import units
-from sweep.model.autotune import CONFIG, KEY
 from sweep.report import describe, verdicts
 from sweep.report.text import TextColumn, non_empty
 from sweep.report.winners import (
@@ -93,13 +92,7 @@ def _winners(view: Overview) -> Listing:
     chosen = [units.title(name) for name in role.tuning if any(name in r.varied_axes for r in shown)]
     shared = units.format_labels(members[0].labels, [n for n in role.varying if not varies(members, n)])
     title = f"Best {', '.join(chosen)}{scope}{shared and f' ({shared})'}"
-    columns = [c for c in ranking_columns(shown, on_page=True) if c.title != KEY or KEY in view.problem_names]
-    return Listing(title, list(map(_without_config_name, columns)), " ".join(notes))
-
-
-def _without_config_name(column: TextColumn) -> TextColumn:
-    """Drop the `triton.config=` before each config, which would push the last columns off the screen."""
-    return replace(column, cells=[cell.replace(f"{CONFIG}=", "") for cell in column.cells])
+    return Listing(title, ranking_columns(shown, on_page=True), " ".join(notes))
 
 
 def _least_energy(rankings: Sequence[Ranking]) -> Listing:
@@ -114,7 +107,7 @@ def _least_energy(rankings: Sequence[Ranking]) -> Listing:
         for r, point in zip(shown, quickest, strict=True)
     ]
     columns = [
-        *describe.label_columns(least, [name for name in shown[0].group if varies(least, name)]),
+        *describe.problem_columns(least, [name for name in shown[0].group if varies(least, name)]),
         TextColumn(
             "least energy", [format_setting(r.ranked[0], r.varied_axes) for r in shown], style="winner"
         ),
@@ -140,7 +133,7 @@ def _limits(view: Overview) -> Listing:
     sources = list(map(describe.how_measured, shown))
     is_mixed = len(set(sources)) > 1
     columns = [
-        *describe.label_columns(shown, view.leader_names),
+        *describe.problem_columns(shown, view.leader_names),
         TextColumn("limited by", limits[:MAX_LISTED], style="limit"),
         TextColumn("evidence", facts, style="prose"),
         describe.value_column(shown, TIME),
