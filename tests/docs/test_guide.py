@@ -23,6 +23,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -125,5 +126,7 @@ def write_outputs(page, device):
 if __name__ == "__main__":
     from sweep.device.monitoring import nvml
 
-    for path in [Path(argument).resolve() for argument in sys.argv[1:]] or PAGES:
-        write_outputs(path, "cuda" if nvml.visible_gpu_count() else "cpu")
+    # A page's inline sweeps leave a CUDA context, which the next page's programs would report as another user.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+        for path in [Path(argument).resolve() for argument in sys.argv[1:]] or PAGES:
+            fresh.submit(write_outputs, path, "cuda" if nvml.visible_gpu_count() else "cpu").result()
