@@ -92,13 +92,17 @@ def problem_columns(points: Sequence[PooledPoint], names: Sequence[str]) -> list
     if KEY in columns:
         others, keys = [name for name in names if name != KEY], list(columns[KEY].cells)
         for indices in group_by(range(len(points)), lambda index: points[index].key(others)).values():
-            words = {index: keys[index].split() for index in indices}
-            shared = set.intersection(*map(set, words.values()))
-            short = {index: " ".join(w for w in own if w not in shared) for index, own in words.items()}
-            if len(set(short.values())) == len(short):  # keys can differ in the order of their words alone
-                keys = [short.get(index, key) for index, key in enumerate(keys)]
+            for index, key in zip(indices, _without_shared_words([keys[i] for i in indices]), strict=True):
+                keys[index] = key
         columns[KEY] = replace(columns[KEY], cells=keys, style="prose")
     return list(columns.values())
+
+
+def _without_shared_words(texts: list[str]) -> list[str]:
+    """Remove the words that all the texts have, unless that would make two of them equal."""
+    shared = set.intersection(*(set(text.split()) for text in texts))
+    short = [" ".join(word for word in text.split() if word not in shared) for text in texts]
+    return short if len(set(short)) == len(short) else texts
 
 
 def value_column(points: Sequence[PooledPoint | None], key: str) -> TextColumn:

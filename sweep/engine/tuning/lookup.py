@@ -98,7 +98,7 @@ class _Sources:
 def _matches(
     path: object, winners: Sequence[Winner], asked: Mapping[str, Any], exact: Mapping[str, list[int]]
 ) -> list[tuple[float, Winner]]:
-    """Return each winner that may serve the asked problem, after its distance from it."""
+    """Return a (distance, winner) pair for each winner that may serve the asked problem."""
     matches = [(0.0, winner) for winner in winners]
     for name, value in asked.items():
         tuned = [_problem(winner).get(name) for _, winner in matches]

@@ -69,6 +69,6 @@ class ClockObserver(Observer):
             warn(row, "throttled", f"throttled by {', '.join(sorted(self._throttled_by))}")
 
     def _was_limited_by_earlier_work(self) -> bool:
-        """Return whether the clock was low only at the start, and the case then ran a full second without that."""
+        """Return whether the power limit lowered the clock only at the start, and not in the last second."""
         has_recovered = self._polled_at - self._limited_at >= POWER_WINDOW_S
         return has_recovered and self._limited_at - self._began < RECOVERY_S
