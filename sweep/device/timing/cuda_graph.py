@@ -81,7 +81,7 @@ class CudaGraph:
 
     def count_allocations_and_frees(self) -> tuple[int, int]:
         """Count the graph's calls of cudaMallocAsync, and of cudaFreeAsync."""
-        kinds = [kind for _, kind in self._nodes_of(self._graph)]
+        kinds = list(map(_kind, self._handles))
         return kinds.count("MEM_ALLOC"), kinds.count("MEM_FREE")
 
     def kernels(self, time_kernels: Callable[["CudaGraph"], Launches]) -> Launches | None:
@@ -89,29 +89,22 @@ class CudaGraph:
 
         If there are several, `time_kernels` does so. Return None if nested graphs may hide launches.
         """
-        nodes = self._nodes_of(self._graph)
-        if any(kind in ("GRAPH", "CONDITIONAL", None) for _, kind in nodes):
+        kinds = {node: _kind(node) for node in self._handles}
+        if {"GRAPH", "CONDITIONAL", None} & set(kinds.values()):
             return None
-        kernels = [node for node, kind in nodes if kind == "KERNEL"]
+        kernels = [node for node, kind in kinds.items() if kind == "KERNEL"]
         if len(kernels) > 1:
             with suppress(RuntimeError):  # CUDA refuses to clone a graph that allocates
                 return time_kernels(self)
         return [_describe(node, None) for node in kernels]
 
-    def _nodes_of(self, graph: Any) -> list[tuple[Any, str | None]]:
-        """List the nodes of the graph or of a clone, each with the name of its type."""
-        nodes = driver.call("cuGraphGetNodes", graph, self.nodes)[0]
-        kinds = (driver.optional("cuGraphNodeGetType", node) for node in nodes)
-        names = (None if kind is None else kind.name.removeprefix("CU_GRAPH_NODE_TYPE_") for kind in kinds)
-        return list(zip(nodes, names, strict=True))
-
     def time_kernels(self, timer: NodeTimer) -> Launches:
         """Describe each kernel launch with the time that `timer` gives it in a clone of the graph."""
         graph = int(driver.call("cuGraphClone", self._graph))
         try:
-            kernels = [node for node, kind in self._nodes_of(graph) if kind == "KERNEL"]
+            kernels = [node for node in graph_nodes.nodes_of(graph) if _kind(node) == "KERNEL"]
             times = timer.time_nodes(graph)
-            return [_describe(node, times[int(node)]) for node in kernels]
+            return [_describe(node, times[node]) for node in kernels]
         finally:
             driver.call("cuGraphDestroy", graph)
 
@@ -124,7 +117,13 @@ def release_graph_memory() -> None:
             driver.optional("cuDeviceGraphMemTrim", 0)
 
 
-def _describe(node: Any, seconds: float | None) -> KernelLaunch | None:
+def _kind(node: int) -> str | None:
+    """Return the name of a node's type, such as KERNEL, or None if the driver cannot give it."""
+    kind = driver.optional("cuGraphNodeGetType", node)
+    return None if kind is None else str(kind.name).removeprefix("CU_GRAPH_NODE_TYPE_")
+
+
+def _describe(node: int, seconds: float | None) -> KernelLaunch | None:
     """Return a kernel node's name, size and resource use, or None if the driver cannot give them."""
 
     def attribute(name: str) -> int:
