@@ -122,7 +122,8 @@ def evidence(point: PooledPoint, roofs: Roofs) -> str:
     if _has_few_blocks(point):
         facts[Limit.BLOCKS] = f"its grid fills {point.pooled(SM_FRACTION):.0%} of the SMs"
     if "power_limited" in warnings:
-        facts[Limit.POWER] = "the power limit lowered the clock"
+        watts = point.pooled("power_w")
+        facts[Limit.POWER] = f"the GPU lowered its clock{f', and drew {watts:.0f} W' if watts else ''}"
     if share := _roof_fraction(point, roofs):
         facts[Limit.ARITHMETIC] = f"{share:.0%} of the run's highest FLOP rate"
     if (share := point.pooled("peak_fraction")) and limit in (Limit.MEMORY, Limit.UNKNOWN):

@@ -5,7 +5,7 @@ from report.synthetic import PEAK, gemm, grid, paired, row, table
 from sweep.analysis import causes
 from sweep.analysis.best import find_best
 from sweep.analysis.findings import explain_limits, explain_rankings, slow_values
-from sweep.analysis.limits import compute_roofs, limit_of
+from sweep.analysis.limits import compute_roofs, evidence, limit_of
 from sweep.analysis.pairs import mean_speedups
 from sweep.analysis.points import pool
 from sweep.analysis.roles import roles
@@ -125,3 +125,9 @@ LAUNCH_BOUND = {"warnings": ["launch_bound"]}
 def test_a_limit_is_named_only_on_evidence(rows, limit):
     pooled = points(rows)
     assert limit_of(pooled[0], compute_roofs(pooled)) == limit
+
+
+@pytest.mark.parametrize(("watts", "ending"), [(692.6, ", and drew 693 W"), (None, "")])
+def test_the_evidence_of_the_power_limit_gives_the_power_if_it_is_known(watts, ending):
+    (point,) = points([row(power_w=watts, **synthetic.LIMITED)])
+    assert evidence(point, {}) == f"the GPU lowered its clock{ending}"
