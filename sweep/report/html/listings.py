@@ -76,7 +76,7 @@ def _winners(view: Overview) -> Listing:
         notes.insert(
             0, f"The best depends on the size: it loses in {units.count(listed.losses, 'smaller group')}."
         )
-    if any(ranking.ranked[0].is_finalist for ranking in shown):
+    if any(ranking.is_won_in_play_off for ranking in shown):
         notes.append("The figures are the play-off's.")
     if any(ranking.ties() for ranking in shown):
         notes.append(TIES_NOTE)

@@ -158,7 +158,8 @@ def _is_library_of(library: Path, sources: set[bytes], tree: Tree) -> bool:
 
 
 def _is_program_of(program: Path, sources: set[bytes]) -> bool:
-    """Return whether half the files in a program's symbol table are sources. One is too few, as make has a main.c."""
+    """Return whether at least half of the source files in a program's symbol table are among `sources`."""
+    # One match is not enough, since unrelated programs share file names such as main.c.
     named = set(_SOURCE_SYMBOLS.findall(program.read_bytes()))
     return bool(named) and 2 * len(named & sources) >= len(named)
 
